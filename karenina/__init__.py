@@ -1,0 +1,17 @@
+"""Run LLM benchmarks in batches on Ray."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from karenina.benchmark import Benchmark
+
+__all__ = ["Benchmark", "__version__"]
+__version__ = "1.0.0"
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that `karenina --help` and Ray's workers import only what they use.
+    if name == "Benchmark":
+        return importlib.import_module("karenina.benchmark").Benchmark
+    raise AttributeError(f"module 'karenina' has no attribute {name!r}")

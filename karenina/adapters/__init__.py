@@ -1,0 +1,1 @@
+"""One async port for models, a file per interface, and one retry layer."""

@@ -1,0 +1,73 @@
+"""Errors that karenina raises on purpose. Their messages say where, what was found and what to do."""
+
+from typing import Any
+
+
+class KareninaError(Exception):
+    """The base of every error below. The command line prints these without a traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
+
+
+class InputError(KareninaError, ValueError):
+    """A file, flag or argument cannot be used as it is."""
+
+
+class MissingFileError(KareninaError, FileNotFoundError):
+    """A file that was named does not exist."""
+
+
+class StorageError(KareninaError, OSError):
+    """A folder or object store cannot be read or written."""
+
+
+class OutputBusyError(StorageError):
+    """Another run is writing to the same output."""
+
+
+class ManualTraceError(InputError):
+    """A manual trace, or the identifier it was registered under, is invalid."""
+
+
+class ReplayError(KareninaError):
+    """The base of the replay store's errors."""
+
+
+class ReplayMissError(ReplayError):
+    """A strict replay store has no entry for a question."""
+
+
+class ReplayHydrationError(ReplayError):
+    """Replayed fields do not fit the question's template."""
+
+
+class ReplayPersistenceError(ReplayError, ValueError):
+    """A replay store's file is malformed, or of an unknown version."""
+
+
+class StreamingTimeoutError(KareninaError, TimeoutError):
+    """A reply did not finish in time. `partial_content` is the text that had arrived."""
+
+    def __init__(self, message: str, partial_content: str = "") -> None:
+        super().__init__(message)
+        self.partial_content = partial_content
+
+
+class VerificationBatchError(KareninaError):
+    """A run stopped before every triple was tried.
+
+    `partial_results` maps result ids to the rows that exist. `errors` pairs each unfinished question's id with
+    its cause.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        partial_results: dict[str, Any] | None = None,
+        errors: list[tuple[str, BaseException]] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.partial_results = partial_results or {}
+        self.errors = errors or []

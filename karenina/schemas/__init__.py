@@ -1,0 +1,1 @@
+"""Data: configs, questions, templates, rubrics and rows."""

@@ -1,0 +1,57 @@
+"""Validating what users wrote, with messages that name the place and the fix."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from karenina.exceptions import InputError
+
+M = TypeVar("M", bound=BaseModel)
+
+_MOST_PROBLEMS = 10
+
+
+def parse(model: type[M], data: object, source: str, *, context: dict[str, Any] | None = None) -> M:
+    """Validate `data`, or raise one InputError that lists its problems, each prefixed with `source`."""
+    try:
+        return model.model_validate(data, context=context)
+    except ValidationError as error:
+        # Not chained: pydantic's own message quotes the input, which may hold a key.
+        raise InputError(describe(error, model, source)) from None
+
+
+def describe(error: ValidationError, model: type[BaseModel], source: str) -> str:
+    lines = list(dict.fromkeys(_line(problem, model, source) for problem in error.errors()))
+    more = [f"and {len(lines) - _MOST_PROBLEMS} more problems"] if len(lines) > _MOST_PROBLEMS else []
+    return "\n".join([*lines[:_MOST_PROBLEMS], *more])
+
+
+def _line(problem: ErrorDetails, model: type[BaseModel], source: str) -> str:
+    place = list(problem["loc"])
+    if problem["type"] == "extra_forbidden":
+        key = str(place.pop())
+        close = difflib.get_close_matches(key.lower(), _keys_at(model, place), n=1)
+        what = f'unknown key "{key}". ' + (f'Did you mean "{close[0]}"?' if close else "Remove it.")
+    elif problem["type"] == "missing":
+        what = f'the key "{place.pop()}" is missing'
+    else:
+        what = problem["msg"].removeprefix("Value error, ")
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+    return f"{source}, {path}: {what}" if path else f"{source}: {what}"
+
+
+def _keys_at(model: type[BaseModel], place: list[int | str]) -> list[str]:
+    for part in place:
+        if field := model.model_fields.get(str(part)):
+            model = next(_models_in(field.annotation), model)
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for inner in get_args(annotation):
+        yield from _models_in(inner)

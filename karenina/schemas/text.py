@@ -1,0 +1,27 @@
+"""Text to bytes and digests. Models and users can produce lone surrogates, which plain UTF-8 refuses."""
+
+import hashlib
+import json
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+
+def _jsonable(value: object) -> Any:
+    return to_jsonable_python(value, fallback=str, bytes_mode="base64")
+
+
+def to_json(value: object, *, indent: int | None = None, sort_keys: bool = False) -> bytes:
+    """Encode as UTF-8 JSON. A lone surrogate becomes its JSON escape, so `json.loads` gives it back."""
+    text = json.dumps(value, ensure_ascii=False, indent=indent, sort_keys=sort_keys, default=_jsonable)
+    return text.encode("utf-8", "backslashreplace")
+
+
+def md5_hex(text: str) -> str:
+    """The hash that question and template ids are made from."""
+    return hashlib.md5(text.encode("utf-8", "surrogatepass"), usedforsecurity=False).hexdigest()
+
+
+def fingerprint(value: object) -> str:
+    """A short digest of JSON-like data, for noticing that it changed."""
+    return hashlib.blake2b(to_json(value, sort_keys=True), digest_size=8).hexdigest()

@@ -1,0 +1,1 @@
+"""Checkpoints, presets, journals and exports, in a folder or an object store."""

@@ -1,0 +1,152 @@
+"""Reading and writing whole files. A location is a local path or an fsspec URL; callers need not know which."""
+
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
+
+from karenina.exceptions import InputError, KareninaError, MissingFileError, StorageError
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+Location: TypeAlias = str | os.PathLike[str]
+
+MAX_JSON_BYTES = 2 * 1024**3
+
+
+def local_path(location: Location) -> Path | None:
+    """The path on this machine, or None for a URL of some other file system."""
+    text = os.fspath(location).removeprefix("file://")
+    return None if "://" in text else Path(text).expanduser()
+
+
+def absolute(location: Location) -> str:
+    """A spelling of the location that does not depend on the working directory."""
+    path = local_path(location)
+    return os.path.abspath(path) if path else os.fspath(location)  # noqa: PTH100 (symlinks stay as they are)
+
+
+def filesystem(url: Location) -> tuple["AbstractFileSystem", str]:
+    """The file system behind a URL, and the path within it."""
+    from fsspec.core import url_to_fs
+
+    try:
+        # A cached listing would hide what another process wrote.
+        found: tuple[AbstractFileSystem, str] = url_to_fs(os.fspath(url), use_listings_cache=False)
+    except ImportError as error:
+        fix = "pip install '.[s3]' in karenina's folder" if os.fspath(url).startswith("s3") else error
+        raise InputError(f"{url}: the package for this kind of URL is missing. Install it: {fix}") from error
+    except ValueError as error:
+        raise InputError(f"{url}: {error}") from error
+    return found
+
+
+@contextmanager
+def explained(location: Location, action: str) -> Iterator[None]:
+    """Turn whatever a file system raises into an error that names the location."""
+    try:
+        yield
+    except KareninaError:
+        raise
+    except FileNotFoundError as error:
+        raise MissingFileError(f"{location}: cannot {action} it: no such file or folder") from error
+    except OSError as error:
+        raise StorageError(f"{location}: cannot {action} it: {error.strerror or error}") from error
+    except Exception as error:
+        # Each fsspec backend lets its own client's errors through, with no base class in common.
+        if local_path(location):
+            raise
+        raise StorageError(f"{location}: cannot {action} it: {error}") from error
+
+
+def exists(location: Location) -> bool:
+    with explained(location, "read"):
+        if path := local_path(location):
+            return path.exists()
+        fs, inner = filesystem(location)
+        return bool(fs.exists(inner))
+
+
+@contextmanager
+def reading(location: Location) -> Iterator[IO[bytes]]:
+    with explained(location, "read"):
+        if path := local_path(location):
+            file = path.open("rb")
+        else:
+            fs, inner = filesystem(location)
+            file = fs.open(inner, "rb")
+    with file:
+        yield file
+
+
+def read_json(location: Location) -> Any:
+    with reading(location) as file, explained(location, "read"):
+        if file.seekable():
+            if file.seek(0, os.SEEK_END) > MAX_JSON_BYTES:
+                raise InputError(f"{location}: is larger than the limit of {MAX_JSON_BYTES >> 30} GiB")
+            file.seek(0)
+        data = file.read()
+    try:
+        return json.loads(data)
+    except json.JSONDecodeError as error:
+        found = f"line {error.lineno}, column {error.colno}: {error.msg}" if data.strip() else "the file is empty"
+        raise InputError(f"{location}: not valid JSON ({found})") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{location}: not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{location}: its JSON is nested too deeply, or holds an absurdly long number") from error
+
+
+@contextmanager
+def replacing(location: Location) -> Iterator[IO[bytes]]:
+    """Write a file that appears whole and durable, or not at all."""
+    path = local_path(location)
+    with explained(location, "write"), _replacing_local(path) if path else _uploading(location) as file:
+        yield file
+
+
+@contextmanager
+def _replacing_local(path: Path) -> Iterator[IO[bytes]]:
+    path = path.resolve()
+    draft = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
+        draft.replace(path)
+        sync_folder(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _uploading(url: Location) -> Iterator[IO[bytes]]:
+    # An fsspec file commits what it holds even when the block raises, so finish the bytes locally first.
+    fs, inner = filesystem(url)
+    with tempfile.NamedTemporaryFile() as file:
+        yield file
+        file.flush()
+        fs.put_file(file.name, inner)
+
+
+def write_bytes(location: Location, data: bytes) -> None:
+    with replacing(location) as file:
+        file.write(data)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a file's creation or renaming survive a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,49 @@
+"""Fixtures for every test, and the switches that keep the suite on loopback."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+FOREIGN = re.compile(
+    r"(OPENAI|ANTHROPIC|OPENROUTER|GOOGLE|GEMINI|CLAUDE|TAVILY|LANGSMITH|LANGCHAIN|OTEL|AWS|FSSPEC|RAY|EMBEDDING)_"
+    r"|KARENINA_(?!REFERENCE_DIR)|(HTTPS?|ALL)_PROXY",
+    re.IGNORECASE,
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def loopback_only(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    # Ray's head node probes cloud metadata addresses unless this file exists.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    if (cache := Path.home() / ".cache").is_dir():
+        (home / ".cache").symlink_to(cache)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if FOREIGN.match(name)]:
+            patch.delenv(name)
+        patch.setenv("HOME", str(home))
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_USAGE_STATS_REPORT_URL", "http://127.0.0.1:9/")
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """A folder with `samples/`, written by biocypher/karenina, and `tools/`."""
+    folder = os.environ.get("KARENINA_REFERENCE_DIR")
+    if not folder:
+        pytest.skip("KARENINA_REFERENCE_DIR is not set")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def samples(reference):
+    return reference / "samples"

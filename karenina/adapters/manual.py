@@ -1,0 +1,6 @@
+"""Answers written in advance, for the `manual` interface."""
+
+from karenina.exceptions import ManualTraceError
+from karenina.schemas.manual import ManualTraces
+
+__all__ = ["ManualTraceError", "ManualTraces"]

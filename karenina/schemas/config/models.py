@@ -1,0 +1,188 @@
+"""One model, as an answerer or a judge."""
+
+import json
+import re
+from typing import Annotated, Any, Literal, Self, TypeAlias
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    InstanceOf,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from karenina.schemas.config.agents import (
+    AgentLimitConfig,
+    AgentMiddlewareConfig,
+    AgentRuntimeConfig,
+    ModelRetryConfig,
+    PromptCachingConfig,
+    SummarizationConfig,
+    ToolRetryConfig,
+)
+from karenina.schemas.config.few_shot import FewShotConfig, QuestionFewShotConfig
+from karenina.schemas.config.masking import MASK, masked, without_masks
+from karenina.schemas.manual import ManualTraces
+from karenina.schemas.retry import RetryPolicy
+from karenina.schemas.settings import Settings, addition
+from karenina.schemas.text import to_json
+
+# Scripts written for biocypher/karenina import the few-shot and agent settings from here too.
+__all__ = [
+    "DEEP_INTERFACES",
+    "DEFAULT_TEMPERATURE",
+    "AgentLimitConfig",
+    "AgentMiddlewareConfig",
+    "AgentRuntimeConfig",
+    "FewShotConfig",
+    "Interface",
+    "ModelConfig",
+    "ModelRetryConfig",
+    "PromptCachingConfig",
+    "QuestionFewShotConfig",
+    "SummarizationConfig",
+    "ToolRetryConfig",
+]
+
+Interface: TypeAlias = Literal[
+    "langchain",
+    "openrouter",
+    "openai_endpoint",
+    "claude_tool",
+    "claude_agent_sdk",
+    "langchain_deep_agents",
+    "manual",
+    "taskeval",
+]
+
+DEEP_INTERFACES = ("claude_agent_sdk", "langchain_deep_agents")
+DEFAULT_TEMPERATURE = 0.1
+
+_MAY_HOLD_SECRETS = ("endpoint_base_url", "endpoint_api_key", "anthropic_base_url", "anthropic_api_key", "extra_kwargs")
+
+
+def _name(text: str) -> str:
+    # Tabs separate the parts of a task key.
+    if not text.strip() or not text.isprintable():
+        raise ValueError("should be a name: not blank, and without tabs or line breaks")
+    return text
+
+
+def _key(secret: SecretStr | None) -> SecretStr | None:
+    text = secret.get_secret_value().strip() if secret else ""
+    return None if text in ("", MASK) else SecretStr(text)
+
+
+def _base_url(text: str | None) -> str | None:
+    url: str = without_masks((text or "").strip())
+    if url and not _is_http_url(url):
+        raise ValueError("should be an http or https URL, such as http://localhost:8000/v1")
+    return url or None
+
+
+def _is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and " " not in url
+    except ValueError:
+        return False
+
+
+Name: TypeAlias = Annotated[str, AfterValidator(_name)]
+Key: TypeAlias = Annotated[SecretStr | None, AfterValidator(_key)]
+BaseUrl: TypeAlias = Annotated[str | None, AfterValidator(_base_url)]
+
+
+class ModelConfig(Settings):
+    """How to reach a model and what to send it. A `request_timeout` or `retry_policy` of None is the run's."""
+
+    id: Name
+    model_provider: str | None = None
+    model_name: Name
+    temperature: NonNegativeFloat | None = DEFAULT_TEMPERATURE
+    max_tokens: PositiveInt = 16384
+    interface: Interface = "langchain"
+    system_prompt: str | None = None
+    max_retries: NonNegativeInt = 2
+
+    mcp_urls_dict: dict[str, Annotated[str, AfterValidator(without_masks)]] | None = None
+    mcp_tool_filter: list[str] | None = None
+    mcp_tool_description_overrides: dict[str, str] | None = None
+    mcp_http_timeout: PositiveFloat | None = None
+    mcp_sse_read_timeout: PositiveFloat | None = None
+
+    endpoint_base_url: BaseUrl = None
+    endpoint_api_key: Key = None
+    endpoint_api_key_env: str | None = addition(None)
+    anthropic_base_url: BaseUrl = None
+    anthropic_api_key: Key = None
+
+    agent_runtime: AgentRuntimeConfig | None = None
+    extra_kwargs: Annotated[dict[str, Any] | None, AfterValidator(without_masks)] = None
+    agent_middleware: AgentMiddlewareConfig | None = None
+    max_context_tokens: PositiveInt | None = None
+    agent_timeout: PositiveInt | None = None
+    request_timeout: PositiveFloat | None = None
+    retry_policy: RetryPolicy | None = None
+    manual_traces: InstanceOf[ManualTraces] | None = Field(default=None, exclude=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_manual_model(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("interface") == "manual":
+            return data | {key: "manual" for key in ("id", "model_name") if data.get(key) is None}
+        return data
+
+    @field_validator("endpoint_api_key_env")
+    @classmethod
+    def _check_variable_name(cls, name: str | None) -> str | None:
+        # A key pasted here would be written to presets and quoted in messages.
+        if name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ValueError("should be the name of an environment variable, such as MY_API_KEY, and not the key")
+        return name
+
+    @model_validator(mode="after")
+    def _check_provider(self) -> Self:
+        uses_langchain = self.interface in ("langchain", "langchain_deep_agents")
+        if uses_langchain and not self.model_provider:
+            raise ValueError(f'the interface "{self.interface}" needs "model_provider", such as openai or anthropic')
+        is_anthropic = self.model_provider == "anthropic" if uses_langchain else self.interface.startswith("claude_")
+        if (self.anthropic_base_url or self.anthropic_api_key) and not is_anthropic:
+            raise ValueError(
+                '"anthropic_base_url" and "anthropic_api_key" need a claude interface, or a langchain one with '
+                'the provider "anthropic". Remove them.'
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_manual(self, info: ValidationInfo) -> Self:
+        if self.interface != "manual":
+            return self
+        if self.mcp_urls_dict:
+            raise ValueError('the interface "manual" calls no tools. Remove "mcp_urls_dict".')
+        # Files never hold the traces: they are attached after loading.
+        if self.manual_traces is None and not (info.context or {}).get("stored"):
+            raise ValueError('the interface "manual" needs manual_traces (on the command line, --manual-traces FILE)')
+        return self
+
+    def to_stored(self) -> dict[str, Any]:
+        """These settings as JSON data, with every secret masked."""
+        data = self.model_dump(exclude=set(_MAY_HOLD_SECRETS)) | self._masked_fields()
+        stored: dict[str, Any] = json.loads(to_json(data))
+        return stored
+
+    def __repr_args__(self) -> list[tuple[str | None, Any]]:
+        hidden = self._masked_fields()
+        return [(name, hidden.get(name or "", value)) for name, value in super().__repr_args__()]
+
+    def _masked_fields(self) -> dict[str, Any]:
+        servers = self.mcp_urls_dict and {name: masked(url) for name, url in self.mcp_urls_dict.items()}
+        return {name: masked(getattr(self, name), name) for name in _MAY_HOLD_SECRETS} | {"mcp_urls_dict": servers}

@@ -1,0 +1,27 @@
+"""The settings of a run, and the rows that it produces."""
+
+from karenina.schemas.verification.config import VerificationConfig
+from karenina.schemas.verification.judging import DeepJudgmentRubricCustomConfig, DeepJudgmentTraitConfig, PromptConfig
+from karenina.schemas.verification.model_identity import ModelIdentity
+from karenina.schemas.verification.result import VerificationResult
+from karenina.schemas.verification.result_components import (
+    VerificationResultDeepJudgment,
+    VerificationResultDeepJudgmentRubric,
+    VerificationResultMetadata,
+    VerificationResultRubric,
+    VerificationResultTemplate,
+)
+
+__all__ = [
+    "DeepJudgmentRubricCustomConfig",
+    "DeepJudgmentTraitConfig",
+    "ModelIdentity",
+    "PromptConfig",
+    "VerificationConfig",
+    "VerificationResult",
+    "VerificationResultDeepJudgment",
+    "VerificationResultDeepJudgmentRubric",
+    "VerificationResultMetadata",
+    "VerificationResultRubric",
+    "VerificationResultTemplate",
+]

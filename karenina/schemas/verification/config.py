@@ -1,0 +1,211 @@
+"""The settings of a run."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import (
+    Field,
+    InstanceOf,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    computed_field,
+    field_validator,
+    model_validator,
+)
+
+from karenina.schemas.config.few_shot import FewShotConfig
+from karenina.schemas.config.models import DEEP_INTERFACES, ModelConfig
+from karenina.schemas.replay import ReplayStore
+from karenina.schemas.retry import ErrorPatternConfig, RetryPolicy
+from karenina.schemas.settings import Fraction, Settings, addition, expecting
+from karenina.schemas.text import to_json
+from karenina.schemas.verification.environment import count, flag, fraction, from_environment
+from karenina.schemas.verification.judging import DeepJudgmentRubricCustomConfig, DeepJudgmentTraitConfig, PromptConfig
+from karenina.schemas.verification.model_identity import ModelIdentity
+
+__all__ = [
+    "DEFAULT_ANSWERING_SYSTEM_PROMPT",
+    "DeepJudgmentRubricCustomConfig",
+    "DeepJudgmentTraitConfig",
+    "PromptConfig",
+    "VerificationConfig",
+]
+
+DEFAULT_ANSWERING_SYSTEM_PROMPT = "Answer the question accurately and concisely."
+
+AnswererLimits: TypeAlias = Annotated[
+    PositiveInt | dict[str, PositiveInt], expecting("a whole number of 1 or more, or an object of them by model id")
+]
+
+_DERIVED_KEYS = ("rubric_enabled", "deep_judgment_rubric_search_enabled")
+
+
+class VerificationConfig(Settings):
+    """Which models answer and judge, what is checked, and how the run is paced."""
+
+    answering_models: list[ModelConfig] = []
+    parsing_models: list[ModelConfig]
+    replicate_count: PositiveInt = 1
+    parsing_only: bool = False
+
+    evaluation_mode: Literal["template_only", "template_and_rubric", "rubric_only"] = "template_only"
+    rubric_trait_names: list[str] | None = None
+    rubric_evaluation_strategy: Literal["batch", "sequential"] | None = "batch"
+    use_full_trace_for_template: bool = False
+    use_full_trace_for_rubric: bool = True
+    allow_partial_trace_scoring: bool = True
+    abstention_enabled: bool = False
+    sufficiency_enabled: bool = False
+    include_extraction_hints: bool = True
+    few_shot_config: FewShotConfig | None = None
+    prompt_config: PromptConfig | None = None
+
+    embedding_check_enabled: bool = from_environment("EMBEDDING_CHECK", flag, False)
+    embedding_check_model: str = from_environment("EMBEDDING_CHECK_MODEL", str, "all-MiniLM-L6-v2")
+    embedding_check_threshold: Fraction = from_environment("EMBEDDING_CHECK_THRESHOLD", fraction, 0.85)
+
+    engine: Literal["auto", "ray", "inline"] = addition("auto")
+    async_enabled: bool = from_environment("KARENINA_ASYNC_ENABLED", flag, True)
+    async_max_workers: PositiveInt = from_environment("KARENINA_ASYNC_MAX_WORKERS", count, 2)
+    max_concurrent_requests: PositiveInt | None = from_environment("KARENINA_MAX_CONCURRENT_LLM_REQUESTS", count, None)
+    answerer_concurrency_limits: AnswererLimits | None = None
+    task_ordering: Literal["auto", "prefix_cache", "distribute_answerers", "generation_order", "random"] = "auto"
+    batch_timeout_seconds: PositiveFloat | None = None
+    request_timeout: PositiveFloat = 120.0
+    retry_policy: RetryPolicy = Field(default_factory=RetryPolicy)
+    custom_error_patterns: list[ErrorPatternConfig] = []
+    max_requeue_count: PositiveInt = 5
+
+    deep_judgment_mode: Literal["disabled", "reasoning_only", "full"] = "disabled"
+    deep_judgment_max_excerpts_per_attribute: NonNegativeInt = 3
+    deep_judgment_fuzzy_match_threshold: Fraction = 0.8
+    deep_judgment_excerpt_retry_attempts: NonNegativeInt = 2
+    deep_judgment_search_enabled: bool = False
+    deep_judgment_search_tool: str | Any = "tavily"
+
+    deep_judgment_rubric_mode: Literal["disabled", "enable_all", "use_checkpoint", "custom"] = "disabled"
+    deep_judgment_rubric_global_excerpts: bool = True
+    deep_judgment_rubric_max_excerpts_default: NonNegativeInt = 7
+    deep_judgment_rubric_fuzzy_match_threshold_default: Fraction = 0.8
+    deep_judgment_rubric_excerpt_retry_attempts_default: NonNegativeInt = 2
+    deep_judgment_rubric_search_tool: str | Any = "tavily"
+    deep_judgment_rubric_config: DeepJudgmentRubricCustomConfig | None = None
+
+    agentic_parsing: bool = False
+    agentic_parsing_trigger: Literal["always", "dynamic"] = "always"
+    agentic_judge_context: Literal["workspace_only", "trace_and_workspace", "trace_only"] = "workspace_only"
+    agentic_parsing_max_turns: PositiveInt = 15
+    agentic_parsing_timeout: PositiveFloat = 120.0
+    agentic_parsing_materialize_trace: bool = False
+    agentic_parsing_persist_trace: bool = False
+    agentic_rubric_strategy: Literal["individual", "shared"] = "individual"
+    agentic_rubric_parallel: bool = False
+
+    workspace_copy: bool = True
+    workspace_cleanup: bool = True
+    workspace_output_mode: Literal["none", "full", "produced"] = "none"
+    workspace_output_dir: Path | None = None
+    workspace_output_exclude_patterns: list[str] = []
+
+    scenario_turn_limit: PositiveInt = 20
+    replay_parse_on_hydration_mismatch: Literal["fall_through", "strict"] = "fall_through"
+    replay_store: InstanceOf[ReplayStore] | None = Field(default=None, exclude=True, repr=False)
+    skip_triples: frozenset[tuple[str, str, str, int | None]] | None = Field(default=None, exclude=True, repr=False)
+    db_config: Any = Field(default=None, repr=False)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def rubric_enabled(self) -> bool:
+        return self.evaluation_mode != "template_only"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_other_spellings(cls, data: Any) -> Any:
+        """Drop the derived keys, and move each `<key>_instructions` into `prompt_config` unless that has one."""
+        if not isinstance(data, dict):
+            return data
+        data = {key: value for key, value in data.items() if key not in _DERIVED_KEYS}
+        texts = {key: text for key in PromptConfig.model_fields if (text := data.pop(f"{key}_instructions", None))}
+        given = data.get("prompt_config") or {}
+        if texts and isinstance(given, dict | PromptConfig):
+            data["prompt_config"] = texts | {key: text for key, text in dict(given).items() if text is not None}
+        return data
+
+    @field_validator("answering_models", "parsing_models")
+    @classmethod
+    def _check_distinct(cls, models: list[ModelConfig], info: ValidationInfo) -> list[ModelConfig]:
+        role: Literal["answering", "parsing"] = "answering" if info.field_name == "answering_models" else "parsing"
+        places: dict[str, int] = {}
+        for index, model in enumerate(models):
+            identity = ModelIdentity.from_model_config(model, role=role)
+            if (first := places.setdefault(identity.canonical_key, index)) != index:
+                raise ValueError(
+                    f"models {first} and {index} are both {identity.display_string}, so their rows could not be "
+                    'told apart. Give each its own "id".'
+                )
+        return models
+
+    @field_validator("answering_models")
+    @classmethod
+    def _give_system_prompts(cls, models: list[ModelConfig]) -> list[ModelConfig]:
+        # Copied, because the caller may use the same object as a judge.
+        default = {"system_prompt": DEFAULT_ANSWERING_SYSTEM_PROMPT}
+        return [model if model.system_prompt else model.model_copy(update=default) for model in models]
+
+    @field_validator("parsing_models")
+    @classmethod
+    def _check_judges(cls, models: list[ModelConfig]) -> list[ModelConfig]:
+        if not models:
+            raise ValueError("is empty. Add at least one model to judge the answers.")
+        for model in models:
+            if model.interface in ("manual", "taskeval"):
+                raise ValueError(f'"{model.id}" cannot judge: the interface "{model.interface}" calls no model')
+        return models
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if not self.answering_models and not self.parsing_only:
+            raise ValueError('"answering_models" is missing or empty. Add at least one model to answer the questions.')
+        if self.deep_judgment_rubric_mode == "custom" and self.deep_judgment_rubric_config is None:
+            raise ValueError('the deep_judgment_rubric_mode "custom" needs "deep_judgment_rubric_config"')
+        if self.agentic_parsing and self.evaluation_mode == "rubric_only":
+            raise ValueError('"agentic_parsing" fills in templates, which "rubric_only" skips. Change one of them.')
+        if self.agentic_parsing and any(model.interface not in DEEP_INTERFACES for model in self.parsing_models):
+            raise ValueError(f'"agentic_parsing" needs judges whose interface is {" or ".join(DEEP_INTERFACES)}')
+        return self
+
+    def to_stored(self) -> dict[str, Any]:
+        """These settings as JSON data for a preset or a run's state: no secret, and no live object."""
+        replaced = {
+            "answering_models": [model.to_stored() for model in self.answering_models],
+            "parsing_models": [model.to_stored() for model in self.parsing_models],
+            "deep_judgment_search_tool": _tool_name(self.deep_judgment_search_tool),
+            "deep_judgment_rubric_search_tool": _tool_name(self.deep_judgment_rubric_search_tool),
+            "db_config": None,
+        }
+        stored: dict[str, Any] = json.loads(to_json(replaced | self.model_dump(exclude=set(replaced))))
+        return stored
+
+    def save_preset(
+        self, name: str, description: str | None = None, presets_dir: str | os.PathLike[str] | None = None
+    ) -> dict[str, Any]:
+        """Write a new preset, without keys. Returns its id, name, description, times and `filepath`."""
+        from karenina.storage.presets import save_preset
+
+        return save_preset(self, name, description, presets_dir)
+
+    @staticmethod
+    def from_preset(filepath: str | os.PathLike[str]) -> "VerificationConfig":
+        """Load a preset from a path or URL, or by name from the presets folder."""
+        from karenina.storage.presets import load_preset
+
+        return load_preset(filepath)
+
+
+def _tool_name(tool: object) -> str:
+    # A function cannot be stored, and leaving it out would silently switch to the default tool.
+    return tool if isinstance(tool, str) else getattr(tool, "__name__", type(tool).__name__)

@@ -1,0 +1,89 @@
+"""Presets: a run's settings in a JSON file, found by location or by name."""
+
+import os
+import posixpath
+import re
+import uuid
+from datetime import UTC, datetime
+from typing import Any
+
+from karenina.exceptions import InputError, MissingFileError
+from karenina.schemas.problems import parse
+from karenina.schemas.text import to_json
+from karenina.schemas.verification.config import VerificationConfig
+from karenina.storage.files import Location, exists, explained, local_path, read_json, write_bytes
+
+_LONGEST_NAME = 100
+_LONGEST_DESCRIPTION = 500
+_LONGEST_STEM = 96
+
+
+def presets_folder() -> str:
+    return os.environ.get("KARENINA_PRESETS_DIR") or "presets"
+
+
+def find_preset(name_or_location: Location) -> str:
+    """The file itself if there is one, else the preset of that name in the presets folder."""
+    name, folder = os.fspath(name_or_location), presets_folder()
+    if _is_file(name):
+        return name
+    if "/" in name:
+        raise MissingFileError(f"{name}: no such preset file")
+    for file_name in (name, f"{name}.json", f"{_stem(name)}.json"):
+        if _is_file(location := posixpath.join(folder, file_name)):
+            return location
+    path = local_path(folder)
+    known = sorted(file.stem for file in path.glob("*.json")) if path else []
+    fix = f"It has: {', '.join(known)}." if known else "Give the file's path, or set KARENINA_PRESETS_DIR."
+    raise MissingFileError(f'{name}: no such preset file, here or in the folder "{folder}". {fix}')
+
+
+def read_preset_config(name_or_location: Location) -> tuple[str, dict[str, Any]]:
+    """A preset's location and its settings, not yet validated, so that flags can be laid over them."""
+    location = find_preset(name_or_location)
+    preset = read_json(location)
+    if isinstance(preset, dict) and (strays := [key for key in preset if key in VerificationConfig.model_fields]):
+        raise InputError(f'{location}: settings belong inside "config". Move these there: {", ".join(strays)}.')
+    if not isinstance(preset, dict) or not isinstance(preset.get("config"), dict):
+        raise InputError(
+            f'{location}: not a preset. Expected {{"config": {{"answering_models": [...], "parsing_models": [...]}}}}.'
+        )
+    return location, preset["config"]
+
+
+def load_preset(name_or_location: Location) -> VerificationConfig:
+    location, config = read_preset_config(name_or_location)
+    return parse(VerificationConfig, config, location, context={"stored": True})
+
+
+def save_preset(
+    config: VerificationConfig, name: str, description: str | None = None, presets_dir: Location | None = None
+) -> dict[str, Any]:
+    """Write a new preset, never over another. Returns its id, name, description, times and `filepath`."""
+    if not name.strip() or len(name) > _LONGEST_NAME:
+        raise InputError(f"a preset's name should have 1 to {_LONGEST_NAME} characters")
+    if description and len(description) > _LONGEST_DESCRIPTION:
+        raise InputError(f"a preset's description should have at most {_LONGEST_DESCRIPTION} characters")
+    folder = presets_dir or presets_folder()
+    location = posixpath.join(folder, f"{_stem(name) or 'preset'}.json")
+    if exists(location):
+        raise InputError(f"{location}: this preset already exists. Choose another name, or delete it first.")
+    if path := local_path(folder):
+        with explained(folder, "create"):
+            path.mkdir(parents=True, exist_ok=True)
+    now = datetime.now(UTC).isoformat()
+    about = {"id": str(uuid.uuid4()), "name": name, "description": description}
+    times = {"created_at": now, "updated_at": now}
+    write_bytes(location, to_json({**about, "config": config.to_stored(), **times}, indent=2) + b"\n")
+    return {**about, **times, "filepath": location}
+
+
+def _stem(name: str) -> str:
+    kept = re.sub(r"[^a-z0-9-]", "", name.lower().replace(" ", "-"))
+    return re.sub(r"-+", "-", kept).strip("-")[:_LONGEST_STEM]
+
+
+def _is_file(location: str) -> bool:
+    # A folder of results may well share its name with a preset.
+    path = local_path(location)
+    return exists(location) and not (path and path.is_dir())

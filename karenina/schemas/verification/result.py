@@ -1,0 +1,44 @@
+"""A result row: everything known about one triple."""
+
+from karenina.schemas.json_model import JsonModel, to_standard_json
+from karenina.schemas.results.outcome import Outcome, outcome_of
+from karenina.schemas.verification.result_components import (
+    VerificationResultDeepJudgment,
+    VerificationResultDeepJudgmentRubric,
+    VerificationResultMetadata,
+    VerificationResultRubric,
+    VerificationResultTemplate,
+)
+
+
+class VerificationResult(JsonModel):
+    """One judge's grading of one answer to one question."""
+
+    metadata: VerificationResultMetadata
+    template: VerificationResultTemplate | None = None
+    rubric: VerificationResultRubric | None = None
+    deep_judgment: VerificationResultDeepJudgment | None = None
+    deep_judgment_rubric: VerificationResultDeepJudgmentRubric | None = None
+    evaluation_input: str | None = None
+    used_full_trace: bool = True
+    trace_extraction_error: str | None = None
+    fingerprints: dict[str, str] | None = None
+    """Digests of the question and settings that shaped this row, so that a later run can tell if they changed."""
+
+    @property
+    def task_key(self) -> tuple[str, str, str, int | None]:
+        """The triple: question id, answerer's key, judge's key and replicate."""
+        about = self.metadata
+        return about.question_id, about.answering.canonical_key, about.parsing.canonical_key, about.replicate
+
+    @property
+    def outcome(self) -> Outcome:
+        failure = self.metadata.failure
+        if failure is None:
+            return Outcome.PASSED
+        verify_error = self.template.field_verification_error if self.template else None
+        return outcome_of(failure.category, failure.details, verify_error)
+
+    def to_line(self) -> bytes:
+        """The row as one line of JSON, with its newline."""
+        return to_standard_json(self.model_dump()) + b"\n"

@@ -1,0 +1,201 @@
+"""The five parts of a result row. Their keys, and the keys' order, are those of biocypher/karenina's format 2.2."""
+
+import hashlib
+import json
+from typing import Any
+
+from pydantic import ConfigDict, Field, field_validator
+
+from karenina.schemas.json_model import JsonModel
+from karenina.schemas.results.failure import Caveat, Failure
+from karenina.schemas.verification.model_identity import ModelIdentity
+
+
+class VerificationResultMetadata(JsonModel):
+    """Which triple the row is for, and how it ended. `failure` is None if it passed."""
+
+    # biocypher/karenina refuses unknown keys here, so new facts belong at the top of the row.
+    model_config = ConfigDict(extra="forbid")
+
+    question_id: str
+    template_id: str
+    failure: Failure | None = None
+    caveats: list[Caveat] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    partial_content: str | None = None
+    retry_counts: dict[str, dict[str, int]] | None = None
+    question_text: str
+    raw_answer: str | None = None
+    keywords: list[str] | None = None
+    answering: ModelIdentity
+    parsing: ModelIdentity
+    answering_system_prompt: str | None = None
+    parsing_system_prompt: str | None = None
+    execution_time: float
+    timestamp: str
+    result_id: str
+    run_name: str | None = None
+    replicate: int | None = None
+    few_shot_enabled: bool = False
+    few_shot_example_count: int = 0
+    evaluation_mode: str | None = None
+    scenario_id: str | None = None
+    scenario_node: str | None = None
+    scenario_turn: int | None = None
+    scenario_path: list[str] | None = None
+
+    @property
+    def answering_model(self) -> str:
+        return self.answering.display_string
+
+    @property
+    def parsing_model(self) -> str:
+        return self.parsing.display_string
+
+    @staticmethod
+    def compute_result_id(
+        question_id: str,
+        answering: ModelIdentity,
+        parsing: ModelIdentity,
+        timestamp: str,
+        replicate: int | None = None,
+        scenario_id: str | None = None,
+        scenario_node: str | None = None,
+        scenario_turn: int | None = None,
+    ) -> str:
+        """Sixteen hex digits that identify one attempt at a triple."""
+        identity = {
+            "answering": answering.canonical_key,
+            "parsing": parsing.canonical_key,
+            "question_id": question_id,
+            "replicate": replicate,
+            "scenario_id": scenario_id,
+            "scenario_node": scenario_node,
+            "scenario_turn": scenario_turn,
+            "timestamp": timestamp,
+        }
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class VerificationResultTemplate(JsonModel):
+    """The answer, what the judge read in it, and the verdict. `verify_result` is None if none was reached."""
+
+    raw_llm_response: str = ""
+    trace_messages: list[dict[str, Any]] = Field(default_factory=list)
+    conversation_context: list[dict[str, Any]] = Field(default_factory=list)
+
+    parsed_gt_response: dict[str, Any] | None = None
+    parsed_llm_response: dict[str, Any] | None = None
+    template_verification_performed: bool = False
+    verify_result: bool | None = None
+    verify_granular_result: Any = None
+    field_verification_error: str | None = None
+    field_results: dict[str, bool | None] | None = None
+    field_scores: dict[str, float | None] | None = None
+    composition_strategy: str | None = None
+
+    embedding_check_performed: bool = False
+    embedding_similarity_score: float | None = None
+    embedding_override_applied: bool = False
+    embedding_model_used: str | None = None
+
+    regex_validations_performed: bool = False
+    regex_validation_results: dict[str, bool] | None = None
+    regex_validation_details: dict[str, dict[str, Any]] | None = None
+    regex_overall_success: bool | None = None
+    regex_extraction_results: dict[str, Any] | None = None
+
+    recursion_limit_reached: bool = False
+    response_timeout_partial: bool = False
+    usage_unavailable: bool = False
+
+    investigation_trace: str | None = None
+    agentic_parsing_performed: bool = False
+    agentic_extraction_recovery: str | None = None
+    agentic_extraction_error: str | None = None
+    dynamic_parsing_performed: bool = False
+    dynamic_parse_decision: str | None = None
+    dynamic_decision_reasoning: str | None = None
+
+    abstention_check_performed: bool = False
+    abstention_detected: bool | None = None
+    abstention_override_applied: bool = False
+    abstention_reasoning: str | None = None
+
+    sufficiency_check_performed: bool = False
+    sufficiency_detected: bool | None = None
+    """True means that the answer was sufficient."""
+    sufficiency_override_applied: bool = False
+    sufficiency_reasoning: str | None = None
+
+    answering_mcp_servers: list[str] | None = None
+    usage_metadata: dict[str, dict[str, Any]] | None = None
+    agent_metrics: dict[str, Any] | None = None
+
+
+class VerificationResultRubric(JsonModel):
+    """Trait scores by trait name. A map with nothing in it is None."""
+
+    rubric_evaluation_performed: bool = False
+    rubric_evaluation_strategy: str | None = None
+    llm_trait_scores: dict[str, Any] | None = None
+    llm_trait_labels: dict[str, str] | None = None
+    regex_trait_scores: dict[str, bool] | None = None
+    callable_trait_scores: dict[str, bool | int | float] | None = None
+    metric_trait_scores: dict[str, dict[str, float]] | None = None
+    metric_trait_confusion_lists: dict[str, dict[str, list[str]]] | None = None
+    agentic_trait_scores: dict[str, Any] | None = None
+    agentic_trait_investigation_traces: dict[str, str | None] | None = None
+    agentic_trait_extraction_metadata: dict[str, Any] | None = None
+    dynamic_rubric_skipped_traits: dict[str, str] | None = None
+    dynamic_rubric_promoted_traits: list[str] | None = None
+    trait_provenance: dict[str, str] | None = None
+
+    def get_all_trait_scores(self) -> dict[str, Any]:
+        """Every score by name. A metric trait's is a dict, and a template trait has one per `trait.field`."""
+        kinds = (
+            self.llm_trait_scores,
+            self.regex_trait_scores,
+            self.callable_trait_scores,
+            self.metric_trait_scores,
+            self.agentic_trait_scores,
+        )
+        return {name: score for scores in kinds if scores for name, score in scores.items()}
+
+
+class VerificationResultDeepJudgment(JsonModel):
+    """The excerpts and reasoning behind each template field."""
+
+    deep_judgment_mode: str | None = None
+    deep_judgment_performed: bool = False
+    extracted_excerpts: dict[str, list[dict[str, Any]]] | None = None
+    attribute_reasoning: dict[str, str] | None = None
+    deep_judgment_stages_completed: list[str] | None = None
+    deep_judgment_model_calls: int = 0
+    deep_judgment_excerpt_retry_count: int = 0
+    attributes_without_excerpts: list[str] | None = None
+    deep_judgment_search_enabled: bool = False
+    hallucination_risk_assessment: dict[str, Any] | None = None
+
+
+class VerificationResultDeepJudgmentRubric(JsonModel):
+    """The excerpts and reasoning behind each trait's score."""
+
+    deep_judgment_rubric_performed: bool = False
+    extracted_rubric_excerpts: dict[str, list[dict[str, Any]]] | None = None
+    rubric_trait_reasoning: dict[str, str] | None = None
+    deep_judgment_rubric_scores: dict[str, bool | int] | None = None
+    standard_rubric_scores: dict[str, bool | int] | None = None
+    trait_metadata: dict[str, dict[str, Any]] | None = None
+    traits_without_valid_excerpts: list[str] | None = None
+    rubric_hallucination_risk_assessment: dict[str, Any] | None = None
+    total_deep_judgment_model_calls: int = 0
+    total_traits_evaluated: int = 0
+    total_excerpt_retries: int = 0
+
+    @field_validator("deep_judgment_rubric_scores", "standard_rubric_scores", mode="before")
+    @classmethod
+    def _omit_unscored(cls, scores: Any) -> Any:
+        if not isinstance(scores, dict):
+            return scores
+        return {name: score for name, score in scores.items() if score is not None}

@@ -1,0 +1,158 @@
+"""Results as CSV. The columns, and their order, are those of biocypher/karenina."""
+
+import codecs
+import csv
+import io
+import re
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO, TYPE_CHECKING, Any
+
+import karenina
+from karenina.schemas.results.failure import FailureCategory
+from karenina.schemas.text import fingerprint
+from karenina.schemas.verification.result import VerificationResult
+from karenina.schemas.verification.result_components import (
+    VerificationResultDeepJudgment,
+    VerificationResultDeepJudgmentRubric,
+    VerificationResultRubric,
+    VerificationResultTemplate,
+)
+from karenina.storage.exports.cells import TraitColumns, as_json, cell, scores_of
+from karenina.storage.exports.info import ExportInfo, export_timestamp
+
+if TYPE_CHECKING:
+    from karenina.schemas.entities.rubric import Rubric
+
+# Each layout is the columns before the traits' and the columns after them.
+_RUN_LAYOUT = (
+    """question_id success error question_text raw_llm_response parsed_gt_response parsed_llm_response
+    template_verification_performed verify_result verify_granular_result rubric_evaluation_performed keywords""",
+    """answering_model parsing_model replicate execution_time timestamp answering_system_prompt parsing_system_prompt
+    run_name export_timestamp karenina_version job_id embedding_check_performed embedding_similarity_score
+    embedding_override_applied embedding_model_used answering_mcp_servers deep_judgment_mode deep_judgment_performed
+    extracted_excerpts attribute_reasoning deep_judgment_stages_completed deep_judgment_model_calls
+    deep_judgment_excerpt_retry_count attributes_without_excerpts deep_judgment_search_enabled
+    hallucination_risk_assessment deep_judgment_rubric_performed extracted_rubric_excerpts rubric_trait_reasoning
+    deep_judgment_rubric_scores standard_rubric_scores trait_metadata traits_without_valid_excerpts
+    rubric_hallucination_risk_assessment total_deep_judgment_model_calls total_traits_evaluated total_excerpt_retries
+    metric_trait_confusion_lists metric_trait_metrics usage_metadata agent_metrics""",
+)
+_API_LAYOUT = (
+    """row_index question_id question_text raw_llm_response parsed_gt_response parsed_llm_response verify_result
+    verify_granular_result""",
+    """rubric_summary answering_model parsing_model replicate answering_system_prompt parsing_system_prompt success
+    failure_category failure_group failure_stage failure_reason failure_details_json caveats execution_time timestamp
+    run_name job_id embedding_check_performed embedding_similarity_score embedding_override_applied
+    embedding_model_used""",
+)
+
+_DEFAULTS: dict[str, Any] = {
+    **VerificationResultTemplate().model_dump(),
+    **VerificationResultRubric().model_dump(),
+    **VerificationResultDeepJudgment().model_dump(),
+    **VerificationResultDeepJudgmentRubric().model_dump(),
+}
+_PASSING_SCORE = 3
+
+
+def write(file: IO[bytes], lines: Callable[[], Iterable[bytes]], info: ExportInfo) -> None:
+    # The header depends on which traits have scores, which takes a pass of its own.
+    with_rubrics = (VerificationResult.model_validate_json(line) for line in lines() if b"_trait_scores" in line)
+    traits = TraitColumns.of(with_rubrics, info.global_rubric)
+    about_run = {
+        "export_timestamp": export_timestamp(),
+        "karenina_version": karenina.__version__,
+        "job_id": _job_uuid(info.run_fingerprint, info.job_id) + ("" if info.is_complete else "-incomplete"),
+    }
+    rows = map(VerificationResult.model_validate_json, lines())
+    _write_table(file, _RUN_LAYOUT, traits, ((row, _run_fields(row) | about_run) for row in rows))
+
+
+def api_csv(rows: Iterable[VerificationResult], global_rubric: "Rubric | None" = None) -> str:
+    """The rows in the shorter layout of `Benchmark.export_verification_results`."""
+    rows = list(rows)
+    file = io.BytesIO()
+    records = ((row, _api_fields(row) | {"row_index": index}) for index, row in enumerate(rows, 1))
+    _write_table(file, _API_LAYOUT, TraitColumns.of(rows, global_rubric), records)
+    return file.getvalue().decode()
+
+
+def _write_table(
+    file: IO[bytes],
+    layout: Sequence[str],
+    traits: TraitColumns,
+    records: Iterable[tuple[VerificationResult, dict[str, Any]]],
+) -> None:
+    before, after = (names.split() for names in layout)
+    writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
+    writer.writerow([*before, *traits.header(taken=before + after), *after])
+    for row, fields in records:
+        values = [*(fields[name] for name in before), *traits.values(row), *(fields[name] for name in after)]
+        writer.writerow(map(cell, values))
+
+
+def _fields(row: VerificationResult) -> dict[str, Any]:
+    """The fields of all the row's parts, by their bare names."""
+    fields = _DEFAULTS | {"answering_model": row.metadata.answering_model, "parsing_model": row.metadata.parsing_model}
+    for part in (row.metadata, row.template, row.rubric, row.deep_judgment, row.deep_judgment_rubric):
+        if part is not None:
+            fields.update(vars(part))
+    return fields
+
+
+def _run_fields(row: VerificationResult) -> dict[str, Any]:
+    fields, failure = _fields(row), row.metadata.failure
+    return fields | {
+        "success": failure is None,
+        "error": failure and failure.reason,
+        "verify_result": as_json(fields["verify_result"]),
+        "verify_granular_result": as_json(fields["verify_granular_result"]),
+        "metric_trait_metrics": fields["metric_trait_scores"],
+    }
+
+
+def _api_fields(row: VerificationResult) -> dict[str, Any]:
+    fields, failure = _fields(row), row.metadata.failure
+    return fields | {
+        "verify_result": as_json(fields["verify_result"], null="N/A"),
+        "verify_granular_result": as_json(fields["verify_granular_result"], null="N/A"),
+        "rubric_summary": _rubric_summary(row),
+        "success": "abstained" if failure and failure.category == FailureCategory.ABSTENTION else failure is None,
+        "failure_category": failure and failure.category,
+        "failure_group": failure and failure.group,
+        "failure_stage": failure and failure.stage,
+        "failure_reason": failure and failure.reason,
+        "failure_details_json": failure and failure.details,
+        "caveats": ",".join(row.metadata.caveats),
+        "job_id": None,
+    }
+
+
+def _rubric_summary(row: VerificationResult) -> str:
+    scores = scores_of(row).values()
+    passed = sum(score is True or (isinstance(score, int | float) and score >= _PASSING_SCORE) for score in scores)
+    return f"{passed}/{len(scores)}" if scores else ""
+
+
+def _job_uuid(run_fingerprint: str, job_id: str) -> str:
+    """A UUID whose first half identifies the run, since no column may be added for its fingerprint."""
+    return str(uuid.UUID(fingerprint(run_fingerprint) + fingerprint(job_id), version=4))
+
+
+def is_complete(file: IO[bytes], run_fingerprint: str) -> bool:
+    records = _records(file)
+    next(records, None)
+    first_half = _job_uuid(run_fingerprint, "").rsplit("-", 2)[0]
+    return bool(re.search(f",{first_half}-[0-9a-f]{{4}}-[0-9a-f]{{12}},".encode(), next(records, b"")))
+
+
+def _records(file: IO[bytes]) -> Iterator[bytes]:
+    # Not csv.reader, which refuses a long answer unless its limit is raised for the whole process.
+    record, quotes = bytearray(), 0
+    for line in file:
+        record += line
+        quotes += line.count(b'"')
+        if quotes % 2 == 0:
+            yield bytes(record)
+            record.clear()

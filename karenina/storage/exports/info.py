@@ -1,0 +1,31 @@
+"""What an export says about the run that it comes from."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from karenina.schemas.entities.rubric import Rubric
+    from karenina.schemas.verification.config import VerificationConfig
+
+
+@dataclass(frozen=True)
+class ExportInfo:
+    config: "VerificationConfig"
+    global_rubric: "Rubric | None"
+    job_id: str
+    start_time: float
+    """Seconds since the epoch, like `end_time`."""
+    end_time: float
+    total: int
+    """The rows in the export."""
+    successful: int
+    """Those without a failure."""
+    is_complete: bool
+    run_fingerprint: str
+    """Tells this run from any other that might be written to the same place."""
+    fingerprints: dict[str, str]
+
+
+def export_timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

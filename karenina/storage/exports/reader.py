@@ -1,0 +1,103 @@
+"""Reading rows back from JSON of any shape: a run's export, a bare array, or `{"runs": {name: rows}}`."""
+
+import io
+import json
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import IO, Any, cast
+
+from karenina.exceptions import InputError
+from karenina.schemas.problems import parse
+from karenina.schemas.verification.result import VerificationResult
+from karenina.storage.exports.json_export import FORMAT_VERSION, read_head
+from karenina.storage.files import Location, explained, read_json, reading
+
+_OLDER_VERSIONS = ("2.0", "2.1")
+
+
+def read_rows(location: Location) -> Iterator[VerificationResult]:
+    """The rows in file order, one in memory at a time if the file has one row a line."""
+    for number, row in enumerate(_raw_rows(location), 1):
+        if not isinstance(row, dict):
+            raise InputError(f'{location}, row {number}: should be an object with a "metadata" key')
+        yield parse(VerificationResult, row, f"{location}, row {number}")
+
+
+def read_export_metadata(location: Location) -> dict[str, Any]:
+    """The export's own `metadata`: its job, models, counts and fingerprints. Empty for the shapes that have none."""
+    with reading_lines(location) as file:
+        document = read_head(file)
+    document = document or _read_document(location)
+    _rows_in(document, location)
+    match document:
+        case {"metadata": dict(metadata)}:
+            return metadata
+    return {}
+
+
+@contextmanager
+def reading_lines(location: Location) -> Iterator[IO[bytes]]:
+    # An fsspec file's own readline takes no limit, and copies a whole block for every line.
+    with reading(location) as file, explained(location, "read"):
+        yield io.BufferedReader(cast("io.RawIOBase", file), 1024**2)
+
+
+def _raw_rows(location: Location) -> Iterator[object]:
+    streamed = yield from _stream(location)
+    if streamed is not None:
+        yield from islice(_rows_in(_read_document(location), location), streamed, None)
+
+
+def _stream(location: Location) -> Generator[object, None, int | None]:
+    """Yield rows while there is one a line. Returns how many that was, or None if they were all the file's rows."""
+    count = 0
+    with reading_lines(location) as file:
+        if (head := read_head(file)) is None:
+            return count
+        _check_version(head, location)
+        for line in file:
+            try:
+                row = json.loads(line.rstrip().removesuffix(b","))
+            except (ValueError, RecursionError):
+                return None if line.startswith(b"]") and _is_json(b'{"results":[' + line + file.read()) else count
+            yield row
+            count += 1
+    return count
+
+
+def _is_json(data: bytes) -> bool:
+    try:
+        json.loads(data)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _read_document(location: Location) -> Any:
+    if str(location).lower().endswith(".csv"):
+        raise InputError(f"{location}: a CSV export holds only part of each row, so it cannot be loaded. Use JSON.")
+    return read_json(location)
+
+
+def _rows_in(document: object, location: Location) -> list[object]:
+    match document:
+        case list():
+            return document
+        case {"results": list(rows)}:
+            _check_version(cast("dict[str, Any]", document), location)
+            return rows
+        case {"runs": dict(runs)} if all(isinstance(run, list) for run in runs.values()):
+            return [row for run in runs.values() for row in run]
+    raise InputError(
+        f'{location}: not a results file, which holds a list of rows, bare or under "results", '
+        'or lists by run name under "runs"'
+    )
+
+
+def _check_version(document: dict[str, Any], location: Location) -> None:
+    if (version := document.get("format_version")) in _OLDER_VERSIONS:
+        raise InputError(
+            f'{location}: "format_version" is {version}, whose rows are laid out differently. '
+            f"Migrate the file to {FORMAT_VERSION} with biocypher/karenina first."
+        )

@@ -67,5 +67,5 @@ class AgentRuntimeConfig(Settings):
     container_runtime: Literal["docker", "singularity", "apptainer"] = "docker"
     container_image: str | None = None
     container_network: Literal["bridge", "none"] = "bridge"
-    container_add_hosts: list[str] = []
+    container_add_hosts: list[str] = Field(default_factory=list)
     read_max_bytes: NonNegativeInt | None = None

@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import AfterValidator, NonNegativeInt
+from pydantic import AfterValidator, Field, NonNegativeInt
 
 from karenina.schemas.settings import Settings, expecting
 from karenina.schemas.text import md5_hex
@@ -35,8 +35,8 @@ class FewShotConfig(Settings):
     source: Literal["disabled", "question_pool", "global", "both"] = "both"
     pool_mode: Literal["all", "k-shot", "custom"] = "all"
     pool_k: NonNegativeInt = 3
-    question_configs: dict[str, QuestionFewShotConfig] = {}
-    global_examples: list[Example] = []
+    question_configs: dict[str, QuestionFewShotConfig] = Field(default_factory=dict)
+    global_examples: list[Example] = Field(default_factory=list)
 
     def resolve_examples(self, question_id: str, pool: Sequence[Example] | None) -> list[Example]:
         """The examples for a question, the same on every run and machine."""

@@ -14,7 +14,7 @@ _SECRET_NAME = re.compile(
 # These shape the answer, so masking them would change a resumed run.
 _HARMLESS_NAME = re.compile(r"(cache.?key|(\b|_)(bos|eos|pad|unk|sep|stop|start|end)_token)$", re.IGNORECASE)
 _SECRET_VALUE = re.compile(r"(Bearer \S+|Basic [\w+/]{8,}=*|sk-[\w-]{8,})$")
-_URL = re.compile(r"[a-z][a-z0-9+.-]*://\S+$", re.IGNORECASE)
+_URL = re.compile(r"\s*[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 _USER_INFO = re.compile(r"^([^/]*//)[^/?]*@")
 _PARAMETER = re.compile(r"(?<=[?&])([^?&=#]+)=[^&#]*")
 

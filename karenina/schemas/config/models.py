@@ -141,6 +141,12 @@ class ModelConfig(Settings):
             return data | {key: "manual" for key in ("id", "model_name") if data.get(key) is None}
         return data
 
+    @field_validator("model_provider")
+    @classmethod
+    def _normalise_provider(cls, provider: str | None) -> str | None:
+        # LangChain takes "OpenAI" for "openai", so whatever looks for the provider's key must too.
+        return provider and provider.strip().lower()
+
     @field_validator("endpoint_api_key_env")
     @classmethod
     def _check_variable_name(cls, name: str | None) -> str | None:

@@ -47,7 +47,7 @@ _DERIVED_KEYS = ("rubric_enabled", "deep_judgment_rubric_search_enabled")
 class VerificationConfig(Settings):
     """Which models answer and judge, what is checked, and how the run is paced."""
 
-    answering_models: list[ModelConfig] = []
+    answering_models: list[ModelConfig] = Field(default_factory=list)
     parsing_models: list[ModelConfig]
     replicate_count: PositiveInt = 1
     parsing_only: bool = False
@@ -77,7 +77,7 @@ class VerificationConfig(Settings):
     batch_timeout_seconds: PositiveFloat | None = None
     request_timeout: PositiveFloat = 120.0
     retry_policy: RetryPolicy = Field(default_factory=RetryPolicy)
-    custom_error_patterns: list[ErrorPatternConfig] = []
+    custom_error_patterns: list[ErrorPatternConfig] = Field(default_factory=list)
     max_requeue_count: PositiveInt = 5
 
     deep_judgment_mode: Literal["disabled", "reasoning_only", "full"] = "disabled"
@@ -109,7 +109,7 @@ class VerificationConfig(Settings):
     workspace_cleanup: bool = True
     workspace_output_mode: Literal["none", "full", "produced"] = "none"
     workspace_output_dir: Path | None = None
-    workspace_output_exclude_patterns: list[str] = []
+    workspace_output_exclude_patterns: list[str] = Field(default_factory=list)
 
     scenario_turn_limit: PositiveInt = 20
     replay_parse_on_hydration_mismatch: Literal["fall_through", "strict"] = "fall_through"

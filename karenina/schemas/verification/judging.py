@@ -32,9 +32,9 @@ class DeepJudgmentRubricCustomConfig(Settings):
     """Settings by trait name, for all questions and by question id."""
 
     global_traits: dict[str, DeepJudgmentTraitConfig] = Field(
-        default={}, validation_alias=AliasChoices("global_traits", "global")
+        default_factory=dict, validation_alias=AliasChoices("global_traits", "global")
     )
-    question_specific: dict[str, dict[str, DeepJudgmentTraitConfig]] = {}
+    question_specific: dict[str, dict[str, DeepJudgmentTraitConfig]] = Field(default_factory=dict)
 
     def for_trait(self, question_id: str, trait: str) -> DeepJudgmentTraitConfig:
         """A question's entry beats the global one, and an unlisted trait is off."""

@@ -1,0 +1,90 @@
+"""Reading OpenAI-style chat completions, whole or as server-sent events."""
+
+import json
+from typing import Any
+
+from karenina.adapters.content import finish_of, take_content
+from karenina.adapters.faults import Fault, garbled, inner_fault
+from karenina.adapters.port import Draft, Finish, Usage
+
+
+class CompletionReader:
+    """Writes one reply into a draft. `done` turns true at the end marker of a stream."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._unread = bytearray()
+        self._refused = False
+        self.done = False
+
+    def read_whole(self, body: bytes) -> None:
+        if not self._read(body, "message"):
+            raise garbled(body.decode(errors="replace"))
+        self._finish("stop")
+
+    def read_events(self, data: bytes) -> None:
+        """Take the next bytes of a stream, wherever they were cut."""
+        self._unread += data
+        if b"\n" not in data:
+            return
+        *lines, self._unread = self._unread.split(b"\n")
+        for line in lines:
+            if line.startswith(b"data:") and (payload := line[5:].strip()):
+                if payload == b"[DONE]":
+                    self._end_marker()
+                else:
+                    self._read(payload, "delta")
+
+    def end_events(self) -> None:
+        try:
+            self.read_events(b"\n")
+        except Fault as fault:
+            # A last line that cannot be read was torn, which is the connection's fault.
+            if fault.status is not None:
+                raise
+        if self._draft.finish is None:
+            raise Fault("connection", "the stream ended before the reply did", type_names=["APIConnectionError"])
+
+    def _end_marker(self) -> None:
+        self.done = True
+        if self._draft.text or self._draft.reasoning:
+            self._finish("stop")
+
+    def _finish(self, finish: Finish) -> None:
+        self._draft.finish = self._draft.finish or ("refusal" if self._refused else finish)
+
+    def _read(self, payload: bytes | bytearray, part: str) -> bool:
+        """Returns whether the payload held that part of a message."""
+        text = payload.decode(errors="replace")
+        try:
+            data = json.loads(text)
+            choice = (data.get("choices") or [{}])[0]
+            if error := data.get("error") or choice.get("error") or (data.get("object") == "error" and data):
+                raise inner_fault(error)
+            if usage := data.get("usage"):
+                self._draft.usage = _usage(usage)
+            self._take(choice.get(part) or {})
+            if reason := choice.get("finish_reason"):
+                self._finish(finish_of(reason))
+        except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
+            raise garbled(text) from None
+        return bool(reason) or part in choice
+
+    def _take(self, message: dict[str, Any]) -> None:
+        # vLLM renamed the second of these to the first, and sends both for now.
+        if (reasoning := message.get("reasoning") or message.get("reasoning_content")) and isinstance(reasoning, str):
+            self._draft.reasoning.append(reasoning)
+        if refusal := message.get("refusal"):
+            self._refused = True
+            self._draft.text.append(str(refusal))
+        if content := message.get("content"):
+            take_content(content, self._draft)
+
+
+def _usage(usage: dict[str, Any]) -> Usage | None:
+    sent, received = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    if not isinstance(sent, int) or not isinstance(received, int):
+        return None
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    return Usage(sent, received, int(cached or 0), int(reasoning or 0))

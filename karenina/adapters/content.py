@@ -1,0 +1,70 @@
+"""Telling a reply's answer from its reasoning, and how it ended, in every provider's words."""
+
+import json
+from typing import Any
+
+from karenina.adapters.faults import Fault
+from karenina.adapters.port import Draft, Finish, Reply
+from karenina.schemas.traces import split_reasoning
+
+_FINISHES: dict[str, Finish] = {
+    "length": "length",
+    "max_tokens": "length",
+    "max_output_tokens": "length",
+    "model_length": "length",
+    "model_context_window_exceeded": "length",
+    "schema_enforcement_failed": "length",
+    "pause_turn": "length",
+    "content_filter": "refusal",
+    "refusal": "refusal",
+    "safety": "refusal",
+}
+
+
+def finish_of(reason: str) -> Finish:
+    if reason in ("error", "abort"):
+        raise Fault("server_error", f'the server ended the reply with "{reason}"')
+    return _FINISHES.get(reason.lower(), "stop")
+
+
+def take_content(content: str | list[Any], draft: Draft) -> None:
+    """Content is a string, or a list of blocks of which only some are the answer."""
+    if isinstance(content, str):
+        draft.text.append(content)
+        return
+    for block in content:
+        if isinstance(block, str):
+            draft.text.append(block)
+        elif block.get("type") in ("text", "refusal"):
+            draft.text.append(_text_of(block.get(block["type"])))
+        elif block.get("type") in ("thinking", "reasoning"):
+            draft.reasoning.append(_text_of(block.get(block["type"]) or block.get("summary")))
+
+
+def _text_of(value: str | list[dict[str, Any]] | None) -> str:
+    return value if isinstance(value, str) else "".join(part.get("text", "") for part in value or ())
+
+
+def reply_of(draft: Draft, probes: int) -> Reply:
+    """A draft that never finished ran out of time. One that ends inside a `<think>` block was cut off."""
+    text, thoughts, closed = _joined(draft.text), "", True
+    # In a reply that is JSON from end to end, a tag can only be part of a quotation.
+    if "think>" in text and not _is_json(text):
+        text, thoughts, closed = split_reasoning(text)
+    finish = draft.finish or "timeout"
+    reasoning = "\n\n".join(filter(None, (_joined(draft.reasoning).strip(), thoughts)))
+    return Reply(text, reasoning, "length" if finish == "stop" and not closed else finish, draft.usage, probes)
+
+
+def _joined(pieces: list[str]) -> str:
+    text = "".join(pieces)
+    # A stream may cut a character between its two surrogates.
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -1,0 +1,32 @@
+"""A timeout that does not blame the server for time that we spent ourselves."""
+
+import asyncio
+from collections.abc import Awaitable
+
+_LATE = 0.05
+_GRACE = 5.0
+_MOST_EXTENSIONS = 5
+
+
+async def within(seconds: float, work: Awaitable[None]) -> None:
+    """Await `work`, or raise TimeoutError.
+
+    A timer that fires late shows that this event loop was blocked, by a slow template for instance. The paid reply
+    may be waiting in the socket, so the timer is set again.
+    """
+    loop = asyncio.get_running_loop()
+
+    def ring(extensions: int) -> None:
+        nonlocal timer
+        late = loop.time() - timer.when()
+        if late > _LATE and extensions:
+            timer = loop.call_later(min(seconds, late + _GRACE), ring, extensions - 1)
+        else:
+            timeout.reschedule(0)
+
+    async with asyncio.timeout(None) as timeout:
+        timer = loop.call_later(seconds, ring, _MOST_EXTENSIONS)
+        try:
+            await work
+        finally:
+            timer.cancel()

@@ -1,0 +1,115 @@
+"""Which parameters a model takes, learned from what it refuses."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from karenina.adapters.faults import NO_CREDIT, TOO_LONG, Fault
+from karenina.adapters.port import Call, Request
+from karenina.adapters.setup import provider_of
+from karenina.schemas.config import ModelConfig
+from karenina.schemas.config.models import DEFAULT_TEMPERATURE
+
+_OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_STRUCTURE = re.compile(
+    r"response_format|output_config|schema|structured|grammar|guided|requested parameters", re.IGNORECASE
+)
+_REFUSED = re.compile(
+    r"support|unknown|unrecognized|unexpected|not (permitted|allowed)|extra (inputs|fields)", re.IGNORECASE
+)
+_LIMIT = re.compile(r"(?:length is|at most|max_model_len=|max_total_tokens=|>|less than or equal to) ?`?(\d{1,9})")
+
+
+@dataclass(frozen=True, slots=True)
+class Concession:
+    """A change to a call that was refused. If it is `lasting` and the call then works, later calls start with it."""
+
+    changes: dict[str, Any]
+    warning: str | None = None
+    lasting: bool = True
+
+    def applies_to(self, call: Call) -> bool:
+        return any(getattr(call, name) != value for name, value in self.changes.items())
+
+
+@dataclass(slots=True)
+class Dialect:
+    temperature: float | None
+    max_tokens: int | None
+    max_tokens_name: str
+    _learned: list[Concession] = field(default_factory=list)
+    _took_a_schema: bool = False
+
+    @classmethod
+    def of(cls, config: ModelConfig) -> "Dialect":
+        """`extra_kwargs` win over the settings, and what they put in the body itself is not sent a second time."""
+        options = config.extra_kwargs or {}
+        body = {**(options.get("model_kwargs") or {}), **(options.get("extra_body") or {})}
+        is_renamed = "max_completion_tokens" in options or provider_of(config) == "openai"
+        max_tokens = options.get("max_completion_tokens", options.get("max_tokens", config.max_tokens))
+        return cls(
+            temperature=None if "temperature" in body else options.get("temperature", config.temperature),
+            max_tokens=max_tokens if body.keys().isdisjoint(_OTHER_NAME) else None,
+            max_tokens_name="max_completion_tokens" if is_renamed else "max_tokens",
+        )
+
+    def shape(self, request: Request) -> tuple[Call, list[Concession]]:
+        """The call for `request`, and the concessions that it already makes."""
+        is_own = self.temperature is None or request.temperature is None
+        call = Call(
+            messages=[{"role": message.role.value, "content": _sendable(message.text)} for message in request.messages],
+            schema=request.schema,
+            temperature=self.temperature if is_own else request.temperature,
+            max_tokens=self.max_tokens,
+            max_tokens_name=self.max_tokens_name,
+            stream=request.stream,
+            stream_usage=request.stream,
+        )
+        made = [concession for concession in self._learned if concession.applies_to(call)]
+        for concession in made:
+            call = replace(call, **concession.changes)
+        return call, made
+
+    def concede(self, call: Call, fault: Fault) -> Concession | None:
+        """What to change so that the model may take `call`, if the fault suggests anything."""
+        if fault.status in (None, 401, 402, 408, 429) or NO_CREDIT.search(fault.text):
+            return None
+        if fault.status in (400, 422) and (concession := self._about_a_parameter(call, fault.text)):
+            return concession
+        if call.schema is not None and (_STRUCTURE.search(fault.text) or not fault.explained or fault.status == 501):
+            # A model that has taken other schemas objects only to this one.
+            return Concession({"schema": None}, lasting=not self._took_a_schema)
+        return None
+
+    def learn(self, call: Call, made: list[Concession]) -> None:
+        """`call` worked."""
+        self._took_a_schema |= call.schema is not None
+        self._learned += [concession for concession in made if concession.lasting and concession not in self._learned]
+
+    def _about_a_parameter(self, call: Call, text: str) -> Concession | None:
+        # A temperature that the user chose is part of the experiment, so it is never dropped.
+        is_ours = call.temperature != self.temperature or self.temperature == DEFAULT_TEMPERATURE
+        if call.temperature is not None and is_ours and "temperature" in text.lower():
+            return Concession({"temperature": None}, "the model refuses a temperature, so none was sent")
+        if call.stream_usage and "stream_options" in text:
+            return Concession({"stream_usage": False})
+        if call.stream and re.search(r"\bstream(ing)?\b", text, re.IGNORECASE):
+            return Concession({"stream": False, "stream_usage": False})
+        return self._about_max_tokens(call, text)
+
+    def _about_max_tokens(self, call: Call, text: str) -> Concession | None:
+        if call.max_tokens is None:
+            return None
+        if re.search(rf"\b{call.max_tokens}\b", text) and (TOO_LONG.search(text) or _LIMIT.search(text)):
+            # The server's own limit is the tighter one, so leaving ours out cannot lengthen the reply.
+            limit = _LIMIT.search(text)
+            warning = f"max_tokens {call.max_tokens} is more than the model has room for, so its own limit applied"
+            return Concession({"max_tokens": None}, warning, lasting=bool(limit and int(limit[1]) <= call.max_tokens))
+        if call.max_tokens_name == self.max_tokens_name and call.max_tokens_name in text and _REFUSED.search(text):
+            return Concession({"max_tokens_name": _OTHER_NAME[call.max_tokens_name]})
+        return None
+
+
+def _sendable(text: str) -> str:
+    """Servers and SDKs refuse a lone surrogate, so the model reads the replacement character."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

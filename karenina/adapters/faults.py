@@ -1,0 +1,197 @@
+"""What went wrong with a request, and whether it is the moment's, the request's or the model's fault."""
+
+import html
+import json
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from email.utils import parsedate_to_datetime
+from typing import cast
+
+from karenina.adapters.port import Kind
+from karenina.schemas.retry import ErrorPatternConfig
+
+
+def _words(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE)
+
+
+# Spent credit comes as a 400, a 402 or a 429, so only the body tells it from throttling.
+NO_CREDIT = _words(
+    r"insufficient[_ ](quota|credits|balance)|credit[_ ]balance|spend_limit|billing_(hard_limit|error|not_active)"
+    r"|specified \w* ?API usage limits"
+)
+BAD_KEY = _words(
+    r"invalid[_ ](x-)?api[_ -]key|api[_ ]key[_ ](not valid|invalid)|authentication_error|incorrect api key"
+)
+NO_MODEL = _words(r"model_not_found|(invalid|unknown|not a valid) model|model\b.{0,120}(does not exist|not found)")
+TOO_LONG = _words(
+    r"context[_ ](length|window|size|limit)|maximum (model|prompt) length|max_model_len|request_too_large"
+    r"|(prompt|input|string)( is)? too long|too many (input )?tokens|input token count|reduce the length"
+)
+_FILTERED = _words(r"content[_ ](filter|policy|management)|invalid_prompt|flagged|moderation")
+_BAD_SETTING = _words(
+    r"(unknown|unsupported|unrecognized|unexpected)[_ ](request |keyword )?(parameter|argument|field|value)"
+    r"|extra (inputs|fields)|temperature|top_[pk]\b|max_(completion_)?tokens"
+)
+
+_TRANSIENT: dict[int, Kind] = {408: "timeout", 409: "server_error", 429: "rate_limit", 529: "rate_limit"}
+# The names that the providers' SDKs give these, so that `custom_error_patterns` mean the same on every interface.
+_TYPE_NAMES = {
+    400: "BadRequestError",
+    401: "AuthenticationError",
+    403: "PermissionDeniedError",
+    404: "NotFoundError",
+    409: "ConflictError",
+    422: "UnprocessableEntityError",
+    429: "RateLimitError",
+    529: "OverloadedError",
+}
+# An error inside a 200 has no status of its own.
+_IMPLIED_STATUS = (
+    (_words(r"rate[_ ]limit"), 429),
+    (_words(r"overloaded"), 529),
+    (_words(r"invalid_request|bad_?request"), 400),
+    (TOO_LONG, 400),
+    (_FILTERED, 400),
+    (BAD_KEY, 401),
+    (NO_MODEL, 404),
+)
+_QUOTED_INPUT = re.compile(r""", ['"](?:flagged_)?input['"]: """)
+_LONGEST_BODY = 4000
+_LONGEST_RESET = 60.0
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+class Fault(Exception):  # noqa: N818 - it is what a CallError is made from, and never leaves this package
+    """A failed request as a transport saw it. `text` may hold a key.
+
+    `status` is the HTTP status, or the one implied. `explained` is false for a refusal whose cause is unknown.
+    """
+
+    def __init__(
+        self,
+        kind: Kind,
+        text: str,
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+        type_names: Iterable[str] = (),
+        explained: bool = True,
+    ) -> None:
+        super().__init__(kind)
+        self.kind: Kind = kind
+        self.text = text
+        self.status = status
+        self.retry_after = retry_after
+        self.type_names = frozenset(type_names)
+        self.explained = explained
+
+    def kind_under(self, patterns: Sequence[ErrorPatternConfig]) -> Kind | None:
+        """The kind that the first of the user's own patterns to match gives it."""
+        for rule in patterns:
+            by_type = rule.match_type == "type_name"
+            if rule.pattern in self.type_names if by_type else rule.pattern.lower() in self.text.lower():
+                if rule.category == "permanent":
+                    return "stopped" if self.kind == "stopped" else "rejected"
+                return cast("Kind", rule.category.value)
+        return None
+
+
+def type_names(error: BaseException) -> list[str]:
+    return [ancestor.__name__ for ancestor in type(error).__mro__]
+
+
+def http_fault(status: int, body: object, headers: Mapping[str, str], names: Iterable[str] = ()) -> Fault:
+    """`body` is the reply's text or its parsed JSON. `headers` must ignore case."""
+    detail = _describe(body)
+    kind = _kind(status, detail)
+    return Fault(
+        kind or "rejected",
+        f"HTTP {status}: {detail}" if detail else f"HTTP {status}",
+        status=status,
+        retry_after=_retry_after(headers) or (_reset(headers) if status == 429 else None),
+        type_names=[*names, _TYPE_NAMES.get(status, "InternalServerError" if status >= 500 else "APIStatusError")],
+        explained=kind is not None,
+    )
+
+
+def inner_fault(error: object, names: Iterable[str] = ()) -> Fault:
+    """An error that came inside a 200, as OpenRouter's do and as any does in the middle of a stream."""
+    code = str(error.get("code")) if isinstance(error, dict) else ""
+    if re.fullmatch(r"[45]\d\d", code):
+        return http_fault(int(code), error, {}, names)
+    detail = _describe(error)
+    return http_fault(
+        next((status for words, status in _IMPLIED_STATUS if words.search(detail)), 500), error, {}, names
+    )
+
+
+def garbled(body: str) -> Fault:
+    return Fault("server_error", f"the reply is not a chat completion: {_describe(body) or '(empty)'}")
+
+
+def _kind(status: int, detail: str) -> Kind | None:
+    if status in (401, 402) or NO_CREDIT.search(detail):
+        return "stopped"
+    if status in _TRANSIENT:
+        return _TRANSIENT[status]
+    if status == 413 or TOO_LONG.search(detail):
+        return "rejected"
+    if status >= 500 and status != 501:
+        return "server_error"
+    if _FILTERED.search(detail):
+        return "rejected"
+    if status not in (400, 422) or any(words.search(detail) for words in (BAD_KEY, NO_MODEL, _BAD_SETTING)):
+        return "stopped"
+    return None
+
+
+def _describe(body: object) -> str:
+    # Some servers quote the request back, and its words must not be taken for theirs.
+    return _QUOTED_INPUT.split(_summary(body), maxsplit=1)[0]
+
+
+def _summary(body: object) -> str:
+    if isinstance(text := body, str):
+        try:
+            body = json.loads(text)
+        except (ValueError, RecursionError):
+            return _plain(text[:_LONGEST_BODY])
+    if isinstance(body, list) and len(body) == 1:
+        body = body[0]
+    if isinstance(body, dict):
+        body = body.get("error") or body
+    if not isinstance(body, dict) or not body.get("message"):
+        return str(body or "")[:_LONGEST_BODY]
+    labels = dict.fromkeys(str(body[key]) for key in ("type", "code", "param", "details", "metadata") if body.get(key))
+    return (f"{body['message']} ({', '.join(labels)})" if labels else str(body["message"]))[:_LONGEST_BODY]
+
+
+def _plain(page: str) -> str:
+    """A proxy's error page, without its markup."""
+    if not page.lstrip().startswith("<"):
+        return page
+    title = re.search(r"<title>([^<]+)", page, re.IGNORECASE)
+    return html.unescape(title[1] if title else re.sub(r"<[^<>]*>", " ", page)).strip()
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "")):
+            return float(value) * unit
+    try:
+        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
+
+
+def _reset(headers: Mapping[str, str]) -> float | None:
+    """When OpenAI's used-up allowance is full again. Part of it returns sooner, hence the cap."""
+    waits = [
+        sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"(\d+(?:\.\d+)?)(ms|s|m|h)", reset))
+        for allowance in ("requests", "tokens")
+        if headers.get(f"x-ratelimit-remaining-{allowance}") == "0"
+        and (reset := headers.get(f"x-ratelimit-reset-{allowance}"))
+    ]
+    return min(max(waits), _LONGEST_RESET) if waits else None

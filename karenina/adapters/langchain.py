@@ -1,0 +1,167 @@
+"""Any provider that LangChain has a chat model for."""
+
+from contextlib import aclosing
+from importlib import import_module
+from typing import Any
+
+import httpx2
+from langchain.chat_models import init_chat_model
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages.ai import UsageMetadata
+from pydantic import ValidationError
+
+from karenina.adapters.completions import CompletionReader
+from karenina.adapters.content import finish_of, take_content
+from karenina.adapters.faults import Fault
+from karenina.adapters.langchain_faults import fault_of
+from karenina.adapters.port import Call, Draft, Usage
+from karenina.adapters.strict_schema import response_format, strict_schema
+from karenina.schemas.text import to_json
+
+_MESSAGES: dict[str, type[BaseMessage]] = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
+# The providers whose clients we know well enough to tune, and the SDK under each.
+_SDKS = {"openai": "openai", "azure_openai": "openai", "anthropic": "anthropic"}
+_MAX_TOKENS_OPTIONS = {"ollama": "num_predict"}
+_FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "stopReason")
+# Without a key of its own, a client sends the provider's to whatever address it was given.
+_NO_KEY = "no-key"
+
+
+class LangChainTransport:
+    def __init__(
+        self, provider: str, model: str, base_url: str | None, key: str | None, options: dict[str, Any]
+    ) -> None:
+        self._provider = provider
+        self._model = model
+        self._sdk = _SDKS.get(provider)
+        self._http: httpx2.AsyncClient | None = None
+        self._chats: dict[tuple[object, ...], BaseChatModel] = {}
+        # A cache would give every replicate the first one's answer.
+        self._options: dict[str, Any] = {**options, "cache": False}
+        if base_url:
+            self._options["base_url"] = base_url
+        if key or (base_url and provider in ("openai", "anthropic")):
+            self._options["api_key"] = key or _NO_KEY
+        if self._sdk:
+            self._tune(self._sdk)
+        # Building a chat model does the slow imports, and finds bad options, before any call.
+        if "max_retries" in type(self._build({})).model_fields:
+            self._options["max_retries"] = 0
+
+    async def send(self, call: Call, draft: Draft) -> None:
+        try:
+            chat = self._chat_for(call)
+            if call.temperature is not None and getattr(chat, "temperature", call.temperature) is None:
+                draft.warnings.append("the model takes no temperature, so none was sent")
+            messages = [_MESSAGES[message["role"]](content=message["content"]) for message in call.messages]
+            if call.stream:
+                await self._stream(chat, messages, draft)
+            else:
+                _take(await chat.ainvoke(messages, **self._structure(call)), draft)
+                draft.finish = draft.finish or "stop"
+        except Fault:
+            raise
+        # Each provider's package has errors of its own, and they share no base.
+        except Exception as error:  # noqa: BLE001
+            if not _take_unparsed(error, draft) and draft.finish is None:
+                raise fault_of(error) from None
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.aclose()
+
+    def _tune(self, sdk: str) -> None:
+        # The caller's deadline is the only timer, since it alone allows for a blocked event loop.
+        self._options |= {"stream_chunk_timeout": None, "require_finish_signal": False}
+        if self._options.keys().isdisjoint({"http_async_client", "async_client", f"{sdk}_proxy"}):
+            # aiohttp takes less CPU than the default client, and reads a limit of 0 as none.
+            self._http = import_module(sdk).DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0))
+            self._options["http_async_client"] = self._http
+
+    def _build(self, settings: dict[str, Any]) -> BaseChatModel:
+        try:
+            chat: BaseChatModel = init_chat_model(
+                self._model, model_provider=self._provider, **(self._options | settings)
+            )
+        except ValidationError as error:
+            # Not pydantic's own message, which quotes parts of the options and so of the key.
+            problems = (" ".join([*map(str, problem["loc"]), problem["msg"]]) for problem in error.errors())
+            raise Fault("stopped", "; ".join(problems)) from None
+        except Exception as error:  # noqa: BLE001
+            raise Fault("stopped", f"{type(error).__name__}: {error}") from None
+        return chat
+
+    def _chat_for(self, call: Call) -> BaseChatModel:
+        """Not every provider takes settings with the call, so there is a chat model for each set in use."""
+        key = (call.temperature, call.max_tokens, call.max_tokens_name, call.stream_usage)
+        if key not in self._chats:
+            self._chats[key] = self._build(self._settings(call))
+        return self._chats[key]
+
+    def _settings(self, call: Call) -> dict[str, Any]:
+        settings: dict[str, Any] = {}
+        if self._sdk:
+            settings["stream_usage"] = call.stream_usage and self._options.get("stream_usage", True)
+        if self._sdk or call.temperature is not None:
+            settings["temperature"] = call.temperature
+        if call.max_tokens is None:
+            return settings
+        if self._provider == "openai" and call.max_tokens_name == "max_tokens":
+            # ChatOpenAI renames it anywhere else.
+            return settings | {"extra_body": {"max_tokens": call.max_tokens, **(self._options.get("extra_body") or {})}}
+        option = _MAX_TOKENS_OPTIONS.get(self._provider, "max_tokens")
+        return settings | {option: self._options.get(option, call.max_tokens)}
+
+    def _structure(self, call: Call) -> dict[str, Any]:
+        """Plain calls, because `with_structured_output` completes cut-off JSON."""
+        if call.schema is None or self._sdk is None:
+            return {}
+        if self._sdk == "openai":
+            return {"response_format": response_format(call.schema)}
+        # Anthropic's SDK would close a free-form object, leaving the judge only `{}` to say.
+        strict = strict_schema(call.schema)
+        return {"response_format": strict} if strict else {}
+
+    async def _stream(self, chat: BaseChatModel, messages: list[BaseMessage], draft: Draft) -> None:
+        chunks: Any = chat.astream(messages)
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                _take(chunk, draft)
+        if draft.finish is None and self._sdk:
+            raise Fault("connection", "the stream ended before the reply did", type_names=["APIConnectionError"])
+        draft.finish = draft.finish or "stop"
+
+
+def _take(message: AIMessage, draft: Draft) -> None:
+    take_content(message.content, draft)
+    if reasoning := message.additional_kwargs.get("reasoning_content"):
+        draft.reasoning.append(str(reasoning))
+    if refusal := message.additional_kwargs.get("refusal"):
+        draft.text.append(str(refusal))
+    if message.usage_metadata:
+        draft.usage = _added(draft.usage or Usage(0, 0), message.usage_metadata)
+    if facts := message.response_metadata:
+        common = facts.get("normalized_finish_reason")
+        own = next(filter(None, map(facts.get, _FINISH_KEYS)), None)
+        if reason := common if common in ("length", "refusal", "content_filter") else own or common:
+            draft.finish = finish_of(str(reason))
+
+
+def _added(usage: Usage, more: UsageMetadata) -> Usage:
+    return Usage(
+        usage.input_tokens + more["input_tokens"],
+        usage.output_tokens + more["output_tokens"],
+        usage.cached_tokens + (more.get("input_token_details", {}).get("cache_read") or 0),
+        usage.reasoning_tokens + (more.get("output_token_details", {}).get("reasoning") or 0),
+    )
+
+
+def _take_unparsed(error: Exception, draft: Draft) -> bool:
+    """Given a schema, OpenAI's SDK raises for a cut-off or filtered reply. That is still a reply, and was paid for."""
+    if type(error).__name__ not in ("LengthFinishReasonError", "ContentFilterFinishReasonError"):
+        return False
+    if completion := getattr(error, "completion", None):
+        CompletionReader(draft).read_whole(to_json(completion.model_dump(warnings=False)))
+    draft.finish = draft.finish or "refusal"
+    return True

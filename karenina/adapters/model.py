@@ -1,0 +1,165 @@
+"""A model that can be called, with the one retry layer around it."""
+
+import asyncio
+import random
+import threading
+from collections import Counter
+from dataclasses import replace
+
+from karenina.adapters.content import reply_of
+from karenina.adapters.deadline import within
+from karenina.adapters.dialect import Concession, Dialect
+from karenina.adapters.faults import BAD_KEY, NO_CREDIT, NO_MODEL, Fault
+from karenina.adapters.meter import Meter
+from karenina.adapters.port import Call, CallError, Draft, Gate, Reply, Request, Transport
+from karenina.adapters.redaction import Redactor
+from karenina.adapters.setup import check_ready, find_key, key_source, open_transport, own_timeout
+from karenina.exceptions import InputError
+from karenina.schemas.config import ModelConfig
+from karenina.schemas.verification.config import VerificationConfig
+from karenina.schemas.verification.model_identity import ModelIdentity
+
+LONGEST_WAIT = 300.0
+# A model that has answered nothing, and refused this many requests for no known cause, is set up wrongly.
+REFUSALS_THAT_STOP = 3
+
+# Two threads that import the same large packages can deadlock.
+_IMPORTING = threading.Lock()
+
+
+class _RefusedError(CallError):
+    """The model refused a parameter that the call can do without."""
+
+    def __init__(self, message: str, concession: Concession) -> None:
+        super().__init__("rejected", message)
+        self.concession = concession
+
+
+class Model:
+    """Use it on one event loop. Without a `key`, the one in this machine's environment is taken."""
+
+    def __init__(self, config: ModelConfig, run: VerificationConfig, key: str | None, gate: Gate) -> None:
+        self.config = config
+        self.name = ModelIdentity.from_model_config(config).display_string
+        self.policy = config.retry_policy or run.retry_policy
+        self._timeout = own_timeout(config) or run.request_timeout
+        self._patterns = run.custom_error_patterns
+        self._key = key or find_key(config)
+        self._gate = gate
+        self._dialect = Dialect.of(config)
+        self._redactor = Redactor(config, self._key)
+        self._transport: Transport | None = None
+        self._unready: str | None = None
+        self._opening = asyncio.Lock()
+        self._has_answered = False
+        self._unexplained = 0
+
+    async def warm_up(self) -> None:
+        """Do the slow imports in a thread. If the model cannot be used here, its first call says so."""
+        async with self._opening:
+            if not self._transport and not self._unready:
+                await asyncio.to_thread(self._open)
+
+    async def close(self) -> None:
+        if self._transport:
+            await self._transport.close()
+
+    async def call(self, request: Request, meter: Meter, stage: str) -> Reply:
+        """The model's reply, or a CallError once retrying is of no use."""
+        if not self._transport:
+            await self.warm_up()
+        call, concessions = self._dialect.shape(request)
+        retries: Counter[str] = Counter()
+        probes = 0
+        while True:
+            draft = Draft()
+            try:
+                await self._attempt(request, call, draft, self.policy.timeout_for(self._timeout, retries["timeout"]))
+                break
+            except _RefusedError as refusal:
+                call = replace(call, **refusal.concession.changes)
+                concessions.append(refusal.concession)
+                probes += 1
+            except CallError as error:
+                if not error.transient:
+                    raise
+                if await self._wait_to_retry(error, retries):
+                    meter.retries[error.kind] += 1
+                elif error.kind == "timeout" and reply_of(draft, probes).text.strip():
+                    break
+                else:
+                    self._gate.gave_up(error)
+                    raise
+        self._dialect.learn(call, concessions)
+        for warning in filter(None, [*(concession.warning for concession in concessions), *draft.warnings]):
+            meter.warn(f"{self.name}: {warning}")
+        meter.add(stage, self.name, draft.usage)
+        return reply_of(draft, probes)
+
+    def _open(self) -> None:
+        try:
+            check_ready(self.config, need_key=not self._key)
+            with _IMPORTING:
+                self._transport = open_transport(self.config, self._key)
+        except InputError as error:
+            self._unready = error.message
+        except Fault as fault:
+            self._unready = f"it cannot be set up: {self._redactor.line(fault.text)}"
+
+    async def _attempt(self, request: Request, call: Call, draft: Draft, timeout: float) -> None:
+        async with self._gate.admit(request) as attempt:
+            if not self._transport:
+                raise CallError("stopped", str(self._unready))
+            try:
+                await within(timeout, self._transport.send(call, draft))
+            except TimeoutError:
+                # A stream may linger after its last word.
+                if draft.finish is None:
+                    text = f"timed out: no whole reply within {timeout:g} s"
+                    fault = Fault("timeout", text, type_names=["TimeoutError", "APITimeoutError"])
+                    raise self._error(call, fault) from None
+            except Fault as fault:
+                draft.finish = None
+                raise self._error(call, fault) from None
+            attempt.usage = draft.usage
+            self._has_answered = True
+
+    async def _wait_to_retry(self, error: CallError, retries: Counter[str]) -> bool:
+        budget = self.policy.for_category(error.kind)
+        if retries[error.kind] >= budget.max_attempts:
+            return False
+        delay = budget.delay(retries[error.kind])
+        if error.retry_after:
+            # The server knows best, but calls that were told the same time must not all return at once.
+            delay = error.retry_after + min(delay, error.retry_after * random.random())
+        await asyncio.sleep(delay)
+        retries[error.kind] += 1
+        return True
+
+    def _error(self, call: Call, fault: Fault) -> CallError:
+        message = self._redactor.line(fault.text)
+        chosen = fault.kind_under(self._patterns)
+        if not chosen and (concession := self._dialect.concede(call, fault)):
+            return _RefusedError(message, concession)
+        kind = chosen or fault.kind
+        if not chosen and not fault.explained and not self._has_answered:
+            self._unexplained += 1
+            kind = "stopped" if self._unexplained >= REFUSALS_THAT_STOP else kind
+        if kind == "stopped":
+            return CallError(kind, f"{message.rstrip('.')}. {self._advice(fault)}")
+        if kind != "rejected" and (fault.retry_after or 0) > LONGEST_WAIT:
+            return CallError(
+                "stopped", f"{message.rstrip('.')}. The server asks for {fault.retry_after:.0f} s of rest."
+            )
+        return CallError(kind, message, fault.retry_after)
+
+    def _advice(self, fault: Fault) -> str:
+        if fault.status == 402 or NO_CREDIT.search(fault.text):
+            return "Add credit, or raise the account's spending limit."
+        if fault.status in (401, 403) or BAD_KEY.search(fault.text):
+            return f"Check {key_source(self.config)}."
+        if fault.status not in (400, 422, None) or NO_MODEL.search(fault.text):
+            return f'Check the model name "{self.config.model_name}" and the base URL.'
+        if "temperature" in fault.text:
+            return 'Set "temperature" to null to send none.'
+        return "Check the model's settings and its extra_kwargs."

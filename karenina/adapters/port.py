@@ -1,0 +1,123 @@
+"""What goes to a model and what comes back, whichever interface carries it."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from karenina.schemas.messages import Message
+
+Finish = Literal["stop", "length", "refusal", "timeout"]
+Kind = Literal["connection", "timeout", "rate_limit", "server_error", "rejected", "stopped"]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One turn. `schema` asks for JSON of that shape; a `temperature` of None means the model's own."""
+
+    messages: Sequence[Message]
+    schema: dict[str, Any] | None = None
+    temperature: float | None = None
+    stream: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Input tokens include the cached ones, and output tokens include reasoning."""
+
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """`text` never holds reasoning. `probes` counts the requests that were refused for a parameter on the way."""
+
+    text: str
+    reasoning: str = ""
+    finish: Finish = "stop"
+    usage: Usage | None = None
+    probes: int = 0
+
+
+class CallError(Exception):
+    """A call that gave no reply.
+
+    `rejected` means that this request can never work, and `stopped` that this model cannot as it is set up. The
+    other kinds are transient.
+    """
+
+    def __init__(self, kind: Kind, message: str, retry_after: float | None = None) -> None:
+        super().__init__(kind, message, retry_after)
+        self.kind = kind
+        self.message = message
+        self.retry_after = retry_after
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def transient(self) -> bool:
+        return self.kind not in ("rejected", "stopped")
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One request that a gate let through. `usage` is set when it succeeds."""
+
+    usage: Usage | None = None
+
+
+class Gate(Protocol):
+    """Decides when a model may be called."""
+
+    def admit(self, request: Request) -> AbstractAsyncContextManager[Attempt]:
+        """Surrounds each attempt, and sees its CallError. It may wait, or raise a CallError of its own."""
+
+    def gave_up(self, error: CallError) -> None:
+        """A call has spent its retries on this transient error."""
+
+
+class OpenGate:
+    """A gate without limits."""
+
+    def admit(self, request: Request) -> AbstractAsyncContextManager[Attempt]:
+        return nullcontext(Attempt())
+
+    def gave_up(self, error: CallError) -> None:
+        """There is nobody to tell."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A request as one model takes it. What is None is not sent."""
+
+    messages: list[dict[str, str]]
+    schema: dict[str, Any] | None
+    temperature: float | None
+    max_tokens: int | None
+    max_tokens_name: str
+    stream: bool
+    stream_usage: bool
+
+
+@dataclass(slots=True)
+class Draft:
+    """A reply as it arrives, so that a timeout keeps what came before it. It is whole once `finish` is set."""
+
+    text: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    finish: Finish | None = None
+    usage: Usage | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+class Transport(Protocol):
+    """One way to reach a model. It neither retries nor times out."""
+
+    async def send(self, call: Call, draft: Draft) -> None:
+        """Make one request and write its reply into `draft`, or raise a `faults.Fault`."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,180 @@
+"""From a model's settings to its address, key and transport. Light to import, so that the driver can check early."""
+
+import os
+from importlib.util import find_spec
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import SecretStr
+
+from karenina.adapters.port import Transport
+from karenina.exceptions import InputError
+from karenina.schemas.config import ModelConfig
+
+ENDPOINT_KEY_VARIABLE = "KARENINA_ENDPOINT_API_KEY"
+OPENROUTER_URL = "https://openrouter.ai/api/v1"
+
+# LangChain's provider: its module, and the variable that holds its key. None: it needs no key, or finds its own.
+_PROVIDERS: dict[str, tuple[str, str | None]] = {
+    "anthropic": ("langchain_anthropic", "ANTHROPIC_API_KEY"),
+    "anthropic_bedrock": ("langchain_aws", None),
+    "azure_ai": ("langchain_azure_ai", None),
+    "azure_openai": ("langchain_openai", None),
+    "baseten": ("langchain_baseten", None),
+    "bedrock": ("langchain_aws", None),
+    "bedrock_converse": ("langchain_aws", None),
+    "cohere": ("langchain_cohere", "COHERE_API_KEY"),
+    "deepseek": ("langchain_deepseek", "DEEPSEEK_API_KEY"),
+    "fireworks": ("langchain_fireworks", "FIREWORKS_API_KEY"),
+    "google_anthropic_vertex": ("langchain_google_vertexai", None),
+    "google_genai": ("langchain_google_genai", "GOOGLE_API_KEY"),
+    "google_vertexai": ("langchain_google_vertexai", None),
+    "groq": ("langchain_groq", "GROQ_API_KEY"),
+    "huggingface": ("langchain_huggingface", None),
+    "ibm": ("langchain_ibm", None),
+    "litellm": ("langchain_litellm", None),
+    "mistralai": ("langchain_mistralai", "MISTRAL_API_KEY"),
+    "nvidia": ("langchain_nvidia_ai_endpoints", None),
+    "ollama": ("langchain_ollama", None),
+    "openai": ("langchain_openai", "OPENAI_API_KEY"),
+    "openrouter": ("langchain_openrouter", "OPENROUTER_API_KEY"),
+    "perplexity": ("langchain_perplexity", None),
+    "together": ("langchain_together", "TOGETHER_API_KEY"),
+    "upstage": ("langchain_upstage", "UPSTAGE_API_KEY"),
+    "xai": ("langchain_xai", "XAI_API_KEY"),
+}
+
+_KEY_OPTIONS = ("api_key", "openai_api_key", "anthropic_api_key", "google_api_key")
+_URL_OPTIONS = ("base_url", "openai_api_base", "anthropic_api_url")
+_TIMEOUT_OPTIONS = ("timeout", "request_timeout", "default_request_timeout")
+_MAPPING_OPTIONS = ("extra_body", "model_kwargs", "default_headers", "default_query")
+_NUMBER_OPTIONS = ("temperature", "max_tokens", "max_completion_tokens", *_TIMEOUT_OPTIONS)
+# The entries of `extra_kwargs` that we read ourselves. The others go to the transport.
+_OWN_OPTIONS = frozenset({*_KEY_OPTIONS, *_URL_OPTIONS, *_NUMBER_OPTIONS, "endpoint_base_url_mode"})
+
+
+def provider_of(config: ModelConfig) -> str | None:
+    """The LangChain provider, spelt as LangChain does. None on the other interfaces."""
+    return (config.model_provider or "").lower().replace("-", "_") if config.interface == "langchain" else None
+
+
+def find_key(config: ModelConfig) -> str | None:
+    """The key in the settings, else the one in the model's variable."""
+    variable = _key_variable(config)
+    return _written_key(config) or (os.environ.get(variable, "").strip() if variable else None) or None
+
+
+def key_source(config: ModelConfig) -> str:
+    """Where the user should look when the key is refused."""
+    if _option(config, _KEY_OPTIONS):
+        return "the key in extra_kwargs"
+    if config.endpoint_api_key or config.anthropic_api_key:
+        return "anthropic_api_key" if config.anthropic_api_key else "endpoint_api_key"
+    return _key_variable(config) or "the provider's credentials"
+
+
+def base_url(config: ModelConfig) -> str | None:
+    """None leaves it to the provider's package."""
+    if url := _option(config, _URL_OPTIONS) or config.anthropic_base_url:
+        return str(url)
+    if not config.endpoint_base_url:
+        return OPENROUTER_URL if config.interface == "openrouter" else None
+    parts = urlsplit(config.endpoint_base_url)
+    path = parts.path.rstrip("/")
+    is_raw = _option(config, ("endpoint_base_url_mode",)) == "raw" or provider_of(config) not in (None, "openai")
+    return parts._replace(path=path if is_raw or path.endswith("/v1") else f"{path}/v1").geturl()
+
+
+def own_timeout(config: ModelConfig) -> float | None:
+    timeout: float | None = _option(config, _TIMEOUT_OPTIONS) or config.request_timeout
+    return timeout
+
+
+def check_ready(config: ModelConfig, *, need_key: bool = True) -> None:
+    """Raise InputError unless the model could be called. Nothing is imported or contacted."""
+    if config.interface in ("manual", "taskeval"):
+        return
+    problem = _unsupported(config) or _bad_option(config) or _bad_address(config) or _absent_package(config)
+    if problem := problem or _bad_key(config, need_key):
+        raise InputError(f'model "{config.id}": {problem}')
+
+
+def open_transport(config: ModelConfig, key: str | None) -> Transport:
+    """Imports take up to several seconds, so call this in a thread."""
+    options = {name: value for name, value in (config.extra_kwargs or {}).items() if name not in _OWN_OPTIONS}
+    if provider := provider_of(config):
+        from karenina.adapters.langchain import LangChainTransport
+
+        return LangChainTransport(provider, config.model_name, base_url(config), key, options)
+    from karenina.adapters.endpoint import EndpointTransport
+
+    return EndpointTransport(config.model_name, base_url(config) or "", key, options)
+
+
+def _option(config: ModelConfig, names: tuple[str, ...]) -> Any:
+    return next(filter(None, map((config.extra_kwargs or {}).get, names)), None)
+
+
+def _written_key(config: ModelConfig) -> str | None:
+    key = _option(config, _KEY_OPTIONS) or config.anthropic_api_key or config.endpoint_api_key or ""
+    return (key.get_secret_value() if isinstance(key, SecretStr) else str(key)).strip() or None
+
+
+def _key_variable(config: ModelConfig) -> str | None:
+    if config.endpoint_api_key_env:
+        return config.endpoint_api_key_env
+    if config.interface == "openrouter":
+        return "OPENROUTER_API_KEY"
+    # A provider's key must not go to somebody else's server.
+    if config.interface == "openai_endpoint" or config.endpoint_base_url:
+        return ENDPOINT_KEY_VARIABLE
+    return _PROVIDERS.get(provider_of(config) or "", ("", None))[1]
+
+
+def _unsupported(config: ModelConfig) -> str | None:
+    if config.interface not in ("langchain", "openai_endpoint", "openrouter"):
+        return f'the interface "{config.interface}" is not supported yet. Use langchain, openai_endpoint or openrouter.'
+    if config.mcp_urls_dict:
+        return 'MCP tools are not supported yet. Remove "mcp_urls_dict".'
+    return None
+
+
+def _bad_option(config: ModelConfig) -> str | None:
+    for name, value in (config.extra_kwargs or {}).items():
+        if value is not None and name in _MAPPING_OPTIONS and not isinstance(value, dict):
+            return f"extra_kwargs.{name} should be an object."
+        if value is not None and name in _NUMBER_OPTIONS and not (isinstance(value, int | float) and value >= 0):
+            return f"extra_kwargs.{name} should be a number, 0 or more."
+    return None
+
+
+def _bad_address(config: ModelConfig) -> str | None:
+    url = base_url(config)
+    if url is None and config.interface == "openai_endpoint":
+        return 'the interface "openai_endpoint" needs "endpoint_base_url", such as http://localhost:8000/v1.'
+    if url and not url.lower().startswith(("http://", "https://")):
+        return "extra_kwargs.base_url should be an http or https URL, such as http://localhost:8000/v1."
+    return None
+
+
+def _absent_package(config: ModelConfig) -> str | None:
+    provider = provider_of(config)
+    if provider is None:
+        return None
+    if provider not in _PROVIDERS:
+        return f'unknown model_provider "{config.model_provider}". Choose from {", ".join(_PROVIDERS)}.'
+    module = _PROVIDERS[provider][0]
+    if find_spec(module) is None:
+        return f'the provider "{provider}" is not installed. Run: pip install {module.replace("_", "-")}'
+    return None
+
+
+def _bad_key(config: ModelConfig, need_key: bool) -> str | None:
+    key, variable = find_key(config), _key_variable(config)
+    if key and not (key.isascii() and key.isprintable()):
+        return f"{key_source(config)} holds characters that no key has. Copy the key again."
+    # An endpoint may have no key, unless the user named a variable for it.
+    is_required = config.endpoint_api_key_env or variable not in (None, ENDPOINT_KEY_VARIABLE)
+    if need_key and is_required and not key:
+        return f"there is no key. Set the environment variable {variable}."
+    return None

@@ -1,0 +1,72 @@
+"""Finding the JSON object in a judge's reply. Nothing is repaired: a guess could become a verdict."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+_OPENING = re.compile(r"\{|\[\s*\{")
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{}\[\]]', re.DOTALL)
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a JSON value")
+
+
+# Not strict, so that a raw line break inside a string is taken as it is.
+_DECODER = json.JSONDecoder(strict=False, parse_constant=_refuse)
+
+
+def find_object(text: str, schema: dict[str, Any]) -> dict[str, Any]:
+    """The one outermost object in `text` that answers `schema`, or a ValueError that is fit to show the judge."""
+    fields = schema.get("properties", {})
+    found: dict[str, Any] | None = None
+    problem = "it holds no JSON object"
+    for span in _outermost_spans(text):
+        try:
+            value = _answer_in(span, fields)
+        except ValueError as error:
+            problem = str(error)
+            continue
+        if found is not None and value != found:
+            raise ValueError("it holds several different JSON objects")
+        found = value
+    if found is None:
+        raise ValueError(problem)
+    return found
+
+
+def _outermost_spans(text: str) -> Iterator[str]:
+    end = 0
+    while opening := _OPENING.search(text, end):
+        end = _closing(text, opening.start())
+        yield text[opening.start() : end]
+
+
+def _closing(text: str, start: int) -> int:
+    depth = 0
+    for token in _STRING_OR_BRACKET.finditer(text, start):
+        depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
+        if depth == 0:
+            return token.end()
+    raise ValueError("its JSON is never closed")
+
+
+def _answer_in(span: str, fields: dict[str, Any]) -> dict[str, Any]:
+    try:
+        value = _DECODER.decode(span)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"its JSON is not valid ({error})") from None
+    if not isinstance(value, dict):
+        raise ValueError("it is a list, not one JSON object")
+    if _echoes(value, fields):
+        raise ValueError("it repeats the schema instead of giving values")
+    if fields and fields.keys().isdisjoint(value):
+        raise ValueError(f"it has none of the keys {', '.join(fields)}")
+    return value
+
+
+def _echoes(value: dict[str, Any], fields: dict[str, Any]) -> bool:
+    if value.get("type") == "object" and isinstance(value.get("properties"), dict):
+        return not fields.keys().isdisjoint(value["properties"])
+    return any(definition and value.get(name) == definition for name, definition in fields.items())

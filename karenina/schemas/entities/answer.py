@@ -1,0 +1,146 @@
+"""The base of every answer template."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, ConfigDict, PrivateAttr
+
+from karenina.schemas.entities.class_source import source_in_file, source_in_frame
+from karenina.schemas.entities.regex_checks import run_regex_checks
+from karenina.schemas.entities.verified_field import Expectation
+from karenina.schemas.plain_data import plain_data
+from karenina.schemas.primitives.base import TracePrimitive, VerificationPrimitive
+from karenina.schemas.primitives.composition import Condition
+
+
+class BaseAnswer(BaseModel):
+    """Subclass this to write a template: the judge fills its fields, and code checks them.
+
+    A class with a VerifiedField gains `verify()` and `verify_granular()` unless it has its own. Its
+    `model_post_init`, or else its `ground_truth()` method, may set `self.correct` and `self.regex`.
+    """
+
+    # Our helpers are functions, not methods, which leaves every ordinary name free to be a field.
+
+    model_config = ConfigDict(extra="allow")
+
+    __expectations__: ClassVar[dict[str, Expectation]] = {}
+    __strategy__: ClassVar[Condition | None] = None
+    __source__: ClassVar[str | None] = None
+
+    id: str | None = None
+
+    _raw_trace: str | None = PrivateAttr(default=None)
+    _scenario_context: Mapping[str, Any] | None = PrivateAttr(default=None)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        if "correct" in cls.model_fields:
+            raise TypeError('A field cannot be named "correct": that name holds the ground truth. Rename it.')
+
+    @classmethod
+    def __pydantic_on_complete__(cls) -> None:
+        cls.__expectations__ = {
+            name: item
+            for name, field in cls.model_fields.items()
+            for item in field.metadata
+            if isinstance(item, Expectation)
+        }
+        if "id" in cls.__expectations__:
+            raise TypeError('A VerifiedField cannot be named "id": that name holds the question id. Rename it.')
+        cls.__strategy__ = getattr(getattr(cls, "VerificationStrategy", None), "verify_strategy", None)
+        if not isinstance(cls.__strategy__, Condition | None):
+            raise TypeError("verify_strategy must be an AllOf, AnyOf or AtLeastN.")
+        if cls.__expectations__:
+            for name, method in (("verify", _verify), ("verify_granular", _verify_granular)):
+                if not hasattr(cls, name):
+                    setattr(cls, name, method)
+
+    def model_post_init(self, context: Any, /) -> None:
+        if hook := getattr(type(self), "ground_truth", None):
+            hook(self)
+        if self.__expectations__ and self.model_extra is not None:
+            fixed = {name: item.ground_truth for name, item in self.__expectations__.items() if not item.is_conditional}
+            self.model_extra.setdefault("correct", plain_data(fixed))
+
+    def verify_regex(self, raw_trace: str) -> dict[str, Any]:
+        """Run the checks in `self.regex`: `success`, with `results` and `details` by name."""
+        checks = getattr(self, "regex", None)
+        is_extracted = "regex" in type(self).model_fields and not declares_regex_checks(type(self))
+        return run_regex_checks({} if is_extracted or not checks else checks, raw_trace)
+
+    @classmethod
+    def get_source_code(cls) -> str | None:
+        """The source of this class, after that of the templates that it extends; None if it cannot be found."""
+        lineage = [base for base in cls.__mro__ if issubclass(base, BaseAnswer) and base is not BaseAnswer]
+        sources = [vars(base).get("__source__") or source_in_file(base) for base in reversed(lineage)]
+        if not sources or sources[-1] is None:
+            return None
+        return "\n\n".join(dict.fromkeys(filter(None, sources)))
+
+
+A = TypeVar("A", bound=BaseAnswer)
+T = TypeVar("T")
+
+
+def capture_answer_source(cls: type[A]) -> type[A]:
+    """Decorate a template in a notebook, so that `get_source_code()` finds its text."""
+    cls.__source__ = source_in_frame(cls, sys._getframe(1))
+    return cls
+
+
+def declares_regex_checks(cls: type[BaseAnswer]) -> bool:
+    """Whether the regex checks are written as a field's default, which the judge must neither see nor replace."""
+    field = cls.model_fields.get("regex")
+    return field is not None and isinstance(field.get_default(call_default_factory=True, validated_data={}), dict)
+
+
+def null_fields(answer: BaseAnswer) -> list[str]:
+    """The VerifiedFields that were given no value. A default is not an answer."""
+    return [name for name, item in answer.__expectations__.items() if not item.reads_trace and _is_null(answer, name)]
+
+
+def field_results(answer: BaseAnswer) -> dict[str, bool | None]:
+    """Whether each VerifiedField passes; None for a null one."""
+    return _grade(answer, bool, lambda primitive, value, truth: primitive.check(value, truth))
+
+
+def field_scores(answer: BaseAnswer) -> dict[str, float | None]:
+    """Each VerifiedField's credit from 0 to 1; None for a null one."""
+    return _grade(answer, float, lambda primitive, value, truth: primitive.score(value, truth))
+
+
+def _grade(
+    answer: BaseAnswer, kind: Callable[[Any], T], compare: Callable[[VerificationPrimitive, Any, Any], object]
+) -> dict[str, T | None]:
+    grades: dict[str, T | None] = {}
+    scenario = answer._scenario_context
+    for name, expectation in answer.__expectations__.items():
+        truth, primitive = expectation.resolve(scenario)
+        if isinstance(primitive, TracePrimitive):
+            if answer._raw_trace is None:
+                raise ValueError(f'The field "{name}" reads the response. Set `_raw_trace` on the answer first.')
+            grades[name] = kind(bool(primitive.check_trace(answer._raw_trace)) == bool(truth))
+        else:
+            grades[name] = None if _is_null(answer, name) else kind(compare(primitive, getattr(answer, name), truth))
+    return grades
+
+
+def _is_null(answer: BaseAnswer, name: str) -> bool:
+    return name not in answer.model_fields_set or vars(answer).get(name) is None
+
+
+def _verify(self: BaseAnswer) -> bool:
+    results = field_results(self)
+    return all(results.values()) if self.__strategy__ is None else self.__strategy__.holds(results)
+
+
+def _verify_granular(self: BaseAnswer) -> float:
+    scores = field_scores(self)
+    earned = [item.weight * (scores[name] or 0.0) for name, item in self.__expectations__.items()]
+    total = sum(item.weight for item in self.__expectations__.values())
+    if total == 0:
+        return 0.0
+    return (sum(earned) if self.__strategy__ is None else self.__strategy__.credit(earned)) / total

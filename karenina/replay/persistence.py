@@ -43,7 +43,7 @@ def load(path: Location, *, miss_policy: ReplayMissPolicy | None = None) -> Repl
 
 def _read(path: Location) -> _File:
     match read_json(path):
-        case {"version": version, "entries": _} as document if version == VERSION:
+        case {"version": version, "entries": _} as document if version in (VERSION, str(VERSION)):
             return parse(_File, document, str(path))
         case {"version": version, "entries": _}:
             raise InputError(f'{path}: "version" is {version!r:.40}, but only version {VERSION} can be read')

@@ -86,6 +86,12 @@ def test_loading_can_change_the_policy(tmp_path):
     assert load(tmp_path / "r.json", miss_policy="fall_through") == store_of(("m", 1))
 
 
+def test_a_typed_file_may_quote_its_numbers_and_omit_the_policy(tmp_path):
+    item = {"key": {"question_id": "q", "answering_model_id": "m", "replicate": "1"}, "entry": {"raw_trace": "m 1"}}
+    (tmp_path / "r.json").write_text(json.dumps({"version": "1", "entries": [item]}))
+    assert load(tmp_path / "r.json") == store_of(("m", 1))
+
+
 def test_the_last_duplicate_in_a_file_wins(tmp_path):
     (tmp_path / "r.json").write_text(
         json.dumps({"version": 1, "entries": [ITEM, ITEM | {"entry": {"raw_trace": "six"}}]})

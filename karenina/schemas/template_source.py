@@ -31,7 +31,8 @@ def template_id(source: str | None) -> str:
 
 def placeholder_template(question_text: str) -> str:
     """The source stored for a question that has no template yet. It fails every answer."""
-    escaped = repr(question_text[:50])[1:-1].replace('"', '\\"')
+    opening = question_text[:50].encode("utf-8", "replace").decode()  # A docstring cannot hold a lone surrogate.
+    escaped = repr(opening)[1:-1].replace('"', '\\"')
     return (
         "class Answer(BaseAnswer):\n"
         f'    """{_PLACEHOLDER_MARK} {escaped}..."""\n\n'

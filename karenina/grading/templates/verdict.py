@@ -85,6 +85,8 @@ def expected_values(answer: BaseAnswer) -> dict[str, Any]:
 
 def _verify(answer: BaseAnswer) -> tuple[bool, Any]:
     """The verdict on the fields, and the granular score."""
+    if answer._hook_was_cut_short:  # By a null, perhaps before it had set the checks that the answer fails.
+        return False, None
     verify, granular = getattr(answer, "verify", None), getattr(answer, "verify_granular", None)
     try:
         passed = verify is None or bool(verify())

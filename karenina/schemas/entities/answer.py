@@ -1,12 +1,11 @@
 """The base of every answer template."""
 
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from karenina.schemas.entities.class_source import source_in_file, source_in_frame
+from karenina.schemas.entities.class_source import Place, place_of_definition, source_at
 from karenina.schemas.entities.regex_checks import run_regex_checks
 from karenina.schemas.entities.verified_field import Expectation
 from karenina.schemas.plain_data import plain_data
@@ -27,16 +26,19 @@ class BaseAnswer(BaseModel):
 
     __expectations__: ClassVar[dict[str, Expectation]] = {}
     __strategy__: ClassVar[Condition | None] = None
+    __place__: ClassVar[Place | None] = None
     __source__: ClassVar[str | None] = None
 
     id: str | None = None
 
     _raw_trace: str | None = PrivateAttr(default=None)
     _scenario_context: Mapping[str, Any] | None = PrivateAttr(default=None)
+    _hook_was_cut_short: bool = PrivateAttr(default=False)
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         super().__pydantic_init_subclass__(**kwargs)
+        cls.__place__ = place_of_definition(cls)
         if "correct" in cls.model_fields:
             raise TypeError('A field cannot be named "correct": that name holds the ground truth. Rename it.')
 
@@ -75,7 +77,7 @@ class BaseAnswer(BaseModel):
     def get_source_code(cls) -> str | None:
         """The source of this class, after that of the templates that it extends; None if it cannot be found."""
         lineage = [base for base in cls.__mro__ if issubclass(base, BaseAnswer) and base is not BaseAnswer]
-        sources = [vars(base).get("__source__") or source_in_file(base) for base in reversed(lineage)]
+        sources = [vars(base).get("__source__") or source_at(base.__place__) for base in reversed(lineage)]
         if not sources or sources[-1] is None:
             return None
         return "\n\n".join(dict.fromkeys(filter(None, sources)))
@@ -86,8 +88,8 @@ T = TypeVar("T")
 
 
 def capture_answer_source(cls: type[A]) -> type[A]:
-    """Decorate a template in a notebook, so that `get_source_code()` finds its text."""
-    cls.__source__ = source_in_frame(cls, sys._getframe(1))
+    """Keep a template's text now, so that `get_source_code()` has it even if its cell or file is gone by then."""
+    cls.__source__ = source_at(cls.__place__)
     return cls
 
 

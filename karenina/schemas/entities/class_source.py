@@ -1,34 +1,49 @@
-"""Recovering the text of a class, so that it can be stored in a checkpoint."""
+"""Recovering the text of a class, so that it can be stored in a checkpoint.
+
+`inspect.getsource` will not do. It finds nothing in a notebook, and before Python 3.13 it gives the first class of
+a name in the file, while a script often defines one `Answer` after another.
+"""
 
 import ast
 import inspect
 import linecache
 import textwrap
-from types import FrameType
+from functools import lru_cache
+from typing import NamedTuple
 
 
-def source_in_file(cls: type) -> str | None:
-    try:
-        return textwrap.dedent(inspect.getsource(cls))
-    except (OSError, TypeError):
+class Place(NamedTuple):
+    file: str
+    line: int
+
+
+def place_of_definition(cls: type) -> Place | None:
+    """Where the statement that is creating `cls` stands."""
+    frame = inspect.currentframe()
+    while frame:
+        is_class_hook = frame.f_code.co_name.endswith("init_subclass__")
+        if frame.f_globals.get("__name__") == cls.__module__ and not is_class_hook:
+            return Place(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+def source_at(place: Place | None) -> str | None:
+    """The class statement at `place`, less `@capture_answer_source`."""
+    if place is None:
         return None
+    lines = linecache.getlines(place.file)
+    node = _classes_by_line("".join(lines)).get(place.line)
+    if node is None:
+        return None
+    decorators = [lines[decorator.lineno - 1 : decorator.end_lineno] for decorator in node.decorator_list]
+    kept = [line for decorator in decorators if "capture_answer_source" not in decorator[0] for line in decorator]
+    return textwrap.dedent("".join([*kept, *lines[node.lineno - 1 : node.end_lineno]]))
 
 
-def source_in_frame(cls: type, frame: FrameType) -> str | None:
-    """The definition that `frame` has just run, without decorators. It works in a notebook cell, which has no file."""
-    lines = linecache.getlines(frame.f_code.co_filename)
+@lru_cache(maxsize=2)
+def _classes_by_line(text: str) -> dict[int, ast.ClassDef]:
     try:
-        tree = ast.parse("".join(lines))
+        return {node.lineno: node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ClassDef)}
     except SyntaxError:
-        return None
-    definitions = [
-        node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.ClassDef)
-        and node.name == cls.__name__
-        and min(part.lineno for part in (node, *node.decorator_list)) <= frame.f_lineno
-    ]
-    if not definitions:
-        return None
-    latest = max(definitions, key=lambda node: node.lineno)
-    return textwrap.dedent("".join(lines[latest.lineno - 1 : latest.end_lineno]))
+        return {}

@@ -30,7 +30,7 @@ class SetContainment(VerificationPrimitive):
 class OrderedMatch(VerificationPrimitive):
     """The same items in the same order, as normalised text."""
 
-    normalize: list[Normalizer] = Field(default_factory=lambda: ["lowercase", "strip"])
+    normalize: list[Normalizer] = Field(default=["lowercase", "strip"])
 
     def check(self, extracted: Any, expected: Any) -> bool:
         return self._texts(extracted) == self._texts(expected)

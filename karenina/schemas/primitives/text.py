@@ -33,7 +33,7 @@ class LiteralMatch(VerificationPrimitive):
 class ExactMatch(VerificationPrimitive):
     """The same text once normalised."""
 
-    normalize: list[Normalizer] = Field(default_factory=lambda: ["lowercase", "strip"])
+    normalize: list[Normalizer] = Field(default=["lowercase", "strip"])
 
     def check(self, extracted: Any, expected: Any) -> bool:
         return apply_normalizers(self.normalize, str(extracted)) == apply_normalizers(self.normalize, str(expected))

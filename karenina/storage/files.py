@@ -150,3 +150,12 @@ def sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def delete(location: Location) -> None:
+    with explained(location, "delete"), suppress(FileNotFoundError):
+        if path := local_path(location):
+            path.unlink()
+        else:
+            fs, inner = filesystem(location)
+            fs.rm_file(inner)

@@ -1,0 +1,174 @@
+"""The dispatcher and the sink behind one door, so that one call carries results in and work out."""
+
+import asyncio
+import time
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from karenina.engine.dispatcher import Dispatcher, Rules
+from karenina.engine.health import Health
+from karenina.engine.messages import Grant, Loan, Pulse, Report, Roster, RowLine, Status
+from karenina.engine.sink import FULL_BYTES, Sink
+from karenina.grading.rows import crashed_row
+from karenina.schemas.checkpoint import Entry
+from karenina.schemas.run.answer import Answer
+from karenina.schemas.run.setup import Setup
+from karenina.schemas.run.state import RunState
+from karenina.storage.journal.journal import Journal
+from karenina.storage.journal.ledger import Ledger
+
+# Lanes space their reports so that together they make about this many a second.
+_REPORTS_PER_SECOND = 250
+
+
+@dataclass(frozen=True)
+class Work:
+    """All that a hub starts from, and restarts from. It holds no key."""
+
+    setup: Setup
+    questions: dict[int, Entry]
+    units: Sequence[int]
+    rules: Rules
+    journal: Journal
+    state: RunState
+    ledger: Ledger
+
+
+class Hub:
+    def __init__(self, work: Work) -> None:
+        self._setup, self._questions, self._manifest = work.setup, work.questions, work.ledger.manifest
+        self._sink = Sink(work.journal, work.state, work.ledger)
+        self._flushing: asyncio.Task[None] | None = None
+        self._health = [Health() for _ in work.setup.seats]
+        self._stopped: dict[int, str] = {}
+        self._workers = work.rules.workers
+        self._dispatcher = Dispatcher(
+            filter(self._has_work, work.units), lambda unit: self._manifest.place(unit).answerer, self._has_work, work.rules
+        )
+        self._epoch = uuid.uuid4().hex
+        self._roster = Roster(joined=frozenset(), dead={}, halt=False)
+        self._lending = False
+        self._heard: dict[int, float] = {}
+        self._nodes: Counter[str] = Counter()
+
+    async def exchange(self, report: Report) -> Grant:
+        """Take a lane's results and give it work."""
+        if report.epoch != self._epoch:
+            return Grant(self._epoch)
+        self._store(report)
+        if report.lane in self._roster.dead:
+            # Its results count, as they were paid for, but its units have gone to others.
+            return Grant(self._epoch, halted=True, finished=True)
+        self._heard[report.lane] = time.monotonic()
+        self._take_pulses(report.pulses)
+        self._dispatcher.settle(report.lane, report.held)
+        self._start_lending()
+        loans = [self._loan(unit) for unit in self._dispatcher.lend(report.lane)] if self._may_lend(report.lane) else []
+        if self._is_idle():
+            self._sink.hurry()
+        return Grant(
+            self._epoch,
+            flush=self._sink.next_flush,
+            flushed=self._sink.flushed,
+            loans=loans,
+            stopped=dict(self._stopped),
+            halted=self._is_halted(),
+            finished=self._is_finished(),
+            pause=len(self._heard) / _REPORTS_PER_SECOND,
+        )
+
+    async def watch(self, roster: Roster) -> Status:
+        """Take the driver's news of the lanes, and tell it how the run stands."""
+        self._flushing = self._flushing or asyncio.create_task(self._sink.run())
+        if self._flushing.done():
+            self._flushing.result()
+        for lane in roster.dead.keys() - self._roster.dead.keys():
+            self._heard.pop(lane, None)
+            if (killer := self._dispatcher.bury(lane, with_node=roster.dead[lane])) is not None:
+                self._condemn(killer)
+        self._roster = roster
+        self._start_lending()
+        return self._status()
+
+    async def close(self) -> Status:
+        """Make everything durable and let go of the journal."""
+        self._sink.close_soon()
+        await (self._flushing or self._sink.run())
+        return self._status()
+
+    def _store(self, report: Report) -> None:
+        for answer in report.answers:
+            self._sink.add_answer(answer)
+        for row in report.rows:
+            self._sink.add_row(row)
+        self._nodes[report.node] += len(report.rows)
+
+    def _take_pulses(self, pulses: dict[int, Pulse]) -> None:
+        for seat, pulse in pulses.items():
+            reason = self._health[seat].stop_reason(pulse, time.monotonic())
+            if reason and seat not in self._stopped:
+                self._stopped[seat] = reason
+                self._dispatcher.prune()
+
+    def _start_lending(self) -> None:
+        # After a restart, lanes hold units and results that this hub has not heard of yet.
+        if not self._lending and self._flushing and self._roster.joined <= self._heard.keys():
+            self._lending = True
+            self._dispatcher.prune()
+
+    def _may_lend(self, lane: int) -> bool:
+        has_room = self._sink.unsaved_bytes < 4 * FULL_BYTES
+        return self._lending and lane in self._roster.joined and has_room and not self._is_halted()
+
+    def _is_halted(self) -> bool:
+        return self._roster.halt or self._sink.error is not None
+
+    def _is_idle(self) -> bool:
+        return self._lending and not self._dispatcher.in_flight and (self._is_halted() or not self._dispatcher.waiting)
+
+    def _is_finished(self) -> bool:
+        return self._is_idle() and not self._sink.unsaved_bytes
+
+    def _live_triples(self, unit: int) -> dict[int, int]:
+        triples, judges = self._sink.ledger.open_triples(unit), self._setup.judges
+        return {judge: triple for judge, triple in triples.items() if judges[judge].number not in self._stopped}
+
+    def _has_work(self, unit: int) -> bool:
+        ledger = self._sink.ledger
+        if ledger.has_answer(unit):
+            return bool(self._live_triples(unit))
+        # Answers go on when a judge has stopped, and wait in the journal for it.
+        return self._manifest.place(unit).answerer not in self._stopped and bool(ledger.open_triples(unit))
+
+    def _loan(self, unit: int) -> Loan:
+        place = self._manifest.place(unit)
+        return Loan(
+            unit,
+            place,
+            self._questions[place.question],
+            self._live_triples(unit),
+            self._sink.answer_of(unit),
+            suspect=self._dispatcher.is_suspect(unit),
+        )
+
+    def _condemn(self, unit: int) -> None:
+        place, line = self._manifest.place(unit), self._sink.answer_of(unit)
+        answer = Answer.from_line(line) if line else None
+        for judge, triple in self._sink.ledger.open_triples(unit).items():
+            row = crashed_row(self._setup, self._questions[place.question], place, judge, answer)
+            self._sink.add_row(RowLine(triple, row.outcome, self._sink.ledger.digests[unit], row.to_line()))
+
+    def _status(self) -> Status:
+        now, dispatcher = time.monotonic(), self._dispatcher
+        return Status(
+            rows_end=self._sink.rows.durable_end,
+            answers_end=self._sink.answers.durable_end,
+            silence={lane: now - heard for lane, heard in self._heard.items()},
+            nodes=dict(+self._nodes),
+            lanes_wanted=0 if self._is_halted() else min(self._workers, dispatcher.waiting + dispatcher.in_flight),
+            stopped=dict(self._stopped),
+            storage_error=self._sink.error,
+            finished=self._is_finished(),
+        )

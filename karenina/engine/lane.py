@@ -1,0 +1,123 @@
+"""A lane runs many units at once on one event loop, and asks the hub for more as they finish."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from karenina.adapters.model import Model
+from karenina.engine.gate import ModelGate
+from karenina.engine.messages import AnswerLine, Grant, Loan, Report, RowLine
+from karenina.engine.outbox import Outbox
+from karenina.grading.grader import Grader
+from karenina.grading.rows import Subject
+from karenina.schemas.results.outcome import Outcome
+from karenina.schemas.run.answer import Answer
+from karenina.schemas.run.setup import Setup
+from karenina.schemas.verification.result import VerificationResult
+
+HEARTBEAT_SECONDS = 0.1
+# Replies that arrive this soon after Ctrl+C are still saved. Ray kills a stopped job after three seconds.
+GRACE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What a lane is started with. Unlike the hub's work, this holds keys."""
+
+    setup: Setup
+    keys: dict[int, str | None]
+    """The key, if the driver has one, of each seat that the plan will call."""
+
+
+class Lane:
+    def __init__(self, number: int, node: str, briefing: Briefing, hub: Callable[[Report], Awaitable[Grant]]) -> None:
+        self._number, self._node, self._hub = number, node, hub
+        self._setup = setup = briefing.setup
+        self._outbox = Outbox()
+        self._gates = [ModelGate(self._outbox) for _ in setup.seats]
+        self._models = [
+            Model(seat.model, setup.config, briefing.keys.get(seat.number), gate)
+            for seat, gate in zip(setup.seats, self._gates, strict=True)
+        ]
+        self._called = [self._models[seat] for seat in briefing.keys]
+        self._grader = Grader(setup, self._models)
+        self._units: dict[int, asyncio.Task[None]] = {}
+        self._epoch: str | None = None
+        self._halted = False
+
+    async def run(self) -> None:
+        try:
+            # Before the first report, so that slow imports never look like a stuck lane.
+            for model in self._called:
+                await model.warm_up()
+            while not (grant := await self._exchange()).finished:
+                self._obey(grant)
+                await self._until_next_report(grant.pause)
+        finally:
+            self._cancel_units()
+            await asyncio.gather(*self._units.values(), return_exceptions=True)
+            await asyncio.gather(*(model.close() for model in self._models))
+
+    async def _exchange(self) -> Grant:
+        while True:
+            self._reap()
+            answers, rows = self._outbox.take()
+            pulses = {seat: gate.take_pulse() for seat, gate in enumerate(self._gates)}
+            report = Report(self._number, self._node, self._epoch, frozenset(self._units), answers, rows, pulses)
+            grant = await self._hub(report)
+            if grant.epoch == self._epoch:
+                self._outbox.delivered(grant)
+                return grant
+            self._epoch = grant.epoch
+            self._outbox.send_again()
+
+    def _reap(self) -> None:
+        for unit in [unit for unit, task in self._units.items() if task.done()]:
+            task = self._units.pop(unit)
+            if not task.cancelled():
+                task.result()
+
+    def _obey(self, grant: Grant) -> None:
+        for seat, reason in grant.stopped.items():
+            self._gates[seat].stop(reason)
+        if grant.halted and not self._halted:
+            self._halted = True
+            for gate in self._gates:
+                gate.stop("the run was stopped")
+            asyncio.get_running_loop().call_later(GRACE_SECONDS, self._cancel_units)
+        for loan in grant.loans:
+            self._units[loan.unit] = task = asyncio.create_task(self._run_unit(loan))
+            task.add_done_callback(lambda _: self._outbox.news.set())
+
+    def _cancel_units(self) -> None:
+        for task in self._units.values():
+            task.cancel()
+
+    async def _until_next_report(self, pause: float) -> None:
+        earliest = time.monotonic() + pause
+        with suppress(TimeoutError):
+            async with asyncio.timeout(HEARTBEAT_SECONDS):
+                await self._outbox.news.wait()
+        await asyncio.sleep(earliest - time.monotonic())
+
+    async def _run_unit(self, loan: Loan) -> None:
+        subject = Subject(self._setup, loan.question, loan.place)
+        stored = Answer.from_line(loan.answer) if loan.answer else None
+        start = await self._grader.answer(subject, stored)
+        digest = start.answer.digest if start.answer else 0
+        if start.answer and not stored:
+            self._outbox.add_answer(AnswerLine(loan.unit, digest, start.answer.to_line(subject.key)))
+            if loan.suspect:
+                await self._outbox.handed_over()
+
+        async def judge(index: int, triple: int) -> None:
+            self._deliver(triple, digest, await self._grader.grade(start, index))
+
+        await asyncio.gather(*(judge(index, triple) for index, triple in loan.triples.items()))
+
+    def _deliver(self, triple: int, answer_digest: int, row: VerificationResult) -> None:
+        outcome = row.outcome
+        if not (self._halted and outcome is Outcome.PENDING):
+            self._outbox.add_row(RowLine(triple, outcome, answer_digest, row.to_line()))

@@ -1,0 +1,59 @@
+"""A Ray of our own, on loopback only. Left to its defaults, Ray listens on the LAN and probes cloud addresses."""
+
+import logging
+import os
+import secrets
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from unittest import mock
+
+# Ray reads these as it is imported, and so do the processes that it starts.
+_SWITCHES = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Under `uv run`, Ray would upload the current folder and build it again for each worker.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_AUTH_MODE": "token",
+    # Other users of this machine could reach the ports. Ray keeps the first token that a process sees.
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+}
+# The API server is what probes the cloud. The other two serve autoscaling and logs, and only slow the start.
+_UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
+
+
+def is_running() -> bool:
+    """Whether the caller has started Ray, or connected to it."""
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+@contextmanager
+def local_ray() -> Iterator[None]:
+    with mock.patch.dict(os.environ, _SWITCHES):
+        import ray
+
+        try:
+            _start()
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+def _start() -> None:
+    import ray
+    from ray._private import node, ray_constants
+
+    with (
+        mock.patch.multiple(node.Node, **dict.fromkeys(_UNWANTED_PROCESSES, mock.DEFAULT)),
+        # For a caller who imported Ray before the switches were set.
+        mock.patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            resources={"TPU": 0},  # Detecting TPUs asks a metadata address.
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )

@@ -1,0 +1,80 @@
+"""The hub as a Ray actor, and each lane as a Ray task."""
+
+import asyncio
+import time
+from typing import Any
+
+import ray
+from ray.exceptions import NodeDiedError, RayActorError, RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from karenina.engine.hub import Hub, Work
+from karenina.engine.lane import Briefing, Lane
+from karenina.engine.messages import Grant, Report, Roster, Status
+from karenina.engine.supervisor import LaneEnd
+from karenina.exceptions import KareninaError
+
+_HUB_RESTARTS = 10
+_CPU_COUNT_SECONDS = 1.0
+
+
+def lane(number: int, briefing: Briefing, hub: Any) -> None:
+    async def exchange(report: Report) -> Grant:
+        grant: Grant = await hub.exchange.remote(report)
+        return grant
+
+    asyncio.run(Lane(number, ray.get_runtime_context().get_node_id(), briefing, exchange).run())
+
+
+class RayEngine:
+    spare_lanes = 1
+
+    def __init__(self, work: Work, briefing: Briefing) -> None:
+        # The hub shares the driver's disk: that is where a local journal is.
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        hub: Any = ray.remote(Hub)
+        self._work = ray.put(work)
+        self._hub = hub.options(
+            num_cpus=0, max_restarts=_HUB_RESTARTS, max_task_retries=-1, scheduling_strategy=here
+        ).remote(self._work)
+        # Ray must not retry a lane: the dispatcher has to know of each death, to lend its units again.
+        self._lane: Any = ray.remote(num_cpus=1, max_retries=0, scheduling_strategy="SPREAD")(lane)
+        self._briefing = briefing
+        self._cpus, self._counted_at = 0, 0.0
+
+    def cpus(self) -> int:
+        if time.monotonic() - self._counted_at > _CPU_COUNT_SECONDS:
+            self._cpus, self._counted_at = int(ray.cluster_resources().get("CPU", 0)), time.monotonic()
+        return self._cpus
+
+    async def watch(self, roster: Roster) -> Status:
+        return await self._ask(self._hub.watch.remote(roster))
+
+    async def run_lane(self, number: int) -> LaneEnd:
+        running = self._lane.remote(number, self._briefing, self._hub)
+        try:
+            await running
+        except asyncio.CancelledError:
+            ray.cancel(running, force=True, recursive=False)
+            raise
+        except RayTaskError:
+            raise
+        except NodeDiedError:
+            return LaneEnd.NODE_LOST
+        except RayError:
+            return LaneEnd.DIED
+        return LaneEnd.FINISHED
+
+    async def close(self) -> Status:
+        try:
+            return await self._ask(self._hub.close.remote())
+        finally:
+            ray.kill(self._hub)
+
+    async def _ask(self, call: Any) -> Status:
+        try:
+            status: Status = await call
+        except RayActorError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise KareninaError(f"the process that saves results could not be kept alive: {cause}") from error
+        return status

@@ -1,0 +1,104 @@
+"""The driver's side of a run: it keeps enough lanes alive, and tells the hub which have died."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol
+
+from karenina.engine.messages import Roster, Status
+from karenina.exceptions import KareninaError
+
+POLL_SECONDS = 0.05
+HALT_SECONDS = 2.0
+SILENCE_SECONDS = 30.0
+_MOST_STILLBORN = 5
+
+
+class LaneEnd(Enum):
+    FINISHED = auto()
+    DIED = auto()
+    NODE_LOST = auto()
+
+
+class Engine(Protocol):
+    """Where the hub and the lanes run. It never decides what they do."""
+
+    spare_lanes: int
+
+    def cpus(self) -> int: ...
+
+    async def watch(self, roster: Roster) -> Status: ...
+
+    async def run_lane(self, number: int) -> LaneEnd:
+        """Run a lane to its end. Cancelling this kills it."""
+
+    async def close(self) -> Status: ...
+
+
+@dataclass
+class Supervisor:
+    engine: Engine
+    on_status: Callable[[Status], None]
+    should_halt: Callable[[], bool]
+
+    def __post_init__(self) -> None:
+        self._numbers = itertools.count()
+        self._lanes: dict[int, asyncio.Task[LaneEnd]] = {}
+        self._heard: dict[int, float] = {}
+        self._dead: dict[int, bool] = {}
+        self._stillborn = 0
+        self._give_up_at: float | None = None
+
+    async def run(self) -> Status:
+        """See the run to its end or its halt. All that reached the hub is durable when this returns or raises."""
+        try:
+            while not self._is_over(status := await self.engine.watch(self._roster())):
+                self._note_silence(status)
+                self._start_lanes(status.lanes_wanted)
+                self.on_status(status)
+                await asyncio.sleep(POLL_SECONDS)
+        finally:
+            last = await self.engine.close()
+            for lane in self._lanes.values():
+                lane.cancel()
+            await asyncio.gather(*self._lanes.values(), return_exceptions=True)
+        self.on_status(last)
+        return last
+
+    def _roster(self) -> Roster:
+        for number, lane in list(self._lanes.items()):
+            if lane.done():
+                self._bury(number, lane.result())
+        if self._give_up_at is None and self.should_halt():
+            self._give_up_at = time.monotonic() + HALT_SECONDS
+        return Roster(frozenset(self._heard), dict(self._dead), halt=self._give_up_at is not None)
+
+    def _is_over(self, status: Status) -> bool:
+        out_of_time = self._give_up_at is not None and time.monotonic() > self._give_up_at
+        return status.finished or status.storage_error is not None or out_of_time
+
+    def _note_silence(self, status: Status) -> None:
+        now = time.monotonic()
+        self._heard |= {number: now - seconds for number, seconds in status.silence.items() if number in self._lanes}
+        # A restarted hub has heard from nobody, so its silence would be blamed on the lanes.
+        self._heard |= {number: now for number in self._heard if not status.silence}
+        for number in [number for number, heard in self._heard.items() if now - heard > SILENCE_SECONDS]:
+            self._lanes[number].cancel()
+            self._bury(number, LaneEnd.DIED)
+
+    def _bury(self, number: int, end: LaneEnd) -> None:
+        del self._lanes[number]
+        self._dead[number] = end is not LaneEnd.DIED
+        never_reported = self._heard.pop(number, None) is None
+        self._stillborn = self._stillborn + 1 if never_reported and end is LaneEnd.DIED else 0
+        if self._stillborn > max(_MOST_STILLBORN, self.engine.cpus()):
+            raise KareninaError("Ray's workers die as they start. Check that the nodes have memory to spare.")
+
+    def _start_lanes(self, wanted: int) -> None:
+        # One lane more than have started waits in Ray's queue. That takes up new nodes, and makes a cluster grow.
+        while len(self._lanes) < min(wanted, max(self.engine.cpus(), len(self._heard) + self.engine.spare_lanes)):
+            number = next(self._numbers)
+            self._lanes[number] = asyncio.create_task(self.engine.run_lane(number))

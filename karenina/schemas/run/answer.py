@@ -1,0 +1,72 @@
+"""An answer, as the journal keeps it and as every judge of its unit receives it."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self
+
+from karenina.schemas.run.manifest import UnitKey
+from karenina.schemas.text import to_json
+from karenina.schemas.verification.result import VerificationResult
+
+ANSWER_STAGE = "answer_generation"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    """`bought` is false for an answer that the run was given: replayed, manual, or from an earlier run."""
+
+    trace: str
+    bought: bool
+    messages: list[dict[str, Any]] = field(default_factory=list)
+    finish: Literal["stop", "length", "refusal", "timeout"] = "stop"
+    usage: dict[str, Any] | None = None
+    usage_unavailable: bool = False
+    metrics: dict[str, Any] | None = None
+    retries: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+    parsed_fields: dict[str, Any] | None = None
+    verdict: bool | None = None
+    """A replay store may also hold what a judge read, or only what came of it."""
+    missing: str | None = None
+    """Why there is no answer, and none may be bought."""
+
+    @property
+    def digest(self) -> int:
+        """Tells two answers to one unit apart. Never 0, which stands for no answer."""
+        found = hashlib.blake2b(self.trace.encode("utf-8", "surrogatepass"), digest_size=6)
+        return int.from_bytes(found.digest()) + 1
+
+    @property
+    def is_partial(self) -> bool:
+        return self.finish in ("length", "timeout")
+
+    @property
+    def needs_reading(self) -> bool:
+        return not self.parsed_fields and self.verdict is None and self.missing is None
+
+    def to_line(self, key: UnitKey) -> bytes:
+        body = {item.name: getattr(self, item.name) for item in fields(self)}
+        return to_json({"unit": key, "digest": self.digest, "needs_reading": self.needs_reading, **body}) + b"\n"
+
+    @classmethod
+    def from_line(cls, line: bytes) -> Self:
+        data = json.loads(line)
+        return cls(**{item.name: data[item.name] for item in fields(cls) if item.name in data})
+
+    @classmethod
+    def from_row(cls, row: VerificationResult, *, bought: bool) -> Self | None:
+        """The answer that a row graded, if it holds one."""
+        part = row.template
+        if part is None or not part.raw_llm_response.strip():
+            return None
+        cut_off = "partial_content" in row.metadata.caveats
+        return cls(
+            trace=part.raw_llm_response,
+            bought=bought,
+            messages=part.trace_messages,
+            finish="timeout" if part.response_timeout_partial else "length" if cut_off else "stop",
+            usage=(part.usage_metadata or {}).get(ANSWER_STAGE),
+            metrics=part.agent_metrics,
+        )

@@ -1,0 +1,63 @@
+"""The settings that every lane of a run works by."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from karenina.schemas.config.models import ModelConfig
+from karenina.schemas.entities.rubric import DynamicRubric, Rubric
+from karenina.schemas.run.shaping import answerer_settings, judge_settings
+from karenina.schemas.text import fingerprint
+from karenina.schemas.verification.config import VerificationConfig
+from karenina.schemas.verification.model_identity import ModelIdentity
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A model in its role. Seats are numbered: answerers first, then judges, in the config's order."""
+
+    number: int
+    role: str
+    model: ModelConfig
+    identity: ModelIdentity
+    fingerprint: str
+
+    def __str__(self) -> str:
+        return f'{self.role} "{self.identity.display_string}"'
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: VerificationConfig
+    run_name: str
+    global_rubric: Rubric | None = None
+    global_dynamic_rubric: DynamicRubric | None = None
+
+    @cached_property
+    def answerers(self) -> list[Seat]:
+        return [
+            Seat(
+                number,
+                "answerer",
+                model,
+                ModelIdentity.from_model_config(model, role="answering"),
+                fingerprint(answerer_settings(model, self.config)),
+            )
+            for number, model in enumerate(self.config.answering_models)
+        ]
+
+    @cached_property
+    def judges(self) -> list[Seat]:
+        return [
+            Seat(
+                number,
+                "judge",
+                model,
+                ModelIdentity.from_model_config(model, role="parsing"),
+                fingerprint(judge_settings(model, self.config)),
+            )
+            for number, model in enumerate(self.config.parsing_models, len(self.answerers))
+        ]
+
+    @cached_property
+    def seats(self) -> list[Seat]:
+        return self.answerers + self.judges

@@ -1,0 +1,78 @@
+"""Which settings shape a result. Keys, addresses, limits and timeouts do not, and may change within a run.
+
+Settings are listed only where they differ from their default, so adding one later leaves old fingerprints valid.
+"""
+
+import re
+from typing import Any
+
+from karenina.schemas.checkpoint import Entry
+from karenina.schemas.config.models import ModelConfig
+from karenina.schemas.entities.rubric import DynamicRubric, Rubric
+from karenina.schemas.template_source import template_id
+from karenina.schemas.text import fingerprint
+from karenina.schemas.verification.config import VerificationConfig
+
+_MODEL_SETTINGS = {
+    "model_provider",
+    "temperature",
+    "max_tokens",
+    "system_prompt",
+    "mcp_tool_filter",
+    "mcp_tool_description_overrides",
+    "agent_runtime",
+    "agent_middleware",
+    "max_context_tokens",
+}
+_GRADING_SETTING = re.compile(
+    r"evaluation_mode|rubric_(trait_names|evaluation_strategy)|use_full_trace_.*|allow_partial_trace_scoring"
+    r"|(abstention|sufficiency)_enabled|include_extraction_hints|embedding_check_.*|deep_judgment_.*(?<!_tool)"
+    r"|agentic_(parsing(_trigger|_max_turns|_materialize_trace)?|judge_context|rubric_strategy)"
+    r"|replay_parse_on_hydration_mismatch"
+)
+# Of the extra_kwargs, these say how to reach the model rather than what to ask of it.
+_CONNECTION_KWARG = re.compile(r".*(url|url_mode|base|endpoint|key|secret|token|headers|timeout|retries|proxy|client)")
+_FROM_ENVIRONMENT = {"embedding_check_enabled", "embedding_check_model", "embedding_check_threshold"}
+
+
+def _model_settings(model: ModelConfig) -> dict[str, Any]:
+    extras = {name: value for name, value in (model.extra_kwargs or {}).items() if not _CONNECTION_KWARG.fullmatch(name)}
+    stored = model.to_stored()["extra_kwargs"] if extras else {}
+    settings = model.model_dump(include=_MODEL_SETTINGS, exclude_defaults=True)
+    return settings | {f"extra_kwargs.{name}": stored[name] for name in extras}
+
+
+def answerer_settings(model: ModelConfig, config: VerificationConfig) -> dict[str, Any]:
+    prompts = {
+        "few_shot_config": config.few_shot_config and config.few_shot_config.model_dump(exclude_defaults=True),
+        "prompt_config.generation": config.prompt_config and config.prompt_config.generation,
+    }
+    return _model_settings(model) | {name: value for name, value in prompts.items() if value is not None}
+
+
+def judge_settings(model: ModelConfig, config: VerificationConfig) -> dict[str, Any]:
+    """What shapes a judge's reading of an answer into a template."""
+    parsing = config.prompt_config and config.prompt_config.parsing
+    return _model_settings(model) | ({"prompt_config.parsing": parsing} if parsing else {})
+
+
+def grading_settings(config: VerificationConfig) -> dict[str, Any]:
+    names = set(filter(_GRADING_SETTING.fullmatch, VerificationConfig.model_fields)) - _FROM_ENVIRONMENT
+    settings = config.model_dump(include=names, exclude_defaults=True)
+    if config.embedding_check_enabled:
+        settings |= config.model_dump(include=_FROM_ENVIRONMENT)
+    prompts = config.prompt_config.model_dump(exclude={"generation", "parsing"}) if config.prompt_config else {}
+    return settings | {f"prompt_config.{name}": text for name, text in prompts.items() if text}
+
+
+def question_fingerprint(entry: Entry, config: VerificationConfig) -> str:
+    examples = entry.few_shot_examples if config.few_shot_config else None
+    rubrics = rubric_fingerprint(entry.rubric, entry.dynamic_rubric, config)
+    return fingerprint(
+        [entry.text, entry.raw_answer, template_id(entry.template), examples or None, entry.workspace_path, rubrics]
+    )
+
+
+def rubric_fingerprint(static: Rubric | None, dynamic: DynamicRubric | None, config: VerificationConfig) -> str | None:
+    dumps = [rubric and rubric.model_dump(exclude_defaults=True) for rubric in (static, dynamic)]
+    return fingerprint([dump or None for dump in dumps]) if config.rubric_enabled and any(dumps) else None

@@ -1,0 +1,72 @@
+"""What `<output>.state` holds: enough to resume a run from any folder or machine."""
+
+import base64
+import time
+import zlib
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
+
+from karenina.schemas.run.manifest import Manifest
+
+
+def _unpack(value: object) -> bytes:
+    if isinstance(value, bytes | bytearray):
+        return bytes(value)
+    try:
+        return zlib.decompress(base64.b64decode(str(value)))
+    except (zlib.error, ValueError) as error:
+        raise ValueError("is damaged") from error
+
+
+TripleSet: TypeAlias = Annotated[
+    bytes, PlainValidator(_unpack), PlainSerializer(lambda flags: base64.b64encode(zlib.compress(flags)).decode())
+]
+"""A byte for each triple of the grid, compressed."""
+
+
+def utc_now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+class RunState(BaseModel):
+    format_version: Literal["3.0"] = "3.0"
+    created_at: str = Field(default_factory=utc_now)
+    last_updated_at: str = Field(default_factory=utc_now)
+    start_time: float = Field(default_factory=time.time)
+    job_id: str
+    run_name: str | None
+    benchmark_path: str | None
+    benchmark_nearby: str | None = None
+    """The benchmark's path from the state's folder, which still holds when both are moved."""
+    output_path: str | None
+    beside_output: bool = True
+    """If so, the output is found from the state's own location, so the two can be moved together."""
+    config: dict[str, Any]
+
+    answerers: list[str]
+    judges: list[str]
+    replicate_count: int
+    questions: dict[str, str | None]
+    """Each question's fingerprint, by id. A state of biocypher/karenina has none."""
+    rubric_fingerprint: str | None = None
+    given_fingerprint: str | None = None
+    """Of the replayed and manual answers, which the journal holds."""
+    planned: TripleSet
+    completed: TripleSet = b""
+    total_tasks: int
+    completed_count: int = 0
+
+    @property
+    def is_upgraded(self) -> bool:
+        """Whether this was read from a state of biocypher/karenina."""
+        return None in self.questions.values()
+
+    def manifest(self) -> Manifest:
+        manifest = Manifest(list(self.questions), self.answerers, self.judges, self.replicate_count)
+        manifest.planned = bytearray(self.planned)
+        return manifest
+
+    def advanced(self, completed: bytes) -> Self:
+        news = {"completed": completed, "completed_count": completed.count(1), "last_updated_at": utc_now()}
+        return self.model_copy(update=news)

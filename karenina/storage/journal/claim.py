@@ -1,0 +1,40 @@
+"""One writer to an output."""
+
+import fcntl
+import os
+from pathlib import Path
+
+from karenina.exceptions import OutputBusyError
+from karenina.storage.files import explained
+
+
+class FileClaim:
+    """A lock that the operating system drops when its holder dies."""
+
+    def __init__(self, output: Path) -> None:
+        self._output, self._path = output, output.with_name(output.name + ".lock")
+        self._descriptor = -1
+
+    def acquire(self) -> None:
+        with explained(self._output, "write"):
+            while not self._lock():
+                os.close(self._descriptor)
+
+    def _lock(self) -> bool:
+        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._descriptor)
+            raise OutputBusyError(
+                f"{self._output}: another run is writing to it. Wait for that run, or choose another output."
+            ) from None
+        # The last holder may have removed the file between our opening and locking it.
+        return os.fstat(self._descriptor).st_nlink > 0
+
+    def check(self) -> None:
+        """Raise if the claim was lost, which a lock cannot be."""
+
+    def release(self) -> None:
+        self._path.unlink(missing_ok=True)
+        os.close(self._descriptor)

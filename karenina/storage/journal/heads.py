@@ -1,0 +1,98 @@
+"""The few facts of a journal line that bookkeeping needs, read without building the whole row."""
+
+import json
+from typing import Any, TypeVar
+
+import msgspec
+
+from karenina.schemas.results.failure import FailureCategory
+from karenina.schemas.results.outcome import Outcome, outcome_of
+from karenina.schemas.run.manifest import TaskKey
+from karenina.schemas.verification.model_identity import ModelIdentity
+
+H = TypeVar("H")
+
+
+class Tokens(msgspec.Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class AnswerHead(msgspec.Struct):
+    unit: tuple[str, str, int | None]
+    digest: int
+    needs_reading: bool
+    bought: bool
+    usage: Tokens | None = None
+    usage_unavailable: bool = False
+
+
+class _Identity(msgspec.Struct, frozen=True):
+    interface: str
+    model_name: str
+    tools: tuple[str, ...] = ()
+    config_id: str | None = None
+
+
+class _Failure(msgspec.Struct):
+    category: FailureCategory
+    reason: str
+    details: dict[str, Any] | None = None
+
+
+class _Metadata(msgspec.Struct):
+    question_id: str
+    template_id: str
+    result_id: str
+    answering: _Identity
+    parsing: _Identity
+    replicate: int | None = None
+    run_name: str | None = None
+    failure: _Failure | None = None
+    caveats: list[str] = []
+    warnings: list[str] = []
+
+
+class _Template(msgspec.Struct):
+    field_verification_error: str | None = None
+    usage_metadata: dict[str, Tokens] | None = None
+    usage_unavailable: bool = False
+
+
+_KEYS: dict[_Identity, str] = {}
+
+
+def _key_of(identity: _Identity) -> str:
+    if identity not in _KEYS:
+        _KEYS[identity] = ModelIdentity.model_validate(msgspec.to_builtins(identity)).canonical_key
+    return _KEYS[identity]
+
+
+class RowHead(msgspec.Struct):
+    metadata: _Metadata
+    template: _Template | None = None
+
+    @property
+    def task_key(self) -> TaskKey:
+        about = self.metadata
+        return about.question_id, _key_of(about.answering), _key_of(about.parsing), about.replicate
+
+    @property
+    def outcome(self) -> Outcome:
+        failure = self.metadata.failure
+        if failure is None:
+            return Outcome.PASSED
+        return outcome_of(failure.category, failure.details, self.template and self.template.field_verification_error)
+
+
+def read_head(line: bytes, kind: type[H]) -> H | None:
+    """None for a line that is blank, torn, or not of this kind."""
+    try:
+        return msgspec.json.decode(line, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        pass
+    # msgspec is several times faster, but refuses the lone surrogates and NaNs that a whole line may hold.
+    try:
+        return msgspec.convert(json.loads(line), kind)
+    except (ValueError, RecursionError):
+        return None

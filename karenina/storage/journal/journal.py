@@ -1,0 +1,70 @@
+"""The files of one run."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from karenina.schemas.run.state import RunState
+from karenina.storage import files
+from karenina.storage.journal.log import Log
+from karenina.storage.journal.state_file import read_state, write_state
+
+STATE_SUFFIX = ".state"
+_BATCH_BYTES = 16 << 20
+
+
+class Journal:
+    """The sidecars of `base`. A journal exists when its state does: that is written last and deleted first."""
+
+    flush_seconds = 0.25
+
+    def __init__(self, base: str) -> None:
+        self.base = files.absolute(base)
+        self.state_location = self.base + STATE_SUFFIX
+        self.rows = Log(Path(self.base + ".results.jsonl"))
+        self.answers = Log(Path(self.base + ".answers.jsonl"))
+        self._logs = (self.answers, self.rows)
+
+    def read_state(self) -> RunState | None:
+        return read_state(self.state_location) if files.exists(self.state_location) else None
+
+    def write_state(self, state: RunState) -> int:
+        return write_state(self.state_location, state)
+
+    def refresh(self) -> None:
+        for log in self._logs:
+            log.refresh()
+
+    def take_over(self) -> None:
+        for log in self._logs:
+            log.take_over()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the writer for a moment, while no sink is."""
+        try:
+            self.take_over()
+            yield
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        for log in self._logs:
+            log.close()
+
+    def delete(self) -> None:
+        files.delete(self.state_location)
+        for log in self._logs:
+            log.delete()
+
+
+def append_all(log: Log, lines: Iterable[bytes]) -> None:
+    """Append any number of lines, in batches that memory can hold."""
+    batch = bytearray()
+    for line in lines:
+        batch += line
+        if len(batch) >= _BATCH_BYTES:
+            log.append(bytes(batch))
+            batch.clear()
+    if batch:
+        log.append(bytes(batch))

@@ -20,9 +20,9 @@ from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import DEFAULT_CREATOR, DEFAULT_VERSION, Checkpoint, Entry, IdMaker
 from karenina.schemas.entities.question import FinishedTemplate, Question, now
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric, Trait
-from karenina.schemas.problems import parse
+from karenina.schemas.problems import listing, parse
 from karenina.storage.checkpoint import load_checkpoint, save_checkpoint
-from karenina.storage.files import Location
+from karenina.storage.files import Location, absolute
 
 
 class _Detail:
@@ -69,6 +69,7 @@ class BenchmarkContents:
         self._checkpoint = Checkpoint(name=name)
         self._ids = IdMaker()
         self._order: list[str] = []
+        self._location: str | None = None
         self.name, self.description, self.version, self.creator = name, description, version, creator
         self.set_workspace_root(workspace_root)
 
@@ -89,11 +90,14 @@ class BenchmarkContents:
         checkpoint = load_checkpoint(path)
         benchmark = cls(checkpoint.name, workspace_root=workspace_root)
         benchmark._checkpoint, benchmark._order = checkpoint, list(checkpoint.entries)
+        benchmark._location = absolute(path)
         return benchmark
 
     def save(self, path: Location, save_deep_judgment_config: bool = False) -> str:
         """Write a checkpoint and return where: any suffix but `.json` becomes `.jsonld`. Results are not saved."""
-        return save_checkpoint(self._checkpoint, path, save_deep_judgment_config)
+        location = save_checkpoint(self._checkpoint, path, save_deep_judgment_config)
+        self._location = absolute(location)
+        return location
 
     @property
     def workspace_root(self) -> Path | None:
@@ -262,7 +266,7 @@ class BenchmarkContents:
     def validate(self) -> tuple[bool, str]:
         """Check every template, which runs its code, and that each question's rubrics fit with the global ones."""
         problems = find_problems(self._checkpoint)
-        return not problems, "\n".join(problems) or "Benchmark is valid"
+        return not problems, listing(problems) or "Benchmark is valid"
 
     def _entry(self, question_id: str) -> Entry:
         if question_id not in self:

@@ -7,8 +7,6 @@ from karenina.schemas.checkpoint import Checkpoint, Entry
 from karenina.schemas.entities.rubric import merge_dynamic_rubrics, merge_rubrics
 from karenina.schemas.template_source import is_placeholder
 
-_MOST_PROBLEMS = 10
-
 
 def has_template(entry: Entry) -> bool:
     return bool(entry.template.strip()) and not is_placeholder(entry.template)
@@ -24,9 +22,7 @@ def check_template(source: str, question_id: str) -> None:
 
 
 def find_problems(checkpoint: Checkpoint) -> list[str]:
-    problems = [problem for entry in checkpoint.entries.values() for problem in _problems_of(entry, checkpoint)]
-    more = [f"and {len(problems) - _MOST_PROBLEMS} more problems"] if len(problems) > _MOST_PROBLEMS else []
-    return problems[:_MOST_PROBLEMS] + more
+    return [problem for entry in checkpoint.entries.values() for problem in _problems_of(entry, checkpoint)]
 
 
 def _problems_of(entry: Entry, checkpoint: Checkpoint) -> Iterator[str]:

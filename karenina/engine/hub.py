@@ -12,6 +12,7 @@ from karenina.engine.health import Health
 from karenina.engine.messages import Grant, Loan, Pulse, Report, Roster, RowLine, Status
 from karenina.engine.sink import FULL_BYTES, Sink
 from karenina.grading.rows import crashed_row
+from karenina.grading.subject import Subject
 from karenina.schemas.checkpoint import Entry
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.setup import Setup
@@ -45,7 +46,10 @@ class Hub:
         self._stopped: dict[int, str] = {}
         self._workers = work.rules.workers
         self._dispatcher = Dispatcher(
-            filter(self._has_work, work.units), lambda unit: self._manifest.place(unit).answerer, self._has_work, work.rules
+            filter(self._has_work, work.units),
+            lambda unit: self._manifest.place(unit).answerer,
+            self._has_work,
+            work.rules,
         )
         self._epoch = uuid.uuid4().hex
         self._roster = Roster(joined=frozenset(), dead={}, halt=False)
@@ -155,9 +159,10 @@ class Hub:
 
     def _condemn(self, unit: int) -> None:
         place, line = self._manifest.place(unit), self._sink.answer_of(unit)
+        subject = Subject(self._setup, self._questions[place.question], place)
         answer = Answer.from_line(line) if line else None
         for judge, triple in self._sink.ledger.open_triples(unit).items():
-            row = crashed_row(self._setup, self._questions[place.question], place, judge, answer)
+            row = crashed_row(subject, self._setup.judges[judge], answer)
             self._sink.add_row(RowLine(triple, row.outcome, self._sink.ledger.digests[unit], row.to_line()))
 
     def _status(self) -> Status:

@@ -11,7 +11,7 @@ from karenina.engine.gate import ModelGate
 from karenina.engine.messages import AnswerLine, Grant, Loan, Report, RowLine
 from karenina.engine.outbox import Outbox
 from karenina.grading.grader import Grader
-from karenina.grading.rows import Subject
+from karenina.grading.subject import Subject
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.setup import Setup

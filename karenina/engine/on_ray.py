@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import cached_property
 from typing import Any
 
 import ray
@@ -18,6 +19,29 @@ _HUB_RESTARTS = 10
 _CPU_COUNT_SECONDS = 1.0
 
 
+class RemoteHub:
+    """Takes its work in a list, where Ray leaves it by reference. Given outright, Ray warns that it could be lost."""
+
+    def __init__(self, work: list[Any]) -> None:
+        self._work = work[0]
+
+    @cached_property
+    def _hub(self) -> asyncio.Task[Hub]:
+        async def load() -> Hub:
+            return Hub(await self._work)
+
+        return asyncio.create_task(load())
+
+    async def exchange(self, report: Report) -> Grant:
+        return await (await self._hub).exchange(report)
+
+    async def watch(self, roster: Roster) -> Status:
+        return await (await self._hub).watch(roster)
+
+    async def close(self) -> Status:
+        return await (await self._hub).close()
+
+
 def lane(number: int, briefing: Briefing, hub: Any) -> None:
     async def exchange(report: Report) -> Grant:
         grant: Grant = await hub.exchange.remote(report)
@@ -32,11 +56,11 @@ class RayEngine:
     def __init__(self, work: Work, briefing: Briefing) -> None:
         # The hub shares the driver's disk: that is where a local journal is.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        hub: Any = ray.remote(Hub)
+        hub: Any = ray.remote(RemoteHub)
         self._work = ray.put(work)
         self._hub = hub.options(
             num_cpus=0, max_restarts=_HUB_RESTARTS, max_task_retries=-1, scheduling_strategy=here
-        ).remote(self._work)
+        ).remote([self._work])
         # Ray must not retry a lane: the dispatcher has to know of each death, to lend its units again.
         self._lane: Any = ray.remote(num_cpus=1, max_retries=0, scheduling_strategy="SPREAD")(lane)
         self._briefing = briefing
@@ -74,6 +98,8 @@ class RayEngine:
     async def _ask(self, call: Any) -> Status:
         try:
             status: Status = await call
+        except RayTaskError as error:
+            raise error.cause if isinstance(error.cause, KareninaError) else error from None
         except RayActorError as error:
             cause = str(error).strip().splitlines()[-1]
             raise KareninaError(f"the process that saves results could not be kept alive: {cause}") from error

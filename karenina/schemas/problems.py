@@ -1,7 +1,8 @@
 """Validating what users wrote, with messages that name the place and the fix."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -24,9 +25,7 @@ def parse(model: type[M], data: object, source: str, *, context: dict[str, Any] 
 
 
 def describe(error: ValidationError, model: type[BaseModel], source: str) -> str:
-    lines = list(dict.fromkeys(_line(problem, model, source) for problem in error.errors()))
-    more = [f"and {len(lines) - _MOST_PROBLEMS} more problems"] if len(lines) > _MOST_PROBLEMS else []
-    return "\n".join([*lines[:_MOST_PROBLEMS], *more])
+    return listing(list(dict.fromkeys(_line(problem, model, source) for problem in error.errors())))
 
 
 def _line(problem: ErrorDetails, model: type[BaseModel], source: str) -> str:
@@ -55,3 +54,15 @@ def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
         yield annotation
     for inner in get_args(annotation):
         yield from _models_in(inner)
+
+
+def some_of(names: Collection[str], most: int = 5) -> str:
+    """The first few names, quoted, and how many more there are."""
+    listed = ", ".join(f'"{name}"' for name in islice(names, most))
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
+
+
+def listing(problems: Sequence[str]) -> str:
+    """The first few problems, one a line."""
+    more = [f"and {len(problems) - _MOST_PROBLEMS:,} more problems"] if len(problems) > _MOST_PROBLEMS else []
+    return "\n".join([*problems[:_MOST_PROBLEMS], *more])

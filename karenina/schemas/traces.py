@@ -81,6 +81,20 @@ def _last_of_text(trace: str) -> str:
     return _TOOL_CALLS.split(last, maxsplit=1)[0]
 
 
+def without_reasoning(trace: str, messages: Sequence[Mapping[str, Any]] = ()) -> str:
+    """The trace as checks and judges may see it. One that holds no reasoning is returned unchanged."""
+    if "think>" not in trace and "--- Thinking ---" not in trace:
+        return trace
+    if any(item.get("thinking") for item in messages):
+        trace = render_trace(Message.from_dict({**item, "thinking": None}) for item in messages)
+    opening, *parts = _HEADER.split(trace)
+    blocks = [split_reasoning(opening)[0].strip()]
+    for header, body in zip(parts[::2], parts[1::2], strict=True):
+        if header != "Thinking":
+            blocks.append(f"--- {header} ---\n{(split_reasoning(body)[0] if header == 'AI Message' else body).strip()}")
+    return "\n\n".join(filter(None, blocks))
+
+
 def text_parts(content: object) -> Iterator[str]:
     """The text of a provider's message, whose content is a string or a list of strings and typed blocks."""
     for part in content if isinstance(content, list) else [content]:

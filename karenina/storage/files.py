@@ -1,5 +1,6 @@
 """Reading and writing whole files. A location is a local path or an fsspec URL; callers need not know which."""
 
+import glob
 import json
 import os
 import shutil
@@ -73,6 +74,16 @@ def exists(location: Location) -> bool:
         return bool(fs.exists(inner))
 
 
+def size(location: Location) -> int:
+    """0 for a file that does not exist."""
+    with explained(location, "read"), suppress(FileNotFoundError):
+        if path := local_path(location):
+            return path.stat().st_size
+        fs, inner = filesystem(location)
+        return int(fs.size(inner))
+    return 0
+
+
 @contextmanager
 def reading(location: Location) -> Iterator[IO[bytes]]:
     with explained(location, "read"):
@@ -138,6 +149,14 @@ def _uploading(url: Location) -> Iterator[IO[bytes]]:
         fs.put_file(file.name, inner)
 
 
+def remove_drafts(location: Location) -> None:
+    """Clear away what `replacing` left when its process was killed. Only for the location's one writer."""
+    if path := local_path(location):
+        path = path.resolve()
+        for draft in path.parent.glob(f".{glob.escape(path.name[:100])}.{'[0-9a-f]' * 8}.tmp"):
+            draft.unlink(missing_ok=True)
+
+
 def write_bytes(location: Location, data: bytes) -> None:
     with replacing(location) as file:
         file.write(data)
@@ -159,3 +178,15 @@ def delete(location: Location) -> None:
         else:
             fs, inner = filesystem(location)
             fs.rm_file(inner)
+
+
+def make_folder(location: Location) -> None:
+    """An object store has no folders to make."""
+    if path := local_path(location):
+        with explained(location, "create"):
+            path.mkdir(parents=True, exist_ok=True)
+
+
+def is_same(one: Location, other: Location) -> bool:
+    paths = local_path(one), local_path(other)
+    return paths[0].resolve() == paths[1].resolve() if paths[0] and paths[1] else one == other

@@ -11,7 +11,7 @@ from karenina.exceptions import InputError, MissingFileError
 from karenina.schemas.problems import parse
 from karenina.schemas.text import to_json
 from karenina.schemas.verification.config import VerificationConfig
-from karenina.storage.files import Location, exists, explained, local_path, read_json, write_bytes
+from karenina.storage.files import Location, exists, local_path, make_folder, read_json, write_bytes
 
 _LONGEST_NAME = 100
 _LONGEST_DESCRIPTION = 500
@@ -68,9 +68,7 @@ def save_preset(
     location = posixpath.join(folder, f"{_stem(name) or 'preset'}.json")
     if exists(location):
         raise InputError(f"{location}: this preset already exists. Choose another name, or delete it first.")
-    if path := local_path(folder):
-        with explained(folder, "create"):
-            path.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     now = datetime.now(UTC).isoformat()
     about = {"id": str(uuid.uuid4()), "name": name, "description": description}
     times = {"created_at": now, "updated_at": now}

@@ -37,6 +37,11 @@ class Manifest:
     def __len__(self) -> int:
         return self.planned.count(1)
 
+    def planned_for(self, answerer: int, judge: int) -> int:
+        stride = len(self.answerers) * self.replicates * len(self.judges)
+        firsts = (self.triple(self._unit_at(0, answerer, replicate), judge) for replicate in range(self.replicates))
+        return sum(self.planned[first::stride].count(1) for first in firsts)
+
     def skip(self, keys: Iterable[TaskKey]) -> None:
         self._mark(keys, 0)
 

@@ -8,6 +8,7 @@ from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.run.shaping import answerer_settings, judge_settings
 from karenina.schemas.text import fingerprint
 from karenina.schemas.verification.config import VerificationConfig
+from karenina.schemas.verification.judging import PromptConfig
 from karenina.schemas.verification.model_identity import ModelIdentity
 
 
@@ -21,6 +22,11 @@ class Seat:
     identity: ModelIdentity
     fingerprint: str
 
+    @property
+    def label(self) -> str:
+        """A short name, for tables."""
+        return f"{self.model.model_name} ({self.model.id})" if self.identity.config_id else self.model.model_name
+
     def __str__(self) -> str:
         return f'{self.role} "{self.identity.display_string}"'
 
@@ -31,6 +37,10 @@ class Setup:
     run_name: str
     global_rubric: Rubric | None = None
     global_dynamic_rubric: DynamicRubric | None = None
+
+    @cached_property
+    def prompts(self) -> PromptConfig:
+        return self.config.prompt_config or PromptConfig()
 
     @cached_property
     def answerers(self) -> list[Seat]:

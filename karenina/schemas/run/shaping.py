@@ -7,13 +7,14 @@ import re
 from typing import Any
 
 from karenina.schemas.checkpoint import Entry
+from karenina.schemas.config.masking import masked, without_masks
 from karenina.schemas.config.models import ModelConfig
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.template_source import template_id
 from karenina.schemas.text import fingerprint
 from karenina.schemas.verification.config import VerificationConfig
 
-_MODEL_SETTINGS = {
+MODEL_SETTINGS = {
     "model_provider",
     "temperature",
     "max_tokens",
@@ -35,11 +36,15 @@ _CONNECTION_KWARG = re.compile(r".*(url|url_mode|base|endpoint|key|secret|token|
 _FROM_ENVIRONMENT = {"embedding_check_enabled", "embedding_check_model", "embedding_check_threshold"}
 
 
+def is_connection_kwarg(name: str) -> bool:
+    return bool(_CONNECTION_KWARG.fullmatch(name))
+
+
 def _model_settings(model: ModelConfig) -> dict[str, Any]:
-    extras = {name: value for name, value in (model.extra_kwargs or {}).items() if not _CONNECTION_KWARG.fullmatch(name)}
-    stored = model.to_stored()["extra_kwargs"] if extras else {}
-    settings = model.model_dump(include=_MODEL_SETTINGS, exclude_defaults=True)
-    return settings | {f"extra_kwargs.{name}": stored[name] for name in extras}
+    # As a state file gives them back, or a resumed run would seem to have changed.
+    extras = without_masks(masked(model.extra_kwargs or {}))
+    settings = model.model_dump(include=MODEL_SETTINGS, exclude_defaults=True)
+    return settings | {f"extra_kwargs.{name}": value for name, value in extras.items() if not is_connection_kwarg(name)}
 
 
 def answerer_settings(model: ModelConfig, config: VerificationConfig) -> dict[str, Any]:

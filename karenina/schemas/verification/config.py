@@ -19,6 +19,7 @@ from pydantic import (
 
 from karenina.schemas.config.few_shot import FewShotConfig
 from karenina.schemas.config.models import DEEP_INTERFACES, ModelConfig
+from karenina.schemas.manual import ManualTraces
 from karenina.schemas.replay import ReplayStore
 from karenina.schemas.retry import ErrorPatternConfig, RetryPolicy
 from karenina.schemas.settings import Fraction, Settings, addition, expecting
@@ -177,6 +178,12 @@ class VerificationConfig(Settings):
         if self.agentic_parsing and any(model.interface not in DEEP_INTERFACES for model in self.parsing_models):
             raise ValueError(f'"agentic_parsing" needs judges whose interface is {" or ".join(DEEP_INTERFACES)}')
         return self
+
+    def with_manual_traces(self, traces: ManualTraces) -> Self:
+        """A copy whose manual answerers have these traces."""
+        given = {"manual_traces": traces}
+        models = [m.model_copy(update=given) if m.interface == "manual" else m for m in self.answering_models]
+        return self.model_copy(update={"answering_models": models})
 
     def to_stored(self) -> dict[str, Any]:
         """These settings as JSON data for a preset or a run's state: no secret, and no live object."""

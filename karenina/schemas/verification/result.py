@@ -1,5 +1,7 @@
 """A result row: everything known about one triple."""
 
+from pydantic import Field
+
 from karenina.schemas.json_model import JsonModel, to_standard_json
 from karenina.schemas.results.outcome import Outcome, outcome_of
 from karenina.schemas.verification.result_components import (
@@ -24,6 +26,8 @@ class VerificationResult(JsonModel):
     trace_extraction_error: str | None = None
     fingerprints: dict[str, str] | None = None
     """Digests of the question and settings that shaped this row, so that a later run can tell if they changed."""
+    judge_usage_unavailable: bool = Field(default=False, exclude_if=lambda value: not value)
+    """`template.usage_unavailable` covers the answerer too, and does not say whose count is missing."""
 
     @property
     def task_key(self) -> tuple[str, str, str, int | None]:

@@ -44,8 +44,8 @@ def write_export(location: Location, lines: Callable[[], Iterable[bytes]], info:
             csv_export.write(file, lines, info)
 
 
-def is_complete_export(location: Location, run_fingerprint: str) -> bool:
-    """Whether the location holds the finished export of this very run. Reads only the start of the file."""
+def is_complete_export(location: Location, run_fingerprint: str | None = None) -> bool:
+    """Whether the location holds the finished export of this run, or of any. Reads only the start of the file."""
     is_complete = json_export.is_complete if check_format(location) == "json" else csv_export.is_complete
     if not exists(location):
         return False

@@ -140,10 +140,10 @@ def _job_uuid(run_fingerprint: str, job_id: str) -> str:
     return str(uuid.UUID(fingerprint(run_fingerprint) + fingerprint(job_id), version=4))
 
 
-def is_complete(file: IO[bytes], run_fingerprint: str) -> bool:
+def is_complete(file: IO[bytes], run_fingerprint: str | None) -> bool:
     records = _records(file)
     next(records, None)
-    first_half = _job_uuid(run_fingerprint, "").rsplit("-", 2)[0]
+    first_half = _job_uuid(run_fingerprint, "").rsplit("-", 2)[0] if run_fingerprint else "[0-9a-f-]{18}"
     return bool(re.search(f",{first_half}-[0-9a-f]{{4}}-[0-9a-f]{{12}},".encode(), next(records, b"")))
 
 

@@ -72,10 +72,10 @@ def read_head(file: IO[bytes]) -> dict[str, Any] | None:
     return head
 
 
-def is_complete(file: IO[bytes], run_fingerprint: str) -> bool:
+def is_complete(file: IO[bytes], run_fingerprint: str | None) -> bool:
     match read_head(file):
         case {"metadata": {"run_fingerprint": found, "job_summary": {"is_complete": True}}}:
-            return bool(found == run_fingerprint)
+            return run_fingerprint in (None, found)
     return False
 
 

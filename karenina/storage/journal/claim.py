@@ -2,9 +2,11 @@
 
 import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from karenina.exceptions import OutputBusyError
+from karenina.exceptions import OutputBusyError, StorageError
 from karenina.storage.files import explained
 
 
@@ -16,6 +18,10 @@ class FileClaim:
         self._descriptor = -1
 
     def acquire(self) -> None:
+        if not self._output.parent.is_dir():
+            raise StorageError(f"{self._output}: its folder does not exist. Create it, or choose another output.")
+        if self._output.is_dir():
+            raise StorageError(f"{self._output}: is a folder. Name a file, such as results.json.")
         with explained(self._output, "write"):
             while not self._lock():
                 os.close(self._descriptor)
@@ -38,3 +44,14 @@ class FileClaim:
     def release(self) -> None:
         self._path.unlink(missing_ok=True)
         os.close(self._descriptor)
+
+
+@contextmanager
+def claimed(output: str) -> Iterator[FileClaim]:
+    """Be the only run that writes to `output`. Taking the claim also shows that it can be written."""
+    claim = FileClaim(Path(output))
+    claim.acquire()
+    try:
+        yield claim
+    finally:
+        claim.release()

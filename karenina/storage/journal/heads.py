@@ -44,6 +44,7 @@ class _Metadata(msgspec.Struct):
     question_id: str
     template_id: str
     result_id: str
+    question_text: str
     answering: _Identity
     parsing: _Identity
     replicate: int | None = None
@@ -56,7 +57,6 @@ class _Metadata(msgspec.Struct):
 class _Template(msgspec.Struct):
     field_verification_error: str | None = None
     usage_metadata: dict[str, Tokens] | None = None
-    usage_unavailable: bool = False
 
 
 _KEYS: dict[_Identity, str] = {}
@@ -71,6 +71,7 @@ def _key_of(identity: _Identity) -> str:
 class RowHead(msgspec.Struct):
     metadata: _Metadata
     template: _Template | None = None
+    judge_usage_unavailable: bool = False
 
     @property
     def task_key(self) -> TaskKey:
@@ -82,7 +83,8 @@ class RowHead(msgspec.Struct):
         failure = self.metadata.failure
         if failure is None:
             return Outcome.PASSED
-        return outcome_of(failure.category, failure.details, self.template and self.template.field_verification_error)
+        verify_error = self.template.field_verification_error if self.template else None
+        return outcome_of(failure.category, failure.details, verify_error)
 
 
 def read_head(line: bytes, kind: type[H]) -> H | None:

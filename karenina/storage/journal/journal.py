@@ -6,6 +6,7 @@ from pathlib import Path
 
 from karenina.schemas.run.state import RunState
 from karenina.storage import files
+from karenina.storage.journal.heads import RowHead, read_head
 from karenina.storage.journal.log import Log
 from karenina.storage.journal.state_file import read_state, write_state
 
@@ -26,7 +27,16 @@ class Journal:
         self._logs = (self.answers, self.rows)
 
     def read_state(self) -> RunState | None:
-        return read_state(self.state_location) if files.exists(self.state_location) else None
+        if not files.exists(self.state_location):
+            return None
+        state = read_state(self.state_location)
+        if state.run_name is None:  # biocypher/karenina keeps the name only in the rows.
+            state.run_name = next((head.metadata.run_name for head in self.row_heads()), None)
+        return state
+
+    def row_heads(self) -> Iterator[RowHead]:
+        self.rows.refresh()
+        return filter(None, (read_head(line, RowHead) for _, line in self.rows.lines(0, self.rows.size())))
 
     def write_state(self, state: RunState) -> int:
         return write_state(self.state_location, state)
@@ -54,6 +64,7 @@ class Journal:
 
     def delete(self) -> None:
         files.delete(self.state_location)
+        files.remove_drafts(self.state_location)
         for log in self._logs:
             log.delete()
 

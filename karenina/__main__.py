@@ -1,0 +1,5 @@
+"""`python -m karenina`."""
+
+from karenina.cli.app import main
+
+main()

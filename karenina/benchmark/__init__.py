@@ -1,0 +1,26 @@
+"""Writing, running and extending benchmarks from Python."""
+
+from karenina.benchmark.benchmark import Benchmark
+from karenina.benchmark.results_io import ResultsIOManager
+from karenina.benchmark.verification.sinks import CompositeSink, InMemorySink, ProgressiveFileSink, ResultSink
+from karenina.schemas import (
+    FinishedTemplate,
+    ModelConfig,
+    VerificationConfig,
+    VerificationResult,
+    VerificationResultSet,
+)
+
+__all__ = [
+    "Benchmark",
+    "CompositeSink",
+    "FinishedTemplate",
+    "InMemorySink",
+    "ModelConfig",
+    "ProgressiveFileSink",
+    "ResultSink",
+    "ResultsIOManager",
+    "VerificationConfig",
+    "VerificationResult",
+    "VerificationResultSet",
+]

@@ -1,0 +1,68 @@
+"""The public `Benchmark`."""
+
+from collections.abc import Sequence
+
+from karenina.benchmark.authoring import BenchmarkContents
+from karenina.benchmark.listeners import ProgressCallback
+from karenina.benchmark.results_io import StoredResults
+from karenina.benchmark.running import run_job
+from karenina.benchmark.verification.sinks import ProgressiveFileSink, ResultSink
+from karenina.driver.job import Job
+from karenina.schemas.results import VerificationResultSet
+from karenina.schemas.verification import VerificationConfig
+from karenina.storage.files import Location
+
+
+class Benchmark(BenchmarkContents, StoredResults):
+    """Questions with their templates and rubrics, and the ways to run them. Running one executes its code."""
+
+    def run_verification(
+        self,
+        config: VerificationConfig,
+        question_ids: Sequence[str] | None = None,
+        run_name: str | None = None,
+        async_enabled: bool | None = None,
+        progress_callback: ProgressCallback | None = None,
+        sink: ResultSink | None = None,
+    ) -> VerificationResultSet:
+        """Answer and grade the finished questions, or those named, and return the rows in plan order.
+
+        A triple whose calls kept failing has a row that says so, and is listed in the set's `errors`. If a model was
+        stopped or the time ran out, VerificationBatchError is raised, unless there is a sink.
+        `progress_callback` gets a percentage and a message at the start and for each row.
+        """
+        job = self._job(config, question_ids, run_name, async_enabled)
+        results = run_job(job, sink, progress_callback)
+        self.store_verification_results(results)
+        return results
+
+    def resume_verification(
+        self,
+        state_path: Location,
+        *,
+        config: VerificationConfig | None = None,
+        question_ids: Sequence[str] | None = None,
+        run_name: str | None = None,
+        async_enabled: bool | None = None,
+        progress_callback: ProgressCallback | None = None,
+    ) -> VerificationResultSet:
+        """Finish a saved run, and return all its rows. `config` may bring other keys, addresses and limits."""
+        sink = ProgressiveFileSink.load_for_resume(state_path)
+        return self.run_verification(
+            config or sink.config, question_ids, run_name, async_enabled, progress_callback, sink
+        )
+
+    def _job(
+        self,
+        config: VerificationConfig,
+        question_ids: Sequence[str] | None,
+        run_name: str | None,
+        async_enabled: bool | None,
+    ) -> Job:
+        return Job(
+            checkpoint=self._checkpoint,
+            config=config if async_enabled is None else config.model_copy(update={"async_enabled": async_enabled}),
+            benchmark_path=self._location,
+            question_ids=[question_ids] if isinstance(question_ids, str) else question_ids,
+            run_name=run_name,
+        )

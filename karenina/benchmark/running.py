@@ -1,0 +1,73 @@
+"""Running a job for a Python caller, and what it gets back."""
+
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+
+from karenina.benchmark.listeners import Listeners, ProgressCallback, log
+from karenina.benchmark.results_io import ResultsIOManager
+from karenina.benchmark.verification.sinks import ProgressiveFileSink, ResultSink, members
+from karenina.driver.job import Job
+from karenina.driver.opening import open_run
+from karenina.driver.run import Ending, Run
+from karenina.exceptions import KareninaError, VerificationBatchError
+from karenina.schemas import VerificationResult, VerificationResultSet
+
+
+def run_job(job: Job, sink: ResultSink | None, on_progress: ProgressCallback | None) -> VerificationResultSet:
+    sinks = members(sink)
+    saver = next((sink for sink in sinks if isinstance(sink, ProgressiveFileSink)), None)
+    job = _less_completed(job, [sink for sink in sinks if sink is not saver])
+    with saver.leading(job) if saver else nullcontext(job) as job, open_run(job) as run:
+        if run:
+            results = _execute(run, Listeners(run, sinks, on_progress))
+        else:
+            results = ResultsIOManager.load_result_set_from_json(str(job.output))
+    if saver:
+        saver.last_run = results
+    return results
+
+
+def _less_completed(job: Job, sinks: Sequence[ResultSink]) -> Job:
+    completed = frozenset(triple for sink in sinks for triple in sink.completed_triples())
+    held = [row for sink in sinks if hasattr(sink, "iter_results") for row in sink.iter_results()]
+    return replace(job, done_elsewhere=completed, rows_elsewhere=held)
+
+
+def _execute(run: Run, listeners: Listeners) -> VerificationResultSet:
+    for warning in run.backlog.warnings:
+        log.warning(warning)
+    with listeners.listening():
+        ending = run.execute(listeners.on_line)
+        results = VerificationResultSet(results=list(map(VerificationResult.model_validate_json, run.lines())))
+        listeners.on_pending(results)
+        if not ending.signal:
+            run.finish(ending)
+    _report(run, ending, results, has_sink=bool(listeners.sinks))
+    return results
+
+
+def _report(run: Run, ending: Ending, results: VerificationResultSet, *, has_sink: bool) -> None:
+    """Say what is pending, and raise if the run was cut short."""
+    tally, journal = run.tally, run.record.journal
+    causes = [*ending.problems, *(["batch_timeout_seconds ran out"] if ending.timed_out else [])]
+    message = ". ".join([*causes, f"{tally.pending:,} of {tally.total:,} triples are pending."])
+    if tally.pending:
+        results.errors = list(_errors(run, message))
+        if run.job.journal or tally.done or tally.answers_bought:
+            message += f" Go on with: benchmark.resume_verification({journal.state_location!r})"
+        else:
+            journal.delete()
+        log.warning(message)
+    if ending.signal:
+        raise KeyboardInterrupt if ending.signal == signal.SIGINT else SystemExit(128 + ending.signal)
+    if causes and not has_sink:
+        raise VerificationBatchError(message, {row.metadata.result_id: row for row in results}, results.errors)
+
+
+def _errors(run: Run, never_tried: str) -> Iterator[tuple[str, BaseException]]:
+    shared = KareninaError(never_tried)
+    for triple in filter(run.record.ledger.is_open, run.plan.order):
+        excuse = run.tally.excuses.get(triple)
+        yield run.plan.manifest.task_key(triple)[0], KareninaError(excuse) if excuse else shared

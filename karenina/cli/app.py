@@ -1,0 +1,97 @@
+"""The commands. Each imports its work only when it runs, so that --help is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+import karenina
+from karenina.cli.groups import with_groups
+from karenina.cli.options import Grading, Models, Pacing, Recorded, Reporting, Saving, Selection
+from karenina.exceptions import KareninaError
+
+app = typer.Typer(
+    name="karenina", pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+
+
+@app.callback(invoke_without_command=True)
+def _karenina(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
+) -> None:
+    """Run LLM benchmarks: models answer, judges read the answers into templates, and code checks them."""
+    if version or context.invoked_subcommand is None:
+        typer.echo(f"karenina {karenina.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+@app.command()
+@with_groups
+def verify(
+    benchmark_path: Annotated[str | None, typer.Argument(help="The checkpoint. Not needed with --resume.")] = None,
+    resume: Annotated[
+        str | None, typer.Option(metavar="STATE", help="Go on with a saved run, from its .state file.")
+    ] = None,
+    *,
+    models: Models,
+    saving: Saving,
+    reporting: Reporting,
+    selection: Selection,
+    recorded: Recorded,
+    grading: Grading,
+    pacing: Pacing,
+) -> None:
+    """Run a benchmark, and export a row for each question, answerer, judge and replicate.
+
+    karenina verify bench.jsonld --preset configs/openai.json --output results.json --progressive-save
+
+    karenina verify --resume results.json.state
+    """
+    from karenina.cli import verify as command
+    from karenina.cli.settings import Choices
+
+    choices = Choices(models, recorded, grading, pacing)
+    if resume:
+        command.resume(resume, benchmark_path, choices, selection, saving, reporting)
+    else:
+        command.start(benchmark_path, choices, selection, saving, reporting)
+
+
+@app.command()
+def verify_status(
+    state: Annotated[str, typer.Argument(help="The run's .state file.")],
+    show_tasks: Annotated[bool, typer.Option("--show-tasks", "-t", help="List the pending triples.")] = False,
+    show_questions: Annotated[bool, typer.Option("--show-questions", "-q", help="List the pending questions.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", "-j", help="Print JSON.")] = False,
+) -> None:
+    """Show how far a saved run has got. It may still be running."""
+    from karenina.cli.status import show_status
+
+    show_status(state, tasks=show_tasks, questions=show_questions, as_json=as_json)
+
+
+def main() -> NoReturn:
+    try:
+        _load_dotenv()
+        sys.exit(app(standalone_mode=False))
+    except typer.TyperException as error:
+        _fail(f"{error.format_message()} See --help.")
+    except KareninaError as error:
+        _fail(error.message)
+    except typer.Abort:
+        sys.exit(130)
+
+
+def _load_dotenv() -> None:
+    if Path(".env").is_file():
+        from karenina.storage.dotenv import load_dotenv
+
+        load_dotenv(".env")
+
+
+def _fail(message: str) -> NoReturn:
+    from karenina.cli.terminal import complain
+
+    complain(message)
+    sys.exit(1)

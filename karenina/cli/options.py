@@ -1,0 +1,101 @@
+"""The options of the commands that run a benchmark. A field named like a setting overrides that setting."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from karenina.cli.groups import Group, option
+
+Interface = Literal[
+    "langchain",
+    "openrouter",
+    "openai_endpoint",
+    "claude_agent_sdk",
+    "claude_tool",
+    "langchain_deep_agents",
+    "manual",
+    "taskeval",
+]
+
+
+@dataclass(frozen=True)
+class Models(Group):
+    title = "Models"
+
+    preset: str | None = option("--preset", "A preset's file, or its name in the presets folder.", metavar="PATH")
+    interface: Interface | None = option(
+        "--interface",
+        f"How the models are reached: {', '.join(get_args(Interface))}. Required without a preset.",
+        metavar="NAME",
+    )
+    answering_model: str | None = option("--answering-model", "The model that answers.", metavar="NAME")
+    answering_provider: str | None = option("--answering-provider", "Its LangChain provider.", metavar="NAME")
+    answering_id: str | None = option("--answering-id", "Its id in the results. Default: answering-1.", metavar="ID")
+    answering_base_url: str | None = option("--answering-base-url", "The answerers' server.", metavar="URL")
+    parsing_model: str | None = option("--parsing-model", "The judge, which reads the answers.", metavar="NAME")
+    parsing_provider: str | None = option("--parsing-provider", "Its LangChain provider.", metavar="NAME")
+    parsing_id: str | None = option("--parsing-id", "Its id in the results. Default: parsing-1.", metavar="ID")
+    parsing_base_url: str | None = option("--parsing-base-url", "The judges' server.", metavar="URL")
+    temperature: float | None = option("--temperature", "For every model.", min=0.0, max=2.0)
+
+
+@dataclass(frozen=True)
+class Recorded(Group):
+    title = "Recorded answers"
+
+    replay: str | None = option("--replay", "A replay store, whose answers replace calls.", metavar="PATH")
+    manual_traces: str | None = option(
+        "--manual-traces", "The answers of --interface manual, by the MD5 of their question.", metavar="PATH"
+    )
+
+
+@dataclass(frozen=True)
+class Selection(Group):
+    title = "Questions"
+
+    questions: str | None = option("--questions", "Positions from 0, and ranges: 0,2,5-7.", metavar="LIST")
+    question_ids: str | None = option("--question-ids", "Ids, separated by commas.", metavar="LIST")
+
+
+@dataclass(frozen=True)
+class Grading(Group):
+    title = "Grading"
+
+    replicate_count: int | None = option("--replicate-count", "Answers to each question, from each model.", min=1)
+    evaluation_mode: Literal["template_only", "template_and_rubric", "rubric_only"] | None = option(
+        "--evaluation-mode", "template_only (default), template_and_rubric or rubric_only.", metavar="MODE"
+    )
+
+
+@dataclass(frozen=True)
+class Pacing(Group):
+    title = "Execution"
+
+    engine: Literal["auto", "ray", "inline"] | None = option(
+        "--engine", "ray, inline (this process), or auto: Ray from 1,000 triples.", metavar="NAME"
+    )
+    async_max_workers: int | None = option(
+        "--async-workers", "Units in flight at once. Default: KARENINA_ASYNC_MAX_WORKERS, or 2.", min=1
+    )
+    no_async: bool = option("--no-async", "One unit at a time.", False)
+
+
+@dataclass(frozen=True)
+class Saving(Group):
+    title = "Output"
+
+    output: str | None = option("--output", "The results: a .json or .csv file.", metavar="PATH")
+    progressive_save: bool = option(
+        "--progressive-save", "Keep the journal beside the output. Running the command again resumes.", False
+    )
+    overwrite: bool = option("--overwrite", "Discard what is saved at the output, and start afresh.", False)
+    run_name: str | None = option("--run-name", "The name in each row.", metavar="NAME")
+    run_root: str | None = option("--run-root", "Save progressively in a new dated folder here.", metavar="DIR")
+    run_label: str | None = option("--run-label", "Added to that folder's name.", metavar="TEXT")
+
+
+@dataclass(frozen=True)
+class Reporting(Group):
+    title = "Output"
+
+    verbose: bool = option("--verbose", "Show progress even when not on a terminal.", False)
+    strict: bool = option("--strict", "Exit 1 if any triple is still pending.", False)

@@ -1,0 +1,63 @@
+"""Seeing a job through on a terminal: its plan, its progress, its summary and its exit code."""
+
+import shlex
+import signal
+
+import typer
+
+from karenina.cli.options import Reporting
+from karenina.cli.progress import showing_progress
+from karenina.cli.summary import show_plan, show_summary
+from karenina.cli.terminal import complain, counted, note, say
+from karenina.driver.job import Job
+from karenina.driver.opening import open_run
+from karenina.driver.run import Ending, Run
+from karenina.exceptions import KareninaError
+from karenina.storage.journal.journal import STATE_SUFFIX
+
+
+def run_job(job: Job, reporting: Reporting) -> None:
+    with open_run(job) as run:
+        if run is None:
+            say(f"{job.output} already holds this run, complete. Nothing was called. To run it again: --overwrite")
+            return
+        state = job.journal + STATE_SUFFIX if job.journal else run.record.journal.state_location
+        hint = f"To resume: karenina verify --resume {shlex.quote(state)}"
+        try:
+            ending = _see_through(run, reporting)
+        except KareninaError as error:
+            raise KareninaError(f"{error.message}\n{_saved(run)}\n{hint}") from error
+        except KeyboardInterrupt:
+            ending = Ending(signal.SIGINT)
+        if ending.signal:
+            cause = "Interrupted by user." if ending.signal == signal.SIGINT else "Terminated."
+            note(f"{_saved(run)}\n{cause}\n{hint}")
+            raise typer.Exit(128 + ending.signal)
+        _conclude(run, ending, str(job.output), hint, strict=reporting.strict)
+
+
+def _see_through(run: Run, reporting: Reporting) -> Ending:
+    show_plan(run)
+    with showing_progress(run, verbose=reporting.verbose) as update:
+        ending = run.execute(on_progress=update)
+    if not ending.signal:
+        show_summary(run, ending)
+        run.finish(ending)
+    return ending
+
+
+def _conclude(run: Run, ending: Ending, output: str, hint: str, *, strict: bool) -> None:
+    if not run.tally.pending:
+        say(f"Saved {counted(run.tally.done, 'result')} to {output}.")
+        return
+    for problem in ending.problems:
+        complain(problem)
+    pending = f"{run.tally.pending:,} still pending" + (": batch_timeout_seconds ran out" if ending.timed_out else "")
+    written = "is marked incomplete" if run.exports(ending) else "was not written"
+    say(f"{_saved(run)} {pending}, so {output} {written}.\n{hint}")
+    if ending.problems or strict or not run.job.is_progressive:
+        raise typer.Exit(1)
+
+
+def _saved(run: Run) -> str:
+    return f"{run.tally.done:,} of {counted(run.tally.total, 'result')} saved."

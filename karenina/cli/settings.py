@@ -1,0 +1,144 @@
+"""A run's settings. The flags that were typed beat the preset, which beats the environment."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from karenina.cli.options import Grading, Models, Pacing, Recorded
+from karenina.driver.resuming import with_access_from
+from karenina.exceptions import InputError
+from karenina.replay import ReplayStore
+from karenina.schemas import ModelConfig, VerificationConfig
+from karenina.schemas.problems import parse
+from karenina.storage.manual_traces import load_manual_traces
+from karenina.storage.presets import load_preset, read_preset_config
+
+Settings = dict[str, Any]
+
+_ANTHROPIC_ACCESS = ("anthropic_base_url", "anthropic_api_key")
+_ENDPOINT_ACCESS = ("endpoint_base_url", "endpoint_api_key", "endpoint_api_key_env")
+
+
+@dataclass(frozen=True)
+class Choices:
+    models: Models
+    recorded: Recorded
+    grading: Grading
+    pacing: Pacing
+
+
+def build_config(choices: Choices) -> VerificationConfig:
+    models = choices.models
+    if models.preset:
+        source, settings = read_preset_config(models.preset)
+        source += " with the options given" if models.flags(other_than=("preset",)) else ""
+    else:
+        _require_models(models)
+        source, settings = "the options given", {"answering_models": [{}], "parsing_models": [{}]}
+    for role in ("answering", "parsing"):
+        listed = settings.get(f"{role}_models") or [{}] * bool(getattr(models, f"{role}_model"))
+        # Anything else is left for validation to name.
+        if isinstance(listed, list) and listed and all(isinstance(model, dict) for model in listed):
+            settings[f"{role}_models"] = _overridden(listed, models, role)
+    settings |= choices.grading.given() | _pacing(choices.pacing)
+    config = parse(VerificationConfig, settings, source, context={"stored": True})
+    if not choices.recorded.manual_traces and models.interface == "manual":
+        raise InputError("--interface manual needs its answers: add --manual-traces FILE")
+    return _with_recorded(config, choices.recorded)
+
+
+def resumed_config(saved: VerificationConfig, choices: Choices, *, takes_recorded: bool) -> VerificationConfig:
+    """The saved settings, with those of the choices that cannot change a result."""
+    models = choices.models
+    config = with_access_from(saved, load_preset(models.preset)) if models.preset else saved
+    changes = _pacing(choices.pacing)
+    for role in ("answering", "parsing"):
+        if url := getattr(models, f"{role}_base_url"):
+            moved = (_at(dict(model), url) for model in getattr(config, f"{role}_models"))
+            changes[f"{role}_models"] = [
+                parse(ModelConfig, m, f"--{role}-base-url", context={"stored": True}) for m in moved
+            ]
+    config = config.model_copy(update=changes)
+    return _with_recorded(config, choices.recorded) if takes_recorded else config
+
+
+def _require_models(models: Models) -> None:
+    needed = ["interface", "parsing_model"] + ["answering_model"] * (models.interface != "manual")
+    needed += [
+        f"{role}_provider"
+        for role in ("answering", "parsing")
+        if _interface_for(models, role) in ("langchain", "langchain_deep_agents")
+    ]
+    if missing := [f"--{name.replace('_', '-')}" for name in needed if not getattr(models, name)]:
+        raise InputError(f"without --preset, these options are required: {', '.join(missing)}")
+
+
+def _interface_for(models: Models, role: str) -> str | None:
+    if role == "answering" or models.interface not in ("manual", "taskeval"):
+        return models.interface
+    # Those two cannot judge, so the judge's interface is the preset's, or follows from its other flags.
+    if models.preset:
+        return None
+    return "openai_endpoint" if models.parsing_base_url and not models.parsing_provider else "langchain"
+
+
+def _overridden(listed: list[Settings], models: Models, role: str) -> list[Settings]:
+    """Naming a model runs that one alone, on the first one's other settings. Other flags apply to each."""
+    name, model_id, url = (getattr(models, f"{role}_{part}") for part in ("model", "id", "base_url"))
+    interface = _interface_for(models, role)
+    if interface == "manual":
+        return [{"interface": "manual", "id": model_id, "model_name": name}]
+    if name or model_id:
+        chosen = next((model for model in listed if name and model.get("model_name") == name), None)
+        # The preset's id belongs to the preset's model, and would mislabel another.
+        default_id = chosen.get("id") if chosen else f"{role}-1"
+        chosen = chosen or listed[0]
+        listed = [chosen | {"id": model_id or default_id, "model_name": name or chosen.get("model_name")}]
+    flags = {
+        "interface": interface,
+        "model_provider": getattr(models, f"{role}_provider"),
+        "temperature": models.temperature,
+    }
+    changed = [_rerouted(model, {key: value for key, value in flags.items() if value is not None}) for model in listed]
+    return [_at(model, url) for model in changed] if url else changed
+
+
+def _rerouted(model: Settings, flags: Settings) -> Settings:
+    """A model that moves to another service leaves its old address and key behind."""
+    before, after = _service(model), _service(model | flags)
+    if before == after or "endpoint" in (before, after):
+        return model | flags | (dict.fromkeys(_ANTHROPIC_ACCESS) if before != after else {})
+    return model | flags | dict.fromkeys([*_ANTHROPIC_ACCESS, *_ENDPOINT_ACCESS])
+
+
+def _service(model: Settings) -> object:
+    own = {"openai_endpoint": "endpoint", "openrouter": "openrouter"}
+    interface = str(model.get("interface"))
+    return own.get(interface, "anthropic" if interface.startswith("claude_") else model.get("model_provider"))
+
+
+def _at(model: Settings, url: str) -> Settings:
+    """The model at another server. The URL goes where the model already has one."""
+    extras = model.get("extra_kwargs")
+    if isinstance(extras, dict) and "base_url" in extras:
+        return model | {"extra_kwargs": extras | {"base_url": url}}
+    is_claude = model.get("anthropic_base_url") or str(model.get("interface")).startswith("claude_")
+    return model | {"anthropic_base_url" if is_claude else "endpoint_base_url": url}
+
+
+def _pacing(pacing: Pacing) -> Settings:
+    settings = pacing.given()
+    if settings.pop("no_async", False):
+        if pacing.async_max_workers not in (None, 1):
+            raise InputError("--no-async runs one unit at a time, so it cannot be combined with --async-workers")
+        return settings | {"async_enabled": False}
+    return settings | ({"async_enabled": True} if pacing.async_max_workers else {})
+
+
+def _with_recorded(config: VerificationConfig, recorded: Recorded) -> VerificationConfig:
+    if recorded.manual_traces:
+        if not any(model.interface == "manual" for model in config.answering_models):
+            raise InputError("--manual-traces needs an answerer that takes them: add --interface manual")
+        config = config.with_manual_traces(load_manual_traces(recorded.manual_traces))
+    if recorded.replay:
+        config = config.model_copy(update={"replay_store": ReplayStore.load(recorded.replay)})
+    return config

@@ -1,0 +1,72 @@
+"""What a run says before it starts and after it ends."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from karenina.cli.terminal import counted, say, table, warn
+from karenina.driver.engines import workers_of
+from karenina.driver.run import Ending, Run
+from karenina.driver.tally import Spend, Tally
+from karenina.schemas.results import Outcome
+from karenina.schemas.run.setup import Seat, Setup
+
+_MOST_CAUSES = 3
+_MANY_CALLS = 200
+
+
+def show_plan(run: Run) -> None:
+    tally, workers = run.tally, workers_of(run.job.config)
+    engine = "on Ray" if run.engine == "ray" else "inline"
+    how = f" {engine}, {counted(workers, 'worker')}" if run.backlog.triples else ""
+    say(f"Plan  {counted(tally.total, 'triple')}: {tally.done:,} saved, {run.backlog.triples:,} to run{how}")
+    if workers == 2 and run.backlog.calls.total() >= _MANY_CALLS:
+        say("      Two workers are slow for a run of this size. Add --async-workers 32, if the providers allow it.")
+    for warning in run.backlog.warnings:
+        warn(warning)
+
+
+def show_summary(run: Run, ending: Ending) -> None:
+    show_tally(run.plan.setup, run.tally)
+    # A stopped model has a message of its own.
+    excuses = Counter(run.tally.excuses.values())
+    unexplained = Counter({why: n for why, n in excuses.items() if not any(why in p for p in ending.problems)})
+    for label, causes in (("unscored", run.tally.unscored), ("pending", unexplained), ("warned", run.tally.warnings)):
+        for line in _commonest(label, causes):
+            say(line)
+    if len(ending.nodes) > 1:
+        say(f"{len(ending.nodes)} nodes did the work: {', '.join(f'{n:,}' for n in ending.nodes.values())} rows.")
+
+
+def show_tally(setup: Setup, tally: Tally) -> None:
+    say()
+    table(["answerer", "judge", "passed", "wrong", "unscored", "pending", "pass rate"], _scores(setup, tally), names=2)
+    say()
+    if spent := [
+        _tokens(seat, spend) for seat, spend in zip(setup.seats, tally.spend, strict=True) if spend != Spend()
+    ]:
+        table(["model", "role", "tokens in", "tokens out"], spent, names=2)
+        say()
+
+
+def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:
+    for row, answerer in enumerate(setup.answerers):
+        for column, judge in enumerate(setup.judges):
+            counts = tally.outcomes(row, column)
+            scored = counts[Outcome.PASSED] + counts[Outcome.WRONG]
+            rate = f"{counts[Outcome.PASSED] / scored:.1%}" if scored else "-"
+            yield [answerer.label, judge.label, *counts.values(), rate]
+
+
+def _tokens(seat: Seat, spend: Spend) -> list[object]:
+    def shown(count: int) -> str:
+        return f"{count:,}" if not spend.unknown else f"at least {count:,}" if count else "unknown"
+
+    return [seat.label, seat.role, shown(spend.input_tokens), shown(spend.output_tokens)]
+
+
+def _commonest(label: str, causes: Counter[str]) -> Iterator[str]:
+    shown = causes.most_common(_MOST_CAUSES)
+    for cause, count in shown:
+        yield f"{count:,} {label}: {' '.join(cause.split())}"
+    if rest := causes.total() - sum(count for _, count in shown):
+        yield f"{rest:,} more {label}, for other causes that the rows give"

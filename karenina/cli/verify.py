@@ -1,0 +1,63 @@
+"""`karenina verify`: a new run, or the rest of a saved one."""
+
+from karenina.cli.destination import saved_as
+from karenina.cli.options import Reporting, Saving, Selection
+from karenina.cli.running import run_job
+from karenina.cli.selection import select_questions
+from karenina.cli.settings import Choices, build_config, resumed_config
+from karenina.cli.terminal import say, warn
+from karenina.driver.job import Job
+from karenina.driver.resuming import is_finished, load_saved_run
+from karenina.exceptions import InputError
+from karenina.storage.checkpoint import load_checkpoint
+from karenina.storage.journal.journal import STATE_SUFFIX
+
+DEFAULT_RUN_NAME = "cli-verification"
+
+
+def start(benchmark: str | None, choices: Choices, selection: Selection, saving: Saving, reporting: Reporting) -> None:
+    if benchmark is None:
+        raise InputError("name a benchmark: karenina verify BENCHMARK_PATH --preset PRESET. Or give --resume STATE.")
+    checkpoint = load_checkpoint(benchmark)
+    job = Job(
+        checkpoint=checkpoint,
+        config=build_config(choices),
+        benchmark_path=benchmark,
+        question_ids=select_questions(checkpoint, selection),
+        run_name=saving.run_name or DEFAULT_RUN_NAME,
+    )
+    inputs = [benchmark, choices.models.preset, *choices.recorded.given().values()]
+    run_job(saved_as(job, saving, inputs), reporting)
+
+
+def resume(
+    state: str, benchmark: str | None, choices: Choices, selection: Selection, saving: Saving, reporting: Reporting
+) -> None:
+    base = state.removesuffix(STATE_SUFFIX)
+    if is_finished(state):
+        say(f"{base} is complete. There is nothing to resume.")
+        return
+    saved = load_saved_run(state)
+    # A state of biocypher/karenina does not hold its replayed and manual answers, so it takes them again.
+    takes_recorded = saved.state.is_upgraded
+    ignored = [
+        *choices.models.flags(other_than=("preset", "answering_base_url", "parsing_base_url")),
+        *([] if takes_recorded else choices.recorded.flags()),
+        *choices.grading.flags(),
+        *selection.flags(),
+        *saving.flags(other_than=("progressive_save",)),
+    ]
+    if ignored:
+        warn(f"--resume takes its settings from the state, and ignores {', '.join(ignored)}")
+    benchmark = benchmark or saved.find_benchmark()
+    job = Job(
+        checkpoint=load_checkpoint(benchmark),
+        config=resumed_config(saved.config, choices, takes_recorded=takes_recorded),
+        benchmark_path=benchmark,
+        run_name=saved.state.run_name or DEFAULT_RUN_NAME,
+        # A run from Python may have had no output, and its rows must still go somewhere.
+        output=base if saved.state.beside_output else saved.output or base,
+        journal=base,
+        resumes=True,
+    )
+    run_job(job, reporting)

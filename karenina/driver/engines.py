@@ -1,0 +1,81 @@
+"""Choosing an engine, and handing it a plan."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+from karenina.adapters.setup import find_key
+from karenina.driver.backlog import Backlog
+from karenina.driver.plan import Plan
+from karenina.driver.record import Record
+from karenina.engine import local_ray
+from karenina.engine.dispatcher import Rules
+from karenina.schemas.config import ModelConfig
+from karenina.schemas.verification.config import VerificationConfig
+from karenina.storage.journal.state_file import config_of
+
+if TYPE_CHECKING:
+    from karenina.engine.hub import Work
+    from karenina.engine.lane import Briefing
+    from karenina.engine.supervisor import Engine
+
+# Below this, starting Ray takes longer than a second core saves.
+RAY_FROM_TRIPLES = 1000
+
+EngineName = Literal["ray", "inline"]
+
+
+def choose_engine(config: VerificationConfig, triples: int) -> EngineName:
+    if config.engine != "auto":
+        return config.engine
+    return "ray" if config.async_enabled and triples >= RAY_FROM_TRIPLES else "inline"
+
+
+def workers_of(config: VerificationConfig) -> int:
+    return config.async_max_workers if config.async_enabled else 1
+
+
+@contextmanager
+def open_engine(name: EngineName, plan: Plan, backlog: Backlog, record: Record) -> Iterator["Engine"]:
+    work, briefing = _work(plan, backlog, record), _briefing(plan, backlog)
+    if name == "inline":
+        from karenina.engine.inline import InlineEngine
+
+        yield InlineEngine(work, briefing)
+        return
+    with nullcontext() if local_ray.is_running() else local_ray.local_ray():
+        from karenina.engine.on_ray import RayEngine
+
+        yield RayEngine(work, briefing)
+
+
+def _work(plan: Plan, backlog: Backlog, record: Record) -> "Work":
+    from karenina.engine.hub import Work
+
+    config, limits = plan.setup.config, plan.setup.config.answerer_concurrency_limits
+    rules = Rules(
+        workers=workers_of(config),
+        per_answerer=[
+            limits.get(model.id) if isinstance(limits, dict) else limits for model in config.answering_models
+        ],
+        max_requeues=config.max_requeue_count,
+        interleave=config.task_ordering in ("auto", "distribute_answerers"),
+    )
+    # Ray may spill the hub's arguments to disk, so they hold the config as stored, without keys.
+    setup = replace(plan.setup, config=config_of(plan.state, record.journal.state_location))
+    return Work(setup, backlog.questions, backlog.units, rules, record.journal, plan.state, record.ledger)
+
+
+def _briefing(plan: Plan, backlog: Backlog) -> "Briefing":
+    from karenina.engine.lane import Briefing
+
+    def lean(model: ModelConfig) -> ModelConfig:
+        return model.model_copy(update={"manual_traces": None})
+
+    # Lanes get their replayed and manual answers one at a time, from the journal.
+    config = plan.setup.config
+    unneeded = dict.fromkeys(["replay_store", "skip_triples", "db_config"])
+    config = config.model_copy(update=unneeded | {"answering_models": list(map(lean, config.answering_models))})
+    keys = {seat.number: find_key(seat.model) for seat in plan.setup.seats if backlog.calls[seat.number]}
+    return Briefing(replace(plan.setup, config=config), keys)

@@ -1,0 +1,29 @@
+"""Writing a journal's rows out as the run's export."""
+
+import time
+
+from karenina.driver.plan import Plan
+from karenina.driver.record import Record
+from karenina.schemas.entities.rubric import Rubric
+from karenina.schemas.text import fingerprint
+from karenina.storage import files
+from karenina.storage.exports import ExportInfo, write_export
+
+
+def export(plan: Plan, record: Record, output: str, rubric: Rubric | None = None) -> None:
+    """`rubric` is the one to describe in the export, if not the run's global one."""
+    tally = record.tally
+    info = ExportInfo(
+        config=plan.setup.config,
+        global_rubric=rubric or plan.setup.global_rubric,
+        job_id=plan.state.job_id,
+        start_time=plan.state.start_time,
+        end_time=time.time(),
+        total=tally.done + len(tally.excuses),
+        successful=tally.passed,
+        is_complete=not tally.pending,
+        run_fingerprint=fingerprint(plan.fingerprints),
+        fingerprints=plan.fingerprints,
+    )
+    files.remove_drafts(output)
+    write_export(output, lambda: record.lines(plan.order), info)

@@ -1,0 +1,33 @@
+"""What the command line and the Python API ask of the driver."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from karenina.schemas.checkpoint import Checkpoint
+from karenina.schemas.entities.rubric import Rubric
+from karenina.schemas.run.manifest import TaskKey
+from karenina.schemas.verification import VerificationConfig, VerificationResult
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    checkpoint: Checkpoint
+    config: VerificationConfig
+    benchmark_path: str | None = None
+    question_ids: Sequence[str] | None = None
+    """None is every finished question, or all those of a resumed run."""
+    run_name: str | None = None
+    output: str | None = None
+    journal: str | None = None
+    """What the sidecars are named after: the output, if the run saves progressively. None takes a temporary folder."""
+    resumes: bool = False
+    """The journal's state says which triples there are, and the journal holds their replayed and manual answers."""
+    overwrite: bool = False
+    exported_rubric: Rubric | None = None
+    done_elsewhere: frozenset[TaskKey] = frozenset()
+    rows_elsewhere: Sequence[VerificationResult] = ()
+    """What the caller's own sinks hold: triples to skip, and rows whose answers their other judges must grade."""
+
+    @property
+    def is_progressive(self) -> bool:
+        return self.journal is not None and self.journal == self.output

@@ -1,0 +1,110 @@
+"""Opening a run: claim the output, read what is saved, check everything, and only then write."""
+
+import posixpath
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from karenina.driver.backlog import check_models, find_backlog
+from karenina.driver.changes import check_same_run
+from karenina.driver.job import Job
+from karenina.driver.plan import Plan, make_plan
+from karenina.driver.record import Record
+from karenina.driver.run import Run
+from karenina.exceptions import InputError, MissingFileError
+from karenina.schemas.run.state import RunState
+from karenina.schemas.text import fingerprint
+from karenina.storage import files
+from karenina.storage.exports import check_format, is_complete_export
+from karenina.storage.journal.claim import FileClaim, claimed
+from karenina.storage.journal.journal import Journal
+
+_TEMPORARY_PREFIX = "karenina-run-"
+
+
+@contextmanager
+def open_run(job: Job) -> Iterator[Run | None]:
+    """The job's run, or None if its output already holds that very run, complete."""
+    if job.output:
+        check_format(job.output)
+    job = replace(
+        job, output=job.output and files.absolute(job.output), journal=job.journal and files.absolute(job.journal)
+    )
+    with _journal_of(job) as journal, claimed(job.output or journal.base) as claim:
+        yield _open(job, journal, claim)
+
+
+@contextmanager
+def _journal_of(job: Job) -> Iterator[Journal]:
+    folder = Path(tempfile.gettempdir(), _TEMPORARY_PREFIX + uuid.uuid4().hex[:12])
+    if job.journal is None:
+        folder.mkdir(mode=0o700)
+    journal = Journal(job.journal or str(folder / posixpath.basename(job.output or "results.json")))
+    try:
+        yield journal
+    finally:
+        journal.close()
+        if (folder := Path(journal.base).parent).name.startswith(_TEMPORARY_PREFIX):
+            with suppress(OSError):  # It still holds an unfinished run.
+                folder.rmdir()
+
+
+def _open(job: Job, journal: Journal, claim: FileClaim) -> Run | None:
+    saved = _saved_state(job, journal)
+    plan = make_plan(job, saved)
+    record = Record(journal, plan.manifest)
+    if saved:
+        record.catch_up()
+        check_same_run(plan, saved, journal)
+        record.add_answers(record.answers_only_in_rows())
+    elif job.is_progressive and not job.overwrite and _is_exported(plan, journal):
+        return None
+    backlog = find_backlog(plan, record.ledger, job.question_ids if job.resumes else None)
+    check_models(plan, backlog, need_keys=True)
+    if not saved:
+        _clear(job, journal)
+    record.add_answers(plan.given())
+    journal.write_state(plan.state.advanced(bytes(record.ledger.final)))
+    return Run(job, plan, backlog, record, claim)
+
+
+def _saved_state(job: Job, journal: Journal) -> RunState | None:
+    if job.overwrite:
+        return None
+    if job.output and job.journal is None and files.exists(state := Journal(job.output).state_location):
+        raise InputError(
+            f"{job.output}: an unfinished run is saved beside it. Go on with: karenina verify --resume {state}\n"
+            "Or choose another output, or discard that run with --overwrite."
+        )
+    saved = journal.read_state()
+    if job.resumes and not saved:
+        raise MissingFileError(f"{journal.state_location}: no such state file")
+    return saved
+
+
+def _is_exported(plan: Plan, journal: Journal) -> bool:
+    """Whether the output holds this run. Raises if going on would destroy the results of another."""
+    if is_complete_export(journal.base, fingerprint(plan.fingerprints)):
+        journal.delete()  # What a run that was killed while it tidied up left behind.
+        return True
+    if files.size(journal.base):
+        raise InputError(
+            f"{journal.base}: exists, and is not the finished export of this run. "
+            "Choose another output, or replace it with --overwrite (in Python, overwrite=True)."
+        )
+    journal.refresh()
+    if journal.rows.size():
+        raise InputError(
+            f"{journal.rows.location}: holds rows, but {journal.state_location} is missing. "
+            "Put that back to resume, or discard the rows with --overwrite."
+        )
+    return False
+
+
+def _clear(job: Job, journal: Journal) -> None:
+    journal.delete()
+    if job.overwrite and job.output and not job.is_progressive:
+        Journal(job.output).delete()

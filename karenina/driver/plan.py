@@ -1,0 +1,130 @@
+"""Turning a job into a plan: its triples, their order, and the fingerprints of what shapes them. It runs no code."""
+
+import hashlib
+import os
+import posixpath
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from karenina.driver.given import answers_in, given_answers
+from karenina.driver.job import Job
+from karenina.exceptions import InputError
+from karenina.schemas.checkpoint import Checkpoint, Entry
+from karenina.schemas.problems import some_of
+from karenina.schemas.run.answer import Answer
+from karenina.schemas.run.manifest import Manifest
+from karenina.schemas.run.setup import Setup
+from karenina.schemas.run.shaping import grading_settings, question_fingerprint, rubric_fingerprint
+from karenina.schemas.run.state import RunState
+from karenina.schemas.text import fingerprint, to_json
+from karenina.schemas.verification import VerificationResult
+from karenina.storage import files
+
+
+@dataclass(frozen=True)
+class Plan:
+    setup: Setup
+    questions: list[Entry]
+    manifest: Manifest
+    state: RunState
+    earlier: Iterable[VerificationResult] = ()
+    """Rows of an earlier run, whose answers are used again."""
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The triples, in the order that they are started and exported."""
+        ids = ([seat.model.id for seat in seats] for seats in (self.setup.answerers, self.setup.judges))
+        return self.manifest.ordered(self.setup.config.task_ordering, *ids)
+
+    def given(self) -> Iterator[tuple[int, Answer]]:
+        yield from answers_in(self.earlier, self.manifest)
+        yield from given_answers(self.setup, self.questions, self.manifest)
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """Together these tell this run from any other, whatever its name, keys, addresses and limits."""
+        state = self.state
+        return {
+            "questions": fingerprint(list(state.questions.items())),
+            "triples": fingerprint([state.answerers, state.judges, hashlib.blake2b(state.planned).hexdigest()]),
+            "models": fingerprint([seat.fingerprint for seat in self.setup.seats]),
+            "grading": fingerprint([grading_settings(self.setup.config), state.rubric_fingerprint]),
+            "given": fingerprint(state.given_fingerprint),
+        }
+
+
+def make_plan(job: Job, saved: RunState | None) -> Plan:
+    """The plan of a job. One that resumes follows the `saved` manifest; `check_same_run` compares the rest."""
+    config, checkpoint = job.config, job.checkpoint
+    if config.parsing_only:
+        raise InputError('"parsing_only" is for TaskEval. A benchmark run needs answerers: turn it off.')
+    name = job.run_name or (saved and saved.run_name) or f"run_{uuid.uuid4().hex[:8]}"
+    setup = Setup(config, name, checkpoint.global_rubric, checkpoint.global_dynamic_rubric)
+    followed = saved if job.resumes else None
+    questions = _chosen(checkpoint, list(followed.questions) if followed else job.question_ids)
+    manifest = followed.manifest() if followed else _manifest(setup, questions)
+    if saved is None:
+        manifest.skip(job.done_elsewhere)
+    elif job.done_elsewhere and len(saved.planned) == len(manifest.planned):
+        # The other sinks have since been fed by this very run, so only what they held at its start is skipped.
+        manifest = saved.manifest()
+    state = _state(job, setup, questions, manifest)
+    if saved:
+        kept = {"created_at", "start_time", "job_id", *(["given_fingerprint"] if followed else [])}
+        state = state.model_copy(update=saved.model_dump(include=kept))
+    return Plan(setup, questions, manifest, state, job.rows_elsewhere)
+
+
+def _chosen(checkpoint: Checkpoint, ids: Sequence[str] | None) -> list[Entry]:
+    entries = checkpoint.entries
+    if unknown := [question_id for question_id in ids or () if question_id not in entries]:
+        raise InputError(f"the benchmark has no question with the id {some_of(unknown)}")
+    chosen = [e for e in entries.values() if e.finished] if ids is None else [entries[i] for i in dict.fromkeys(ids)]
+    if checkpoint.scenarios:
+        raise InputError("the benchmark holds scenarios, which karenina keeps but does not run")
+    if not chosen:
+        raise InputError("no finished templates found, so there is nothing to run. Mark questions as finished.")
+    return chosen
+
+
+def _manifest(setup: Setup, questions: Sequence[Entry]) -> Manifest:
+    keys = ([seat.identity.canonical_key for seat in seats] for seats in (setup.answerers, setup.judges))
+    manifest = Manifest([question.id for question in questions], next(keys), next(keys), setup.config.replicate_count)
+    manifest.skip(setup.config.skip_triples or ())
+    return manifest
+
+
+def _state(job: Job, setup: Setup, questions: Sequence[Entry], manifest: Manifest) -> RunState:
+    benchmark = files.absolute(job.benchmark_path) if job.benchmark_path else None
+    return RunState(
+        job_id=str(uuid.uuid4()),
+        run_name=setup.run_name,
+        benchmark_path=benchmark,
+        benchmark_nearby=_nearby(benchmark, job.journal),
+        output_path=job.output,
+        beside_output=job.is_progressive,
+        config=job.config.to_stored(),
+        answerers=manifest.answerers,
+        judges=manifest.judges,
+        replicate_count=manifest.replicates,
+        questions={question.id: question_fingerprint(question, job.config) for question in questions},
+        rubric_fingerprint=rubric_fingerprint(setup.global_rubric, setup.global_dynamic_rubric, job.config),
+        given_fingerprint=_given_fingerprint(given_answers(setup, questions, manifest)),
+        planned=bytes(manifest.planned),
+        total_tasks=len(manifest),
+    )
+
+
+def _nearby(benchmark: str | None, journal: str | None) -> str | None:
+    if benchmark and journal and files.local_path(benchmark) and files.local_path(journal):
+        return os.path.relpath(benchmark, posixpath.dirname(journal))
+    return None
+
+
+def _given_fingerprint(answers: Iterator[tuple[int, Answer]]) -> str:
+    digest = hashlib.blake2b(digest_size=8)
+    for unit, answer in answers:
+        digest.update(to_json([unit, answer.digest, answer.parsed_fields, answer.verdict]))
+    return digest.hexdigest()

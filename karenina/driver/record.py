@@ -1,0 +1,53 @@
+"""The driver's view of a journal: what is durable, counted."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from karenina.driver.tally import Tally
+from karenina.schemas.run.answer import Answer
+from karenina.schemas.run.manifest import Manifest
+from karenina.schemas.verification.result import VerificationResult
+from karenina.storage.journal.journal import Journal, append_all
+from karenina.storage.journal.ledger import Ledger
+
+
+class Record:
+    def __init__(self, journal: Journal, manifest: Manifest) -> None:
+        self.journal, self.ledger, self.tally = journal, Ledger(manifest), Tally(manifest)
+
+    def catch_up(self, on_row: Callable[[bytes], None] | None = None) -> None:
+        self.journal.refresh()
+        # Rows are measured first: each is written after its answer, so none is then read without it.
+        rows_end = self.journal.rows.size()
+        self.follow(self.journal.answers.size(), rows_end, on_row)
+
+    def follow(self, answers_end: int, rows_end: int, on_row: Callable[[bytes], None] | None = None) -> None:
+        for unit, answer in self.ledger.follow_answers(self.journal.answers, answers_end):
+            self.tally.add_answer(unit, answer)
+        for triple, row, line in self.ledger.follow_rows(self.journal.rows, rows_end):
+            self.tally.add_row(triple, row)
+            if on_row and self.ledger.final[triple]:
+                on_row(line)
+
+    def lines(self, triples: Iterable[int]) -> Iterator[bytes]:
+        """The rows of these triples. One that was never tried has none."""
+        return (self.journal.rows.read(span) for triple in triples if (span := self.ledger.rows[triple]))
+
+    def add_answers(self, answers: Iterable[tuple[int, Answer]]) -> None:
+        """Store the answers of units that have none. Only while no sink is running."""
+        ledger = self.ledger
+        new = (
+            answer.to_line(ledger.manifest.unit_key(unit)) for unit, answer in answers if not ledger.has_answer(unit)
+        )
+        with self.journal.writing():
+            append_all(self.journal.answers, new)
+        self.catch_up()
+
+    def answers_only_in_rows(self) -> Iterator[tuple[int, Answer]]:
+        """Answers that a row graded and the answers file lacks. biocypher/karenina keeps no such file."""
+        ledger, manifest = self.ledger, self.ledger.manifest
+        for unit in range(manifest.unit_count):
+            if not ledger.has_answer(unit):
+                lines = self.lines(manifest.triple(unit, judge) for judge in range(len(manifest.judges)))
+                answers = (Answer.from_row(VerificationResult.model_validate_json(line), bought=True) for line in lines)
+                if answer := next(filter(None, answers), None):
+                    yield unit, answer

@@ -1,0 +1,113 @@
+"""Running a plan to its end, and finishing: the export, and what becomes of the journal."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from karenina.driver.backlog import Backlog
+from karenina.driver.engines import EngineName, choose_engine, open_engine
+from karenina.driver.export import export
+from karenina.driver.interrupts import Interrupts
+from karenina.driver.job import Job
+from karenina.driver.plan import Plan
+from karenina.driver.record import Record
+from karenina.driver.tally import Tally
+from karenina.engine.messages import Status
+from karenina.engine.supervisor import Supervisor
+from karenina.storage.journal.claim import FileClaim
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a run stopped. `problems` are why it did not try every triple: one for each cause."""
+
+    signal: int | None = None
+    problems: list[str] = field(default_factory=list)
+    timed_out: bool = False
+    storage_failed: bool = False
+    nodes: dict[str, int] = field(default_factory=dict)
+    """The rows that each node sent."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """A plan that is checked, claimed and journalled. `open_run` makes one."""
+
+    job: Job
+    plan: Plan
+    backlog: Backlog
+    record: Record
+    claim: FileClaim
+
+    @property
+    def tally(self) -> Tally:
+        return self.record.tally
+
+    @property
+    def engine(self) -> EngineName:
+        return choose_engine(self.job.config, self.backlog.triples)
+
+    def execute(
+        self, on_row: Callable[[bytes], None] | None = None, on_progress: Callable[[], None] = lambda: None
+    ) -> Ending:
+        """Work through the backlog. `on_row` gets each new final row, once it is durable."""
+        if not self.backlog.units:
+            return Ending()
+
+        def on_status(status: Status) -> None:
+            self.record.follow(status.answers_end, status.rows_end, on_row)
+            on_progress()
+
+        interrupts, limit = Interrupts(), self.job.config.batch_timeout_seconds
+        # Caught twice, because starting Ray replaces the handlers.
+        with interrupts.caught(), open_engine(self.engine, self.plan, self.backlog, self.record) as engine:
+            deadline = time.monotonic() + (limit or float("inf"))
+            with interrupts.caught():
+                supervisor = Supervisor(
+                    engine, on_status, lambda: bool(interrupts.signal) or time.monotonic() > deadline
+                )
+                status = _block_on(supervisor.run())
+            timed_out = time.monotonic() > deadline
+        problems = [f"{self.plan.setup.seats[seat]} was stopped: {reason}" for seat, reason in status.stopped.items()]
+        if not self.tally.pending:
+            return Ending(interrupts.signal, nodes=status.nodes)
+        problems += filter(None, [status.storage_error])
+        return Ending(interrupts.signal, problems, timed_out, bool(status.storage_error), status.nodes)
+
+    def open_triples(self) -> Iterator[int]:
+        return (triple for unit in self.backlog.units for triple in self.record.ledger.open_triples(unit).values())
+
+    def lines(self) -> Iterator[bytes]:
+        """The run's rows, in plan order."""
+        return self.record.lines(self.plan.order)
+
+    def exports(self, ending: Ending) -> bool:
+        if not self.job.output or ending.storage_failed:
+            return False
+        return self.job.is_progressive or not self.tally.pending
+
+    def finish(self, ending: Ending) -> None:
+        """Export a run that is complete or progressive. Only a complete one gives up its journal."""
+        if self.job.output and self.exports(ending):
+            self.claim.check()
+            export(self.plan, self.record, self.job.output, self.job.exported_rubric)
+        if not self.tally.pending:
+            self.claim.check()
+            self.record.journal.delete()
+
+
+def _block_on(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        # A notebook's loop is running in this thread, and loops cannot nest.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, work).result()
+    return asyncio.run(work)

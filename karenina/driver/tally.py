@@ -1,0 +1,87 @@
+"""Counting a run's outcomes and tokens as its journal grows."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from karenina.schemas.results.outcome import Outcome
+from karenina.schemas.run.answer import ANSWER_STAGE
+from karenina.schemas.run.manifest import Manifest
+from karenina.storage.journal.heads import AnswerHead, RowHead, Tokens
+
+# Messages that quote a model can all differ, and memory must not grow with them.
+_MOST_MESSAGES = 1000
+
+
+@dataclass(slots=True)
+class Spend:
+    """What one model was paid for. `unknown` counts the answers or rows whose server reported no usage."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    unknown: int = 0
+
+    def add(self, tokens: Tokens) -> None:
+        self.input_tokens += tokens.input_tokens or 0
+        self.output_tokens += tokens.output_tokens or 0
+
+
+class Tally:
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self.total = len(manifest)
+        self.done = 0
+        self.answers_bought = 0
+        self.spend = [Spend() for _ in (*manifest.answerers, *manifest.judges)]
+        """By seat. An answer counts once, however many judges read it, and only if this run bought it."""
+        self.unscored: Counter[str] = Counter()
+        self.warnings: Counter[str] = Counter()
+        self.excuses: dict[int, str] = {}
+        """Why each triple that was tried is still pending."""
+        self._outcomes: Counter[tuple[int, int, Outcome]] = Counter()
+
+    @property
+    def pending(self) -> int:
+        return self.total - self.done
+
+    @property
+    def passed(self) -> int:
+        return sum(count for (_, _, outcome), count in self._outcomes.items() if outcome is Outcome.PASSED)
+
+    def add_answer(self, unit: int, head: AnswerHead) -> None:
+        if head.bought:
+            self.answers_bought += 1
+            spend = self.spend[self._manifest.place(unit).answerer]
+            spend.add(head.usage or Tokens())
+            spend.unknown += head.usage_unavailable
+
+    def add_row(self, triple: int, head: RowHead) -> None:
+        unit, judge = self._manifest.split(triple)
+        self._add_judging(self.spend[len(self._manifest.answerers) + judge], head)
+        outcome, reason = head.outcome, head.metadata.failure.reason if head.metadata.failure else ""
+        if outcome is Outcome.PENDING:
+            self.excuses[triple] = reason
+            return
+        self.done += 1
+        self.excuses.pop(triple, None)
+        self._outcomes[self._manifest.place(unit).answerer, judge, outcome] += 1
+        if outcome is Outcome.UNSCORED:
+            _count(self.unscored, reason)
+        for warning in head.metadata.warnings:
+            _count(self.warnings, warning)
+
+    def outcomes(self, answerer: int, judge: int) -> dict[Outcome, int]:
+        counts = {outcome: self._outcomes[answerer, judge, outcome] for outcome in Outcome}
+        return counts | {Outcome.PENDING: self._manifest.planned_for(answerer, judge) - sum(counts.values())}
+
+    @staticmethod
+    def _add_judging(spend: Spend, head: RowHead) -> None:
+        if head.template is None:
+            return
+        stages = head.template.usage_metadata or {}
+        for stage in stages.keys() - {ANSWER_STAGE, "total"}:
+            spend.add(stages[stage])
+        spend.unknown += head.judge_usage_unavailable
+
+
+def _count(counts: Counter[str], message: str) -> None:
+    counts[message if message in counts or len(counts) < _MOST_MESSAGES else "other causes"] += 1

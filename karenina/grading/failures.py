@@ -1,0 +1,47 @@
+"""Why a row did not pass, in the categories and stage names of biocypher/karenina."""
+
+from karenina.adapters.port import CallError
+from karenina.schemas.results.failure import Failure, FailureCategory
+
+ANSWERING = "GenerateAnswer"
+PARSING = "ParseTemplate"
+VERIFYING = "VerifyTemplate"
+
+
+class GradingError(Exception):
+    """Ends the grading of one row."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.reason)
+        self.failure = failure
+
+
+def wrong(verify_error: str | None = None) -> Failure:
+    reason = f"the template's verify() raised {verify_error}" if verify_error else "the answer is wrong"
+    return Failure(category=FailureCategory.CONTENT, stage="verify_template", reason=reason)
+
+
+def invalid_template(message: str) -> Failure:
+    return _error(FailureCategory.TEMPLATE_VALIDATION, "validate_template", message)
+
+
+def unparsed(message: str) -> Failure:
+    return _error(FailureCategory.PARSING, "parse_template", message)
+
+
+def unexpected(stage: str, message: str, *, pending: bool = False) -> Failure:
+    """`pending` says that another try could end differently."""
+    details = {"error_message": message, "pending": pending}
+    return Failure(category=FailureCategory.UNEXPECTED_ERROR, stage=stage, reason=message, details=details)
+
+
+def of_call(error: CallError, stage: str) -> Failure:
+    if error.transient:
+        return _error(FailureCategory(error.kind), stage, error.message)
+    if error.kind == "rejected" and stage == PARSING:
+        return unparsed(error.message)
+    return unexpected(stage, error.message, pending=error.kind == "stopped")
+
+
+def _error(category: FailureCategory, stage: str, message: str) -> Failure:
+    return Failure(category=category, stage=stage, reason=message, details={"error_message": message})

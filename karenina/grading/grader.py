@@ -1,0 +1,76 @@
+"""A unit's way to its rows: one answer, and then a row from each judge."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from karenina.adapters.meter import Meter
+from karenina.adapters.model import Model
+from karenina.grading import failures
+from karenina.grading.answering import buy_answer
+from karenina.grading.case import Case
+from karenina.grading.failures import GradingError
+from karenina.grading.judge import Judge
+from karenina.grading.pipeline import examine
+from karenina.grading.rows import Findings, build_row
+from karenina.grading.subject import Subject
+from karenina.grading.templates import InvalidTemplateError, Template, compile_template
+from karenina.grading.time_limit import StuckError, UserCode
+from karenina.schemas.results.failure import Failure
+from karenina.schemas.run.answer import Answer
+from karenina.schemas.run.setup import Setup
+from karenina.schemas.verification.result import VerificationResult
+
+# A question's units are lent close together, so a small cache serves them all, and memory stays flat.
+_CACHED_TEMPLATES = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """What every judge of a unit starts from. With a `failure`, there is nothing for them to do."""
+
+    subject: Subject
+    answer: Answer | None
+    template: Template | None = None
+    failure: Failure | None = None
+    retries: dict[str, int] = field(default_factory=dict)
+    """Those spent on an answer that never came."""
+
+
+class Grader:
+    """One lane's. `models` are in the order of the setup's seats."""
+
+    def __init__(self, setup: Setup, models: Sequence[Model]) -> None:
+        self._setup, self._models = setup, models
+        self._user_code = UserCode()
+        self._template = lru_cache(_CACHED_TEMPLATES)(_template_or_failure)
+
+    async def answer(self, subject: Subject, stored: Answer | None) -> Start:
+        template = await self._user_code.run(self._template, subject.question.template)
+        if isinstance(template, Failure):
+            return Start(subject, stored, failure=template)
+        meter = Meter()
+        try:
+            answer = stored or await buy_answer(subject, self._models[subject.answerer.number], meter)
+        except GradingError as error:
+            return Start(subject, None, failure=error.failure, retries=meter.retries)
+        return Start(subject, answer, template)
+
+    async def grade(self, start: Start, judge: int) -> VerificationResult:
+        seat, meter, started = self._setup.judges[judge], Meter(), time.monotonic()
+        meter.retries.update(start.retries)
+        findings = Findings(failure=start.failure)
+        if start.answer and start.template:
+            asked = Judge(self._models[seat.number], meter, seat.model.system_prompt)
+            findings = await examine(Case(start.subject, start.answer, asked, self._user_code), start.template)
+        return build_row(start.subject, seat, start.answer, findings, meter, time.monotonic() - started)
+
+
+def _template_or_failure(source: str) -> Template | Failure:
+    try:
+        return compile_template(source)
+    except InvalidTemplateError as error:
+        return failures.invalid_template(error.message)
+    except StuckError as error:
+        return failures.invalid_template(f"the template does not load: {error}")

@@ -1,0 +1,59 @@
+"""Reading an answer into its template."""
+
+import os
+
+from karenina.adapters.port import CallError
+from karenina.grading import failures
+from karenina.grading.case import Case
+from karenina.grading.failures import GradingError
+from karenina.grading.judge import UnreadableReplyError
+from karenina.grading.prompts.parsing import parsing_prompt
+from karenina.grading.templates import Template, UnfitFieldsError
+from karenina.grading.time_limit import limited
+from karenina.schemas.entities.answer import BaseAnswer
+from karenina.schemas.traces import NoFinalMessageError
+from karenina.schemas.verification.environment import flag
+
+
+async def parse(case: Case, template: Template) -> BaseAnswer:
+    """The filled template, or a GradingError."""
+    if (replayed := _replayed(case, template)) is not None:
+        return replayed
+    try:
+        return await _ask(case, template, case.response(whole=case.config.use_full_trace_for_template))
+    except NoFinalMessageError as error:
+        cause = "the provider refused or filtered the answer" if case.answer.finish == "refusal" else error
+        raise GradingError(failures.unparsed(f"there is nothing to grade: {cause}")) from None
+    except (UnreadableReplyError, UnfitFieldsError) as error:
+        raise GradingError(failures.unparsed(str(error))) from None
+    except CallError as error:
+        raise GradingError(failures.of_call(error, failures.PARSING)) from None
+
+
+def _replayed(case: Case, template: Template) -> BaseAnswer | None:
+    if not case.answer.parsed_fields:
+        return None
+    try:
+        return limited(template.read, case.answer.parsed_fields, case.question.id)
+    except UnfitFieldsError as error:
+        problem = f"the replayed fields do not fit the template: {error}"
+        if case.config.replay_parse_on_hydration_mismatch == "strict":
+            raise GradingError(failures.unexpected(failures.PARSING, problem)) from None
+        case.judge.meter.warn("the replayed fields do not fit the template, so the judge read the answer")
+        return None
+
+
+async def _ask(case: Case, template: Template, response: str) -> BaseAnswer:
+    schema = template.judge_schema(case.config.include_extraction_hints)
+    if schema is None:
+        return limited(template.read, {}, case.question.id)
+    exposed = flag(os.environ.get("KARENINA_EXPOSE_GROUND_TRUTH", ""))
+    prompt = parsing_prompt(
+        case.question.text,
+        response,
+        extra=case.prompts.parsing,
+        ground_truth=template.ground_truth() if exposed else None,
+    )
+    return await case.judge.ask(
+        prompt, schema, lambda fields: limited(template.read, fields, case.question.id), stage="parsing"
+    )

@@ -71,14 +71,19 @@ class CompletionReader:
         return bool(reason) or part in choice
 
     def _take(self, message: dict[str, Any]) -> None:
-        # vLLM renamed the second of these to the first, and sends both for now.
-        if (reasoning := message.get("reasoning") or message.get("reasoning_content")) and isinstance(reasoning, str):
+        if reasoning := reasoning_in(message):
             self._draft.reasoning.append(reasoning)
         if refusal := message.get("refusal"):
             self._refused = True
             self._draft.text.append(str(refusal))
         if content := message.get("content"):
             take_content(content, self._draft)
+
+
+def reasoning_in(message: dict[str, Any]) -> str:
+    # vLLM renamed the second of these to the first, and sends both for now.
+    reasoning = message.get("reasoning") or message.get("reasoning_content")
+    return reasoning if isinstance(reasoning, str) else ""
 
 
 def _usage(usage: dict[str, Any]) -> Usage | None:

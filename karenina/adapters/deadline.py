@@ -15,6 +15,7 @@ async def within(seconds: float, work: Awaitable[None]) -> None:
     may be waiting in the socket, so the timer is set again.
     """
     loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
 
     def ring(extensions: int) -> None:
         nonlocal timer

@@ -14,6 +14,7 @@ _OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "
 _STRUCTURE = re.compile(
     r"response_format|output_config|schema|structured|grammar|guided|requested parameters", re.IGNORECASE
 )
+_THIS_SCHEMA = re.compile(r"invalid (json )?schema|too (complex|large|many|deep)", re.IGNORECASE)
 _REFUSED = re.compile(
     r"support|unknown|unrecognized|unexpected|not (permitted|allowed)|extra (inputs|fields)", re.IGNORECASE
 )
@@ -22,11 +23,15 @@ _LIMIT = re.compile(r"(?:length is|at most|max_model_len=|max_total_tokens=|>|le
 
 @dataclass(frozen=True, slots=True)
 class Concession:
-    """A change to a call that was refused. If it is `lasting` and the call then works, later calls start with it."""
+    """A change to a call that was refused. If it is `lasting` and the call then works, later calls start with it.
+
+    One that names a `schema` is for calls with that schema only.
+    """
 
     changes: dict[str, Any]
     warning: str | None = None
     lasting: bool = True
+    schema: str | None = None
 
     def applies_to(self, call: Call) -> bool:
         return any(getattr(call, name) != value for name, value in self.changes.items())
@@ -38,6 +43,7 @@ class Dialect:
     max_tokens: int | None
     max_tokens_name: str
     _learned: list[Concession] = field(default_factory=list)
+    _refused_schemas: set[str] = field(default_factory=set)
     _took_a_schema: bool = False
 
     @classmethod
@@ -58,7 +64,7 @@ class Dialect:
         is_own = self.temperature is None or request.temperature is None
         call = Call(
             messages=[{"role": message.role.value, "content": _sendable(message.text)} for message in request.messages],
-            schema=request.schema,
+            schema=None if self._refused_schemas and repr(request.schema) in self._refused_schemas else request.schema,
             temperature=self.temperature if is_own else request.temperature,
             max_tokens=self.max_tokens,
             max_tokens_name=self.max_tokens_name,
@@ -78,13 +84,18 @@ class Dialect:
             return concession
         if call.schema is not None and (_STRUCTURE.search(fault.text) or not fault.explained or fault.status == 501):
             # A model that has taken other schemas objects only to this one.
-            return Concession({"schema": None}, lasting=not self._took_a_schema)
+            only_this = self._took_a_schema or _THIS_SCHEMA.search(fault.text)
+            return Concession({"schema": None}, schema=repr(call.schema) if only_this else None)
         return None
 
     def learn(self, call: Call, made: list[Concession]) -> None:
         """`call` worked."""
         self._took_a_schema |= call.schema is not None
-        self._learned += [concession for concession in made if concession.lasting and concession not in self._learned]
+        for concession in made:
+            if concession.schema:
+                self._refused_schemas.add(concession.schema)
+            elif concession.lasting and concession not in self._learned:
+                self._learned.append(concession)
 
     def _about_a_parameter(self, call: Call, text: str) -> Concession | None:
         # A temperature that the user chose is part of the experiment, so it is never dropped.

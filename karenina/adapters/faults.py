@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import string
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from email.utils import parsedate_to_datetime
@@ -59,6 +60,7 @@ _IMPLIED_STATUS = (
 )
 _QUOTED_INPUT = re.compile(r""", ['"](?:flagged_)?input['"]: """)
 _LONGEST_BODY = 4000
+_KEY_CHARACTERS = f"{string.ascii_letters}{string.digits}-_.+/="
 _LONGEST_RESET = 60.0
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
@@ -157,15 +159,20 @@ def _summary(body: object) -> str:
         try:
             body = json.loads(text)
         except (ValueError, RecursionError):
-            return _plain(text[:_LONGEST_BODY])
+            return _plain(_clipped(text))
     if isinstance(body, list) and len(body) == 1:
         body = body[0]
     if isinstance(body, dict):
         body = body.get("error") or body
     if not isinstance(body, dict) or not body.get("message"):
-        return str(body or "")[:_LONGEST_BODY]
+        return _clipped(str(body or ""))
     labels = dict.fromkeys(str(body[key]) for key in ("type", "code", "param", "details", "metadata") if body.get(key))
-    return (f"{body['message']} ({', '.join(labels)})" if labels else str(body["message"]))[:_LONGEST_BODY]
+    return _clipped(f"{body['message']} ({', '.join(labels)})" if labels else str(body["message"]))
+
+
+def _clipped(text: str) -> str:
+    """Not cut within a word, since half a key would escape redaction."""
+    return text if len(text) <= _LONGEST_BODY else text[:_LONGEST_BODY].rstrip(_KEY_CHARACTERS)
 
 
 def _plain(page: str) -> str:

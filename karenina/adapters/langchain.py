@@ -17,6 +17,7 @@ from karenina.adapters.faults import Fault
 from karenina.adapters.langchain_faults import fault_of
 from karenina.adapters.port import Call, Draft, Usage
 from karenina.adapters.strict_schema import response_format, strict_schema
+from karenina.adapters.whole_bodies import keep_body, kept_bodies, read_body
 from karenina.schemas.text import to_json
 
 _MESSAGES: dict[str, type[BaseMessage]] = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
@@ -50,6 +51,19 @@ class LangChainTransport:
             self._options["max_retries"] = 0
 
     async def send(self, call: Call, draft: Draft) -> None:
+        with kept_bodies() as bodies:
+            try:
+                await self._send(call, draft)
+            except Fault:
+                if not (self._sdk and bodies) or draft.text or draft.reasoning:
+                    raise
+                read_body(self._sdk, bodies[-1], draft)
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.aclose()
+
+    async def _send(self, call: Call, draft: Draft) -> None:
         try:
             chat = self._chat_for(call)
             if call.temperature is not None and getattr(chat, "temperature", call.temperature) is None:
@@ -67,30 +81,28 @@ class LangChainTransport:
             if not _take_unparsed(error, draft) and draft.finish is None:
                 raise fault_of(error) from None
 
-    async def close(self) -> None:
-        if self._http:
-            await self._http.aclose()
-
     def _tune(self, sdk: str) -> None:
         # The caller's deadline is the only timer, since it alone allows for a blocked event loop.
         self._options |= {"stream_chunk_timeout": None, "require_finish_signal": False}
         if self._options.keys().isdisjoint({"http_async_client", "async_client", f"{sdk}_proxy"}):
             # aiohttp takes less CPU than the default client, and reads a limit of 0 as none.
-            self._http = import_module(sdk).DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0))
+            self._http = import_module(sdk).DefaultAioHttpClient(
+                limits=httpx2.Limits(max_connections=0),
+                # A redirect would take the prompt, and Anthropic's key header, to an address that nobody gave.
+                follow_redirects=False,
+                event_hooks={"response": [keep_body]},
+            )
             self._options["http_async_client"] = self._http
 
     def _build(self, settings: dict[str, Any]) -> BaseChatModel:
         try:
-            chat: BaseChatModel = init_chat_model(
-                self._model, model_provider=self._provider, **(self._options | settings)
-            )
+            return _chat_model(self._provider, self._model, self._options | settings)
         except ValidationError as error:
             # Not pydantic's own message, which quotes parts of the options and so of the key.
             problems = (" ".join([*map(str, problem["loc"]), problem["msg"]]) for problem in error.errors())
             raise Fault("stopped", "; ".join(problems)) from None
         except Exception as error:  # noqa: BLE001
             raise Fault("stopped", f"{type(error).__name__}: {error}") from None
-        return chat
 
     def _chat_for(self, call: Call) -> BaseChatModel:
         """Not every provider takes settings with the call, so there is a chat model for each set in use."""
@@ -131,6 +143,15 @@ class LangChainTransport:
         if draft.finish is None and self._sdk:
             raise Fault("connection", "the stream ended before the reply did", type_names=["APIConnectionError"])
         draft.finish = draft.finish or "stop"
+
+
+def _chat_model(provider: str, model: str, options: dict[str, Any]) -> BaseChatModel:
+    if provider == "openai":
+        from karenina.adapters.chat_openai import ReasoningChatOpenAI
+
+        return ReasoningChatOpenAI(model=model, **options)
+    chat: BaseChatModel = init_chat_model(model, model_provider=provider, **options)
+    return chat
 
 
 def _take(message: AIMessage, draft: Draft) -> None:

@@ -64,7 +64,7 @@ def _of_network(error: Exception, names: list[str]) -> Fault | None:
 def _of_anything_else(error: Exception, names: list[str]) -> Fault:
     text = f"{type(error).__name__}: {error}"
     if "No generation chunks" in text:
-        return Fault("server_error", "the server sent no stream", status=400, type_names=names)
+        return Fault("connection", "the stream ended before the reply did", type_names=[*names, "APIConnectionError"])
     if isinstance(error, LookupError | AttributeError | json.JSONDecodeError | UnicodeDecodeError):
         return Fault("server_error", f"the reply is not a chat completion: {text}", type_names=names)
     for words, kind in _KIND_BY_WORDS:

@@ -80,7 +80,7 @@ def base_url(config: ModelConfig) -> str | None:
     if not config.endpoint_base_url:
         return OPENROUTER_URL if config.interface == "openrouter" else None
     parts = urlsplit(config.endpoint_base_url)
-    path = parts.path.rstrip("/")
+    path = parts.path.rstrip("/").removesuffix("/chat/completions")
     is_raw = _option(config, ("endpoint_base_url_mode",)) == "raw" or provider_of(config) not in (None, "openai")
     return parts._replace(path=path if is_raw or path.endswith("/v1") else f"{path}/v1").geturl()
 
@@ -152,9 +152,17 @@ def _bad_address(config: ModelConfig) -> str | None:
     url = base_url(config)
     if url is None and config.interface == "openai_endpoint":
         return 'the interface "openai_endpoint" needs "endpoint_base_url", such as http://localhost:8000/v1.'
-    if url and not url.lower().startswith(("http://", "https://")):
+    if url and not _is_http(url):
         return "extra_kwargs.base_url should be an http or https URL, such as http://localhost:8000/v1."
     return None
+
+
+def _is_http(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 def _absent_package(config: ModelConfig) -> str | None:

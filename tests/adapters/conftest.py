@@ -1,0 +1,3 @@
+from tests.adapters.routes import connect, route
+
+__all__ = ["connect", "route"]

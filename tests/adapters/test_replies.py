@@ -1,0 +1,130 @@
+"""What is made of a reply that arrives."""
+
+import asyncio
+import json
+import time
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from karenina.adapters.completions import CompletionReader
+from karenina.adapters.content import reply_of
+from karenina.adapters.meter import Meter
+from karenina.adapters.port import Draft, Reply, Usage
+from tests.adapters.routes import answer, both_calls, failure, fill, on
+from tests.support.model_server import cut_off, hang, in_turn, raw, text
+
+USAGE = Usage(100, 50)
+
+
+@both_calls
+async def test_a_reply_is_returned_and_metered(server, connect, call):
+    server.script = lambda _: text("Grüße 🙂")
+    model, meter = connect(max_tokens=64000), Meter()
+    assert [await call(model, meter=meter) for _ in range(2)] == [Reply("Grüße 🙂", usage=USAGE)] * 2
+    [entry] = meter.usage.values()
+    assert (entry["input_tokens"], entry["output_tokens"], entry["total_tokens"]) == (200, 100, 300)
+    assert (server.calls(), meter.warnings, meter.usage_unavailable) == (2, [], False)
+    sent = server.requests[0].body
+    assert (sent["temperature"], sent.get("max_tokens") or sent["max_completion_tokens"]) == (0.1, 64000)
+
+
+@both_calls
+async def test_null_content_is_an_empty_reply(server, connect, call):
+    server.script = lambda _: text(None)
+    assert await call(connect()) == Reply("", usage=USAGE)
+    assert server.calls() == 1
+
+
+@on("endpoint", "openrouter", "openai")
+@both_calls
+async def test_missing_usage_is_not_zero(server, connect, call):
+    server.script = lambda _: text("3", usage=False)
+    meter = Meter()
+    assert await call(connect(), meter=meter) == Reply("3")
+    assert (meter.usage, meter.usage_unavailable) == ({}, True)
+
+
+@both_calls
+async def test_a_cut_off_or_refused_reply_is_marked_and_bought_once(server, connect, call):
+    server.script = in_turn(cut_off('{"total": 1'), text("No.", finish="refusal"))
+    model = connect()
+    assert await call(model) == Reply('{"total": 1', finish="length", usage=USAGE)
+    assert await call(model) == Reply("No.", finish="refusal", usage=USAGE)
+    assert server.calls() == 2
+
+
+@both_calls
+async def test_reasoning_is_kept_apart(server, connect, call):
+    server.script = in_turn(
+        text("It is 3.", reasoning="Maybe 4."),
+        text("<think>Maybe 4.</think>\n\nIt is 3."),
+        text("Maybe 4.</think>It is 3."),
+        text("<think>Maybe 4."),
+        text(None, reasoning="Maybe 4.", finish="length"),
+    )
+    model = connect()
+    whole, cut = Reply("It is 3.", "Maybe 4.", usage=USAGE), Reply("", "Maybe 4.", "length", USAGE)
+    assert [await call(model) for _ in range(5)] == [whole, whole, whole, cut, cut]
+
+
+async def test_a_tag_quoted_in_json_is_not_reasoning(server, connect):
+    server.script = lambda _: text('{"quote": "a </think> b"}')
+    assert (await fill(connect())).text == '{"quote": "a </think> b"}'
+
+
+@both_calls
+async def test_lone_surrogates_break_nothing(server, connect, call):
+    server.script = lambda _: text("a\ud83d b")
+    reply = await call(connect(), "x\udc00y 🙂")
+    assert server.requests[0].prompt == "x\ufffdy 🙂"
+    assert (reply.text, server.calls()) == ("a\ud83d b", 1)
+
+
+async def test_a_character_cut_between_two_events_is_joined(server, connect):
+    server.script = lambda _: text("a\ud83d\ude42b")
+    assert (await answer(connect())).text == "a🙂b"
+
+
+async def test_a_server_that_does_not_stream_is_paid_once(server, connect):
+    server.script = lambda _: text("3", ignore_stream=True)
+    assert await answer(connect()) == Reply("3", usage=USAGE)
+    assert server.calls() == 1
+
+
+async def test_the_last_timeout_keeps_the_partial_text(server, connect):
+    model, meter = connect(request_timeout=0.25), Meter()
+    await answer(model)
+    server.script = in_turn(hang("First try"), hang("The sum"))
+    reply = await answer(model, meter=meter)
+    assert (reply.text, reply.finish, meter.retries) == ("The sum", "timeout", {"timeout": 1})
+    assert meter.usage_unavailable
+
+
+@on("endpoint")
+async def test_a_blocked_event_loop_is_not_a_timeout(server, connect):
+    model = connect(request_timeout=0.2)
+    await answer(model)
+    server.latency = 0.15
+    asyncio.get_running_loop().call_later(0.05, time.sleep, 0.4)
+    assert (await answer(model)).finish == "stop"
+    assert server.calls() == 2
+
+
+@on("endpoint")
+async def test_an_oversized_reply_is_rejected(server, connect):
+    server.script = lambda _: raw(b" " * (65 * 2**20))
+    error = await failure(fill(connect()))
+    assert (error.kind, error.message) == ("rejected", "the reply is larger than 64 MB")
+
+
+@given(st.lists(st.text()), st.sampled_from(["\n", "\r\n"]), st.integers(1, 40))
+def test_a_stream_reads_the_same_wherever_it_is_cut(pieces, newline, size):
+    choices = [*({"delta": {"content": piece}} for piece in pieces), {"finish_reason": "stop"}]
+    lines = [": keep-alive", *(f"data: {json.dumps({'choices': [c]}, ensure_ascii=False)}" for c in choices)]
+    stream = (newline * 2).join(lines).encode()
+    reader = CompletionReader(draft := Draft())
+    for start in range(0, len(stream), size):
+        reader.read_events(stream[start : start + size])
+    reader.end_events()
+    assert reply_of(draft, 0) == Reply("".join(pieces))

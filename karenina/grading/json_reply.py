@@ -13,8 +13,25 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not a JSON value")
 
 
+def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for name, value in pairs:
+        if not _same(members.setdefault(name, value), value):
+            raise ValueError(f'it gives "{name}" twice')
+    return members
+
+
+def _same(one: object, other: object) -> bool:
+    # Not `==`, under which true is 1.
+    return one is other or json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+
+
 # Not strict, so that a raw line break inside a string is taken as it is.
-_DECODER = json.JSONDecoder(strict=False, parse_constant=_refuse)
+_DECODER = json.JSONDecoder(strict=False, parse_constant=_refuse, object_pairs_hook=_unambiguous)
+
+
+class _InvalidError(ValueError):
+    """The text is not JSON at all."""
 
 
 def find_object(text: str, schema: dict[str, Any]) -> dict[str, Any]:
@@ -26,9 +43,12 @@ def find_object(text: str, schema: dict[str, Any]) -> dict[str, Any]:
         try:
             value = _answer_in(span, fields)
         except ValueError as error:
+            # A broken second try may be the judge taking back its first.
+            if found and isinstance(error, _InvalidError) and any(f'"{name}"' in span for name in found):
+                raise
             problem = str(error)
             continue
-        if found is not None and value != found:
+        if found is not None and not _same(value, found):
             raise ValueError("it holds several different JSON objects")
         found = value
     if found is None:
@@ -56,7 +76,7 @@ def _answer_in(span: str, fields: dict[str, Any]) -> dict[str, Any]:
     try:
         value = _DECODER.decode(span)
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"its JSON is not valid ({error})") from None
+        raise _InvalidError(f"its JSON is not valid ({error})") from None
     if not isinstance(value, dict):
         raise ValueError("it is a list, not one JSON object")
     if _echoes(value, fields):

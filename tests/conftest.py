@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -49,3 +51,18 @@ def reference():
 @pytest.fixture(scope="session")
 def samples(reference):
     return reference / "samples"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working folder. Temporary journals go to one of their own."""
+    work, temporary = tmp_path / "work", tmp_path / "tmp"
+    work.mkdir()
+    temporary.mkdir()
+    monkeypatch.chdir(work)
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    # Ray's socket paths must be short.
+    monkeypatch.setenv("RAY_TMPDIR", ray_folder := tempfile.mkdtemp(dir="/tmp"))
+    yield work
+    shutil.rmtree(ray_folder, ignore_errors=True)

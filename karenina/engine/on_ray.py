@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from functools import cached_property
 from typing import Any
 
 import ray
@@ -20,26 +19,26 @@ _CPU_COUNT_SECONDS = 1.0
 
 
 class RemoteHub:
-    """Takes its work in a list, where Ray leaves it by reference. Given outright, Ray warns that it could be lost."""
+    """Starts empty, and restarts empty. Ray warns of large constructor arguments, so the driver loads it."""
 
-    def __init__(self, work: list[Any]) -> None:
-        self._work = work[0]
+    def __init__(self) -> None:
+        self._hub: Hub | None = None
+        self._loaded = asyncio.Event()
 
-    @cached_property
-    def _hub(self) -> asyncio.Task[Hub]:
-        async def load() -> Hub:
-            return Hub(await self._work)
-
-        return asyncio.create_task(load())
+    async def load(self, work: Work) -> None:
+        self._hub = self._hub or Hub(work)
+        self._loaded.set()
 
     async def exchange(self, report: Report) -> Grant:
-        return await (await self._hub).exchange(report)
+        while not self._hub:
+            await self._loaded.wait()
+        return await self._hub.exchange(report)
 
-    async def watch(self, roster: Roster) -> Status:
-        return await (await self._hub).watch(roster)
+    async def watch(self, roster: Roster) -> Status | None:
+        return await self._hub.watch(roster) if self._hub else None
 
-    async def close(self) -> Status:
-        return await (await self._hub).close()
+    async def close(self) -> Status | None:
+        return await self._hub.close() if self._hub else None
 
 
 def lane(number: int, briefing: Briefing, hub: Any) -> None:
@@ -60,7 +59,7 @@ class RayEngine:
         self._work = ray.put(work)
         self._hub = hub.options(
             num_cpus=0, max_restarts=_HUB_RESTARTS, max_task_retries=-1, scheduling_strategy=here
-        ).remote([self._work])
+        ).remote()
         # Ray must not retry a lane: the dispatcher has to know of each death, to lend its units again.
         self._lane: Any = ray.remote(num_cpus=1, max_retries=0, scheduling_strategy="SPREAD")(lane)
         self._briefing = briefing
@@ -72,7 +71,7 @@ class RayEngine:
         return self._cpus
 
     async def watch(self, roster: Roster) -> Status:
-        return await self._ask(self._hub.watch.remote(roster))
+        return await self._ask(self._hub.watch, roster)
 
     async def run_lane(self, number: int) -> LaneEnd:
         running = self._lane.remote(number, self._briefing, self._hub)
@@ -91,13 +90,15 @@ class RayEngine:
 
     async def close(self) -> Status:
         try:
-            return await self._ask(self._hub.close.remote())
+            return await self._ask(self._hub.close)
         finally:
             ray.kill(self._hub)
 
-    async def _ask(self, call: Any) -> Status:
+    async def _ask(self, method: Any, *arguments: object) -> Status:
+        status: Status | None
         try:
-            status: Status = await call
+            while (status := await method.remote(*arguments)) is None:
+                await self._hub.load.remote(self._work)
         except RayTaskError as error:
             raise error.cause if isinstance(error.cause, KareninaError) else error from None
         except RayActorError as error:

@@ -1,0 +1,117 @@
+"""Whole runs on a real Ray."""
+
+import json
+import subprocess
+import sys
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from karenina import Benchmark
+from karenina.replay import ReplayEntry, ReplayKey, ReplayStore
+from karenina.schemas import VerificationConfig
+from tests.support.runs import check_whole, export, karenina, offline, preset, start, sums, verify_arguments, wait_for
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+GSM8K = {"6b_finetuning": 286, "6b_verification": 515, "175b_finetuning": 458, "175b_verification": 742}
+FINAL_NUMBER = r"""
+import re
+
+class Answer(BaseAnswer):
+    def verify(self):
+        found = re.search(r"^A: *(-?[\d,]*\.?\d+)\s*\Z", self._raw_trace, re.MULTILINE)
+        return bool(found) and float(found[1].replace(",", "")) == %s
+"""
+
+
+@pytest.fixture
+def fake_llm(reference):
+    command = [sys.executable, reference / "tools/fake_llm.py", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        yield SimpleNamespace(url=f"http://127.0.0.1:{process.stdout.readline().strip()}")
+        process.kill()
+
+
+def test_a_local_ray_is_quiet_stays_on_loopback_and_leaves_nothing(server):
+    sums(40, "sums.jsonld")
+    preset(server, async_max_workers=4)
+    server.latency = 0.15
+    with start(*verify_arguments("--engine", "ray")) as run:
+        wait_for(lambda: server.calls() > 30)
+        family = [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]
+        addresses, titles = set(), []
+        for process in family:
+            with suppress(psutil.Error):
+                titles.append(process.cmdline()[0])
+                addresses |= {end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end}
+        said = run.communicate()[0].splitlines()
+    assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
+    assert sum(title.startswith("ray::lane") for title in titles) >= 2
+    assert (run.returncode, said[0], len(said)) == (0, "Plan  40 triples: 0 saved, 40 to run on Ray, 4 workers", 10)
+    wait_for(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family), seconds=3)
+    check_whole(export(), 40)
+    assert server.peak_overall == 4
+
+
+def test_a_ray_that_the_caller_started_is_used_and_left_running(server):
+    sums(6, "sums.jsonld")
+    preset(server, engine="ray")
+    script = """
+import asyncio
+from karenina import Benchmark
+from karenina.engine.local_ray import local_ray
+from karenina.schemas import VerificationConfig
+
+async def cell():
+    return Benchmark.load("sums.jsonld").run_verification(VerificationConfig.from_preset("preset.json"))
+
+with local_ray():
+    import ray
+    job = ray.get_runtime_context().get_job_id()
+    print(len(asyncio.run(cell())), len(asyncio.run(cell())), ray.get_runtime_context().get_job_id() == job)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("6 6 True\n", "")
+
+
+def test_gsm8k_gives_the_published_counts_on_both_engines(samples):
+    benchmark, store = Benchmark.create("GSM8K"), ReplayStore("strict")
+    for line in (samples / "gsm8k/example_model_solutions.jsonl").read_text().splitlines():
+        item = json.loads(line)
+        truth = item["ground_truth"].rpartition("A: ")[2].replace(",", "")
+        question = benchmark.add_question(item["question"], truth, FINAL_NUMBER % truth)
+        for name in GSM8K:
+            key = ReplayKey(question_id=question, answering_model_id=f"langchain:{name}")
+            store.register(key, ReplayEntry(raw_trace=item[name]["solution"]))
+    benchmark.save("gsm8k.jsonld")
+    store.save("store.json")
+    VerificationConfig(answering_models=list(map(offline, GSM8K)), parsing_models=[offline("j")]).save_preset("gsm8k")
+
+    def verdicts(engine):
+        flags = f"--preset gsm8k --replay store.json --engine {engine} --async-workers 64 --output out.json"
+        karenina("verify", "gsm8k.jsonld", *flags.split())
+        return [(row["metadata"]["answering"]["model_name"], row["template"]) for row in export()["results"]]
+
+    found = verdicts("ray")
+    assert {name: sum(part["verify_result"] for by, part in found if by == name) for name in GSM8K} == GSM8K
+    assert found == verdicts("inline")
+
+
+@pytest.mark.parametrize("provider", [None, "openai", "anthropic"])
+def test_each_answer_is_bought_once_and_read_by_every_judge(fake_llm, provider):
+    def reached(name):
+        route = {"model_provider": provider} if provider else {"interface": "openai_endpoint"}
+        return {"id": name, "model_name": name, "endpoint_base_url": fake_llm.url, **route}
+
+    sums(500, "sums.jsonld")
+    preset(fake_llm, map(reached, ["adder", "adder-wrong30"]), map(reached, ["judge", "judge-2"]), replicate_count=2)
+    karenina(*verify_arguments("--engine", "ray", "--async-workers", "64", "--progressive-save"))
+    check_whole(export(), 4000)
+    with urllib.request.urlopen(f"{fake_llm.url}/stats") as reply:
+        assert json.load(reply)["calls"] == {"adder": 1000, "adder-wrong30": 1000, "judge": 2000, "judge-2": 2000}
+    assert not Path("out.json.state").exists()

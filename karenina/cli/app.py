@@ -1,5 +1,6 @@
 """The commands. Each imports its work only when it runs, so that --help is quick."""
 
+import logging
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -71,9 +72,28 @@ def verify_status(
     show_status(state, tasks=show_tasks, questions=show_questions, as_json=as_json)
 
 
+@app.command()
+def submit(
+    arguments: Annotated[
+        list[str], typer.Argument(help="After --, what you would give to verify.", metavar="-- ARGUMENTS")
+    ],
+    address: Annotated[str, typer.Option(metavar="URL", help="The cluster's dashboard, such as http://head:8265.")],
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Return once the job is sent.")] = False,
+) -> None:
+    """Send a run and its local input files to a Ray cluster, follow its log, and exit with its code.
+
+    karenina submit --address http://head:8265 -- bench.jsonld --preset p.json --output s3://bucket/run.json
+    """
+    from karenina.cli.submit import submit as send
+
+    raise typer.Exit(send(address, arguments, wait=not no_wait))
+
+
 def main() -> NoReturn:
     try:
         _load_dotenv()
+        logging.getLogger("karenina").addHandler(_Notes())
+        logging.getLogger("karenina").setLevel(logging.INFO)
         sys.exit(app(standalone_mode=False))
     except typer.TyperException as error:
         _fail(f"{error.format_message()} See --help.")
@@ -81,6 +101,13 @@ def main() -> NoReturn:
         _fail(error.message)
     except typer.Abort:
         sys.exit(130)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from karenina.cli.terminal import note, warn
+
+        (warn if record.levelno >= logging.WARNING else note)(record.getMessage())
 
 
 def _load_dotenv() -> None:

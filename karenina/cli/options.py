@@ -71,7 +71,10 @@ class Pacing(Group):
     title = "Execution"
 
     engine: Literal["auto", "ray", "inline"] | None = option(
-        "--engine", "ray, inline (this process), or auto: Ray from 1,000 triples.", metavar="NAME"
+        "--engine", "ray, inline (this process), or auto: Ray from 1,000 triples, or on a cluster.", metavar="NAME"
+    )
+    ray_address: str | None = option(
+        "--ray-address", "Join a cluster, from one of its nodes. Default: RAY_ADDRESS.", metavar="HOST:PORT"
     )
     async_max_workers: int | None = option(
         "--async-workers", "Units in flight at once. Default: KARENINA_ASYNC_MAX_WORKERS, or 2.", min=1

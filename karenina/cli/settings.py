@@ -127,6 +127,10 @@ def _at(model: Settings, url: str) -> Settings:
 
 def _pacing(pacing: Pacing) -> Settings:
     settings = pacing.given()
+    if pacing.ray_address:
+        if pacing.engine == "inline":
+            raise InputError("--engine inline runs in this process, so it cannot be combined with --ray-address")
+        settings["engine"] = "ray"
     if settings.pop("no_async", False):
         if pacing.async_max_workers not in (None, 1):
             raise InputError("--no-async runs one unit at a time, so it cannot be combined with --async-workers")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from karenina.cli.terminal import counted, say, table, warn
-from karenina.driver.engines import workers_of
+from karenina.driver.engines import cluster_address, workers_of
 from karenina.driver.run import Ending, Run
 from karenina.driver.tally import Spend, Tally
 from karenina.schemas.results import Outcome
@@ -16,7 +16,8 @@ _MANY_CALLS = 200
 
 def show_plan(run: Run) -> None:
     tally, workers = run.tally, workers_of(run.job.config)
-    engine = "on Ray" if run.engine == "ray" else "inline"
+    address = cluster_address(run.job.config)
+    engine = "inline" if run.engine == "inline" else f"on Ray at {address}" if address else "on Ray"
     how = f" {engine}, {counted(workers, 'worker')}" if run.backlog.triples else ""
     say(f"Plan  {counted(tally.total, 'triple')}: {tally.done:,} saved, {run.backlog.triples:,} to run{how}")
     if workers == 2 and run.backlog.calls.total() >= _MANY_CALLS:

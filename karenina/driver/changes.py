@@ -69,6 +69,8 @@ def _of_settings(before: Setup, now: Setup) -> Iterator[str]:
 def _of_inputs(now: RunState, saved: RunState) -> Iterator[str]:
     if saved.run_name not in (None, now.run_name):
         yield f'the run was named "{saved.run_name}", and is now named "{now.run_name}"'
+    elif now.exposes_ground_truth != saved.exposes_ground_truth and not saved.is_upgraded:
+        yield "KARENINA_EXPOSE_GROUND_TRUTH was changed"
     elif list(now.questions) != list(saved.questions):
         yield "the questions are in another order (--resume keeps the saved one)"
     elif now.planned != saved.planned:

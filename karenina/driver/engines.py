@@ -1,7 +1,8 @@
 """Choosing an engine, and handing it a plan."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
@@ -9,7 +10,7 @@ from karenina.adapters.setup import find_key
 from karenina.driver.backlog import Backlog
 from karenina.driver.plan import Plan
 from karenina.driver.record import Record
-from karenina.engine import local_ray
+from karenina.engine import cluster, local_ray
 from karenina.engine.dispatcher import Rules
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.verification.config import VerificationConfig
@@ -26,10 +27,16 @@ RAY_FROM_TRIPLES = 1000
 EngineName = Literal["ray", "inline"]
 
 
+def cluster_address(config: VerificationConfig) -> str | None:
+    address = config.ray_address or os.environ.get("RAY_ADDRESS", "").strip()
+    return address if address not in ("", "local") and config.engine != "inline" else None
+
+
 def choose_engine(config: VerificationConfig, triples: int) -> EngineName:
     if config.engine != "auto":
         return config.engine
-    return "ray" if config.async_enabled and triples >= RAY_FROM_TRIPLES else "inline"
+    is_large = config.async_enabled and triples >= RAY_FROM_TRIPLES
+    return "ray" if is_large or cluster_address(config) else "inline"
 
 
 def workers_of(config: VerificationConfig) -> int:
@@ -44,10 +51,16 @@ def open_engine(name: EngineName, plan: Plan, backlog: Backlog, record: Record) 
 
         yield InlineEngine(work, briefing)
         return
-    with nullcontext() if local_ray.is_running() else local_ray.local_ray():
+    with _on_ray(cluster_address(plan.setup.config)):
         from karenina.engine.on_ray import RayEngine
 
         yield RayEngine(work, briefing)
+
+
+def _on_ray(address: str | None) -> AbstractContextManager[None]:
+    if local_ray.is_running():
+        return cluster.checked()
+    return cluster.joined(address) if address else local_ray.local_ray()
 
 
 def _work(plan: Plan, backlog: Backlog, record: Record) -> "Work":

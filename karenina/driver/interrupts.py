@@ -1,14 +1,19 @@
-"""Ctrl+C and SIGTERM ask a run to halt. They never break into it, so what it holds can be saved."""
+"""Ctrl+C and SIGTERM ask a run to halt. They do not break into it, so what it holds can be saved."""
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+
+# A second signal breaks in only after the first has had its time, as when the storage hangs.
+_INSISTING_SECONDS = 3.0
 
 
 class Interrupts:
     def __init__(self) -> None:
         self.signal: int | None = None
+        self._first_at = 0.0
 
     @contextmanager
     def caught(self) -> Iterator[None]:
@@ -19,4 +24,7 @@ class Interrupts:
             yield
 
     def _note(self, number: int, _frame: object) -> None:
-        self.signal = self.signal or number
+        if self.signal is None:
+            self.signal, self._first_at = number, time.monotonic()
+        elif time.monotonic() - self._first_at > _INSISTING_SECONDS:
+            raise KeyboardInterrupt

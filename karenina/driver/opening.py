@@ -10,6 +10,7 @@ from pathlib import Path
 
 from karenina.driver.backlog import check_models, find_backlog
 from karenina.driver.changes import check_same_run
+from karenina.driver.engines import cluster_address
 from karenina.driver.job import Job
 from karenina.driver.plan import Plan, make_plan
 from karenina.driver.record import Record
@@ -19,7 +20,7 @@ from karenina.schemas.run.state import RunState
 from karenina.schemas.text import fingerprint
 from karenina.storage import files
 from karenina.storage.exports import check_format, is_complete_export
-from karenina.storage.journal.claim import FileClaim, claimed
+from karenina.storage.journal.claim import Claim, claimed
 from karenina.storage.journal.journal import Journal
 
 _TEMPORARY_PREFIX = "karenina-run-"
@@ -52,7 +53,7 @@ def _journal_of(job: Job) -> Iterator[Journal]:
                 folder.rmdir()
 
 
-def _open(job: Job, journal: Journal, claim: FileClaim) -> Run | None:
+def _open(job: Job, journal: Journal, claim: Claim) -> Run | None:
     saved = _saved_state(job, journal)
     plan = make_plan(job, saved)
     record = Record(journal, plan.manifest)
@@ -63,7 +64,8 @@ def _open(job: Job, journal: Journal, claim: FileClaim) -> Run | None:
     elif job.is_progressive and not job.overwrite and _is_exported(plan, journal):
         return None
     backlog = find_backlog(plan, record.ledger, job.question_ids if job.resumes else None)
-    check_models(plan, backlog, need_keys=True)
+    # A cluster's nodes may have keys that the driver lacks.
+    check_models(plan, backlog, need_keys=not cluster_address(job.config))
     if not saved:
         _clear(job, journal)
     record.add_answers(plan.given())

@@ -20,6 +20,7 @@ from karenina.schemas.run.shaping import grading_settings, question_fingerprint,
 from karenina.schemas.run.state import RunState
 from karenina.schemas.text import fingerprint, to_json
 from karenina.schemas.verification import VerificationResult
+from karenina.schemas.verification.environment import flag
 from karenina.storage import files
 
 
@@ -50,7 +51,9 @@ class Plan:
             "questions": fingerprint(list(state.questions.items())),
             "triples": fingerprint([state.answerers, state.judges, hashlib.blake2b(state.planned).hexdigest()]),
             "models": fingerprint([seat.fingerprint for seat in self.setup.seats]),
-            "grading": fingerprint([grading_settings(self.setup.config), state.rubric_fingerprint]),
+            "grading": fingerprint(
+                [grading_settings(self.setup.config), state.rubric_fingerprint, state.exposes_ground_truth]
+            ),
             "given": fingerprint(state.given_fingerprint),
         }
 
@@ -61,8 +64,10 @@ def make_plan(job: Job, saved: RunState | None) -> Plan:
     if config.parsing_only:
         raise InputError('"parsing_only" is for TaskEval. A benchmark run needs answerers: turn it off.')
     name = job.run_name or (saved and saved.run_name) or f"run_{uuid.uuid4().hex[:8]}"
-    setup = Setup(config, name, checkpoint.global_rubric, checkpoint.global_dynamic_rubric)
     followed = saved if job.resumes else None
+    exposes = flag(os.environ.get("KARENINA_EXPOSE_GROUND_TRUTH", ""))
+    exposes = followed.exposes_ground_truth if followed and not followed.is_upgraded else exposes
+    setup = Setup(config, name, checkpoint.global_rubric, checkpoint.global_dynamic_rubric, exposes)
     questions = _chosen(checkpoint, list(followed.questions) if followed else job.question_ids)
     manifest = followed.manifest() if followed else _manifest(setup, questions)
     if saved is None:
@@ -105,7 +110,9 @@ def _state(job: Job, setup: Setup, questions: Sequence[Entry], manifest: Manifes
         benchmark_nearby=_nearby(benchmark, job.journal),
         output_path=job.output,
         beside_output=job.is_progressive,
-        config=job.config.to_stored(),
+        # A resume may well be on another machine, where this cluster is out of reach.
+        config=job.config.model_copy(update={"ray_address": None}).to_stored(),
+        exposes_ground_truth=setup.exposes_ground_truth,
         answerers=manifest.answerers,
         judges=manifest.judges,
         replicate_count=manifest.replicates,

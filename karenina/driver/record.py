@@ -1,6 +1,7 @@
 """The driver's view of a journal: what is durable, counted."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from karenina.driver.tally import Tally
 from karenina.schemas.run.answer import Answer
@@ -35,11 +36,11 @@ class Record:
     def add_answers(self, answers: Iterable[tuple[int, Answer]]) -> None:
         """Store the answers of units that have none. Only while no sink is running."""
         ledger = self.ledger
-        new = (
-            answer.to_line(ledger.manifest.unit_key(unit)) for unit, answer in answers if not ledger.has_answer(unit)
-        )
+        new = (a.to_line(ledger.manifest.unit_key(unit)) for unit, a in answers if not ledger.has_answer(unit))
+        if (first := next(new, None)) is None:
+            return
         with self.journal.writing():
-            append_all(self.journal.answers, new)
+            append_all(self.journal.answers, chain([first], new))
         self.catch_up()
 
     def answers_only_in_rows(self) -> Iterator[tuple[int, Answer]]:

@@ -19,6 +19,7 @@ from karenina.storage.journal.state_file import config_of
 
 _PACING = {
     "engine",
+    "ray_address",
     "async_enabled",
     "async_max_workers",
     "max_concurrent_requests",

@@ -1,6 +1,7 @@
 """Running a plan to its end, and finishing: the export, and what becomes of the journal."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,9 @@ from karenina.driver.record import Record
 from karenina.driver.tally import Tally
 from karenina.engine.messages import Status
 from karenina.engine.supervisor import Supervisor
-from karenina.storage.journal.claim import FileClaim
+from karenina.storage.journal.claim import Claim
+from karenina.storage.journal.lease import Lease
+from karenina.storage.objects import patiently
 
 T = TypeVar("T")
 
@@ -42,7 +45,7 @@ class Run:
     plan: Plan
     backlog: Backlog
     record: Record
-    claim: FileClaim
+    claim: Claim
 
     @property
     def tally(self) -> Tally:
@@ -63,16 +66,19 @@ class Run:
             self.record.follow(status.answers_end, status.rows_end, on_row)
             on_progress()
 
-        interrupts, limit = Interrupts(), self.job.config.batch_timeout_seconds
+        interrupts = Interrupts()
         # Caught twice, because starting Ray replaces the handlers.
         with interrupts.caught(), open_engine(self.engine, self.plan, self.backlog, self.record) as engine:
-            deadline = time.monotonic() + (limit or float("inf"))
+            deadline = time.monotonic() + (self.job.config.batch_timeout_seconds or math.inf)
+
+            def should_halt() -> bool:
+                return bool(interrupts.signal) or self.claim.is_lost or time.monotonic() > deadline
+
             with interrupts.caught():
-                supervisor = Supervisor(
-                    engine, on_status, lambda: bool(interrupts.signal) or time.monotonic() > deadline
-                )
-                status = _block_on(supervisor.run())
+                status = _block_on(Supervisor(engine, on_status, should_halt).run())
             timed_out = time.monotonic() > deadline
+        if self.claim.is_lost:
+            self.claim.check()
         problems = [f"{self.plan.setup.seats[seat]} was stopped: {reason}" for seat, reason in status.stopped.items()]
         if not self.tally.pending:
             return Ending(interrupts.signal, nodes=status.nodes)
@@ -93,12 +99,21 @@ class Run:
 
     def finish(self, ending: Ending) -> None:
         """Export a run that is complete or progressive. Only a complete one gives up its journal."""
-        if self.job.output and self.exports(ending):
-            self.claim.check()
-            export(self.plan, self.record, self.job.output, self.job.exported_rubric)
+        output = self.job.output
+        if output and self.exports(ending):
+            self._while_claimed(lambda: export(self.plan, self.record, output, self.job.exported_rubric))
         if not self.tally.pending:
+            self._while_claimed(self.record.journal.delete)
+
+    def _while_claimed(self, step: Callable[[], None]) -> None:
+        def checked() -> None:
             self.claim.check()
-            self.record.journal.delete()
+            step()
+
+        if isinstance(self.claim, Lease):
+            patiently(checked)
+        else:
+            checked()
 
 
 def _block_on(work: Coroutine[Any, Any, T]) -> T:

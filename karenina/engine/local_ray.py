@@ -10,11 +10,12 @@ from contextlib import contextmanager
 from unittest import mock
 
 # Ray reads these as it is imported, and so do the processes that it starts.
+# Under `uv run`, Ray would otherwise upload the current folder and build it again for each worker.
+NO_UV_UPLOAD = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _SWITCHES = {
+    **NO_UV_UPLOAD,
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
-    # Under `uv run`, Ray would upload the current folder and build it again for each worker.
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_AUTH_MODE": "token",
     # Other users of this machine could reach the ports. Ray keeps the first token that a process sees.
     "RAY_AUTH_TOKEN": secrets.token_hex(32),

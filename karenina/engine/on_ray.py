@@ -2,12 +2,14 @@
 
 import asyncio
 import time
-from typing import Any
+from typing import Any, cast
 
 import ray
 from ray.exceptions import NodeDiedError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+import karenina
+from karenina.engine.cluster import check_nodes
 from karenina.engine.hub import Hub, Work
 from karenina.engine.lane import Briefing, Lane
 from karenina.engine.messages import Grant, Report, Roster, Status
@@ -41,7 +43,10 @@ class RemoteHub:
         return await self._hub.close() if self._hub else None
 
 
-def lane(number: int, briefing: Briefing, hub: Any) -> None:
+def lane(number: int, briefing: Briefing, hub: Any, version: str) -> None:
+    if version != karenina.__version__:
+        raise KareninaError(f"this node has karenina {karenina.__version__}, not {version}")
+
     async def exchange(report: Report) -> Grant:
         grant: Grant = await hub.exchange.remote(report)
         return grant
@@ -74,14 +79,16 @@ class RayEngine:
         return await self._ask(self._hub.watch, roster)
 
     async def run_lane(self, number: int) -> LaneEnd:
-        running = self._lane.remote(number, self._briefing, self._hub)
+        running = self._lane.remote(number, self._briefing, self._hub, karenina.__version__)
         try:
             await running
         except asyncio.CancelledError:
             ray.cancel(running, force=True, recursive=False)
             raise
-        except RayTaskError:
-            raise
+        except RayTaskError as error:
+            # A node that joined late may lack karenina, or have another version.
+            await asyncio.to_thread(check_nodes)
+            raise error from None
         except NodeDiedError:
             return LaneEnd.NODE_LOST
         except RayError:
@@ -95,7 +102,6 @@ class RayEngine:
             ray.kill(self._hub)
 
     async def _ask(self, method: Any, *arguments: object) -> Status:
-        status: Status | None
         try:
             while (status := await method.remote(*arguments)) is None:
                 await self._hub.load.remote(self._work)
@@ -104,4 +110,4 @@ class RayEngine:
         except RayActorError as error:
             cause = str(error).strip().splitlines()[-1]
             raise KareninaError(f"the process that saves results could not be kept alive: {cause}") from error
-        return status
+        return cast(Status, status)

@@ -12,7 +12,6 @@ from karenina.storage.journal.journal import Journal
 from karenina.storage.journal.ledger import Ledger
 from karenina.storage.journal.log import Log, Span
 
-STORAGE_PATIENCE_SECONDS = 60.0
 FULL_BYTES = 16 << 20
 # The state grows with the questions, so it is rewritten only after this many times its size in rows.
 _ROW_BYTES_PER_STATE_BYTE = 10
@@ -128,7 +127,7 @@ class Sink:
             await self._save_state(completed)
 
     async def _persist(self, queue: _Queue) -> None:
-        deadline = time.monotonic() + STORAGE_PATIENCE_SECONDS
+        deadline = time.monotonic() + self._journal.patience_seconds
         while True:
             try:
                 return await queue.write()

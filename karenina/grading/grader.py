@@ -16,6 +16,7 @@ from karenina.grading.pipeline import examine
 from karenina.grading.rows import Findings, build_row
 from karenina.grading.subject import Subject
 from karenina.grading.templates import InvalidTemplateError, Template, compile_template
+from karenina.grading.templates.errors import describe_error
 from karenina.grading.time_limit import StuckError, UserCode
 from karenina.schemas.results.failure import Failure
 from karenina.schemas.run.answer import Answer
@@ -63,7 +64,10 @@ class Grader:
         findings = Findings(failure=start.failure)
         if start.answer and start.template:
             asked = Judge(self._models[seat.number], meter, seat.model.system_prompt)
-            findings = await examine(Case(start.subject, start.answer, asked, self._user_code), start.template)
+            try:
+                findings = await examine(Case(start.subject, start.answer, asked, self._user_code), start.template)
+            except Exception as error:  # noqa: BLE001 (a template's objects can raise anywhere, and cost only their row)
+                findings = Findings(failure=failures.unexpected(failures.VERIFYING, describe_error(error)))
         return build_row(start.subject, seat, start.answer, findings, meter, time.monotonic() - started)
 
 

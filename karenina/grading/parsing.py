@@ -1,7 +1,5 @@
 """Reading an answer into its template."""
 
-import os
-
 from karenina.adapters.port import CallError
 from karenina.grading import failures
 from karenina.grading.case import Case
@@ -12,7 +10,6 @@ from karenina.grading.templates import Template, UnfitFieldsError
 from karenina.grading.time_limit import limited
 from karenina.schemas.entities.answer import BaseAnswer
 from karenina.schemas.traces import NoFinalMessageError
-from karenina.schemas.verification.environment import flag
 
 
 async def parse(case: Case, template: Template) -> BaseAnswer:
@@ -47,12 +44,11 @@ async def _ask(case: Case, template: Template, response: str) -> BaseAnswer:
     schema = template.judge_schema(case.config.include_extraction_hints)
     if schema is None:
         return limited(template.read, {}, case.question.id)
-    exposed = flag(os.environ.get("KARENINA_EXPOSE_GROUND_TRUTH", ""))
     prompt = parsing_prompt(
         case.question.text,
         response,
         extra=case.prompts.parsing,
-        ground_truth=template.ground_truth() if exposed else None,
+        ground_truth=template.ground_truth() if case.subject.setup.exposes_ground_truth else None,
     )
     return await case.judge.ask(
         prompt, schema, lambda fields: limited(template.read, fields, case.question.id), stage="parsing"

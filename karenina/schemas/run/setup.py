@@ -37,6 +37,8 @@ class Setup:
     run_name: str
     global_rubric: Rubric | None = None
     global_dynamic_rubric: DynamicRubric | None = None
+    exposes_ground_truth: bool = False
+    """KARENINA_EXPOSE_GROUND_TRUTH, as the driver has it. Other nodes may not."""
 
     @cached_property
     def prompts(self) -> PromptConfig:

@@ -43,6 +43,7 @@ class RunState(BaseModel):
     beside_output: bool = True
     """If so, the output is found from the state's own location, so the two can be moved together."""
     config: dict[str, Any]
+    exposes_ground_truth: bool = False
 
     answerers: list[str]
     judges: list[str]

@@ -70,6 +70,7 @@ class VerificationConfig(Settings):
     embedding_check_threshold: Fraction = from_environment("EMBEDDING_CHECK_THRESHOLD", fraction, 0.85)
 
     engine: Literal["auto", "ray", "inline"] = addition("auto")
+    ray_address: str | None = addition(None)
     async_enabled: bool = from_environment("KARENINA_ASYNC_ENABLED", flag, True)
     async_max_workers: PositiveInt = from_environment("KARENINA_ASYNC_MAX_WORKERS", count, 2)
     max_concurrent_requests: PositiveInt | None = from_environment("KARENINA_MAX_CONCURRENT_LLM_REQUESTS", count, None)

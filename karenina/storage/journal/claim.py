@@ -5,13 +5,17 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
 from karenina.exceptions import OutputBusyError, StorageError
-from karenina.storage.files import explained
+from karenina.storage.files import explained, local_path
+from karenina.storage.journal.lease import Lease
 
 
 class FileClaim:
     """A lock that the operating system drops when its holder dies."""
+
+    is_lost = False
 
     def __init__(self, output: Path) -> None:
         self._output, self._path = output, output.with_name(output.name + ".lock")
@@ -46,10 +50,14 @@ class FileClaim:
         os.close(self._descriptor)
 
 
+Claim: TypeAlias = FileClaim | Lease
+
+
 @contextmanager
-def claimed(output: str) -> Iterator[FileClaim]:
+def claimed(output: str) -> Iterator[Claim]:
     """Be the only run that writes to `output`. Taking the claim also shows that it can be written."""
-    claim = FileClaim(Path(output))
+    path = local_path(output)
+    claim = FileClaim(path) if path else Lease(output)
     claim.acquire()
     try:
         yield claim

@@ -8,23 +8,32 @@ from karenina.schemas.run.state import RunState
 from karenina.storage import files
 from karenina.storage.journal.heads import RowHead, read_head
 from karenina.storage.journal.log import Log
+from karenina.storage.journal.segments import SegmentLog
+from karenina.storage.journal.spool import spool_folder
 from karenina.storage.journal.state_file import read_state, write_state
+from karenina.storage.objects import PATIENCE_SECONDS
 
 STATE_SUFFIX = ".state"
+_DISK_PATIENCE_SECONDS = 15.0
 _BATCH_BYTES = 16 << 20
 
 
 class Journal:
     """The sidecars of `base`. A journal exists when its state does: that is written last and deleted first."""
 
-    flush_seconds = 0.25
-
     def __init__(self, base: str) -> None:
         self.base = files.absolute(base)
         self.state_location = self.base + STATE_SUFFIX
-        self.rows = Log(Path(self.base + ".results.jsonl"))
-        self.answers = Log(Path(self.base + ".answers.jsonl"))
+        self._spool = None if files.local_path(base) else spool_folder(self)
+        self.rows, self.answers = self._log("results.jsonl"), self._log("answers.jsonl")
+        # Each flush to an object store is an object, and a request to pay for.
+        self.flush_seconds = 2.0 if self._spool else 0.25
+        self.patience_seconds = PATIENCE_SECONDS if self._spool else _DISK_PATIENCE_SECONDS
         self._logs = (self.answers, self.rows)
+
+    def _log(self, name: str) -> Log:
+        location = f"{self.base}.{name}"
+        return SegmentLog(location, self._spool / name) if self._spool else Log(Path(location))
 
     def read_state(self) -> RunState | None:
         if not files.exists(self.state_location):

@@ -1,0 +1,105 @@
+"""Joining a Ray cluster that is already running."""
+
+import logging
+import os
+import socket
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+import karenina
+from karenina.engine.local_ray import NO_UV_UPLOAD
+from karenina.exceptions import KareninaError
+
+_CONNECT_SECONDS = 5
+_VERSION_SECONDS = 30
+_FROM_ELSEWHERE = "From elsewhere, use: karenina submit --address http://HEAD:8265 -- ARGUMENTS"
+
+_log = logging.getLogger("karenina")
+
+
+@contextmanager
+def joined(address: str) -> Iterator[None]:
+    _check_reachable(address)
+    with mock.patch.dict(os.environ, NO_UV_UPLOAD):
+        import ray
+
+        try:
+            _connect(address)
+            with checked():
+                yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def checked() -> Iterator[None]:
+    import ray
+
+    check_nodes()
+    if not ray.available_resources().get("CPU"):
+        _log.info("The cluster has no free CPU. The run waits for one.")
+    yield
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would try for minutes."""
+    if "://" in address:
+        raise KareninaError(
+            f"{address}: give the head's HOST:PORT (usually 6379), on one of the nodes. {_FROM_ELSEWHERE}"
+        )
+    try:
+        if address != "auto":
+            parts = urlsplit(f"//{address}")
+            socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise KareninaError(f"no Ray cluster answers at {address} ({error}). Give its head's HOST:PORT.") from None
+
+
+def _connect(address: str) -> None:
+    import ray
+    from ray.exceptions import AuthenticationError
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except AuthenticationError:
+        raise KareninaError(
+            f"the cluster at {address} did not accept this machine's token. Set RAY_AUTH_MODE as the cluster has it, "
+            "and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's token."
+        ) from None
+    except (RuntimeError, OSError, ValueError) as error:
+        found = " ".join(str(error).split())
+        fix = "Use the same Ray and Python, to the patch." if "ersion mismatch" in found else _FROM_ELSEWHERE
+        raise KareninaError(f"cannot join the cluster at {address}: {found} {fix}") from None
+
+
+def check_nodes() -> None:
+    """Raise unless every node that could run a lane has this version of karenina."""
+    import ray
+    from ray.exceptions import RayError
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    # Defined here, so that Ray sends its code to nodes that could not import it.
+    def installed() -> str | None:
+        try:
+            return str(__import__("karenina").__version__)
+        except (ImportError, AttributeError):
+            return None
+
+    ask: Any = ray.remote(num_cpus=0, max_retries=0)(installed)
+    here = ray.get_runtime_context().get_node_id()
+    others = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != here]  # type: ignore[no-untyped-call]
+    pinned = (ask.options(scheduling_strategy=NodeAffinitySchedulingStrategy(n["NodeID"], soft=True)) for n in others)
+    asked = {task.remote(): node["NodeManagerAddress"] for task, node in zip(pinned, others, strict=True)}
+    answered, _ = ray.wait(list(asked), num_returns=len(asked), timeout=_VERSION_SECONDS) if asked else ([], [])
+    for reply in answered:
+        with suppress(RayError):  # A node that dies now is no worse than one that dies later.
+            if (version := ray.get(reply)) != karenina.__version__:
+                raise KareninaError(
+                    f"the node at {asked[reply]} has {f'karenina {version}' if version else 'no karenina'}, and this "
+                    f"machine has {karenina.__version__}. Install the same version on every node."
+                )

@@ -75,8 +75,18 @@ def run(folder: Path, nodes: int, cpus: int) -> None:
                 print(obey(line.split(), cluster, workers, cpus), flush=True)
         signal.pause()
     finally:
-        for node in [*cluster.worker_nodes, *filter(None, [cluster.head_node])]:
-            cluster.remove_node(node, allow_graceful=False)
+        kill_descendants()
+
+
+def kill_descendants() -> None:
+    """Ray's own shutdown leaves workers and jobs, and so their model calls, running for a while."""
+    import psutil  # Ray brings it.
+
+    processes = psutil.Process().children(recursive=True)
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(processes, timeout=5)
 
 
 def prepare(folder: Path) -> dict[str, str]:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from karenina.benchmark.authoring import BenchmarkContents
 from karenina.benchmark.listeners import ProgressCallback
 from karenina.benchmark.results_io import StoredResults
-from karenina.benchmark.running import run_job
+from karenina.benchmark.running import finished_results, run_job
 from karenina.benchmark.verification.sinks import ProgressiveFileSink, ResultSink
 from karenina.driver.job import Job
+from karenina.driver.resuming import is_finished, journal_of
+from karenina.exceptions import InputError
 from karenina.schemas.results import VerificationResultSet
 from karenina.schemas.verification import VerificationConfig
 from karenina.storage.files import Location
@@ -47,6 +49,8 @@ class Benchmark(BenchmarkContents, StoredResults):
         progress_callback: ProgressCallback | None = None,
     ) -> VerificationResultSet:
         """Finish a saved run, and return all its rows. `config` may bring other keys, addresses and limits."""
+        if is_finished(state_path):
+            return finished_results(journal_of(state_path).base)
         sink = ProgressiveFileSink.load_for_resume(state_path)
         return self.run_verification(
             config or sink.config, question_ids, run_name, async_enabled, progress_callback, sink
@@ -59,6 +63,8 @@ class Benchmark(BenchmarkContents, StoredResults):
         run_name: str | None,
         async_enabled: bool | None,
     ) -> Job:
+        if not isinstance(config, VerificationConfig):
+            raise InputError("config should be a VerificationConfig. VerificationConfig.from_preset loads one.")
         return Job(
             checkpoint=self._checkpoint,
             config=config if async_enabled is None else config.model_copy(update={"async_enabled": async_enabled}),

@@ -11,22 +11,30 @@ from karenina.benchmark.verification.sinks import ProgressiveFileSink, ResultSin
 from karenina.driver.job import Job
 from karenina.driver.opening import open_run
 from karenina.driver.run import Ending, Run
-from karenina.exceptions import KareninaError, VerificationBatchError
+from karenina.exceptions import InputError, KareninaError, VerificationBatchError
 from karenina.schemas import VerificationResult, VerificationResultSet
+from karenina.storage.exports import check_format
 
 
 def run_job(job: Job, sink: ResultSink | None, on_progress: ProgressCallback | None) -> VerificationResultSet:
+    if sink is not None and not hasattr(sink, "on_result"):
+        raise InputError(f"sink should be a ResultSink, such as ProgressiveFileSink, not a {type(sink).__name__}")
     sinks = members(sink)
     saver = next((sink for sink in sinks if isinstance(sink, ProgressiveFileSink)), None)
     job = _less_completed(job, [sink for sink in sinks if sink is not saver])
     with saver.leading(job) if saver else nullcontext(job) as job, open_run(job) as run:
-        if run:
-            results = _execute(run, Listeners(run, sinks, on_progress))
-        else:
-            results = ResultsIOManager.load_result_set_from_json(str(job.output))
+        results = _execute(run, Listeners(run, sinks, on_progress)) if run else finished_results(str(job.output))
     if saver:
         saver.last_run = results
     return results
+
+
+def finished_results(output: str) -> VerificationResultSet:
+    if check_format(output) != "json":
+        raise InputError(
+            f"{output}: already holds this run, complete. To run it again, pass overwrite=True to its sink."
+        )
+    return ResultsIOManager.load_result_set_from_json(output)
 
 
 def _less_completed(job: Job, sinks: Sequence[ResultSink]) -> Job:
@@ -52,7 +60,9 @@ def _report(run: Run, ending: Ending, results: VerificationResultSet, *, has_sin
     """Say what is pending, and raise if the run was cut short."""
     tally, journal = run.tally, run.record.journal
     causes = [*ending.problems, *(["batch_timeout_seconds ran out"] if ending.timed_out else [])]
-    message = ". ".join([*causes, f"{tally.pending:,} of {tally.total:,} triples are pending."])
+    message = ". ".join(
+        [*(cause.rstrip(".") for cause in causes), f"{tally.pending:,} of {tally.total:,} triples are pending."]
+    )
     if tally.pending:
         results.errors = list(_errors(run, message))
         if run.job.journal or tally.done or tally.answers_bought:

@@ -15,6 +15,9 @@ from karenina.driver.run import Ending, Run
 from karenina.exceptions import KareninaError
 from karenina.storage.journal.journal import STATE_SUFFIX
 
+# A run that is killed prints no hint, so a costly one says beforehand where its journal is.
+_WORTH_FINDING = 100
+
 
 def run_job(job: Job, reporting: Reporting) -> None:
     with open_run(job) as run:
@@ -38,6 +41,8 @@ def run_job(job: Job, reporting: Reporting) -> None:
 
 def _see_through(run: Run, reporting: Reporting) -> Ending:
     show_plan(run)
+    if not run.job.journal and run.backlog.calls.total() >= _WORTH_FINDING:
+        say(f"      Until it is done, it is saved in {run.record.journal.state_location}")
     with showing_progress(run, verbose=reporting.verbose) as update:
         ending = run.execute(on_progress=update)
     if not ending.signal:
@@ -60,4 +65,6 @@ def _conclude(run: Run, ending: Ending, output: str, hint: str, *, strict: bool)
 
 
 def _saved(run: Run) -> str:
-    return f"{run.tally.done:,} of {counted(run.tally.total, 'result')} saved."
+    waiting = sum(map(run.record.ledger.has_answer, filter(run.record.ledger.open_triples, run.backlog.units)))
+    answers = f", and {counted(waiting, 'answer')} not yet judged" if waiting else ""
+    return f"{run.tally.done:,} of {counted(run.tally.total, 'result')} saved{answers}."

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from karenina.cli.options import Grading, Models, Pacing, Recorded
+from karenina.cli.terminal import warn
 from karenina.driver.resuming import with_access_from
 from karenina.exceptions import InputError
 from karenina.replay import ReplayStore
@@ -35,7 +36,7 @@ def build_config(choices: Choices) -> VerificationConfig:
         _require_models(models)
         source, settings = "the options given", {"answering_models": [{}], "parsing_models": [{}]}
     for role in ("answering", "parsing"):
-        listed = settings.get(f"{role}_models") or [{}] * bool(getattr(models, f"{role}_model"))
+        listed = settings.get(f"{role}_models") or ([{}] if getattr(models, f"{role}_model") else [])
         # Anything else is left for validation to name.
         if isinstance(listed, list) and listed and all(isinstance(model, dict) for model in listed):
             settings[f"{role}_models"] = _overridden(listed, models, role)
@@ -87,6 +88,8 @@ def _overridden(listed: list[Settings], models: Models, role: str) -> list[Setti
     interface = _interface_for(models, role)
     if interface == "manual":
         return [{"interface": "manual", "id": model_id, "model_name": name}]
+    if model_id and not name and len(listed) > 1:
+        raise InputError(f"--{role}-id names one model, and the preset has {len(listed)}. Choose with --{role}-model.")
     if name or model_id:
         chosen = next((model for model in listed if name and model.get("model_name") == name), None)
         # The preset's id belongs to the preset's model, and would mislabel another.
@@ -99,15 +102,21 @@ def _overridden(listed: list[Settings], models: Models, role: str) -> list[Setti
         "temperature": models.temperature,
     }
     changed = [_rerouted(model, {key: value for key, value in flags.items() if value is not None}) for model in listed]
+    if flags["model_provider"] and not any(
+        str(m.get("interface", "langchain")).startswith("langchain") for m in changed
+    ):
+        warn(f"--{role}-provider only labels the results: this interface does not go through LangChain")
     return [_at(model, url) for model in changed] if url else changed
 
 
 def _rerouted(model: Settings, flags: Settings) -> Settings:
     """A model that moves to another service leaves its old address and key behind."""
     before, after = _service(model), _service(model | flags)
-    if before == after or "endpoint" in (before, after):
-        return model | flags | (dict.fromkeys(_ANTHROPIC_ACCESS) if before != after else {})
-    return model | flags | dict.fromkeys([*_ANTHROPIC_ACCESS, *_ENDPOINT_ACCESS])
+    if before == after:
+        return model | flags
+    # LangChain can call the same server that openai_endpoint does.
+    same_server = "endpoint" in (before, after) and "openrouter" not in (before, after)
+    return model | flags | dict.fromkeys(_ANTHROPIC_ACCESS if same_server else _ANTHROPIC_ACCESS + _ENDPOINT_ACCESS)
 
 
 def _service(model: Settings) -> object:

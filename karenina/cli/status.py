@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import compress
 from typing import Any
 
-from karenina.cli.summary import show_tally
+from karenina.cli.summary import show_causes, show_tally
 from karenina.cli.terminal import say
 from karenina.driver.record import Record
 from karenina.driver.resuming import SavedRun, load_saved_run
@@ -26,6 +26,7 @@ def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: b
     say(f"Benchmark  {state.benchmark_path or 'not saved'}\nOutput     {saved.output or 'none'}")
     say(f"Started    {state.created_at}\nUpdated    {state.last_updated_at}\nReplicates {state.replicate_count}")
     show_tally(saved.plan().setup, tally)
+    show_causes(tally)
     if questions:
         say("\n  ".join(["Pending questions:", *dict.fromkeys(key[0] for key in _pending(record))]) + "\n")
     if tasks:

@@ -1,7 +1,7 @@
 """What a run says before it starts and after it ends."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from karenina.cli.terminal import counted, say, table, warn
 from karenina.driver.engines import cluster_address, workers_of
@@ -20,6 +20,9 @@ def show_plan(run: Run) -> None:
     engine = "inline" if run.engine == "inline" else f"on Ray at {address}" if address else "on Ray"
     how = f" {engine}, {counted(workers, 'worker')}" if run.backlog.triples else ""
     say(f"Plan  {counted(tally.total, 'triple')}: {tally.done:,} saved, {run.backlog.triples:,} to run{how}")
+    if given := run.backlog.given:
+        bought = sum(run.backlog.calls[seat.number] for seat in run.plan.setup.answerers)
+        say(f"      {counted(given, 'answer')} given, {bought:,} to buy")
     if workers == 2 and run.backlog.calls.total() >= _MANY_CALLS:
         say("      Two workers are slow for a run of this size. Add --async-workers 32, if the providers allow it.")
     for warning in run.backlog.warnings:
@@ -28,14 +31,16 @@ def show_plan(run: Run) -> None:
 
 def show_summary(run: Run, ending: Ending) -> None:
     show_tally(run.plan.setup, run.tally)
-    # A stopped model has a message of its own.
-    excuses = Counter(run.tally.excuses.values())
-    unexplained = Counter({why: n for why, n in excuses.items() if not any(why in p for p in ending.problems)})
-    for label, causes in (("unscored", run.tally.unscored), ("pending", unexplained), ("warned", run.tally.warnings)):
-        for line in _commonest(label, causes):
-            say(line)
+    show_causes(run.tally, ending.problems)
     if len(ending.nodes) > 1:
         say(f"{len(ending.nodes)} nodes did the work: {', '.join(f'{n:,}' for n in ending.nodes.values())} rows.")
+
+
+def show_causes(tally: Tally, already_said: Sequence[str] = ()) -> None:
+    excuses = Counter(why for why in tally.excuses.values() if not any(why in said for said in already_said))
+    for label, causes in (("unscored", tally.unscored), ("pending", excuses), ("warned", tally.warnings)):
+        for line in _commonest(label, causes):
+            say(line)
 
 
 def show_tally(setup: Setup, tally: Tally) -> None:

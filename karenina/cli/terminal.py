@@ -1,8 +1,11 @@
 """Printing. Text from users and models is shown as it is, and never acts on the terminal."""
 
+import io
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TextIO
 
 from rich.console import Console
 from rich.table import Table
@@ -11,11 +14,22 @@ from rich.text import Text
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PIPE_WIDTH = 10_000
 
-out, err = (
-    Console(stderr=stream is sys.stderr, markup=False, highlight=False, emoji=False, width=width)
-    for stream in (sys.stdout, sys.stderr)
-    for width in [None if stream.isatty() else _PIPE_WIDTH]
-)
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Nobody is reading, as after `| head`. That must not end a run that is being paid for."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+def _console(stream: TextIO) -> Console:
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")
+    width = None if stream.isatty() else _PIPE_WIDTH
+    return _Console(stderr=stream is sys.stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+out, err = _console(sys.stdout), _console(sys.stderr)
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -11,6 +11,7 @@ from karenina.driver.resuming import is_finished, load_saved_run
 from karenina.exceptions import InputError
 from karenina.storage.checkpoint import load_checkpoint
 from karenina.storage.journal.journal import STATE_SUFFIX
+from karenina.storage.presets import find_preset
 
 DEFAULT_RUN_NAME = "cli-verification"
 
@@ -18,6 +19,8 @@ DEFAULT_RUN_NAME = "cli-verification"
 def start(benchmark: str | None, choices: Choices, selection: Selection, saving: Saving, reporting: Reporting) -> None:
     if benchmark is None:
         raise InputError("name a benchmark: karenina verify BENCHMARK_PATH --preset PRESET. Or give --resume STATE.")
+    if benchmark.endswith(STATE_SUFFIX):
+        raise InputError(f"{benchmark}: is a run's state, not a benchmark. Put --resume before it.")
     checkpoint = load_checkpoint(benchmark)
     job = Job(
         checkpoint=checkpoint,
@@ -26,7 +29,8 @@ def start(benchmark: str | None, choices: Choices, selection: Selection, saving:
         question_ids=select_questions(checkpoint, selection),
         run_name=saving.run_name or DEFAULT_RUN_NAME,
     )
-    inputs = [benchmark, choices.models.preset, *choices.recorded.given().values()]
+    preset = choices.models.preset and find_preset(choices.models.preset)
+    inputs = [benchmark, preset, *choices.recorded.given().values()]
     run_job(saved_as(job, saving, inputs), reporting)
 
 
@@ -45,7 +49,7 @@ def resume(
         *([] if takes_recorded else choices.recorded.flags()),
         *choices.grading.flags(),
         *selection.flags(),
-        *saving.flags(other_than=("progressive_save",)),
+        *saving.flags(other_than=("progressive_save", *([] if saved.state.beside_output else ["output"]))),
     ]
     if ignored:
         warn(f"--resume takes its settings from the state, and ignores {', '.join(ignored)}")
@@ -56,7 +60,7 @@ def resume(
         benchmark_path=benchmark,
         run_name=saved.state.run_name or DEFAULT_RUN_NAME,
         # A run from Python may have had no output, and its rows must still go somewhere.
-        output=base if saved.state.beside_output else saved.output or base,
+        output=base if saved.state.beside_output else saving.output or saved.output or base,
         journal=base,
         resumes=True,
     )

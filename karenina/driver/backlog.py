@@ -23,6 +23,8 @@ class Backlog:
     calls: Counter[int]
     """The calls that each seat will get, if none has to be repeated."""
     warnings: list[str]
+    given: int
+    """The units whose answer is replayed, manual or from an earlier run."""
 
 
 def find_backlog(plan: Plan, ledger: Ledger, only: Collection[str] | None) -> Backlog:
@@ -40,12 +42,21 @@ def find_backlog(plan: Plan, ledger: Ledger, only: Collection[str] | None) -> Ba
     for unit in units:
         place, judges = manifest.place(unit), ledger.open_triples(unit)
         triples += len(judges)
+        if place.question not in needs_judge:
+            continue
         if not ledger.has_answer(unit) and unit not in given:
             calls[place.answerer] += 1
         is_unread = not ledger.already_read[unit] if ledger.has_answer(unit) else given.get(unit, True)
         if is_unread and needs_judge[place.question]:
             calls.update(plan.setup.judges[judge].number for judge in judges)
-    return Backlog(units, questions, triples, calls, list(_warnings(questions.values())))
+    return Backlog(
+        units,
+        questions,
+        triples,
+        calls,
+        [*_warnings(questions.values()), *_unmatched(plan)],
+        given=sum(unit in given for unit in units),
+    )
 
 
 def check_models(plan: Plan, backlog: Backlog, *, need_keys: bool) -> None:
@@ -70,11 +81,12 @@ def _problem(seat: Seat, need_key: bool) -> str | None:
 
 
 def _inspect_templates(questions: dict[int, Entry]) -> dict[int, bool]:
-    """Whether each question needs a judge. Raises InputError for those whose syntax is wrong."""
+    """Whether each question that has a template needs a judge. Raises InputError for those whose syntax is wrong."""
     needs_judge, problems = {}, []
     for index, question in questions.items():
         try:
-            needs_judge[index] = inspect_source(question.template).needs_judge
+            if not is_placeholder(question.template):
+                needs_judge[index] = inspect_source(question.template).needs_judge
         except InputError as error:
             problems.append(f'question "{question.id}": {error}')
     if problems:
@@ -84,4 +96,11 @@ def _inspect_templates(questions: dict[int, Entry]) -> dict[int, bool]:
 
 def _warnings(questions: Collection[Entry]) -> Iterator[str]:
     if blank := [question.id for question in questions if is_placeholder(question.template)]:
-        yield f"every answer will fail these questions, which have no template yet: {some_of(blank)}"
+        yield f"these questions have no template yet, so they will be unscored: {some_of(blank)}"
+
+
+def _unmatched(plan: Plan) -> Iterator[str]:
+    store = plan.setup.config.replay_store
+    if store and not any(answer.missing is None for _, answer in plan.given()):
+        answerers = sorted({key.answering_model_id or "any" for key, _ in store.entries})
+        yield f"no entry of the replay store fits this run. The answerers that it names: {some_of(answerers)}"

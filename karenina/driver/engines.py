@@ -45,7 +45,7 @@ def workers_of(config: VerificationConfig) -> int:
 
 @contextmanager
 def open_engine(name: EngineName, plan: Plan, backlog: Backlog, record: Record) -> Iterator["Engine"]:
-    work, briefing = _work(plan, backlog, record), _briefing(plan, backlog)
+    work, briefing = work_of(plan, backlog, record), _briefing(plan, backlog)
     if name == "inline":
         from karenina.engine.inline import InlineEngine
 
@@ -63,7 +63,7 @@ def _on_ray(address: str | None) -> AbstractContextManager[None]:
     return cluster.joined(address) if address else local_ray.local_ray()
 
 
-def _work(plan: Plan, backlog: Backlog, record: Record) -> "Work":
+def work_of(plan: Plan, backlog: Backlog, record: Record) -> "Work":
     from karenina.engine.hub import Work
 
     config, limits = plan.setup.config, plan.setup.config.answerer_concurrency_limits

@@ -19,7 +19,9 @@ class Interrupts:
     def caught(self) -> Iterator[None]:
         with ExitStack() as restore:
             if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):
+                # Under nohup, closing the terminal is ignored, and must stay so.
+                hang_up = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []
+                for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
                     restore.callback(signal.signal, number, signal.signal(number, self._note) or signal.SIG_DFL)
             yield
 

@@ -60,6 +60,7 @@ def _open(job: Job, journal: Journal, claim: Claim) -> Run | None:
     if saved:
         record.catch_up()
         check_same_run(plan, saved, journal)
+        _check_not_newer(job, plan)
         record.add_answers(record.answers_only_in_rows())
     elif job.is_progressive and not job.overwrite and _is_exported(plan, journal):
         return None
@@ -104,6 +105,14 @@ def _is_exported(plan: Plan, journal: Journal) -> bool:
             "Put that back to resume, or discard the rows with --overwrite."
         )
     return False
+
+
+def _check_not_newer(job: Job, plan: Plan) -> None:
+    """A run that saved to a temporary folder has not held its output since, and another may have written it."""
+    output = None if job.is_progressive else job.output
+    is_newer = output and files.exists(output) and files.modified(output) > plan.state.start_time
+    if output and is_newer and not is_complete_export(output, fingerprint(plan.fingerprints)):
+        raise InputError(f"{output}: was written after this run began. Move it away, or give another --output.")
 
 
 def _clear(job: Job, journal: Journal) -> None:

@@ -90,13 +90,19 @@ def _chosen(checkpoint: Checkpoint, ids: Sequence[str] | None) -> list[Entry]:
     if checkpoint.scenarios:
         raise InputError("the benchmark holds scenarios, which karenina keeps but does not run")
     if not chosen:
+        if ids is not None:
+            raise InputError("no question was chosen, so there is nothing to run")
         raise InputError("no finished templates found, so there is nothing to run. Mark questions as finished.")
     return chosen
 
 
 def _manifest(setup: Setup, questions: Sequence[Entry]) -> Manifest:
-    keys = ([seat.identity.canonical_key for seat in seats] for seats in (setup.answerers, setup.judges))
-    manifest = Manifest([question.id for question in questions], next(keys), next(keys), setup.config.replicate_count)
+    manifest = Manifest(
+        [question.id for question in questions],
+        [seat.identity.canonical_key for seat in setup.answerers],
+        [seat.identity.canonical_key for seat in setup.judges],
+        setup.config.replicate_count,
+    )
     manifest.skip(setup.config.skip_triples or ())
     return manifest
 

@@ -1,5 +1,6 @@
 """Finding what a saved run needs in order to go on: its output, its benchmark, and its keys."""
 
+import logging
 import posixpath
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,8 @@ _PACING = {
     "custom_error_patterns",
     "max_requeue_count",
 }
+
+_log = logging.getLogger("karenina")
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,11 @@ def with_access_from(config: VerificationConfig, preset: VerificationConfig) -> 
     def reached(seats: list[Seat]) -> list[ModelConfig]:
         return [_reached_as(seat.model, offered.get(_who(seat), seat.model)) for seat in seats]
 
+    for seat in saved.seats:
+        if (other := offered.get(_who(seat))) is None:
+            _log.warning("the preset has no %s, so that keeps its saved address", seat)
+        elif ignored := [name for name in sorted(MODEL_SETTINGS) if getattr(other, name) != getattr(seat.model, name)]:
+            _log.warning("%s keeps its saved %s, whatever the preset says", seat, ", ".join(ignored))
     changes: dict[str, Any] = {name: getattr(preset, name) for name in _PACING & preset.model_fields_set}
     models = {"answering_models": reached(saved.answerers), "parsing_models": reached(saved.judges)}
     return config.model_copy(update=changes | models)

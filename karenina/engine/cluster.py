@@ -3,7 +3,6 @@
 import logging
 import os
 import socket
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,7 +10,7 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 import karenina
-from karenina.engine.local_ray import NO_UV_UPLOAD
+from karenina.engine.local_ray import NO_UV_UPLOAD, init_quietly
 from karenina.exceptions import KareninaError
 
 _CONNECT_SECONDS = 5
@@ -60,16 +59,14 @@ def _check_reachable(address: str) -> None:
 
 
 def _connect(address: str) -> None:
-    import ray
     from ray.exceptions import AuthenticationError
 
     try:
-        with warnings.catch_warnings(action="ignore"):
-            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        init_quietly(address=address)
     except AuthenticationError:
         raise KareninaError(
-            f"the cluster at {address} did not accept this machine's token. Set RAY_AUTH_MODE as the cluster has it, "
-            "and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's token."
+            f"the cluster at {address} did not accept this machine's token. Set RAY_AUTH_MODE as the cluster has it "
+            "(token or disabled), and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's token."
         ) from None
     except (RuntimeError, OSError, ValueError) as error:
         found = " ".join(str(error).split())

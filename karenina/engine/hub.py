@@ -5,7 +5,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from karenina.engine.dispatcher import Dispatcher, Rules
 from karenina.engine.health import Health
@@ -70,7 +70,7 @@ class Hub:
         self._dispatcher.settle(report.lane, report.held)
         self._start_lending()
         loans = [self._loan(unit) for unit in self._dispatcher.lend(report.lane)] if self._may_lend(report.lane) else []
-        if self._is_idle():
+        if self._is_idle() or self._is_halted():
             self._sink.hurry()
         return Grant(
             self._epoch,
@@ -95,6 +95,10 @@ class Hub:
         self._roster = roster
         self._start_lending()
         return self._status()
+
+    def abandon(self) -> None:
+        """The driver is gone."""
+        self._roster = replace(self._roster, halt=True)
 
     async def close(self) -> Status:
         """Make everything durable and let go of the journal."""

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from unittest import mock
 
 # Ray reads these as it is imported, and so do the processes that it starts.
@@ -41,20 +42,25 @@ def local_ray() -> Iterator[None]:
             ray.shutdown(wait_for_processes=True)
 
 
-def _start() -> None:
+def init_quietly(**options: Any) -> None:
     import ray
+    from ray._private import worker
+
+    # The listener would print a page about each worker that dies, which the supervisor reports in a line.
+    with warnings.catch_warnings(action="ignore"), mock.patch.object(worker, "listen_error_messages"):
+        ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
+
+
+def _start() -> None:
     from ray._private import node, ray_constants
 
     with (
         mock.patch.multiple(node.Node, **dict.fromkeys(_UNWANTED_PROCESSES, mock.DEFAULT)),
         # For a caller who imported Ray before the switches were set.
         mock.patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
-        warnings.catch_warnings(action="ignore"),
     ):
-        ray.init(
+        init_quietly(
             address="local",
             include_dashboard=False,
             resources={"TPU": 0},  # Detecting TPUs asks a metadata address.
-            log_to_driver=False,
-            logging_level=logging.ERROR,
         )

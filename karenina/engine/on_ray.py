@@ -1,6 +1,7 @@
 """The hub as a Ray actor, and each lane as a Ray task."""
 
 import asyncio
+import os
 import time
 from typing import Any, cast
 
@@ -26,6 +27,7 @@ class RemoteHub:
     def __init__(self) -> None:
         self._hub: Hub | None = None
         self._loaded = asyncio.Event()
+        self._raylet = os.getppid()
 
     async def load(self, work: Work) -> None:
         self._hub = self._hub or Hub(work)
@@ -34,6 +36,9 @@ class RemoteHub:
     async def exchange(self, report: Report) -> Grant:
         while not self._hub:
             await self._loaded.wait()
+        # A local Ray dies with its driver, but its workers go on for two seconds: time to save, and none to spend.
+        if os.getppid() != self._raylet:
+            self._hub.abandon()
         return await self._hub.exchange(report)
 
     async def watch(self, roster: Roster) -> Status | None:

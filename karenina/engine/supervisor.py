@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ POLL_SECONDS = 0.05
 HALT_SECONDS = 2.0
 SILENCE_SECONDS = 30.0
 _MOST_STILLBORN = 5
+
+_log = logging.getLogger("karenina")
 
 
 class LaneEnd(Enum):
@@ -83,8 +86,8 @@ class Supervisor:
     def _note_silence(self, status: Status) -> None:
         now = time.monotonic()
         self._heard |= {number: now - seconds for number, seconds in status.silence.items() if number in self._lanes}
-        # A restarted hub has heard from nobody, so its silence would be blamed on the lanes.
-        self._heard |= {number: now for number in self._heard if not status.silence}
+        if not status.silence:  # A restarted hub has heard from nobody, which is not the lanes' fault.
+            self._heard = dict.fromkeys(self._heard, now)
         for number in [number for number, heard in self._heard.items() if now - heard > SILENCE_SECONDS]:
             self._lanes[number].cancel()
             self._bury(number, LaneEnd.DIED)
@@ -93,6 +96,8 @@ class Supervisor:
         del self._lanes[number]
         self._dead[number] = end is not LaneEnd.DIED
         never_reported = self._heard.pop(number, None) is None
+        if not never_reported and end is not LaneEnd.FINISHED:
+            _log.info("A %s was lost. Its units go to the other lanes.", "lane" if end is LaneEnd.DIED else "node")
         self._stillborn = self._stillborn + 1 if never_reported and end is LaneEnd.DIED else 0
         if self._stillborn > max(_MOST_STILLBORN, self.engine.cpus()):
             raise KareninaError("Ray's workers die as they start. Check that the nodes have memory to spare.")

@@ -21,6 +21,7 @@ from karenina.grading.time_limit import StuckError, UserCode
 from karenina.schemas.results.failure import Failure
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.setup import Setup
+from karenina.schemas.template_source import is_placeholder
 from karenina.schemas.verification.result import VerificationResult
 
 # A question's units are lent close together, so a small cache serves them all, and memory stays flat.
@@ -72,6 +73,8 @@ class Grader:
 
 
 def _template_or_failure(source: str) -> Template | Failure:
+    if is_placeholder(source):
+        return failures.invalid_template("the question has no template yet")
     try:
         return compile_template(source)
     except InvalidTemplateError as error:

@@ -35,11 +35,16 @@ def absolute(location: Location) -> str:
 
 def filesystem(url: Location) -> tuple["AbstractFileSystem", str]:
     """The file system behind a URL, and the path within it."""
+    from fsspec.config import conf
     from fsspec.core import url_to_fs
 
+    # A cached listing would hide what another process wrote.
+    options: dict[str, Any] = {"use_listings_cache": False}
+    if os.fspath(url).startswith("s3://"):
+        # s3fs retries too. With botocore's retries inside its own, one request to a dead store takes six minutes.
+        options["config_kwargs"] = {"retries": {"max_attempts": 1}} | conf.get("s3", {}).get("config_kwargs", {})
     try:
-        # A cached listing would hide what another process wrote.
-        found: tuple[AbstractFileSystem, str] = url_to_fs(os.fspath(url), use_listings_cache=False)
+        found: tuple[AbstractFileSystem, str] = url_to_fs(os.fspath(url), **options)
     except ImportError as error:
         fix = "pip install '.[s3]' in karenina's folder" if os.fspath(url).startswith("s3") else error
         raise InputError(f"{url}: the package for this kind of URL is missing. Install it: {fix}") from error
@@ -82,6 +87,14 @@ def size(location: Location) -> int:
         fs, inner = filesystem(location)
         return int(fs.size(inner))
     return 0
+
+
+def modified(location: Location) -> float:
+    with explained(location, "read"):
+        if path := local_path(location):
+            return path.stat().st_mtime
+        fs, inner = filesystem(location)
+        return float(fs.modified(inner).timestamp())
 
 
 @contextmanager

@@ -41,8 +41,9 @@ class Relay:
             while True:
                 client = self._listener.accept()[0]
                 store = socket.create_connection(("127.0.0.1", self._target))
+                for end in (client, store):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 for source, sink, counts in ((client, store, True), (store, client, False)):
-                    sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=(source, sink, counts), daemon=True).start()
 
     def _pump(self, source, sink, counts):

@@ -141,10 +141,12 @@ class ProgressiveFileSink:
         return {row.task_key for row in self.iter_results() if row.outcome is not Outcome.PENDING}
 
     def on_start(self, manifest: list[str], config: VerificationConfig) -> None:
+        # Only once, or trying again with this sink would discard what this try buys.
+        overwrite, self.overwrite = self.overwrite, False
         if self._is_led:
             return
         self._writing.enter_context(claimed(self.journal.base))
-        is_new = self.overwrite or self._saved() is None
+        is_new = overwrite or self._saved() is None
         if is_new:
             self.journal.delete()
         self._writing.enter_context(self.journal.writing())

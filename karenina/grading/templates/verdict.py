@@ -89,13 +89,20 @@ def _verify(answer: BaseAnswer) -> tuple[bool, Any]:
         return False, None
     verify, granular = getattr(answer, "verify", None), getattr(answer, "verify_granular", None)
     try:
-        passed = verify is None or bool(verify())
+        passed = verify is None or _truth(verify())
     except NULL_ERRORS:
         if not null_fields(answer):
             raise
         # The response lacked a value that verify() needs. As an error, it would leave the pass rate's denominator.
         return False, None
     return passed, _or_none(lambda: plain_data(granular())) if granular else None
+
+
+def _truth(verdict: object) -> bool:
+    if isinstance(verdict, tuple) and verdict and isinstance(verdict[0], bool):
+        # As in `return False, "why"`, which is true whatever it holds.
+        raise TypeError("verify() must return its verdict alone, not in a tuple")
+    return bool(verdict)
 
 
 def _fill_trace_fields(answer: BaseAnswer, trace: str) -> None:

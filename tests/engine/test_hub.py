@@ -1,0 +1,131 @@
+"""The dispatcher and the sink, driven through random crashes, duplicates and reordering."""
+
+import asyncio
+import copy
+import itertools
+import json
+import random
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+
+import pytest
+
+from karenina.adapters.meter import Meter
+from karenina.driver.engines import work_of
+from karenina.driver.job import Job
+from karenina.driver.opening import open_run
+from karenina.engine.hub import Hub
+from karenina.engine.messages import AnswerLine, Report, Roster, RowLine
+from karenina.engine.outbox import Outbox
+from karenina.grading.rows import Findings, build_row
+from karenina.grading.subject import Subject
+from karenina.schemas.run.answer import Answer
+from tests.support.runs import config, sums
+
+WORKERS = 5
+
+
+@dataclass
+class Puppet:
+    """A lane whose every step is taken on command."""
+
+    number: int
+    outbox: Outbox = field(default_factory=Outbox)
+    epoch: str | None = None
+    units: dict = field(default_factory=dict)
+
+
+class World:
+    def __init__(self, run, seed):
+        self.run, self.chance = run, random.Random(seed)
+        self.work = work_of(run.plan, run.backlog, run.record)
+        self.numbers, self.lanes, self.ghosts, self.dead, self.joined = itertools.count(), [], [], {}, set()
+        self.start_hub()
+
+    def start_hub(self):
+        journal = copy.deepcopy(self.work.journal)
+        journal.flush_seconds = 0.001
+        self.hub = Hub(replace(self.work, journal=journal, ledger=copy.deepcopy(self.work.ledger)))
+
+    async def crash_hub(self):
+        if flushing := self.hub._flushing:
+            flushing.cancel()
+            await asyncio.gather(flushing, return_exceptions=True)
+            # A write that was under way ends first, as it would with its process.
+            await asyncio.sleep(0.02)
+        self.hub._sink._journal.close()
+        with self.work.journal.rows.path.open("ab") as file:
+            file.write(b'{"metadata": {"torn' * self.chance.randrange(2))
+        self.start_hub()
+
+    async def kill_lane(self):
+        if self.lanes:
+            lane = self.lanes.pop(self.chance.randrange(len(self.lanes)))
+            self.dead[lane.number] = True
+            self.joined.discard(lane.number)
+            self.ghosts.append(lane)  # Cut off, not gone: its results may still arrive.
+
+    async def watch(self):
+        self.lanes += [Puppet(next(self.numbers)) for _ in range(3 - len(self.lanes))]
+        self.status = await self.hub.watch(Roster(frozenset(self.joined), dict(self.dead), halt=False))
+        self.joined |= self.status.silence.keys() - self.dead.keys()
+        await asyncio.sleep(0.001)
+
+    async def report(self):
+        lane = self.chance.choice(self.lanes + self.ghosts[-1:] or [Puppet(-1)])
+        answers, rows = lane.outbox.take()
+        rows = self.chance.sample(rows, self.chance.randint(0, len(rows))) + rows
+        grant = await self.hub.exchange(
+            Report(lane.number, "node", lane.epoch, frozenset(lane.units), answers, rows, {})
+        )
+        if grant.epoch != lane.epoch:
+            lane.epoch = grant.epoch
+            return lane.outbox.send_again()
+        lane.outbox.delivered(grant)
+        lane.units |= {loan.unit: [loan, loan.answer and Answer.from_line(loan.answer)] for loan in grant.loans}
+        held = [unit for other in self.lanes for unit in other.units]
+        assert len(held) == len(set(held)) <= WORKERS
+        return None
+
+    async def advance(self):
+        busy = [lane for lane in self.lanes + self.ghosts[-1:] if lane.units]
+        if not busy:
+            return
+        lane = self.chance.choice(busy)
+        loan, answer = entry = lane.units[self.chance.choice(list(lane.units))]
+        subject = Subject(self.work.setup, loan.question, loan.place)
+        if not answer:
+            entry[1] = answer = Answer(trace=f"answer {self.chance.random()}", bought=True)
+            lane.outbox.add_answer(AnswerLine(loan.unit, answer.digest, answer.to_line(subject.key)))
+        elif loan.triples:
+            judge, triple = loan.triples.popitem()
+            row = build_row(subject, self.work.setup.judges[judge], answer, Findings(passed=True), Meter(), 0)
+            lane.outbox.add_row(RowLine(triple, row.outcome, answer.digest, row.to_line()))
+        else:
+            del lane.units[loan.unit]
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_every_triple_ends_with_one_row_on_its_units_one_answer(folder, seed):
+    settings = config(SimpleNamespace(url="http://127.0.0.1:9"), ["a", "b"], ["j", "k"], replicate_count=2)
+    settings.async_max_workers, settings.max_requeue_count = WORKERS, 100
+    with open_run(Job(checkpoint=sums(5)._checkpoint, config=settings, output="o.json", journal="o.json")) as run:
+        world = World(run, seed)
+        await world.watch()
+        steps = [world.advance, world.report, world.watch, world.kill_lane, world.crash_hub]
+        for _ in range(20_000):
+            await world.chance.choices(steps, [50, 30, 15, 2, 1])[0]()
+            if world.status.finished:
+                break
+        await world.hub.close()
+        whole = [line for line in run.record.journal.rows.path.read_bytes().splitlines() if line.endswith(b"}")]
+
+    triples, answers = Counter(), defaultdict(set)
+    for row in map(json.loads, whole):
+        about = row["metadata"]
+        unit = about["question_id"], about["answering"]["model_name"], about["replicate"]
+        triples[unit, about["parsing"]["model_name"]] += 1
+        answers[unit].add(row["template"]["raw_llm_response"])
+    assert (len(triples), set(triples.values())) == (40, {1})
+    assert {len(found) for found in answers.values()} == {1}

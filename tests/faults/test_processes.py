@@ -1,0 +1,141 @@
+"""The driver, a lane or the sink dies, or the run is told to stop."""
+
+import json
+import signal
+import time
+
+import pytest
+
+from karenina import Benchmark
+from tests.support.faults import family, is_alive, kill_driver, on_ray, titled
+from tests.support.model_server import hang, text
+from tests.support.runs import check_whole, karenina, preset, start, sum_template, sums, wait_for
+
+JUDGES = ["judge", "judge-2"]
+
+
+def test_killing_the_driver_again_and_again(server, place):
+    sums(400, "sums.jsonld")
+    preset(server, judges=JUDGES)
+    server.latency, allowance = 0.2, 0
+    resume = ["verify", "--resume", place.state]
+    for command, calls in ((place.command(8), 300), ([*resume, *on_ray(12)], 700)):
+        with start(*command) as run:
+            wait_for(lambda calls=calls: server.calls() >= calls)
+            allowance += kill_driver(run, server, place.flush_seconds)
+        assert place.export() is None
+
+    # Long answers, so that the export takes a while. The summary is printed just before it.
+    server.latency = 0
+    server.script = lambda call: (
+        text(f"{'. ' * 50_000}The sum is 0. [ref:{call.number}]") if call.model == "adder" else None
+    )
+    with start(*place.command(32)) as run:
+        assert any("pass rate" in line for line in run.stdout)
+        time.sleep(0.03)
+        kill_driver(run, server, 0)
+    bought = server.calls()
+    assert 0 <= bought - 1200 <= allowance
+
+    karenina(*resume)
+    check_whole(place.export(), 800)
+    karenina(*place.command(8))
+    assert (server.calls(), place.names()) == (bought, ["out.json"])
+
+
+def test_a_lane_and_the_sink_die_and_the_run_goes_on(server, place):
+    sums(150, "sums.jsonld")
+    preset(server, judges=JUDGES)
+    server.latency = 0.1
+    with start(*place.command(8)) as run:
+        for title, calls in (("ray::RemoteHub", 90), ("ray::lane", 200), ("ray::RemoteHub", 300)):
+            wait_for(lambda calls=calls: server.calls() >= calls)
+            wait_for(lambda title=title: titled(run, title))[0].kill()
+        said = run.communicate()[0]
+    assert run.returncode == 0, said
+    assert said.splitlines()[1:3] == ["A lane was lost. Its units go to the other lanes.", ""]
+    check_whole(place.export(), 300)
+    # A dead sink costs nothing. A dead lane costs the calls of the units that it held.
+    assert server.calls() - 450 <= 8 * 3
+
+
+@pytest.mark.parametrize(
+    ("number", "code", "cause", "where"),
+    [(signal.SIGINT, 130, "Interrupted by user.", "local"), (signal.SIGTERM, 143, "Terminated.", "remote")],
+)
+def test_a_signal_saves_what_is_in_hand(request, server, number, code, cause, where):
+    place = request.getfixturevalue(where)
+    sums(100, "sums.jsonld")
+    preset(server, judges=JUDGES)
+    server.latency = 0.3
+    server.script = lambda call: hang() if "What is 0 plus" in call.prompt else None
+    with start(*place.command(6)) as run:
+        wait_for(lambda: server.calls() >= 40)
+        children, sent_at = family(run), time.time()
+        run.send_signal(number)
+        said = run.communicate(timeout=5)[0]
+    assert run.returncode == code
+    assert said.endswith(f"{cause}\nTo resume: karenina verify --resume {place.state}\n")
+    assert not any(map(is_alive, children))
+    assert not [call for call in server.requests if call.at > sent_at + 0.5]
+
+    server.latency, server.script = 0, None
+    karenina("verify", "--resume", place.state, "--engine", "inline")
+    check_whole(place.export(), 200)
+    assert server.calls() == 300 + 1
+
+
+def checking(code):
+    return f"import os, re, sys\n{sum_template(2)}    def verify(self):\n        {code}\n"
+
+
+def test_stuck_and_deadly_templates_cost_only_their_own_rows(server, local):
+    benchmark = sums(20)
+    for name, code in {
+        "loop": "while True: pass",
+        "regex": "return re.match('(a+)+$', 'a' * 99 + 'b')",
+        "exit": "sys.exit(3)",
+        "kill": "os.kill(os.getpid(), 9)",
+    }.items():
+        benchmark.add_question(f"What is 1 plus 1? ({name})", "2", checking(code), question_id=name)
+    benchmark.save("sums.jsonld")
+    preset(server, task_ordering="generation_order")
+    done = karenina(*local.command(2))
+    check_whole(local.export(), 24)
+    failures = {row["metadata"]["question_id"]: row["metadata"]["failure"] for row in local.export()["results"]}
+    assert {name: failure["reason"] for name, failure in failures.items() if failure} == {
+        "loop": "the template is stuck: it was stopped after running for 10 s",
+        "regex": "the template is stuck: it was stopped after running for 10 s",
+        "exit": "the template's verify() raised SystemExit: 3 (template line 5)",
+        "kill": "this question's code killed or froze the process that ran it",
+    }
+    assert "20 0 4 0 100.0%" in " ".join(done.stdout.split())
+    assert server.calls("adder") == 24
+
+
+def test_a_second_run_and_an_edited_benchmark_are_refused(server, place):
+    sums(30, "sums.jsonld")
+    preset(server)
+    server.script = lambda call: hang() if server.calls() > 20 else None
+    with start(*place.command(4)) as run:
+        wait_for(lambda: server.calls() >= 24)
+        assert "another run is writing to it" in karenina(*place.command(4), code=1).stderr
+        assert json.loads(karenina("verify-status", place.state, "-j").stdout)["progress"]["completed_count"] > 0
+        killed_at = time.monotonic()
+        kill_driver(run, server, 0)
+    calls = server.calls()
+
+    edited = Benchmark.load("sums.jsonld")
+    edited.update_template("q7", sum_template(-1))
+    edited.save("edited.jsonld")
+    assert 'questions were edited: "q7"' in karenina("verify", "edited.jsonld", "--resume", place.state, code=1).stderr
+    assert time.monotonic() - killed_at < 20
+    assert (
+        "temperature was the default, and is now 0.5"
+        in karenina(*place.command(4, "--temperature", "0.5"), code=1).stderr
+    )
+    assert server.calls() == calls
+
+    server.script = None
+    karenina("verify", "--resume", place.state, "--engine", "inline")
+    check_whole(place.export(), 30)

@@ -15,9 +15,16 @@ class Meter:
     usage_unavailable: bool = False
     retries: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
+    bought: list[Usage | None] = field(default_factory=list)
+    """Each reply that was paid for now. `usage` also counts those that were remembered."""
 
     def add(self, stage: str, model: str, usage: Usage | None) -> None:
         """Count one reply. Unknown usage is flagged, never counted as zero."""
+        self.bought.append(usage)
+        self.recall(stage, model, usage)
+
+    def recall(self, stage: str, model: str, usage: Usage | None) -> None:
+        """Count a reply that was paid for earlier."""
         if usage is None:
             self.usage_unavailable = True
             return

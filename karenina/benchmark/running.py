@@ -65,10 +65,8 @@ def _report(run: Run, ending: Ending, results: VerificationResultSet, *, has_sin
     )
     if tally.pending:
         results.errors = list(_errors(run, message))
-        if run.job.journal or tally.done or tally.answers_bought:
+        if not run.discard_if_worthless():
             message += f" Go on with: benchmark.resume_verification({journal.state_location!r})"
-        else:
-            journal.delete()
         log.warning(message)
     if ending.signal:
         raise KeyboardInterrupt if ending.signal == signal.SIGINT else SystemExit(128 + ending.signal)

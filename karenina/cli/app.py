@@ -9,7 +9,7 @@ import typer
 
 import karenina
 from karenina.cli.groups import with_groups
-from karenina.cli.options import Grading, Models, Pacing, Recorded, Reporting, Saving, Selection
+from karenina.cli.options import DeepRubric, Grading, Models, Pacing, Recorded, Reporting, Saving, Selection
 from karenina.exceptions import KareninaError
 
 app = typer.Typer(
@@ -41,6 +41,7 @@ def verify(
     selection: Selection,
     recorded: Recorded,
     grading: Grading,
+    deep_rubric: DeepRubric,
     pacing: Pacing,
 ) -> None:
     """Run a benchmark, and export a row for each question, answerer, judge and replicate.
@@ -52,7 +53,7 @@ def verify(
     from karenina.cli import verify as command
     from karenina.cli.settings import Choices
 
-    choices = Choices(models, recorded, grading, pacing)
+    choices = Choices(models, recorded, grading, deep_rubric, pacing)
     if resume:
         command.resume(resume, benchmark_path, choices, selection, saving, reporting)
     else:

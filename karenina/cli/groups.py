@@ -17,7 +17,7 @@ class Group:
         return {item.name: getattr(self, item.name) for item in self._typed()}
 
     def flags(self, *, other_than: tuple[str, ...] = ()) -> list[str]:
-        return [item.metadata["flag"] for item in self._typed() if item.name not in other_than]
+        return [item.metadata["flag"].partition("/")[0] for item in self._typed() if item.name not in other_than]
 
     def _typed(self) -> list[Field[Any]]:
         return [item for item in fields(self) if getattr(self, item.name) is not item.default]

@@ -64,6 +64,54 @@ class Grading(Group):
     evaluation_mode: Literal["template_only", "template_and_rubric", "rubric_only"] | None = option(
         "--evaluation-mode", "template_only (default), template_and_rubric or rubric_only.", metavar="MODE"
     )
+    abstention_enabled: bool | None = option("--abstention/--no-abstention", "Fail answers that decline to answer.")
+    sufficiency_enabled: bool | None = option("--sufficiency/--no-sufficiency", "Fail answers that lack a field.")
+    embedding_check_enabled: bool | None = option(
+        "--embedding-check/--no-embedding-check", "Look again at wrong answers that are close in meaning."
+    )
+    embedding_check_threshold: float | None = option(
+        "--embedding-threshold", "How close. Default: EMBEDDING_CHECK_THRESHOLD, or 0.85.", min=0.0, max=1.0
+    )
+    embedding_check_model: str | None = option(
+        "--embedding-model", "Default: EMBEDDING_CHECK_MODEL, or all-MiniLM-L6-v2.", metavar="NAME"
+    )
+    deep_judgment: bool | None = option("--deep-judgment/--no-deep-judgment", "Have the judge quote evidence first.")
+    use_full_trace_for_template: bool | None = option(
+        "--use-full-trace-for-template/--use-final-message-for-template", "What is parsed. Default: the final message."
+    )
+    use_full_trace_for_rubric: bool | None = option(
+        "--use-full-trace-for-rubric/--use-final-message-for-rubric", "What traits read. Default: the full trace."
+    )
+
+
+@dataclass(frozen=True)
+class DeepRubric(Group):
+    title = "Deep judgment of rubrics"
+
+    deep_judgment_rubric_mode: Literal["disabled", "enable_all", "use_checkpoint", "custom"] | None = option(
+        "--deep-judgment-rubric-mode", "disabled (default), enable_all, use_checkpoint or custom.", metavar="MODE"
+    )
+    deep_judgment_rubric_global_excerpts: bool | None = option(
+        "--deep-judgment-rubric-excerpts/--no-deep-judgment-rubric-excerpts", "Quote evidence. Default: on."
+    )
+    deep_judgment_rubric_max_excerpts_default: int | None = option(
+        "--deep-judgment-rubric-max-excerpts", "Quotes for each trait. Default: 7.", min=0
+    )
+    deep_judgment_rubric_fuzzy_match_threshold_default: float | None = option(
+        "--deep-judgment-rubric-fuzzy-threshold", "How exact a quote must be. Default: 0.8.", min=0.0, max=1.0
+    )
+    deep_judgment_rubric_excerpt_retry_attempts_default: int | None = option(
+        "--deep-judgment-rubric-retry-attempts", "Further tries at quoting. Default: 2.", min=0
+    )
+    deep_judgment_rubric_search: bool | None = option(
+        "--deep-judgment-rubric-search/--no-deep-judgment-rubric-search", "Check the quotes against a web search."
+    )
+    deep_judgment_rubric_search_tool: str | None = option(
+        "--deep-judgment-rubric-search-tool", "Default: tavily.", metavar="NAME"
+    )
+    deep_judgment_rubric_config: str | None = option(
+        "--deep-judgment-rubric-config", "Settings by trait, for the mode custom.", metavar="PATH"
+    )
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ def run_job(job: Job, reporting: Reporting) -> None:
         try:
             ending = _see_through(run, reporting)
         except KareninaError as error:
+            if run.discard_if_worthless():
+                raise
             raise KareninaError(f"{error.message}\n{_saved(run)}\n{hint}") from error
         except KeyboardInterrupt:
             ending = Ending(signal.SIGINT)

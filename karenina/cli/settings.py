@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-from karenina.cli.options import Grading, Models, Pacing, Recorded
+from karenina.cli.options import DeepRubric, Grading, Models, Pacing, Recorded
 from karenina.cli.terminal import warn
 from karenina.driver.resuming import with_access_from
 from karenina.exceptions import InputError
 from karenina.replay import ReplayStore
 from karenina.schemas import ModelConfig, VerificationConfig
 from karenina.schemas.problems import parse
+from karenina.schemas.verification import DeepJudgmentRubricCustomConfig
+from karenina.storage.files import read_json
 from karenina.storage.manual_traces import load_manual_traces
 from karenina.storage.presets import load_preset, read_preset_config
 
@@ -24,6 +26,7 @@ class Choices:
     models: Models
     recorded: Recorded
     grading: Grading
+    deep_rubric: DeepRubric
     pacing: Pacing
 
 
@@ -40,10 +43,11 @@ def build_config(choices: Choices) -> VerificationConfig:
         # Anything else is left for validation to name.
         if isinstance(listed, list) and listed and all(isinstance(model, dict) for model in listed):
             settings[f"{role}_models"] = _overridden(listed, models, role)
-    settings |= choices.grading.given() | _pacing(choices.pacing)
+    settings |= _grading(choices.grading, settings) | _deep_rubric(choices.deep_rubric) | _pacing(choices.pacing)
     config = parse(VerificationConfig, settings, source, context={"stored": True})
     if not choices.recorded.manual_traces and models.interface == "manual":
         raise InputError("--interface manual needs its answers: add --manual-traces FILE")
+    _warn_of_idle_flags(choices, config)
     return _with_recorded(config, choices.recorded)
 
 
@@ -132,6 +136,37 @@ def _at(model: Settings, url: str) -> Settings:
         return model | {"extra_kwargs": extras | {"base_url": url}}
     is_claude = model.get("anthropic_base_url") or str(model.get("interface")).startswith("claude_")
     return model | {"anthropic_base_url" if is_claude else "endpoint_base_url": url}
+
+
+def _grading(grading: Grading, preset: Settings) -> Settings:
+    settings = grading.given()
+    if settings.pop("deep_judgment", None) is not None:
+        mode = "reasoning_only" if preset.get("deep_judgment_mode") == "reasoning_only" else "full"
+        settings["deep_judgment_mode"] = mode if grading.deep_judgment else "disabled"
+    return settings
+
+
+def _deep_rubric(options: DeepRubric) -> Settings:
+    settings = options.given()
+    if path := options.deep_judgment_rubric_config:
+        settings["deep_judgment_rubric_config"] = parse(DeepJudgmentRubricCustomConfig, read_json(path), path)
+        settings.setdefault("deep_judgment_rubric_mode", "custom")
+    return settings
+
+
+def _warn_of_idle_flags(choices: Choices, config: VerificationConfig) -> None:
+    def idle(flags: list[str], needs: str) -> None:
+        if flags:
+            warn(f"{', '.join(flags)} will have no effect without {needs}")
+
+    deep = choices.deep_rubric
+    if not config.rubric_enabled:
+        idle(deep.flags(), "--evaluation-mode template_and_rubric")
+    elif config.deep_judgment_rubric_mode != "enable_all":
+        only_for_all = ("--deep-judgment-rubric-excerpts", "--deep-judgment-rubric-search")
+        idle([flag for flag in deep.flags() if flag in only_for_all], "--deep-judgment-rubric-mode enable_all")
+    if not config.embedding_check_enabled and choices.grading.embedding_check_threshold is not None:
+        idle(["--embedding-threshold"], "--embedding-check")
 
 
 def _pacing(pacing: Pacing) -> Settings:

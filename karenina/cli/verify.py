@@ -48,6 +48,7 @@ def resume(
         *choices.models.flags(other_than=("preset", "answering_base_url", "parsing_base_url")),
         *([] if takes_recorded else choices.recorded.flags()),
         *choices.grading.flags(),
+        *choices.deep_rubric.flags(),
         *selection.flags(),
         *saving.flags(other_than=("progressive_save", *([] if saved.state.beside_output else ["output"]))),
     ]

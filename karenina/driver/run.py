@@ -85,6 +85,13 @@ class Run:
         problems += filter(None, [status.storage_error])
         return Ending(interrupts.signal, problems, timed_out, bool(status.storage_error), status.nodes)
 
+    def discard_if_worthless(self) -> bool:
+        """Drop a temporary journal that holds nothing to resume. Returns whether it did."""
+        if self.job.journal or self.tally.done or self.tally.answers_bought:
+            return False
+        self.record.journal.delete()
+        return True
+
     def open_triples(self) -> Iterator[int]:
         return (triple for unit in self.backlog.units for triple in self.record.ledger.open_triples(unit).values())
 

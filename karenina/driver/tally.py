@@ -14,7 +14,7 @@ _MOST_MESSAGES = 1000
 
 @dataclass(slots=True)
 class Spend:
-    """What one model was paid for. `unknown` counts the answers or rows whose server reported no usage."""
+    """What one model was paid for. `unknown` counts the calls whose server reported no usage."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -23,6 +23,7 @@ class Spend:
     def add(self, tokens: Tokens) -> None:
         self.input_tokens += tokens.input_tokens or 0
         self.output_tokens += tokens.output_tokens or 0
+        self.unknown += tokens.uncounted
 
 
 class Tally:
@@ -75,12 +76,12 @@ class Tally:
 
     @staticmethod
     def _add_judging(spend: Spend, head: RowHead) -> None:
-        if head.template is None:
-            return
-        stages = head.template.usage_metadata or {}
-        for stage in stages.keys() - {ANSWER_STAGE, "total"}:
-            spend.add(stages[stage])
-        spend.unknown += head.judge_usage_unavailable
+        if head.bought:
+            spend.add(head.bought)
+        elif head.fingerprints is None and head.template:  # A row of biocypher/karenina.
+            stages = head.template.usage_metadata or {}
+            for stage in stages.keys() - {ANSWER_STAGE, "total"}:
+                spend.add(stages[stage])
 
 
 def _count(counts: Counter[str], message: str) -> None:

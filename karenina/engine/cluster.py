@@ -23,7 +23,7 @@ _log = logging.getLogger("karenina")
 @contextmanager
 def joined(address: str) -> Iterator[None]:
     _check_reachable(address)
-    with mock.patch.dict(os.environ, NO_UV_UPLOAD):
+    with mock.patch.dict(os.environ, NO_UV_UPLOAD | {"RAY_BACKEND_LOG_LEVEL": "fatal"}):
         import ray
 
         try:

@@ -11,6 +11,7 @@ from karenina.engine.dispatcher import Dispatcher, Rules
 from karenina.engine.health import Health
 from karenina.engine.messages import Grant, Loan, Pulse, Report, Roster, RowLine, Status
 from karenina.engine.sink import FULL_BYTES, Sink
+from karenina.grading.history import History
 from karenina.grading.rows import crashed_row
 from karenina.grading.subject import Subject
 from karenina.schemas.checkpoint import Entry
@@ -151,13 +152,14 @@ class Hub:
         return self._manifest.place(unit).answerer not in self._stopped and bool(ledger.open_triples(unit))
 
     def _loan(self, unit: int) -> Loan:
-        place = self._manifest.place(unit)
+        place, triples = self._manifest.place(unit), self._live_triples(unit)
         return Loan(
             unit,
             place,
             self._questions[place.question],
-            self._live_triples(unit),
+            triples,
             self._sink.answer_of(unit),
+            {judge: rows for judge, triple in triples.items() if any(rows := self._sink.history_of(triple))},
             suspect=self._dispatcher.is_suspect(unit),
         )
 
@@ -167,6 +169,7 @@ class Hub:
         answer = Answer.from_line(line) if line else None
         for judge, triple in self._sink.ledger.open_triples(unit).items():
             row = crashed_row(subject, self._setup.judges[judge], answer)
+            row = History.from_lines(*self._sink.history_of(triple)).merged(row, self._setup)
             self._sink.add_row(RowLine(triple, row.outcome, self._sink.ledger.digests[unit], row.to_line()))
 
     def _status(self) -> Status:

@@ -11,6 +11,7 @@ from karenina.engine.gate import ModelGate
 from karenina.engine.messages import AnswerLine, Grant, Loan, Report, RowLine
 from karenina.engine.outbox import Outbox
 from karenina.grading.grader import Grader
+from karenina.grading.history import History
 from karenina.grading.subject import Subject
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.answer import Answer
@@ -113,11 +114,12 @@ class Lane:
                 await self._outbox.handed_over()
 
         async def judge(index: int, triple: int) -> None:
-            self._deliver(triple, digest, await self._grader.grade(start, index))
+            history = History.from_lines(*loan.history.get(index, (None, None)))
+            self._deliver(triple, digest, await self._grader.grade(start, index, history))
 
         await asyncio.gather(*(judge(index, triple) for index, triple in loan.triples.items()))
 
     def _deliver(self, triple: int, answer_digest: int, row: VerificationResult) -> None:
         outcome = row.outcome
-        if not (self._halted and outcome is Outcome.PENDING):
-            self._outbox.add_row(RowLine(triple, outcome, answer_digest, row.to_line()))
+        if row.bought or not (self._halted and outcome is Outcome.PENDING):
+            self._outbox.add_row(RowLine(triple, outcome, answer_digest, row.to_line(), bool(row.bought)))

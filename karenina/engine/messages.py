@@ -23,6 +23,7 @@ class RowLine(NamedTuple):
     outcome: Outcome
     answer_digest: int
     data: bytes
+    is_paid_for: bool = False
 
 
 @dataclass(slots=True)
@@ -59,6 +60,8 @@ class Loan:
     triples: dict[int, int]
     """The triple that each pending judge owes."""
     answer: bytes | None
+    history: dict[int, tuple[bytes | None, bytes | None]]
+    """By judge, where there is one: the row being extended, and the row of the last try."""
     suspect: bool
     """A lane died holding this unit."""
 

@@ -16,6 +16,7 @@ from karenina.engine.lane import Briefing, Lane
 from karenina.engine.messages import Grant, Report, Roster, Status
 from karenina.engine.supervisor import LaneEnd
 from karenina.exceptions import KareninaError
+from karenina.storage.access import StorageAccess
 
 _HUB_RESTARTS = 10
 _CPU_COUNT_SECONDS = 1.0
@@ -29,7 +30,8 @@ class RemoteHub:
         self._loaded = asyncio.Event()
         self._raylet = os.getppid()
 
-    async def load(self, work: Work) -> None:
+    async def load(self, work: Work, access: StorageAccess) -> None:
+        access.adopt()
         self._hub = self._hub or Hub(work)
         self._loaded.set()
 
@@ -109,7 +111,7 @@ class RayEngine:
     async def _ask(self, method: Any, *arguments: object) -> Status:
         try:
             while (status := await method.remote(*arguments)) is None:
-                await self._hub.load.remote(self._work)
+                await self._hub.load.remote(self._work, StorageAccess.here())
         except RayTaskError as error:
             raise error.cause if isinstance(error.cause, KareninaError) else error from None
         except RayActorError as error:

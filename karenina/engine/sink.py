@@ -79,8 +79,8 @@ class Sink:
         if not self.ledger.is_open(line.triple) or line.answer_digest != self.ledger.digests[unit]:
             return
         if line.outcome is Outcome.PENDING:
-            # One row says why a triple is pending. One for each try would make the journal grow with the outage.
-            if line.triple in self._excused:
+            # One row says why a triple is pending. One for each unpaid try would make the journal grow with the outage.
+            if line.triple in self._excused and not line.is_paid_for:
                 return
             self._excused.add(line.triple)
         self.ledger.note_row(line.triple, line.outcome, self.rows.add(line.data))
@@ -90,6 +90,10 @@ class Sink:
     def answer_of(self, unit: int) -> bytes | None:
         span = self.ledger.answers[unit]
         return self.answers.read(span) if span else None
+
+    def history_of(self, triple: int) -> tuple[bytes | None, bytes | None]:
+        prior, last_try = self.ledger.priors[triple], self.ledger.rows[triple]
+        return self._journal.prior.read(prior) if prior else None, self.rows.read(last_try) if last_try else None
 
     def hurry(self) -> None:
         self._hurry.set()

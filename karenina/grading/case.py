@@ -5,6 +5,7 @@ from functools import cached_property
 
 from karenina.grading.judge import Judge
 from karenina.grading.subject import Subject
+from karenina.grading.templates import Template
 from karenina.grading.time_limit import UserCode
 from karenina.schemas.checkpoint import Entry
 from karenina.schemas.run.answer import Answer
@@ -17,6 +18,8 @@ from karenina.schemas.verification.judging import PromptConfig
 class Case:
     subject: Subject
     answer: Answer
+    template: Template | None
+    """None if only the rubric is scored."""
     judge: Judge
     user_code: UserCode
 

@@ -6,6 +6,7 @@ from karenina.schemas.results.failure import Failure, FailureCategory
 ANSWERING = "GenerateAnswer"
 PARSING = "ParseTemplate"
 VERIFYING = "VerifyTemplate"
+SCORING = "RubricEvaluation"
 
 
 class GradingError(Exception):
@@ -19,6 +20,13 @@ class GradingError(Exception):
 def wrong(verify_error: str | None = None) -> Failure:
     reason = f"the template's verify() raised {verify_error}" if verify_error else "the answer is wrong"
     return Failure(category=FailureCategory.CONTENT, stage="verify_template", reason=reason)
+
+
+def guard(category: FailureCategory, reason: str) -> Failure:
+    """A check that fails the answer, whatever its template says."""
+    is_check = category in (FailureCategory.ABSTENTION, FailureCategory.SUFFICIENCY)
+    stage = f"{category}_check" if is_check else f"{category.title().replace('_', '')}AutoFail"
+    return Failure(category=category, stage=stage, reason=reason)
 
 
 def invalid_template(message: str) -> Failure:

@@ -11,14 +11,18 @@ from karenina.grading import failures
 from karenina.grading.answering import buy_answer
 from karenina.grading.case import Case
 from karenina.grading.failures import GradingError
+from karenina.grading.findings import Findings
+from karenina.grading.history import History
 from karenina.grading.judge import Judge
+from karenina.grading.memory import Memory
 from karenina.grading.pipeline import examine
-from karenina.grading.rows import Findings, build_row
+from karenina.grading.rows import build_row
 from karenina.grading.subject import Subject
 from karenina.grading.templates import InvalidTemplateError, Template, compile_template
 from karenina.grading.templates.errors import describe_error
 from karenina.grading.time_limit import StuckError, UserCode
 from karenina.schemas.results.failure import Failure
+from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.setup import Setup
 from karenina.schemas.template_source import is_placeholder
@@ -49,7 +53,9 @@ class Grader:
         self._template = lru_cache(_CACHED_TEMPLATES)(_template_or_failure)
 
     async def answer(self, subject: Subject, stored: Answer | None) -> Start:
-        template = await self._user_code.run(self._template, subject.question.template)
+        template = None
+        if self._setup.config.evaluation_mode != "rubric_only":
+            template = await self._user_code.run(self._template, subject.question.template)
         if isinstance(template, Failure):
             return Start(subject, stored, failure=template)
         meter = Meter()
@@ -59,17 +65,20 @@ class Grader:
             return Start(subject, None, failure=error.failure, retries=meter.retries)
         return Start(subject, answer, template)
 
-    async def grade(self, start: Start, judge: int) -> VerificationResult:
-        seat, meter, started = self._setup.judges[judge], Meter(), time.monotonic()
-        meter.retries.update(start.retries)
+    async def grade(self, start: Start, judge: int, history: History) -> VerificationResult:
+        seat, started = self._setup.judges[judge], time.monotonic()
+        memory = Memory(seat.fingerprint, history.readings())
+        asked = Judge(self._models[seat.number], Meter(), seat.model.system_prompt, memory)
+        asked.meter.retries.update(start.retries)
         findings = Findings(failure=start.failure)
-        if start.answer and start.template:
-            asked = Judge(self._models[seat.number], meter, seat.model.system_prompt)
+        if start.answer and not start.failure:
             try:
-                findings = await examine(Case(start.subject, start.answer, asked, self._user_code), start.template)
+                findings = await examine(Case(start.subject, start.answer, start.template, asked, self._user_code))
             except Exception as error:  # noqa: BLE001 (a template's objects can raise anywhere, and cost only their row)
                 findings = Findings(failure=failures.unexpected(failures.VERIFYING, describe_error(error)))
-        return build_row(start.subject, seat, start.answer, findings, meter, time.monotonic() - started)
+        row = build_row(start.subject, seat, start.answer, findings, asked.meter, time.monotonic() - started)
+        row.readings = (memory.earlier | memory.kept if row.outcome is Outcome.PENDING else memory.kept) or None
+        return history.merged(row, self._setup)
 
 
 def _template_or_failure(source: str) -> Template | Failure:

@@ -1,21 +1,26 @@
 """Reading an answer into its template."""
 
+import copy
+from contextlib import suppress
+from typing import Any
+
 from karenina.adapters.port import CallError
 from karenina.grading import failures
 from karenina.grading.case import Case
 from karenina.grading.failures import GradingError
-from karenina.grading.judge import UnreadableReplyError
+from karenina.grading.judge import Prompt, UnreadableReplyError
 from karenina.grading.prompts.parsing import parsing_prompt
 from karenina.grading.templates import Template, UnfitFieldsError
 from karenina.grading.time_limit import limited
 from karenina.schemas.entities.answer import BaseAnswer
 from karenina.schemas.traces import NoFinalMessageError
+from karenina.schemas.verification import VerificationResultDeepJudgment
 
 
-async def parse(case: Case, template: Template) -> BaseAnswer:
-    """The filled template, or a GradingError."""
+async def parse(case: Case, template: Template) -> tuple[BaseAnswer, VerificationResultDeepJudgment | None]:
+    """The filled template, with its evidence if deep judgment is on. Raises GradingError."""
     if (replayed := _replayed(case, template)) is not None:
-        return replayed
+        return replayed, None
     try:
         return await _ask(case, template, case.response(whole=case.config.use_full_trace_for_template))
     except NoFinalMessageError as error:
@@ -28,28 +33,40 @@ async def parse(case: Case, template: Template) -> BaseAnswer:
 
 
 def _replayed(case: Case, template: Template) -> BaseAnswer | None:
-    if not case.answer.parsed_fields:
+    if not (fields := case.answer.parsed_fields):
         return None
     try:
-        return limited(template.read, case.answer.parsed_fields, case.question.id)
+        filled = limited(template.read, copy.deepcopy(fields), case.question.id)
     except UnfitFieldsError as error:
         problem = f"the replayed fields do not fit the template: {error}"
         if case.config.replay_parse_on_hydration_mismatch == "strict":
             raise GradingError(failures.unexpected(failures.PARSING, problem)) from None
         case.judge.meter.warn("the replayed fields do not fit the template, so the judge read the answer")
         return None
+    with suppress(NoFinalMessageError):
+        # So that regrading this row needs no judge either.
+        if schema := template.judge_schema(case.config.include_extraction_hints):
+            response = case.response(whole=case.config.use_full_trace_for_template)
+            case.judge.remember(_prompt(case, template, response), schema, fields)
+    return filled
 
 
-async def _ask(case: Case, template: Template, response: str) -> BaseAnswer:
+async def _ask(
+    case: Case, template: Template, response: str
+) -> tuple[BaseAnswer, VerificationResultDeepJudgment | None]:
+    def read(fields: dict[str, Any]) -> BaseAnswer:
+        return limited(template.read, fields, case.question.id)
+
     schema = template.judge_schema(case.config.include_extraction_hints)
     if schema is None:
-        return limited(template.read, {}, case.question.id)
-    prompt = parsing_prompt(
-        case.question.text,
-        response,
-        extra=case.prompts.parsing,
-        ground_truth=template.ground_truth() if case.subject.setup.exposes_ground_truth else None,
-    )
-    return await case.judge.ask(
-        prompt, schema, lambda fields: limited(template.read, fields, case.question.id), stage="parsing"
-    )
+        return read({}), None
+    if case.config.deep_judgment_mode != "disabled":
+        from karenina.grading.deep.template import read_deeply
+
+        return await read_deeply(case, schema, response, read)
+    return await case.judge.ask(_prompt(case, template, response), schema, read, stage="parsing"), None
+
+
+def _prompt(case: Case, template: Template, response: str) -> Prompt:
+    ground_truth = template.ground_truth() if case.subject.setup.exposes_ground_truth else None
+    return parsing_prompt(case.question.text, response, extra=case.prompts.parsing, ground_truth=ground_truth)

@@ -1,28 +1,134 @@
-"""From an answer to what one judge finds in it."""
+"""From an answer to what one judge finds in it. Each stage adds to the findings; an error skips those after it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from karenina.grading import failures
 from karenina.grading.case import Case
+from karenina.grading.checks import check_abstention, check_sufficiency
 from karenina.grading.failures import GradingError
+from karenina.grading.findings import Findings
 from karenina.grading.parsing import parse
-from karenina.grading.rows import Findings
-from karenina.grading.templates import Template
 from karenina.grading.time_limit import StuckError
+from karenina.schemas.results.failure import FailureCategory, FailureGroup
+from karenina.schemas.results.outcome import Outcome, outcome_of
+from karenina.schemas.traces import NoFinalMessageError
+
+Stage = Callable[[Case, Findings], Awaitable[Findings]]
 
 
-async def examine(case: Case, template: Template) -> Findings:
-    answer = case.answer
-    if answer.missing:
-        return Findings(failure=failures.unexpected(failures.ANSWERING, answer.missing))
-    if answer.is_partial and not case.config.allow_partial_trace_scoring:
-        reason = "the answer was cut off, and allow_partial_trace_scoring is off"
-        return Findings(failure=failures.unexpected(failures.ANSWERING, reason))
-    if answer.verdict is not None and not answer.parsed_fields:
-        return Findings(passed=answer.verdict, verified=True, failure=None if answer.verdict else failures.wrong())
+async def examine(case: Case) -> Findings:
+    found = Findings()
     try:
-        verdict = await case.user_code.run(template.verify, await parse(case, template), case.trace)
+        for stage in _STAGES:
+            found = await stage(case, found)
     except GradingError as error:
-        return Findings(failure=error.failure)
+        return _with_error(found, error)
     except StuckError as error:
-        return Findings(failure=failures.unexpected(failures.VERIFYING, f"the template is stuck: {error}"))
+        return replace(found, failure=failures.unexpected(failures.VERIFYING, f"the template is stuck: {error}"))
+    return found
+
+
+def _with_error(found: Findings, error: GradingError) -> Findings:
+    """A verdict already reached outranks a later error, unless another try could complete the row."""
+    is_pending = outcome_of(error.failure.category, error.failure.details, None) is Outcome.PENDING
+    return found if found.failure and not is_pending else replace(found, failure=error.failure)
+
+
+async def _answer_is_usable(case: Case, found: Findings) -> Findings:
+    if case.answer.missing:
+        raise GradingError(failures.unexpected(failures.ANSWERING, case.answer.missing))
+    if case.answer.is_partial and not case.config.allow_partial_trace_scoring:
+        reason = "the answer was cut off, and allow_partial_trace_scoring is off"
+        raise GradingError(failures.unexpected(failures.ANSWERING, reason))
+    return found
+
+
+async def _abstention(case: Case, found: Findings) -> Findings:
+    if not case.config.abstention_enabled or found.failure or (response := _checkable(case)) is None:
+        return found
+    found = replace(found, abstention=await check_abstention(case, response))
+    if found.abstention and found.abstention.holds:
+        return replace(found, passed=False, failure=failures.guard(FailureCategory.ABSTENTION, "the answer abstains"))
+    return found
+
+
+async def _sufficiency(case: Case, found: Findings) -> Findings:
+    if not (case.config.sufficiency_enabled and case.template) or found.failure or not (response := _checkable(case)):
+        return found
+    found = replace(found, sufficiency=await check_sufficiency(case, case.template, response))
+    if found.sufficiency and not found.sufficiency.holds:
+        failure = failures.guard(FailureCategory.SUFFICIENCY, "the answer lacks what the template asks for")
+        return replace(found, passed=False, failure=failure)
+    return found
+
+
+def _checkable(case: Case) -> str | None:
+    """An answer that timed out would seem to abstain, or to say too little, through no fault of its own."""
+    try:
+        return None if case.answer.finish == "timeout" else case.response(whole=case.config.use_full_trace_for_template)
+    except NoFinalMessageError:
+        return None
+
+
+async def _template(case: Case, found: Findings) -> Findings:
+    answer, template = case.answer, case.template
+    if template is None or found.failure:
+        return found
+    if answer.verdict is not None and not answer.parsed_fields:
+        return replace(
+            found, passed=answer.verdict, verified=True, failure=None if answer.verdict else failures.wrong()
+        )
+    filled, deep = await parse(case, template)
+    if "SemanticMatch" in case.question.template:
+        from karenina.grading.semantic import verify_semantically
+
+        verdict = await verify_semantically(case, template, filled)
+    else:
+        verdict = await case.user_code.run(template.verify, filled, case.trace)
     failure = None if verdict.passed else failures.wrong(verdict.error)
-    return Findings(passed=verdict.passed, verified=True, verdict=verdict, failure=failure)
+    return replace(found, passed=verdict.passed, verified=True, verdict=verdict, deep=deep, failure=failure)
+
+
+async def _embedding(case: Case, found: Findings) -> Findings:
+    verdict = found.verdict
+    if not (case.config.embedding_check_enabled and verdict) or verdict.fields_passed or verdict.error:
+        return found
+    from karenina.grading.semantic import check_embedding
+
+    found = replace(found, similarity=await check_embedding(case, verdict))
+    if found.similarity and found.similarity.overrides and verdict.regex.success:
+        return replace(found, passed=True, failure=None)
+    return found
+
+
+async def _excerpts_were_found(case: Case, found: Findings) -> Findings:
+    if not (found.deep and (fields := found.deep.attributes_without_excerpts)):
+        return found
+    reason = f"the answer has no passage that supports {', '.join(fields)}"
+    return replace(found, passed=False, failure=failures.guard(FailureCategory.DEEP_JUDGMENT, reason))
+
+
+async def _rubric(case: Case, found: Findings) -> Findings:
+    if not case.config.rubric_enabled:
+        return found
+    from karenina.grading.rubrics import score_rubric
+
+    found = replace(found, scores=await score_rubric(case))
+    is_guarded = found.failure and found.failure.group is not FailureGroup.CONTENT
+    if is_guarded or not (found.scores and (traits := found.scores.unsupported)):
+        return found
+    reason = f"the answer has no passage that bears on {', '.join(traits)}"
+    failure = failures.guard(FailureCategory.DEEP_JUDGMENT_RUBRIC, reason)
+    return replace(found, passed=False, verified=True, failure=failure)
+
+
+_STAGES: tuple[Stage, ...] = (
+    _answer_is_usable,
+    _abstention,
+    _sufficiency,
+    _template,
+    _embedding,
+    _excerpts_were_found,
+    _rubric,
+)

@@ -2,36 +2,24 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from karenina.adapters.meter import Meter
 from karenina.grading import failures
+from karenina.grading.findings import Findings
 from karenina.grading.subject import Subject
-from karenina.schemas.results.failure import Caveat, Failure
+from karenina.grading.templates import Verdict
+from karenina.schemas.results.failure import Caveat
 from karenina.schemas.run.answer import ANSWER_STAGE, Answer
 from karenina.schemas.run.setup import Seat
 from karenina.schemas.template_source import template_id
 from karenina.schemas.traces import to_trace_dicts
-from karenina.schemas.verification.result import VerificationResult
+from karenina.schemas.verification.result import Purchase, VerificationResult
 from karenina.schemas.verification.result_components import VerificationResultMetadata, VerificationResultTemplate
-
-if TYPE_CHECKING:
-    from karenina.grading.templates import Verdict
 
 _NO_ANSWER = Answer(trace="", bought=False)
 _RETRY_KINDS = ("connection", "timeout", "rate_limit", "server_error")
 _TOKEN_COUNTS = ("input_tokens", "output_tokens", "total_tokens")
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Findings:
-    """What one judge found. `passed` is None if no verdict was reached."""
-
-    failure: Failure | None = None
-    passed: bool | None = None
-    verified: bool = False
-    verdict: "Verdict | None" = None
 
 
 def build_row(
@@ -41,9 +29,12 @@ def build_row(
     return VerificationResult(
         metadata=_metadata(subject, judge, answer, findings, meter, seconds),
         template=_template_part(subject, answer, findings, meter),
+        rubric=findings.scores.rubric if findings.scores else None,
+        deep_judgment=findings.deep,
+        deep_judgment_rubric=findings.scores.deep if findings.scores else None,
         used_full_trace=subject.setup.config.use_full_trace_for_template,
-        fingerprints={"answerer": subject.answerer.fingerprint, "judge": judge.fingerprint},
-        judge_usage_unavailable=meter.usage_unavailable,
+        fingerprints=subject.setup.fingerprints(subject.question, subject.answerer, judge),
+        bought=_bought(meter),
     )
 
 
@@ -60,7 +51,11 @@ def _metadata(
     timestamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(subject.started))
     retries = meter.retries + Counter(answer.retries)
     policy = answerer.model.retry_policy or subject.setup.config.retry_policy
-    caveats = {Caveat.PARTIAL_CONTENT: answer.is_partial, Caveat.RETRIES_USED: retries}
+    caveats = {
+        Caveat.PARTIAL_CONTENT: answer.is_partial,
+        Caveat.EMBEDDING_OVERRIDE: findings.similarity and findings.similarity.overrides,
+        Caveat.RETRIES_USED: retries,
+    }
     return VerificationResultMetadata(
         question_id=question.id,
         template_id=template_id(question.template),
@@ -100,13 +95,14 @@ def _template_part(subject: Subject, answer: Answer, findings: Findings, meter: 
         verify_result=findings.passed,
         response_timeout_partial=answer.finish == "timeout",
         usage_unavailable=answer.usage_unavailable or meter.usage_unavailable,
-        usage_metadata=_usage(answer, meter),
+        usage_metadata=with_total(({ANSWER_STAGE: answer.usage} if answer.usage else {}) | meter.usage),
         agent_metrics=answer.metrics,
         **(_verdict_fields(findings.verdict) if findings.verdict else {}),
+        **_check_fields(findings),
     )
 
 
-def _verdict_fields(verdict: "Verdict") -> dict[str, Any]:
+def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
     return {
         "parsed_gt_response": verdict.expected,
         "parsed_llm_response": verdict.parsed,
@@ -123,7 +119,33 @@ def _verdict_fields(verdict: "Verdict") -> dict[str, Any]:
     }
 
 
-def _usage(answer: Answer, meter: Meter) -> dict[str, dict[str, Any]] | None:
-    stages = ({ANSWER_STAGE: answer.usage} if answer.usage else {}) | meter.usage
+def _check_fields(findings: Findings) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, check, fails_if in (
+        ("abstention", findings.abstention, True),
+        ("sufficiency", findings.sufficiency, False),
+    ):
+        if check:
+            fields[f"{name}_check_performed"], fields[f"{name}_detected"] = True, check.holds
+            fields[f"{name}_override_applied"], fields[f"{name}_reasoning"] = check.holds is fails_if, check.reasoning
+    if similarity := findings.similarity:
+        fields["embedding_check_performed"], fields["embedding_override_applied"] = True, similarity.overrides
+        fields["embedding_similarity_score"], fields["embedding_model_used"] = similarity.score, similarity.model
+    return fields
+
+
+def with_total(stages: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]] | None:
     total = {name: sum(stage.get(name) or 0 for stage in stages.values()) for name in _TOKEN_COUNTS}
     return stages | {"total": total} if stages else None
+
+
+def _bought(meter: Meter) -> Purchase | None:
+    known = [usage for usage in meter.bought if usage]
+    if not meter.bought:
+        return None
+    return Purchase(
+        calls=len(meter.bought),
+        input_tokens=sum(usage.input_tokens for usage in known),
+        output_tokens=sum(usage.output_tokens for usage in known),
+        uncounted=len(meter.bought) - len(known),
+    )

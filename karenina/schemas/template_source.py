@@ -4,6 +4,7 @@ import ast
 import textwrap
 import warnings
 from dataclasses import dataclass
+from functools import lru_cache
 from types import CodeType
 
 from karenina.exceptions import InputError
@@ -21,6 +22,7 @@ class SourceFacts:
     """False only when the source plainly has nothing but trace fields, or no fields."""
 
 
+@lru_cache(maxsize=64)  # Each row asks for it twice, and a question's rows come together.
 def template_id(source: str | None) -> str:
     """A hash of the source that ignores its indentation, line endings and trailing spaces."""
     if not source or source.isspace():

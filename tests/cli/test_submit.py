@@ -22,7 +22,6 @@ from tests.support.model_server import hang, status
 from tests.support.runs import check_whole, karenina, model, preset, start, sums, wait_for
 from tests.support.s3 import free_port
 
-
 INPUTS = ["sums.jsonld", "--preset", "preset.json"]
 RUN = [*INPUTS, "--output", "s3://runs/out.json", "--progressive-save"]
 RAY = metadata.version("ray")

@@ -18,7 +18,8 @@ from karenina.driver.opening import open_run
 from karenina.engine.hub import Hub
 from karenina.engine.messages import AnswerLine, Report, Roster, RowLine
 from karenina.engine.outbox import Outbox
-from karenina.grading.rows import Findings, build_row
+from karenina.grading.findings import Findings
+from karenina.grading.rows import build_row
 from karenina.grading.subject import Subject
 from karenina.schemas.run.answer import Answer
 from tests.support.runs import config, sums

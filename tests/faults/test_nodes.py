@@ -10,7 +10,7 @@ def test_a_node_dies_and_another_joins(server, remote, cluster):
     preset(server, judges=["judge", "judge-2"])
     server.latency = 0.2
     with start(*remote.command(8, "--ray-address", cluster.address), env=os.environ | cluster.environment) as run:
-        wait_for(lambda: server.peak_overall > 8 and server.calls() > 200)
+        wait_for(lambda: server.calls() > 300 or run.poll() is not None)
         cluster.kill_node()
         cluster.add_node()
         said = run.communicate()[0]

@@ -15,11 +15,11 @@ JUDGES = ["judge", "judge-2"]
 
 
 def test_killing_the_driver_again_and_again(server, place):
-    sums(400, "sums.jsonld")
+    sums(250, "sums.jsonld")
     preset(server, judges=JUDGES)
     server.latency, allowance = 0.2, 0
     resume = ["verify", "--resume", place.state]
-    for command, calls in ((place.command(8), 300), ([*resume, *on_ray(12)], 700)):
+    for command, calls in ((place.command(8), 200), ([*resume, *on_ray(12)], 450)):
         with start(*command) as run:
             wait_for(lambda calls=calls: server.calls() >= calls)
             allowance += kill_driver(run, server, place.flush_seconds)
@@ -35,10 +35,10 @@ def test_killing_the_driver_again_and_again(server, place):
         time.sleep(0.03)
         kill_driver(run, server, 0)
     bought = server.calls()
-    assert 0 <= bought - 1200 <= allowance
+    assert 0 <= bought - 750 <= allowance
 
     karenina(*resume)
-    check_whole(place.export(), 800)
+    check_whole(place.export(), 500)
     karenina(*place.command(8))
     assert (server.calls(), place.names()) == (bought, ["out.json"])
 

@@ -3,9 +3,19 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from karenina.schemas.checkpoint import Entry
 from karenina.schemas.config.models import ModelConfig
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
-from karenina.schemas.run.shaping import answerer_settings, judge_settings
+from karenina.schemas.run.shaping import (
+    answerer_settings,
+    grading_settings,
+    itemised,
+    judge_settings,
+    question_fingerprint,
+    rubric_fingerprint,
+    verdict_settings,
+)
+from karenina.schemas.run.state import ExtensionKind
 from karenina.schemas.text import fingerprint
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.schemas.verification.judging import PromptConfig
@@ -39,6 +49,7 @@ class Setup:
     global_dynamic_rubric: DynamicRubric | None = None
     exposes_ground_truth: bool = False
     """KARENINA_EXPOSE_GROUND_TRUTH, as the driver has it. Other nodes may not."""
+    extension: ExtensionKind | None = None
 
     @cached_property
     def prompts(self) -> PromptConfig:
@@ -52,7 +63,7 @@ class Setup:
                 "answerer",
                 model,
                 ModelIdentity.from_model_config(model, role="answering"),
-                fingerprint(answerer_settings(model, self.config)),
+                itemised(answerer_settings(model, self.config)),
             )
             for number, model in enumerate(self.config.answering_models)
         ]
@@ -65,7 +76,7 @@ class Setup:
                 "judge",
                 model,
                 ModelIdentity.from_model_config(model, role="parsing"),
-                fingerprint(judge_settings(model, self.config)),
+                itemised(judge_settings(model, self.config)),
             )
             for number, model in enumerate(self.config.parsing_models, len(self.answerers))
         ]
@@ -73,3 +84,17 @@ class Setup:
     @cached_property
     def seats(self) -> list[Seat]:
         return self.answerers + self.judges
+
+    def fingerprints(self, question: Entry, answerer: Seat, judge: Seat) -> dict[str, str]:
+        """What a row says of all that shaped it."""
+        own = {"answerer": answerer.fingerprint, "judge": judge.fingerprint}
+        return own | self._shared_fingerprints | {"question": question_fingerprint(question, self.config)}
+
+    @cached_property
+    def _shared_fingerprints(self) -> dict[str, str]:
+        exposure = {"KARENINA_EXPOSE_GROUND_TRUTH": True} if self.exposes_ground_truth else {}
+        rubric = rubric_fingerprint(self.global_rubric, self.global_dynamic_rubric, self.config)
+        return {
+            "checks": itemised(verdict_settings(self.config) | exposure),
+            "grading": fingerprint([grading_settings(self.config), rubric]),
+        }

@@ -33,6 +33,7 @@ _GRADING_SETTING = re.compile(
 )
 # Of the extra_kwargs, these say how to reach the model rather than what to ask of it.
 _CONNECTION_KWARG = re.compile(r".*(url|url_mode|base|endpoint|key|secret|token|headers|timeout|retries|proxy|client)")
+_NOT_OF_VERDICTS = re.compile("rubric|evaluation_mode|replay")
 _FROM_ENVIRONMENT = {"embedding_check_enabled", "embedding_check_model", "embedding_check_threshold"}
 
 
@@ -68,6 +69,20 @@ def grading_settings(config: VerificationConfig) -> dict[str, Any]:
         settings |= config.model_dump(include=_FROM_ENVIRONMENT)
     prompts = config.prompt_config.model_dump(exclude={"generation", "parsing"}) if config.prompt_config else {}
     return settings | {f"prompt_config.{name}": text for name, text in prompts.items() if text}
+
+
+def verdict_settings(config: VerificationConfig) -> dict[str, Any]:
+    """The grading settings less those of rubrics, which may be added to a run later."""
+    return {name: value for name, value in grading_settings(config).items() if not _NOT_OF_VERDICTS.search(name)}
+
+
+def itemised(settings: dict[str, Any]) -> str:
+    """A fingerprint from which `changed_items` can tell the names of the settings that differ."""
+    return " ".join(f"{name}={fingerprint(value)[:8]}" for name, value in sorted(settings.items()))
+
+
+def changed_items(before: str, now: str) -> list[str]:
+    return sorted({item.rpartition("=")[0] for item in set(before.split()) ^ set(now.split())})
 
 
 def question_fingerprint(entry: Entry, config: VerificationConfig) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 
+from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.run.manifest import Manifest
 
 
@@ -23,6 +24,17 @@ TripleSet: TypeAlias = Annotated[
     bytes, PlainValidator(_unpack), PlainSerializer(lambda flags: base64.b64encode(zlib.compress(flags)).decode())
 ]
 """A byte for each triple of the grid, compressed."""
+
+
+ExtensionKind: TypeAlias = Literal["template", "rubric", "regrade"]
+
+
+class SavedExtension(BaseModel):
+    """The rubrics are kept because they may exist only in the memory of the program that began the run."""
+
+    kind: ExtensionKind
+    global_rubrics: tuple[Rubric | None, DynamicRubric | None]
+    question_rubrics: dict[str, tuple[Rubric | None, DynamicRubric | None]]
 
 
 def utc_now() -> str:
@@ -44,6 +56,7 @@ class RunState(BaseModel):
     """If so, the output is found from the state's own location, so the two can be moved together."""
     config: dict[str, Any]
     exposes_ground_truth: bool = False
+    extension: SavedExtension | None = None
 
     answerers: list[str]
     judges: list[str]

@@ -94,6 +94,7 @@ class VerificationConfig(Settings):
     deep_judgment_rubric_max_excerpts_default: NonNegativeInt = 7
     deep_judgment_rubric_fuzzy_match_threshold_default: Fraction = 0.8
     deep_judgment_rubric_excerpt_retry_attempts_default: NonNegativeInt = 2
+    deep_judgment_rubric_search: bool = addition(False)
     deep_judgment_rubric_search_tool: str | Any = "tavily"
     deep_judgment_rubric_config: DeepJudgmentRubricCustomConfig | None = None
 

@@ -1,9 +1,10 @@
 """A result row: everything known about one triple."""
 
-from pydantic import Field
+from typing import Any
 
 from karenina.schemas.json_model import JsonModel, to_standard_json
 from karenina.schemas.results.outcome import Outcome, outcome_of
+from karenina.schemas.settings import addition
 from karenina.schemas.verification.result_components import (
     VerificationResultDeepJudgment,
     VerificationResultDeepJudgmentRubric,
@@ -11,6 +12,15 @@ from karenina.schemas.verification.result_components import (
     VerificationResultRubric,
     VerificationResultTemplate,
 )
+
+
+class Purchase(JsonModel):
+    """`uncounted` are the calls whose server reported no usage."""
+
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    uncounted: int = 0
 
 
 class VerificationResult(JsonModel):
@@ -24,10 +34,12 @@ class VerificationResult(JsonModel):
     evaluation_input: str | None = None
     used_full_trace: bool = True
     trace_extraction_error: str | None = None
-    fingerprints: dict[str, str] | None = None
+    fingerprints: dict[str, str] | None = addition(None)
     """Digests of the question and settings that shaped this row, so that a later run can tell if they changed."""
-    judge_usage_unavailable: bool = Field(default=False, exclude_if=lambda value: not value)
-    """`template.usage_unavailable` covers the answerer too, and does not say whose count is missing."""
+    readings: dict[str, Any] | None = addition(None)
+    """The judge's replies, by a digest of their prompt. Another try, or a regrade, asks only what is not here."""
+    bought: Purchase | None = addition(None)
+    """The judge's calls that this row's last try paid for."""
 
     @property
     def task_key(self) -> tuple[str, str, str, int | None]:

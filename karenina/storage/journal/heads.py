@@ -16,6 +16,7 @@ H = TypeVar("H")
 class Tokens(msgspec.Struct):
     input_tokens: int | None = None
     output_tokens: int | None = None
+    uncounted: int = 0
 
 
 class AnswerHead(msgspec.Struct):
@@ -71,7 +72,8 @@ def _key_of(identity: _Identity) -> str:
 class RowHead(msgspec.Struct):
     metadata: _Metadata
     template: _Template | None = None
-    judge_usage_unavailable: bool = False
+    fingerprints: dict[str, str] | None = None
+    bought: Tokens | None = None
 
     @property
     def task_key(self) -> TaskKey:

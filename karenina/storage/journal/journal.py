@@ -26,10 +26,12 @@ class Journal:
         self.state_location = self.base + STATE_SUFFIX
         self._spool = None if files.local_path(base) else spool_folder(self)
         self.rows, self.answers = self._log("results.jsonl"), self._log("answers.jsonl")
+        self.prior = self._log("prior.jsonl")
+        """The rows that an extension starts from. They are written once, before the state."""
         # Each flush to an object store is an object, and a request to pay for.
         self.flush_seconds = 2.0 if self._spool else 0.25
         self.patience_seconds = PATIENCE_SECONDS if self._spool else _DISK_PATIENCE_SECONDS
-        self._logs = (self.answers, self.rows)
+        self._logs = (self.answers, self.rows, self.prior)
 
     def _log(self, name: str) -> Log:
         location = f"{self.base}.{name}"
@@ -55,7 +57,7 @@ class Journal:
             log.refresh()
 
     def take_over(self) -> None:
-        for log in self._logs:
+        for log in (self.answers, self.rows):
             log.take_over()
 
     @contextmanager

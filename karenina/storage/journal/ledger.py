@@ -27,6 +27,8 @@ class Ledger:
         self.manifest = manifest
         self.final = bytearray(len(manifest.planned))
         self.rows = _Spans(len(manifest.planned))
+        self.priors = _Spans(len(manifest.planned))
+        """In an extension, the rows that the new ones replace."""
         self.answers = _Spans(manifest.unit_count)
         self.digests = array("q", [0]) * manifest.unit_count
         self.already_read = bytearray(manifest.unit_count)

@@ -1,6 +1,7 @@
 """The public `Benchmark`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from karenina.benchmark.authoring import BenchmarkContents
 from karenina.benchmark.listeners import ProgressCallback
@@ -8,6 +9,7 @@ from karenina.benchmark.results_io import StoredResults
 from karenina.benchmark.running import finished_results, run_job
 from karenina.benchmark.verification.sinks import ProgressiveFileSink, ResultSink
 from karenina.driver.job import Job
+from karenina.driver.prior import Prior
 from karenina.driver.resuming import is_finished, journal_of
 from karenina.exceptions import InputError
 from karenina.schemas.results import VerificationResultSet
@@ -55,6 +57,62 @@ class Benchmark(BenchmarkContents, StoredResults):
         return self.run_verification(
             config or sink.config, question_ids, run_name, async_enabled, progress_callback, sink
         )
+
+    def extend_template(
+        self,
+        prior_results: VerificationResultSet,
+        config: VerificationConfig,
+        *,
+        run_name: str | None = None,
+        question_ids: Sequence[str] | None = None,
+        async_enabled: bool | None = None,
+        progress_callback: ProgressCallback | None = None,
+        sink: ResultSink | None = None,
+        store: bool = True,
+    ) -> VerificationResultSet:
+        """Add the config's new judges, answerers and replicates. Returns the prior rows, and then the new ones."""
+        job = self._job(config, question_ids, run_name, async_enabled)
+        return self._extend(job, Prior("template", lambda: prior_results), sink, progress_callback, store)
+
+    def extend_rubric(
+        self,
+        prior_results: VerificationResultSet,
+        config: VerificationConfig,
+        *,
+        run_name: str | None = None,
+        question_ids: Sequence[str] | None = None,
+        async_enabled: bool | None = None,
+        progress_callback: ProgressCallback | None = None,
+        sink: ResultSink | None = None,
+        store: bool = True,
+    ) -> VerificationResultSet:
+        """Score the prior answers with this benchmark's rubrics. Returns copies of the rows, with their verdicts."""
+        job = self._job(config, question_ids, run_name, async_enabled)
+        return self._extend(job, Prior("rubric", lambda: prior_results), sink, progress_callback, store)
+
+    def regrade(
+        self,
+        prior_results: VerificationResultSet,
+        config: VerificationConfig,
+        *,
+        run_name: str | None = None,
+        question_ids: Sequence[str] | None = None,
+        async_enabled: bool | None = None,
+        progress_callback: ProgressCallback | None = None,
+        sink: ResultSink | None = None,
+        store: bool = True,
+    ) -> VerificationResultSet:
+        """Grade the prior answers with today's templates, asking a judge only what it has not been asked."""
+        job = self._job(config, question_ids, run_name, async_enabled)
+        return self._extend(job, Prior("regrade", lambda: prior_results), sink, progress_callback, store)
+
+    def _extend(
+        self, job: Job, prior: Prior, sink: ResultSink | None, on_progress: ProgressCallback | None, store: bool
+    ) -> VerificationResultSet:
+        results = run_job(replace(job, prior=prior), sink, on_progress)
+        if store:
+            self.store_verification_results(results)
+        return results
 
     def _job(
         self,

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from karenina.benchmark.verification.sinks import ResultSink
 from karenina.driver.run import Run
-from karenina.schemas import VerificationResult
+from karenina.schemas import VerificationResult, VerificationResultSet
 from karenina.schemas.results import Outcome
 from karenina.schemas.run.manifest import task_id
 
@@ -27,6 +27,9 @@ class Listeners:
     def listening(self) -> Iterator[None]:
         run = self.run
         for sink in self.sinks:
+            if run.plan.prior and run.plan.prior.kind == "template":
+                kept = run.plan.prior.as_part_of(run.plan.setup.run_name, run.plan.manifest.replicates)
+                sink.seed_prior_results(VerificationResultSet(results=list(kept)))
             sink.on_start(
                 [task_id(run.plan.manifest.task_key(triple)) for triple in run.open_triples()], run.job.config
             )

@@ -2,8 +2,9 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Literal, NoReturn
 
 import typer
 
@@ -58,6 +59,38 @@ def verify(
         command.resume(resume, benchmark_path, choices, selection, saving, reporting)
     else:
         command.start(benchmark_path, choices, selection, saving, reporting)
+
+
+def _extension(kind: Literal["template", "rubric", "regrade"], description: str) -> Callable[..., None]:
+    def command(
+        prior: Annotated[str, typer.Argument(help="The JSON export of a finished run. It is never changed.")],
+        benchmark_path: Annotated[str, typer.Argument(help="The checkpoint.")],
+        *,
+        models: Models,
+        saving: Saving,
+        reporting: Reporting,
+        selection: Selection,
+        recorded: Recorded,
+        grading: Grading,
+        deep_rubric: DeepRubric,
+        pacing: Pacing,
+    ) -> None:
+        from karenina.cli.extend import extend
+        from karenina.cli.settings import Choices
+
+        choices = Choices(models, recorded, grading, deep_rubric, pacing)
+        extend(kind, (prior, benchmark_path), choices, selection, saving, reporting)
+
+    words = kind if kind == "regrade" else f"extend {kind}"
+    command.__doc__ = f"{description}\n\nkarenina {words} june.json bench.jsonld --preset p.json --output july.json"
+    return with_groups(command)
+
+
+extend_app = typer.Typer(help="Add to a finished run, without buying its answers again.")
+extend_app.command("template")(_extension("template", "Add the judges, answerers or replicates that the preset lists."))
+extend_app.command("rubric")(_extension("rubric", "Score the stored answers with the benchmark's rubrics."))
+app.add_typer(extend_app, name="extend")
+app.command("regrade")(_extension("regrade", "Grade the stored answers again, after correcting a template."))
 
 
 @app.command()

@@ -55,7 +55,7 @@ def _see_through(run: Run, reporting: Reporting) -> Ending:
 
 def _conclude(run: Run, ending: Ending, output: str, hint: str, *, strict: bool) -> None:
     if not run.tally.pending:
-        say(f"Saved {counted(run.tally.done, 'result')} to {output}.")
+        say(f"Saved {counted(run.tally.kept + run.tally.done, 'result')} to {output}.")
         return
     for problem in ending.problems:
         complain(problem)

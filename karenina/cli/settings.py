@@ -13,7 +13,7 @@ from karenina.schemas.problems import parse
 from karenina.schemas.verification import DeepJudgmentRubricCustomConfig
 from karenina.storage.files import read_json
 from karenina.storage.manual_traces import load_manual_traces
-from karenina.storage.presets import load_preset, read_preset_config
+from karenina.storage.presets import find_preset, load_preset, read_preset_config
 
 Settings = dict[str, Any]
 
@@ -29,8 +29,12 @@ class Choices:
     deep_rubric: DeepRubric
     pacing: Pacing
 
+    def files(self) -> list[str | None]:
+        preset = self.models.preset and find_preset(self.models.preset)
+        return [preset, *self.recorded.given().values(), self.deep_rubric.deep_judgment_rubric_config]
 
-def build_config(choices: Choices) -> VerificationConfig:
+
+def build_config(choices: Choices, *, scores_rubrics: bool = False) -> VerificationConfig:
     models = choices.models
     if models.preset:
         source, settings = read_preset_config(models.preset)
@@ -47,7 +51,7 @@ def build_config(choices: Choices) -> VerificationConfig:
     config = parse(VerificationConfig, settings, source, context={"stored": True})
     if not choices.recorded.manual_traces and models.interface == "manual":
         raise InputError("--interface manual needs its answers: add --manual-traces FILE")
-    _warn_of_idle_flags(choices, config)
+    _warn_of_idle_flags(choices, config, scores_rubrics or config.rubric_enabled)
     return _with_recorded(config, choices.recorded)
 
 
@@ -154,13 +158,13 @@ def _deep_rubric(options: DeepRubric) -> Settings:
     return settings
 
 
-def _warn_of_idle_flags(choices: Choices, config: VerificationConfig) -> None:
+def _warn_of_idle_flags(choices: Choices, config: VerificationConfig, scores_rubrics: bool) -> None:
     def idle(flags: list[str], needs: str) -> None:
         if flags:
             warn(f"{', '.join(flags)} will have no effect without {needs}")
 
     deep = choices.deep_rubric
-    if not config.rubric_enabled:
+    if not scores_rubrics:
         idle(deep.flags(), "--evaluation-mode template_and_rubric")
     elif config.deep_judgment_rubric_mode != "enable_all":
         only_for_all = ("--deep-judgment-rubric-excerpts", "--deep-judgment-rubric-search")

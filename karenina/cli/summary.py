@@ -11,6 +11,7 @@ from karenina.schemas.results import Outcome
 from karenina.schemas.run.setup import Seat, Setup
 
 _MOST_CAUSES = 3
+_MOST_FLIPS = 50
 _MANY_CALLS = 200
 
 
@@ -20,17 +21,46 @@ def show_plan(run: Run) -> None:
     engine = "inline" if run.engine == "inline" else f"on Ray at {address}" if address else "on Ray"
     how = f" {engine}, {counted(workers, 'worker')}" if run.backlog.triples else ""
     say(f"Plan  {counted(tally.total, 'triple')}: {tally.done:,} saved, {run.backlog.triples:,} to run{how}")
-    if given := run.backlog.given:
-        bought = sum(run.backlog.calls[seat.number] for seat in run.plan.setup.answerers)
-        say(f"      {counted(given, 'answer')} given, {bought:,} to buy")
+    if run.backlog.given or run.plan.prior:
+        say(f"      {_reuse(run)}")
     if workers == 2 and run.backlog.calls.total() >= _MANY_CALLS:
         say("      Two workers are slow for a run of this size. Add --async-workers 32, if the providers allow it.")
     for warning in run.backlog.warnings:
         warn(warning)
 
 
+def _reuse(run: Run) -> str:
+    backlog = run.backlog
+    answers = sum(backlog.calls[seat.number] for seat in run.plan.setup.answerers)
+    kept = f"{counted(run.tally.kept, 'row')} unchanged and " if run.plan.prior else ""
+    bought = f"{counted(answers, 'answer')} and {counted(backlog.calls.total() - answers, 'judge call')}"
+    more = (
+        f", and up to {backlog.possible_calls:,} where the judge's view has changed" if backlog.possible_calls else ""
+    )
+    return f"Reuses {kept}{counted(backlog.given, 'answer')}. Buys {bought}{more}."
+
+
+def _show_flips(run: Run) -> None:
+    tally = run.tally
+    say(f"{counted(len(tally.flips), 'verdict')} flipped.")
+    names = {seat.identity.canonical_key: seat.identity.label for seat in run.plan.setup.seats}
+    rows = []
+    for triple in sorted(tally.flips)[:_MOST_FLIPS]:
+        question, answerer, judge, replicate = run.plan.manifest.task_key(triple)
+        rows.append(
+            [question, names[answerer], names[judge], replicate or "", tally.before[triple], tally.flips[triple]]
+        )
+    if rows:
+        table(["question", "answerer", "judge", "replicate", "was", "now"], rows, names=6)
+    if len(tally.flips) > _MOST_FLIPS:
+        say(f"and {len(tally.flips) - _MOST_FLIPS:,} more")
+    say()
+
+
 def show_summary(run: Run, ending: Ending) -> None:
     show_tally(run.plan.setup, run.tally)
+    if run.plan.setup.extension == "regrade":
+        _show_flips(run)
     show_causes(run.tally, ending.problems)
     if len(ending.nodes) > 1:
         say(f"{len(ending.nodes)} nodes did the work: {', '.join(f'{n:,}' for n in ending.nodes.values())} rows.")
@@ -55,19 +85,18 @@ def show_tally(setup: Setup, tally: Tally) -> None:
 
 
 def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:
-    for row, answerer in enumerate(setup.answerers):
-        for column, judge in enumerate(setup.judges):
-            counts = tally.outcomes(row, column)
-            scored = counts[Outcome.PASSED] + counts[Outcome.WRONG]
-            rate = f"{counts[Outcome.PASSED] / scored:.1%}" if scored else "-"
-            yield [answerer.label, judge.label, *counts.values(), rate]
+    models = tally.models | {seat.identity.canonical_key: seat.identity for seat in setup.seats}
+    for (answerer, judge), counts in tally.outcomes().items():
+        scored = counts[Outcome.PASSED] + counts[Outcome.WRONG]
+        rate = f"{counts[Outcome.PASSED] / scored:.1%}" if scored else "-"
+        yield [models[answerer].label, models[judge].label, *(counts[outcome] for outcome in Outcome), rate]
 
 
 def _tokens(seat: Seat, spend: Spend) -> list[object]:
     def shown(count: int) -> str:
         return f"{count:,}" if not spend.unknown else f"at least {count:,}" if count else "unknown"
 
-    return [seat.label, seat.role, shown(spend.input_tokens), shown(spend.output_tokens)]
+    return [seat.identity.label, seat.role, shown(spend.input_tokens), shown(spend.output_tokens)]
 
 
 def _commonest(label: str, causes: Counter[str]) -> Iterator[str]:

@@ -11,7 +11,6 @@ from karenina.driver.resuming import is_finished, load_saved_run
 from karenina.exceptions import InputError
 from karenina.storage.checkpoint import load_checkpoint
 from karenina.storage.journal.journal import STATE_SUFFIX
-from karenina.storage.presets import find_preset
 
 DEFAULT_RUN_NAME = "cli-verification"
 
@@ -29,9 +28,7 @@ def start(benchmark: str | None, choices: Choices, selection: Selection, saving:
         question_ids=select_questions(checkpoint, selection),
         run_name=saving.run_name or DEFAULT_RUN_NAME,
     )
-    preset = choices.models.preset and find_preset(choices.models.preset)
-    inputs = [benchmark, preset, *choices.recorded.given().values()]
-    run_job(saved_as(job, saving, inputs), reporting)
+    run_job(saved_as(job, saving, [benchmark, *choices.files()]), reporting)
 
 
 def resume(

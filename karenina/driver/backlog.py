@@ -1,30 +1,34 @@
-"""What is left of a plan, and whether its models can be called. Every refusal here comes before the first call."""
+"""What is left of a plan, and the calls that it will take."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from karenina.adapters.setup import check_ready
 from karenina.driver.plan import Plan
 from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Entry
 from karenina.schemas.problems import listing, some_of
-from karenina.schemas.run.setup import Seat
+from karenina.schemas.results import Outcome
+from karenina.schemas.run.setup import Setup
 from karenina.schemas.template_source import inspect_source, is_placeholder
 from karenina.storage.journal.ledger import Ledger
 
+_PARSING_CALLS = {"disabled": 1, "reasoning_only": 2, "full": 3}
 
-@dataclass(frozen=True)
+
+@dataclass
 class Backlog:
     units: list[int]
     """In the order that they start."""
     questions: dict[int, Entry]
-    triples: int
-    calls: Counter[int]
-    """The calls that each seat will get, if none has to be repeated."""
     warnings: list[str]
-    given: int
-    """The units whose answer is replayed, manual or from an earlier run."""
+    triples: int = 0
+    given: int = 0
+    """The units whose answer need not be bought."""
+    calls: Counter[int] = field(default_factory=Counter)
+    """The calls that each seat will get, if none has to be repeated."""
+    possible_calls: int = 0
+    """Those that a regrade makes only if what the judge is shown has changed."""
 
 
 def find_backlog(plan: Plan, ledger: Ledger, only: Collection[str] | None) -> Backlog:
@@ -34,72 +38,82 @@ def find_backlog(plan: Plan, ledger: Ledger, only: Collection[str] | None) -> Ba
     if wanted is not None:
         units = [unit for unit in units if manifest.unit_key(unit)[0] in wanted]
     questions = {(index := manifest.place(unit).question): plan.questions[index] for unit in units}
-    needs_judge = _inspect_templates(questions)
-    given: dict[int, bool] = {}
-    for unit, answer in plan.given():
-        given.setdefault(unit, answer.needs_reading)
-    calls, triples = Counter[int](), 0
-    for unit in units:
-        place, judges = manifest.place(unit), ledger.open_triples(unit)
-        triples += len(judges)
-        if place.question not in needs_judge:
+    backlog = Backlog(units, questions, list(_warnings(plan, questions.values())))
+    _count_calls(backlog, plan, ledger)
+    return backlog
+
+
+def _count_calls(backlog: Backlog, plan: Plan, ledger: Ledger) -> None:
+    per_row = _calls_by_question(plan.setup, backlog.questions)
+    unread, remembered = _given_units(plan), set(_remembered(plan))
+    for unit in backlog.units:
+        place, triples = plan.manifest.place(unit), ledger.open_triples(unit)
+        backlog.triples += len(triples)
+        if place.question not in per_row:
             continue
-        if not ledger.has_answer(unit) and unit not in given:
-            calls[place.answerer] += 1
-        is_unread = not ledger.already_read[unit] if ledger.has_answer(unit) else given.get(unit, True)
-        if is_unread and needs_judge[place.question]:
-            calls.update(plan.setup.judges[judge].number for judge in judges)
-    return Backlog(
-        units,
-        questions,
-        triples,
-        calls,
-        [*_warnings(questions.values()), *_unmatched(plan)],
-        given=sum(unit in given for unit in units),
-    )
+        is_given = ledger.has_answer(unit) or unit in unread
+        backlog.given += is_given
+        backlog.calls[place.answerer] += not is_given
+        parsing, other = per_row[place.question]
+        is_unread = not ledger.already_read[unit] if ledger.has_answer(unit) else unread.get(unit, True)
+        for judge, triple in triples.items():
+            if triple in remembered:
+                backlog.possible_calls += parsing * is_unread + other
+            else:
+                backlog.calls[plan.setup.judges[judge].number] += parsing * is_unread + other
 
 
-def check_models(plan: Plan, backlog: Backlog, *, need_keys: bool) -> None:
-    seats, limits = plan.setup.seats, plan.setup.config.answerer_concurrency_limits
-    problems = [problem for seat in seats if backlog.calls[seat.number] if (problem := _problem(seat, need_keys))]
-    if isinstance(limits, dict) and (unknown := limits.keys() - {seat.model.id for seat in plan.setup.answerers}):
-        problems.append(f"answerer_concurrency_limits: no answerer has the id {some_of(sorted(unknown))}")
-    if problems:
-        raise InputError(listing(list(dict.fromkeys(problems))) + "\nNothing was run.")
+def _given_units(plan: Plan) -> dict[int, bool]:
+    """Whether a judge has yet to read each answer that the run is given."""
+    keys = (row.key for row in plan.prior.facts if row.answer_digest) if plan.prior else ()
+    found = (plan.manifest.find_unit((key[0], key[1], key[3])) for key in keys)
+    unread = {unit: True for unit in found if unit is not None}
+    for unit, answer in plan.given():
+        unread.setdefault(unit, answer.needs_reading)
+    return unread
 
 
-def _problem(seat: Seat, need_key: bool) -> str | None:
-    if seat.model.interface == "manual":
-        return f"{seat} has no traces. Give them with --manual-traces FILE (in Python, manual_traces)."
-    if seat.model.interface == "taskeval":
-        return f'{seat} cannot answer: the interface "taskeval" only labels the output that TaskEval scores.'
-    try:
-        check_ready(seat.model, need_key=need_key)
-    except InputError as error:
-        return error.message
-    return None
+def _remembered(plan: Plan) -> Iterator[int | None]:
+    if plan.prior and plan.prior.kind == "regrade":
+        judges = {seat.identity: seat.fingerprint for seat in plan.setup.judges}
+        for row in plan.prior.facts:
+            is_read = row.has_readings and row.outcome is not Outcome.PENDING
+            if is_read and row.fingerprints.get("judge") == judges[row.judge]:
+                yield plan.manifest.find_triple(row.key)
 
 
-def _inspect_templates(questions: dict[int, Entry]) -> dict[int, bool]:
-    """Whether each question that has a template needs a judge. Raises InputError for those whose syntax is wrong."""
-    needs_judge, problems = {}, []
+def _calls_by_question(setup: Setup, questions: dict[int, Entry]) -> dict[int, tuple[int, int]]:
+    """One row's calls to parse, and its others, where it can be graded. Raises InputError for wrong syntax."""
+    calls, problems = {}, []
     for index, question in questions.items():
         try:
-            if not is_placeholder(question.template):
-                needs_judge[index] = inspect_source(question.template).needs_judge
+            if not _lacks_template(setup, question):
+                calls[index] = _calls_of(setup, question)
         except InputError as error:
             problems.append(f'question "{question.id}": {error}')
     if problems:
         raise InputError(listing(problems) + "\nNothing was run.")
-    return needs_judge
+    return calls
 
 
-def _warnings(questions: Collection[Entry]) -> Iterator[str]:
-    if blank := [question.id for question in questions if is_placeholder(question.template)]:
+def _calls_of(setup: Setup, question: Entry) -> tuple[int, int]:
+    config = setup.config
+    parses = config.evaluation_mode != "rubric_only" and inspect_source(question.template).needs_judge
+    other = config.abstention_enabled + (config.sufficiency_enabled and parses)
+    if config.rubric_enabled:
+        from karenina.grading.rubrics import rubric_calls
+
+        other += rubric_calls(setup, question)
+    return parses * _PARSING_CALLS[config.deep_judgment_mode], other
+
+
+def _lacks_template(setup: Setup, question: Entry) -> bool:
+    return setup.config.evaluation_mode != "rubric_only" and is_placeholder(question.template)
+
+
+def _warnings(plan: Plan, questions: Collection[Entry]) -> Iterator[str]:
+    if blank := [question.id for question in questions if _lacks_template(plan.setup, question)]:
         yield f"these questions have no template yet, so they will be unscored: {some_of(blank)}"
-
-
-def _unmatched(plan: Plan) -> Iterator[str]:
     store = plan.setup.config.replay_store
     if store and not any(answer.missing is None for _, answer in plan.given()):
         answerers = sorted({key.answering_model_id or "any" for key, _ in store.entries})

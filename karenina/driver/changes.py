@@ -76,7 +76,7 @@ def _of_inputs(now: RunState, saved: RunState) -> Iterator[str]:
     elif now.planned != saved.planned:
         yield "other triples are skipped"
     elif not saved.is_upgraded and now.given_fingerprint != saved.given_fingerprint:
-        yield "the replayed or manual answers are different (--resume keeps the saved ones)"
+        yield "the prior results, or the replayed or manual answers, are different (--resume keeps the saved ones)"
 
 
 def _names(seats: Sequence[Seat]) -> str:

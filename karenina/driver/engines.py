@@ -90,5 +90,7 @@ def _briefing(plan: Plan, backlog: Backlog) -> "Briefing":
     config = plan.setup.config
     unneeded = dict.fromkeys(["replay_store", "skip_triples", "db_config"])
     config = config.model_copy(update=unneeded | {"answering_models": list(map(lean, config.answering_models))})
-    keys = {seat.number: find_key(seat.model) for seat in plan.setup.seats if backlog.calls[seat.number]}
-    return Briefing(replace(plan.setup, config=config), keys)
+    keys = {seat.number: find_key(seat.model) for seat in plan.setup.seats}
+    return Briefing(
+        replace(plan.setup, config=config, search_key=os.environ.get("TAVILY_API_KEY")), keys, sorted(+backlog.calls)
+    )

@@ -19,11 +19,11 @@ def export(plan: Plan, record: Record, output: str, rubric: Rubric | None = None
         job_id=plan.state.job_id,
         start_time=plan.state.start_time,
         end_time=time.time(),
-        total=tally.done + len(tally.excuses),
+        total=tally.kept + tally.done + len(tally.excuses),
         successful=tally.passed,
         is_complete=not tally.pending,
         run_fingerprint=fingerprint(plan.fingerprints),
         fingerprints=plan.fingerprints,
     )
     files.remove_drafts(output)
-    write_export(output, lambda: record.lines(plan.order), info)
+    write_export(output, lambda: record.all_lines(plan.order), info)

@@ -11,10 +11,12 @@ from karenina.schemas.verification import VerificationResult
 
 
 def answers_in(rows: Iterable[VerificationResult], manifest: Manifest) -> Iterator[tuple[int, Answer]]:
+    seen = set()
     for row in rows:
         question, answerer, _, replicate = row.task_key
         unit = manifest.find_unit((question, answerer, replicate))
-        if unit is not None and (answer := Answer.from_row(row, bought=False)):
+        if unit is not None and unit not in seen and (answer := Answer.from_row(row, bought=False)):
+            seen.add(unit)
             yield unit, answer
 
 

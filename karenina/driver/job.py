@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from karenina.driver.prior import Prior
 from karenina.schemas.checkpoint import Checkpoint
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.run.manifest import TaskKey
@@ -23,6 +24,7 @@ class Job:
     resumes: bool = False
     """The journal's state says which triples there are, and the journal holds their replayed and manual answers."""
     overwrite: bool = False
+    prior: Prior | None = None
     exported_rubric: Rubric | None = None
     done_elsewhere: frozenset[TaskKey] = frozenset()
     rows_elsewhere: Sequence[VerificationResult] = ()

@@ -8,14 +8,18 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from karenina.driver.backlog import check_models, find_backlog
+from karenina.driver.backlog import find_backlog
 from karenina.driver.changes import check_same_run
 from karenina.driver.engines import cluster_address
+from karenina.driver.extension import as_saved
+from karenina.driver.given import answers_in
 from karenina.driver.job import Job
 from karenina.driver.plan import Plan, make_plan
+from karenina.driver.readiness import check_readiness, check_rubrics
 from karenina.driver.record import Record
 from karenina.driver.run import Run
 from karenina.exceptions import InputError, MissingFileError
+from karenina.schemas.results import Outcome
 from karenina.schemas.run.state import RunState
 from karenina.schemas.text import fingerprint
 from karenina.storage import files
@@ -55,7 +59,10 @@ def _journal_of(job: Job) -> Iterator[Journal]:
 
 def _open(job: Job, journal: Journal, claim: Claim) -> Run | None:
     saved = _saved_state(job, journal)
+    if saved and saved.extension and job.resumes:
+        job = as_saved(job, saved.extension, journal)
     plan = make_plan(job, saved)
+    check_rubrics(plan)
     record = Record(journal, plan.manifest)
     if saved:
         record.catch_up()
@@ -66,9 +73,10 @@ def _open(job: Job, journal: Journal, claim: Claim) -> Run | None:
         return None
     backlog = find_backlog(plan, record.ledger, job.question_ids if job.resumes else None)
     # A cluster's nodes may have keys that the driver lacks.
-    check_models(plan, backlog, need_keys=not cluster_address(job.config))
+    check_readiness(plan, backlog, need_keys=not cluster_address(job.config))
     if not saved:
         _clear(job, journal)
+        _store_prior(plan, record)
     record.add_answers(plan.given())
     journal.write_state(plan.state.advanced(bytes(record.ledger.final)))
     return Run(job, plan, backlog, record, claim)
@@ -113,6 +121,15 @@ def _check_not_newer(job: Job, plan: Plan) -> None:
     is_newer = output and files.exists(output) and files.modified(output) > plan.state.start_time
     if output and is_newer and not is_complete_export(output, fingerprint(plan.fingerprints)):
         raise InputError(f"{output}: was written after this run began. Move it away, or give another --output.")
+
+
+def _store_prior(plan: Plan, record: Record) -> None:
+    if plan.prior:
+        record.add_answers(answers_in(plan.prior.rows(), plan.manifest))
+        # Where the caller's sinks hold a triple's finished row, it takes the place of the prior one.
+        finished = {row.task_key: row for row in plan.earlier if row.outcome is not Outcome.PENDING}
+        rows = plan.prior.as_part_of(plan.setup.run_name, plan.manifest.replicates)
+        record.add_prior(finished.get(row.task_key, row) for row in rows)
 
 
 def _clear(job: Job, journal: Journal) -> None:

@@ -8,8 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from karenina.driver.extension import narrow, to_save, with_defaults
+from karenina.driver.extension_checks import check_extension
 from karenina.driver.given import answers_in, given_answers
 from karenina.driver.job import Job
+from karenina.driver.prior import Prior
 from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Checkpoint, Entry
 from karenina.schemas.problems import some_of
@@ -30,8 +33,9 @@ class Plan:
     questions: list[Entry]
     manifest: Manifest
     state: RunState
+    prior: Prior | None = None
     earlier: Iterable[VerificationResult] = ()
-    """Rows of an earlier run, whose answers are used again."""
+    """Rows that the caller's sinks hold, whose answers are used again."""
 
     @cached_property
     def order(self) -> list[int]:
@@ -60,26 +64,31 @@ class Plan:
 
 def make_plan(job: Job, saved: RunState | None) -> Plan:
     """The plan of a job. One that resumes follows the `saved` manifest; `check_same_run` compares the rest."""
-    config, checkpoint = job.config, job.checkpoint
-    if config.parsing_only:
+    if job.config.parsing_only:
         raise InputError('"parsing_only" is for TaskEval. A benchmark run needs answerers: turn it off.')
-    name = job.run_name or (saved and saved.run_name) or f"run_{uuid.uuid4().hex[:8]}"
     followed = saved if job.resumes else None
-    exposes = flag(os.environ.get("KARENINA_EXPOSE_GROUND_TRUTH", ""))
-    exposes = followed.exposes_ground_truth if followed and not followed.is_upgraded else exposes
-    setup = Setup(config, name, checkpoint.global_rubric, checkpoint.global_dynamic_rubric, exposes)
-    questions = _chosen(checkpoint, list(followed.questions) if followed else job.question_ids)
-    manifest = followed.manifest() if followed else _manifest(setup, questions)
-    if saved is None:
-        manifest.skip(job.done_elsewhere)
-    elif job.done_elsewhere and len(saved.planned) == len(manifest.planned):
-        # The other sinks have since been fed by this very run, so only what they held at its start is skipped.
-        manifest = saved.manifest()
+    if job.prior and not followed:
+        job = with_defaults(job, job.prior)
+    setup = _setup(job, saved)
+    questions = _chosen(job.checkpoint, list(followed.questions) if followed else job.question_ids)
+    manifest = followed.manifest() if followed else _manifest(job, setup, questions, saved)
     state = _state(job, setup, questions, manifest)
     if saved:
         kept = {"created_at", "start_time", "job_id", *(["given_fingerprint"] if followed else [])}
         state = state.model_copy(update=saved.model_dump(include=kept))
-    return Plan(setup, questions, manifest, state, job.rows_elsewhere)
+    return Plan(setup, questions, manifest, state, job.prior, job.rows_elsewhere)
+
+
+def _setup(job: Job, saved: RunState | None) -> Setup:
+    exposes = flag(os.environ.get("KARENINA_EXPOSE_GROUND_TRUTH", ""))
+    return Setup(
+        job.config,
+        job.run_name or (saved.run_name if saved else None) or f"run_{uuid.uuid4().hex[:8]}",
+        job.checkpoint.global_rubric,
+        job.checkpoint.global_dynamic_rubric,
+        saved.exposes_ground_truth if saved and job.resumes and not saved.is_upgraded else exposes,
+        job.prior.kind if job.prior else None,
+    )
 
 
 def _chosen(checkpoint: Checkpoint, ids: Sequence[str] | None) -> list[Entry]:
@@ -96,14 +105,20 @@ def _chosen(checkpoint: Checkpoint, ids: Sequence[str] | None) -> list[Entry]:
     return chosen
 
 
-def _manifest(setup: Setup, questions: Sequence[Entry]) -> Manifest:
+def _manifest(job: Job, setup: Setup, questions: Sequence[Entry], saved: RunState | None) -> Manifest:
     manifest = Manifest(
         [question.id for question in questions],
         [seat.identity.canonical_key for seat in setup.answerers],
         [seat.identity.canonical_key for seat in setup.judges],
         setup.config.replicate_count,
     )
-    manifest.skip(setup.config.skip_triples or ())
+    if job.prior:
+        check_extension(job.prior, setup, job.checkpoint, questions)
+        narrow(manifest, job.prior, setup, questions)
+    if saved and job.done_elsewhere and len(saved.planned) == len(manifest.planned):
+        # The other sinks have since been fed by this very run, so only what they held at its start is skipped.
+        return saved.manifest()
+    manifest.skip([*job.done_elsewhere, *(setup.config.skip_triples or ())])
     return manifest
 
 
@@ -119,12 +134,13 @@ def _state(job: Job, setup: Setup, questions: Sequence[Entry], manifest: Manifes
         # A resume may well be on another machine, where this cluster is out of reach.
         config=job.config.model_copy(update={"ray_address": None}).to_stored(),
         exposes_ground_truth=setup.exposes_ground_truth,
+        extension=to_save(job.prior, job.checkpoint, questions) if job.prior else None,
         answerers=manifest.answerers,
         judges=manifest.judges,
         replicate_count=manifest.replicates,
         questions={question.id: question_fingerprint(question, job.config) for question in questions},
         rubric_fingerprint=rubric_fingerprint(setup.global_rubric, setup.global_dynamic_rubric, job.config),
-        given_fingerprint=_given_fingerprint(given_answers(setup, questions, manifest)),
+        given_fingerprint=_given_fingerprint(given_answers(setup, questions, manifest), job.prior),
         planned=bytes(manifest.planned),
         total_tasks=len(manifest),
     )
@@ -136,8 +152,8 @@ def _nearby(benchmark: str | None, journal: str | None) -> str | None:
     return None
 
 
-def _given_fingerprint(answers: Iterator[tuple[int, Answer]]) -> str:
-    digest = hashlib.blake2b(digest_size=8)
+def _given_fingerprint(answers: Iterator[tuple[int, Answer]], prior: Prior | None) -> str:
+    digest = hashlib.blake2b(prior.fingerprint.encode() if prior else b"", digest_size=8)
     for unit, answer in answers:
         digest.update(to_json([unit, answer.digest, answer.parsed_fields, answer.verdict]))
     return digest.hexdigest()

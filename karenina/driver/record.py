@@ -1,22 +1,29 @@
 """The driver's view of a journal: what is durable, counted."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from itertools import chain
 
 from karenina.driver.tally import Tally
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.manifest import Manifest
 from karenina.schemas.verification.result import VerificationResult
+from karenina.storage.journal.heads import RowHead, read_head
 from karenina.storage.journal.journal import Journal, append_all
 from karenina.storage.journal.ledger import Ledger
+from karenina.storage.journal.log import Span
 
 
 class Record:
     def __init__(self, journal: Journal, manifest: Manifest) -> None:
         self.journal, self.ledger, self.tally = journal, Ledger(manifest), Tally(manifest)
+        self._prior: list[Span | int] = []
+        """For each prior row in order: where it lies if it is kept, or else the triple whose new row replaces it."""
 
     def catch_up(self, on_row: Callable[[bytes], None] | None = None) -> None:
         self.journal.refresh()
+        if not self._prior:
+            self._index_prior()
         # Rows are measured first: each is written after its answer, so none is then read without it.
         rows_end = self.journal.rows.size()
         self.follow(self.journal.answers.size(), rows_end, on_row)
@@ -28,6 +35,25 @@ class Record:
             self.tally.add_row(triple, row)
             if on_row and self.ledger.final[triple]:
                 on_row(line)
+
+    def _index_prior(self) -> None:
+        manifest = self.ledger.manifest
+        for span, line in self.journal.prior.lines(0, self.journal.prior.size()):
+            if (head := read_head(line, RowHead)) is None:
+                continue
+            triple = manifest.find_triple(head.task_key)
+            if triple is None or not manifest.planned[triple]:
+                self._prior.append(span)
+                self.tally.keep_row(head)
+            else:
+                self._prior.append(triple)
+                self.ledger.priors[triple], self.tally.before[triple] = span, head.outcome
+
+    def all_lines(self, order: Iterable[int]) -> Iterator[bytes]:
+        """The run's rows as they are exported: those of the prior in their order, and then the others in `order`."""
+        for item in self._prior:
+            yield from self.lines([item]) if isinstance(item, int) else [self.journal.prior.read(item)]
+        yield from self.lines(triple for triple in order if triple not in self.tally.before)
 
     def lines(self, triples: Iterable[int]) -> Iterator[bytes]:
         """The rows of these triples. One that was never tried has none."""
@@ -42,6 +68,13 @@ class Record:
         with self.journal.writing():
             append_all(self.journal.answers, chain([first], new))
         self.catch_up()
+
+    def add_prior(self, rows: Iterable[VerificationResult]) -> None:
+        log = self.journal.prior
+        with closing(log):
+            log.take_over()
+            append_all(log, (row.to_line() for row in rows))
+        self._index_prior()
 
     def answers_only_in_rows(self) -> Iterator[tuple[int, Answer]]:
         """Answers that a row graded and the answers file lacks. biocypher/karenina keeps no such file."""

@@ -97,7 +97,7 @@ class Run:
 
     def lines(self) -> Iterator[bytes]:
         """The run's rows, in plan order."""
-        return self.record.lines(self.plan.order)
+        return self.record.all_lines(self.plan.order)
 
     def exports(self, ending: Ending) -> bool:
         if not self.job.output or ending.storage_failed:

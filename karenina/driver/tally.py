@@ -1,12 +1,13 @@
 """Counting a run's outcomes and tokens as its journal grows."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.answer import ANSWER_STAGE
 from karenina.schemas.run.manifest import Manifest
-from karenina.storage.journal.heads import AnswerHead, RowHead, Tokens
+from karenina.schemas.verification import ModelIdentity
+from karenina.storage.journal.heads import AnswerHead, RowHead, Tokens, identity_of
 
 # Messages that quote a model can all differ, and memory must not grow with them.
 _MOST_MESSAGES = 1000
@@ -38,7 +39,15 @@ class Tally:
         self.warnings: Counter[str] = Counter()
         self.excuses: dict[int, str] = {}
         """Why each triple that was tried is still pending."""
-        self._outcomes: Counter[tuple[int, int, Outcome]] = Counter()
+        self.kept = 0
+        """The prior rows that an extension carries over as they are. They are not among the `total`."""
+        self.before: dict[int, Outcome] = {}
+        self.flips: dict[int, Outcome] = {}
+        """The outcome of each prior row that is replaced, and the new one where that differs."""
+        self.models: dict[str, ModelIdentity] = {}
+        """Those of the kept rows, which the config need not list."""
+        self._outcomes: dict[tuple[str, str], Counter[Outcome]] = defaultdict(Counter)
+        self._done_by_pair: Counter[tuple[str, str]] = Counter()
 
     @property
     def pending(self) -> int:
@@ -46,7 +55,7 @@ class Tally:
 
     @property
     def passed(self) -> int:
-        return sum(count for (_, _, outcome), count in self._outcomes.items() if outcome is Outcome.PASSED)
+        return sum(counts[Outcome.PASSED] for counts in self._outcomes.values())
 
     def add_answer(self, unit: int, head: AnswerHead) -> None:
         if head.bought:
@@ -64,15 +73,33 @@ class Tally:
             return
         self.done += 1
         self.excuses.pop(triple, None)
-        self._outcomes[self._manifest.place(unit).answerer, judge, outcome] += 1
+        pair = self._manifest.answerers[self._manifest.place(unit).answerer], self._manifest.judges[judge]
+        self._outcomes[pair][outcome] += 1
+        self._done_by_pair[pair] += 1
+        if self.before.get(triple, outcome) is not outcome:
+            self.flips[triple] = outcome
         if outcome is Outcome.UNSCORED:
             _count(self.unscored, reason)
         for warning in head.metadata.warnings:
             _count(self.warnings, warning)
 
-    def outcomes(self, answerer: int, judge: int) -> dict[Outcome, int]:
-        counts = {outcome: self._outcomes[answerer, judge, outcome] for outcome in Outcome}
-        return counts | {Outcome.PENDING: self._manifest.planned_for(answerer, judge) - sum(counts.values())}
+    def keep_row(self, head: RowHead) -> None:
+        _, answerer, judge, _ = head.task_key
+        self.kept += 1
+        self._outcomes[answerer, judge][head.outcome] += 1
+        self.models[answerer], self.models[judge] = map(identity_of, (head.metadata.answering, head.metadata.parsing))
+
+    def outcomes(self) -> dict[tuple[str, str], Counter[Outcome]]:
+        """By the keys of answerer and judge, for every pair that has triples."""
+        manifest = self._manifest
+        pending = {
+            (answerer, judge): manifest.planned_for(row, column) - self._done_by_pair[answerer, judge]
+            for row, answerer in enumerate(manifest.answerers)
+            for column, judge in enumerate(manifest.judges)
+        }
+        pairs = dict.fromkeys([*pending, *self._outcomes])
+        counts = {pair: self._outcomes[pair] + Counter({Outcome.PENDING: pending.get(pair, 0)}) for pair in pairs}
+        return {pair: found for pair, found in counts.items() if found}
 
     @staticmethod
     def _add_judging(spend: Spend, head: RowHead) -> None:

@@ -5,6 +5,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
@@ -23,7 +24,7 @@ _log = logging.getLogger("karenina")
 @contextmanager
 def joined(address: str) -> Iterator[None]:
     _check_reachable(address)
-    with mock.patch.dict(os.environ, NO_UV_UPLOAD | {"RAY_BACKEND_LOG_LEVEL": "fatal"}):
+    with mock.patch.dict(os.environ, NO_UV_UPLOAD):
         import ray
 
         try:
@@ -62,7 +63,8 @@ def _connect(address: str) -> None:
     from ray.exceptions import AuthenticationError
 
     try:
-        init_quietly(address=address)
+        with _muted():
+            init_quietly(address=address)
     except AuthenticationError:
         raise KareninaError(
             f"the cluster at {address} did not accept this machine's token. Set RAY_AUTH_MODE as the cluster has it "
@@ -72,6 +74,19 @@ def _connect(address: str) -> None:
         found = " ".join(str(error).split())
         fix = "Use the same Ray and Python, to the patch." if "ersion mismatch" in found else _FROM_ELSEWHERE
         raise KareninaError(f"cannot join the cluster at {address}: {found} {fix}") from None
+
+
+@contextmanager
+def _muted() -> Iterator[None]:
+    """Ray's C++ core prints its own account of a failure, before its logging can be set up."""
+    stderr = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
 
 
 def check_nodes() -> None:

@@ -29,7 +29,9 @@ class Briefing:
 
     setup: Setup
     keys: dict[int, str | None]
-    """The key, if the driver has one, of each seat that the plan will call."""
+    """The key, if the driver has one, of each seat."""
+    called: list[int]
+    """The seats that the plan is sure to call."""
 
 
 class Lane:
@@ -42,7 +44,7 @@ class Lane:
             Model(seat.model, setup.config, briefing.keys.get(seat.number), gate)
             for seat, gate in zip(setup.seats, self._gates, strict=True)
         ]
-        self._called = [self._models[seat] for seat in briefing.keys]
+        self._called = [self._models[seat] for seat in briefing.called]
         self._grader = Grader(setup, self._models)
         self._units: dict[int, asyncio.Task[None]] = {}
         self._epoch: str | None = None

@@ -119,7 +119,7 @@ class ProgressiveFileSink:
     def iter_results(self) -> Iterator[VerificationResult]:
         if (saved := self._saved()) is None:
             return iter(self.last_run or ())
-        return map(VerificationResult.model_validate_json, saved.read_record().lines(saved.plan().order))
+        return map(VerificationResult.model_validate_json, saved.read_record().all_lines(saved.plan().order))
 
     def get_result_set(self) -> VerificationResultSet:
         return VerificationResultSet(results=list(self.iter_results()))

@@ -1,6 +1,6 @@
 """The settings that every lane of a run works by."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from karenina.schemas.checkpoint import Entry
@@ -32,11 +32,6 @@ class Seat:
     identity: ModelIdentity
     fingerprint: str
 
-    @property
-    def label(self) -> str:
-        """A short name, for tables."""
-        return f"{self.model.model_name} ({self.model.id})" if self.identity.config_id else self.model.model_name
-
     def __str__(self) -> str:
         return f'{self.role} "{self.identity.display_string}"'
 
@@ -50,6 +45,7 @@ class Setup:
     exposes_ground_truth: bool = False
     """KARENINA_EXPOSE_GROUND_TRUTH, as the driver has it. Other nodes may not."""
     extension: ExtensionKind | None = None
+    search_key: str | None = field(default=None, repr=False)
 
     @cached_property
     def prompts(self) -> PromptConfig:

@@ -39,5 +39,10 @@ class ModelIdentity(BaseModel):
         tools = f" +[{', '.join(sorted(self.tools))}]" if self.tools else ""
         return f"{self.interface}:{self.model_name}{config_id}{tools}"
 
+    @property
+    def label(self) -> str:
+        """The display string less the interface, for narrow tables."""
+        return self.display_string.removeprefix(f"{self.interface}:")
+
     def __hash__(self) -> int:
         return hash(self.canonical_key)

@@ -1,6 +1,7 @@
 """The few facts of a journal line that bookkeeping needs, read without building the whole row."""
 
 import json
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -60,13 +61,14 @@ class _Template(msgspec.Struct):
     usage_metadata: dict[str, Tokens] | None = None
 
 
-_KEYS: dict[_Identity, str] = {}
+@cache
+def identity_of(identity: _Identity) -> ModelIdentity:
+    return ModelIdentity.model_validate(msgspec.to_builtins(identity))
 
 
+@cache
 def _key_of(identity: _Identity) -> str:
-    if identity not in _KEYS:
-        _KEYS[identity] = ModelIdentity.model_validate(msgspec.to_builtins(identity)).canonical_key
-    return _KEYS[identity]
+    return identity_of(identity).canonical_key
 
 
 class RowHead(msgspec.Struct):

@@ -1,0 +1,102 @@
+"""The rows of an earlier run. Only a few facts of each stay in memory."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from karenina.schemas.results import FailureGroup, Outcome
+from karenina.schemas.run.answer import Answer
+from karenina.schemas.run.manifest import TaskKey
+from karenina.schemas.run.state import ExtensionKind
+from karenina.schemas.text import to_json
+from karenina.schemas.verification import ModelIdentity, VerificationResult
+
+T = TypeVar("T")
+
+_SCORES = ("llm", "regex", "callable", "agentic")
+
+
+class Facts(NamedTuple):
+    key: TaskKey
+    answerer: ModelIdentity
+    judge: ModelIdentity
+    run_name: str | None
+    question_text: str
+    template_id: str
+    fingerprints: dict[str, str]
+    """Empty in a row of biocypher/karenina."""
+    outcome: Outcome
+    answer_digest: int
+    """0 if it holds no answer."""
+    lost_its_answer: bool
+    has_readings: bool
+    traits: frozenset[tuple[str, str]]
+    """The type and name of each trait that it has a score for."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What an extension starts from. Each call of `rows` goes through them again. `source` names them in messages."""
+
+    kind: ExtensionKind
+    rows: Callable[[], Iterable[VerificationResult]]
+    source: str = "prior_results"
+
+    @cached_property
+    def facts(self) -> list[Facts]:
+        shared: dict[object, object] = {}
+        return [_facts(row, shared) for row in self.rows()]
+
+    @cached_property
+    def fan_out(self) -> int:
+        return max((row.key[3] or 1 for row in self.facts), default=1)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.blake2b(self.kind.encode(), digest_size=8)
+        for row in self.facts:
+            digest.update(to_json([*row.key[:3], row.key[3] or 1, row.answer_digest, row.outcome, sorted(row.traits)]))
+        return digest.hexdigest()
+
+    def as_part_of(self, run_name: str, replicates: int) -> Iterator[VerificationResult]:
+        """The rows under the new run's name. A run's only replicate becomes the first of several."""
+        for row in self.rows():
+            replicate = row.metadata.replicate or (1 if replicates > 1 else None)
+            about = row.metadata.model_copy(update={"run_name": run_name, "replicate": replicate})
+            yield row.model_copy(update={"metadata": about})
+
+
+def _facts(row: VerificationResult, shared: dict[Any, Any]) -> Facts:
+    def once(value: T, key: object = None) -> T:
+        """One object for all the rows that have the same value."""
+        found: T = shared.setdefault(value if key is None else key, value)
+        return found
+
+    about, answer, marks = row.metadata, Answer.from_row(row, bought=False), row.fingerprints or {}
+    failed_early = about.failure and about.failure.group in (FailureGroup.RETRY_EXHAUSTED, FailureGroup.SYSTEM)
+    question, answerer, judge, replicate = row.task_key
+    return Facts(
+        key=(once(question), once(answerer), once(judge), replicate),
+        answerer=once(about.answering),
+        judge=once(about.parsing),
+        run_name=once(about.run_name),
+        question_text=once(about.question_text),
+        template_id=once(about.template_id),
+        fingerprints=once({name: once(mark) for name, mark in marks.items()}, tuple(marks.values())),
+        outcome=row.outcome,
+        answer_digest=answer.digest if answer else 0,
+        lost_its_answer=not answer and not failed_early,
+        has_readings=bool(row.readings),
+        traits=once(frozenset(_traits(row))),
+    )
+
+
+def _traits(row: VerificationResult) -> Iterator[tuple[str, str]]:
+    if row.rubric is None:
+        return
+    for kind in _SCORES:
+        # A trait with several values has one key for each, such as "style.tone".
+        yield from ((kind, name.partition(".")[0]) for name in getattr(row.rubric, f"{kind}_trait_scores") or ())
+    yield from (("dynamic", name) for name in row.rubric.dynamic_rubric_skipped_traits or ())

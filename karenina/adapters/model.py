@@ -11,11 +11,12 @@ from karenina.adapters.deadline import within
 from karenina.adapters.dialect import Concession, Dialect
 from karenina.adapters.faults import BAD_KEY, NO_CREDIT, NO_MODEL, Fault
 from karenina.adapters.meter import Meter
-from karenina.adapters.port import Call, CallError, Draft, Gate, Reply, Request, Transport
+from karenina.adapters.port import Call, CallError, Draft, Gate, Reply, Request, Transport, Usage
 from karenina.adapters.redaction import Redactor
 from karenina.adapters.setup import check_ready, find_key, key_source, open_transport, own_timeout
 from karenina.exceptions import InputError
 from karenina.schemas.config import ModelConfig
+from karenina.schemas.price import Price
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.schemas.verification.model_identity import ModelIdentity
 
@@ -38,7 +39,10 @@ class _RefusedError(CallError):
 class Model:
     """Use it on one event loop. Without a `key`, the one in this machine's environment is taken."""
 
-    def __init__(self, config: ModelConfig, run: VerificationConfig, key: str | None, gate: Gate) -> None:
+    def __init__(
+        self, config: ModelConfig, run: VerificationConfig, key: str | None, gate: Gate, price: Price | None = None
+    ) -> None:
+        self._price = price
         self.config = config
         self.name = ModelIdentity.from_model_config(config).display_string
         self.policy = config.retry_policy or run.retry_policy
@@ -96,6 +100,11 @@ class Model:
         meter.add(stage, self.name, draft.usage)
         return reply_of(draft, probes)
 
+    def priced(self, usage: Usage | None) -> Usage | None:
+        if usage is None or self._price is None:
+            return usage
+        return replace(usage, cost=self._price.of(usage.input_tokens, usage.output_tokens, usage.cached_tokens))
+
     def _open(self) -> None:
         try:
             check_ready(self.config, need_key=not self._key)
@@ -121,7 +130,7 @@ class Model:
             except Fault as fault:
                 draft.finish = None
                 raise self._error(call, fault) from None
-            attempt.usage = draft.usage
+            attempt.usage = draft.usage = self.priced(draft.usage)
             self._has_answered = True
 
     async def _wait_to_retry(self, error: CallError, retries: Counter[str]) -> bool:

@@ -29,6 +29,8 @@ class Usage:
     output_tokens: int
     cached_tokens: int = 0
     reasoning_tokens: int = 0
+    cost: float | None = None
+    """US dollars, if the model's price is known."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,8 +15,10 @@ from karenina.exceptions import InputError
 from karenina.storage import files
 
 
-def saved_as(job: Job, saving: Saving, inputs: Iterable[str | None]) -> Job:
+def saved_as(job: Job, saving: Saving, inputs: Iterable[str | None], *, dry_run: bool) -> Job:
     """The job with its output. `inputs` are the files that it reads, which the output must not replace."""
+    if dry_run and not saving.output:
+        return job
     if saving.run_label and not saving.run_root:
         raise InputError("--run-label names a folder in --run-root. Add that, or name the run with --run-name.")
     output = _in_new_folder(saving.run_root, saving) if saving.run_root else saving.output or _unnamed(saving)

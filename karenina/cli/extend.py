@@ -24,7 +24,7 @@ def extend(
     reporting: Reporting,
 ) -> None:
     prior, benchmark = paths
-    if not saving.output and not saving.run_root:
+    if not saving.output and not saving.run_root and not reporting.dry_run:
         raise InputError("--output is required: the prior results are never changed")
     checkpoint = load_checkpoint(benchmark)
     job = Job(
@@ -37,4 +37,7 @@ def extend(
     )
     # The journal is always beside the output. The flag only says, as for verify, that pending rows are no error.
     reporting = replace(reporting, strict=reporting.strict or not saving.progressive_save)
-    run_job(saved_as(job, replace(saving, progressive_save=True), [*paths, *choices.files()]), reporting)
+    run_job(
+        saved_as(job, replace(saving, progressive_save=True), [*paths, *choices.files()], dry_run=reporting.dry_run),
+        reporting,
+    )

@@ -124,9 +124,12 @@ class Pacing(Group):
     ray_address: str | None = option(
         "--ray-address", "Join a cluster, from one of its nodes. Default: RAY_ADDRESS.", metavar="HOST:PORT"
     )
-    async_max_workers: int | None = option(
-        "--async-workers", "Units in flight at once. Default: KARENINA_ASYNC_MAX_WORKERS, or 2.", min=1
+    async_max_workers: str | None = option(
+        "--async-workers",
+        "Units in flight at once, or auto to find each model's capacity. Default: KARENINA_ASYNC_MAX_WORKERS, or 2.",
+        metavar="N|auto",
     )
+    max_cost: float | None = option("--max-cost", "Stop, resumably, once this much is spent.", metavar="DOLLARS")
     no_async: bool = option("--no-async", "One unit at a time.", False)
 
 
@@ -149,4 +152,5 @@ class Reporting(Group):
     title = "Output"
 
     verbose: bool = option("--verbose", "Show progress even when not on a terminal.", False)
+    dry_run: bool = option("--dry-run", "Show the calls, tokens and cost ahead, and call nothing.", False)
     strict: bool = option("--strict", "Exit 1 if any triple is still pending.", False)

@@ -1,75 +1,88 @@
-"""Progress: a bar on a terminal, and a line now and then in a pipe."""
+"""Progress: a bar on a terminal, and a few lines now and then in a pipe."""
 
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import NamedTuple
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from karenina.cli.terminal import err, note, plain
+from karenina.cli.terminal import err, money, note, plain
 from karenina.driver.run import Run
+from karenina.engine.messages import PoolStatus, Status
 
 _BAR_SECONDS = 0.2
 _LINE_SECONDS = 5.0
 _RATE_WINDOW_SECONDS = 30.0
 
 
-class _Pace:
-    """The recent rate, which says more about the time left than the rate since the start."""
+class _Sample(NamedTuple):
+    at: float
+    done: int
+    pools: list[PoolStatus]
 
-    def __init__(self, run: Run) -> None:
-        self._tally = run.tally
-        self._samples: deque[tuple[float, int]] = deque()
 
-    def sample(self) -> None:
-        now = time.monotonic()
-        self._samples.append((now, self._tally.done))
-        while now - self._samples[0][0] > _RATE_WINDOW_SECONDS and self._samples[1][1] < self._tally.done:
-            self._samples.popleft()
+class _Progress:
+    """Rates are recent ones, which say more about the time left than those since the start."""
 
-    def __str__(self) -> str:
-        tally, (since, done_then) = self._tally, self._samples[0]
-        rate = (tally.done - done_then) / max(time.monotonic() - since, 1e-3)
+    def __init__(self, run: Run, seconds: float, show: Callable[["_Progress"], None]) -> None:
+        self._run, self._seconds, self._show = run, seconds, show
+        self._samples: deque[_Sample] = deque()
+
+    def update(self, status: Status) -> None:
+        now, samples = time.monotonic(), self._samples
+        if samples and now - samples[-1].at < self._seconds and not (status.finished and samples[-1].done < self.done):
+            return
+        samples.append(_Sample(now, self.done, status.pools))
+        while now - samples[0].at > _RATE_WINDOW_SECONDS and samples[1].done < self.done:
+            samples.popleft()
+        self._show(self)
+
+    @property
+    def done(self) -> int:
+        return self._run.tally.done
+
+    def headline(self) -> str:
+        tally, rate = self._run.tally, self._rate(self.done - self._samples[0].done)
         left = timedelta(seconds=round(tally.pending / rate)) if rate else "?"
-        return (
-            f"{tally.done:,}/{tally.total:,} ({tally.done / max(tally.total, 1):.0%})  {rate:,.1f} rows/s  {left} left"
-        )
+        return f"{tally.done:,}/{tally.total:,} ({tally.done / tally.total:.0%})  {rate:,.1f} rows/s  {left} left"
+
+    def models(self) -> Iterator[str]:
+        setup = self._run.plan.setup
+        for index, (pool, now) in enumerate(zip(setup.pools, self._samples[-1].pools, strict=True)):
+            if now.replies or now.in_flight or now.throttled:
+                rate = self._rate(now.replies - self._samples[0].pools[index].replies)
+                limit = f" of {now.limit:,}" if now.limit else ""
+                cost = money(now.dollars) if pool.seats[0] in setup.prices else "cost unknown"
+                name = setup.seats[pool.seats[0]].model.model_name
+                load = f"{now.in_flight:,}{limit} in flight, {now.throttled:,} throttled"
+                yield f"  {name}: {rate:,.1f} calls/s, {load}, {cost}"
+
+    def bar(self) -> RenderableType:
+        line = Table.grid(padding=(0, 2))
+        line.add_row(ProgressBar(self._run.tally.total, self.done, width=30), plain(self.headline()))
+        return Group(line, *(plain(model, "dim") for model in self.models()))
+
+    def _rate(self, count: int) -> float:
+        return max(count, 0) / max(self._samples[-1].at - self._samples[0].at, 1e-3)
 
 
 @contextmanager
-def showing_progress(run: Run, *, verbose: bool) -> Iterator[Callable[[], None]]:
-    """Yields the function to call whenever the run may have advanced."""
-    pace = _Pace(run)
+def showing_progress(run: Run, *, verbose: bool) -> Iterator[Callable[[Status], None]]:
+    """Yields the function to give each status."""
     if err.is_terminal:
         with Live(console=err, auto_refresh=False, transient=True) as live:
-            yield _every(_BAR_SECONDS, pace, lambda: live.update(_bar(run, pace), refresh=True))
+            yield _Progress(run, _BAR_SECONDS, lambda progress: live.update(progress.bar(), refresh=True)).update
     elif verbose:
-        yield _every(_LINE_SECONDS, pace, lambda: note(f"Progress  {pace}"))
-        pace.sample()
-        note(f"Progress  {pace}")
+        yield _Progress(run, _LINE_SECONDS, _print).update
     else:
-        yield lambda: None
+        yield lambda _: None
 
 
-def _every(seconds: float, pace: _Pace, show: Callable[[], None]) -> Callable[[], None]:
-    due = 0.0
-
-    def update() -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            due = time.monotonic() + seconds
-            pace.sample()
-            show()
-
-    return update
-
-
-def _bar(run: Run, pace: _Pace) -> RenderableType:
-    line = Table.grid(padding=(0, 2))
-    line.add_row(ProgressBar(run.tally.total, run.tally.done, width=30), plain(str(pace)))
-    return line
+def _print(progress: _Progress) -> None:
+    note("\n".join([f"Progress  {progress.headline()}", *progress.models()]))

@@ -5,6 +5,7 @@ import signal
 
 import typer
 
+from karenina.cli.dry_run import show_estimate
 from karenina.cli.options import Reporting
 from karenina.cli.progress import showing_progress
 from karenina.cli.summary import show_plan, show_summary
@@ -20,6 +21,9 @@ _WORTH_FINDING = 100
 
 
 def run_job(job: Job, reporting: Reporting) -> None:
+    if reporting.dry_run:
+        show_estimate(job)
+        return
     with open_run(job) as run:
         if run is None:
             say(f"{job.output} already holds this run, complete. Nothing was called. To run it again: --overwrite")

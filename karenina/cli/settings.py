@@ -1,5 +1,6 @@
 """A run's settings. The flags that were typed beat the preset, which beats the environment."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from karenina.replay import ReplayStore
 from karenina.schemas import ModelConfig, VerificationConfig
 from karenina.schemas.problems import parse
 from karenina.schemas.verification import DeepJudgmentRubricCustomConfig
+from karenina.schemas.verification.environment import count_or_auto
 from karenina.storage.files import read_json
 from karenina.storage.manual_traces import load_manual_traces
 from karenina.storage.presets import find_preset, load_preset, read_preset_config
@@ -175,12 +177,19 @@ def _warn_of_idle_flags(choices: Choices, config: VerificationConfig, scores_rub
 
 def _pacing(pacing: Pacing) -> Settings:
     settings = pacing.given()
+    if pacing.max_cost is not None and not 0 < pacing.max_cost < math.inf:
+        raise InputError("--max-cost should be a number of dollars above 0")
+    if pacing.async_max_workers is not None:
+        try:
+            settings["async_max_workers"] = count_or_auto(pacing.async_max_workers)
+        except ValueError:
+            raise InputError('--async-workers should be a whole number of 1 or more, or "auto"') from None
     if pacing.ray_address:
         if pacing.engine == "inline":
             raise InputError("--engine inline runs in this process, so it cannot be combined with --ray-address")
         settings["engine"] = "ray"
     if settings.pop("no_async", False):
-        if pacing.async_max_workers not in (None, 1):
+        if pacing.async_max_workers not in (None, "1"):
             raise InputError("--no-async runs one unit at a time, so it cannot be combined with --async-workers")
         return settings | {"async_enabled": False}
     return settings | ({"async_enabled": True} if pacing.async_max_workers else {})

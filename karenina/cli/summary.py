@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from karenina.cli.terminal import counted, say, table, warn
+from karenina.cli.terminal import counted, money, say, table, warn
 from karenina.driver.engines import cluster_address, workers_of
 from karenina.driver.run import Ending, Run
 from karenina.driver.tally import Spend, Tally
@@ -19,12 +19,16 @@ def show_plan(run: Run) -> None:
     tally, workers = run.tally, workers_of(run.job.config)
     address = cluster_address(run.job.config)
     engine = "inline" if run.engine == "inline" else f"on Ray at {address}" if address else "on Ray"
-    how = f" {engine}, {counted(workers, 'worker')}" if run.backlog.triples else ""
+    how = (
+        f" {engine}, {'workers as the models allow' if workers == 'auto' else counted(workers, 'worker')}"
+        if run.backlog.triples
+        else ""
+    )
     say(f"Plan  {counted(tally.total, 'triple')}: {tally.done:,} saved, {run.backlog.triples:,} to run{how}")
     if run.backlog.given or run.plan.prior:
         say(f"      {_reuse(run)}")
     if workers == 2 and run.backlog.calls.total() >= _MANY_CALLS:
-        say("      Two workers are slow for a run of this size. Add --async-workers 32, if the providers allow it.")
+        say("      Two workers are slow for a run of this size. Add: --async-workers auto")
     for warning in run.backlog.warnings:
         warn(warning)
 
@@ -80,7 +84,8 @@ def show_tally(setup: Setup, tally: Tally) -> None:
     if spent := [
         _tokens(seat, spend) for seat, spend in zip(setup.seats, tally.spend, strict=True) if spend != Spend()
     ]:
-        table(["model", "role", "tokens in", "tokens out"], spent, names=2)
+        total = [["total", "", "", "", _cost(tally.spend)]] if tally.dollars and len(spent) > 1 else []
+        table(["model", "role", "tokens in", "tokens out", "cost"], spent + total, names=2)
         say()
 
 
@@ -92,11 +97,18 @@ def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:
         yield [models[answerer].label, models[judge].label, *(counts[outcome] for outcome in Outcome), rate]
 
 
-def _tokens(seat: Seat, spend: Spend) -> list[object]:
+def _tokens(seat: Seat, spend: Spend) -> list[str]:
     def shown(count: int) -> str:
         return f"{count:,}" if not spend.unknown else f"at least {count:,}" if count else "unknown"
 
-    return [seat.identity.label, seat.role, shown(spend.input_tokens), shown(spend.output_tokens)]
+    return [seat.identity.label, seat.role, shown(spend.input_tokens), shown(spend.output_tokens), _cost([spend])]
+
+
+def _cost(spends: Sequence[Spend]) -> str:
+    dollars = sum(spend.dollars for spend in spends)
+    if not any(spend.unknown or spend.unpriced for spend in spends):
+        return money(dollars)
+    return f"at least {money(dollars)}" if dollars else "unknown"
 
 
 def _commonest(label: str, causes: Counter[str]) -> Iterator[str]:

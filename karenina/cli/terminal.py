@@ -1,6 +1,7 @@
 """Printing. Text from users and models is shown as it is, and never acts on the terminal."""
 
 import io
+import math
 import os
 import re
 import sys
@@ -66,3 +67,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, names: int
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def money(dollars: float) -> str:
+    """Cents, or enough digits that a small cost does not look like none."""
+    return (
+        f"${dollars:,.2f}"
+        if dollars >= 1 or not dollars
+        else f"${dollars:.{max(4, 1 - math.floor(math.log10(dollars)))}f}"
+    )

@@ -28,7 +28,7 @@ def start(benchmark: str | None, choices: Choices, selection: Selection, saving:
         question_ids=select_questions(checkpoint, selection),
         run_name=saving.run_name or DEFAULT_RUN_NAME,
     )
-    run_job(saved_as(job, saving, [benchmark, *choices.files()]), reporting)
+    run_job(saved_as(job, saving, [benchmark, *choices.files()], dry_run=reporting.dry_run), reporting)
 
 
 def resume(

@@ -13,7 +13,7 @@ from karenina.driver.record import Record
 from karenina.engine import cluster, local_ray
 from karenina.engine.dispatcher import Rules
 from karenina.schemas.config import ModelConfig
-from karenina.schemas.verification.config import VerificationConfig
+from karenina.schemas.verification.config import WORKERS_VARIABLE, VerificationConfig
 from karenina.storage.journal.state_file import config_of
 
 if TYPE_CHECKING:
@@ -39,8 +39,16 @@ def choose_engine(config: VerificationConfig, triples: int) -> EngineName:
     return "ray" if is_large or cluster_address(config) else "inline"
 
 
-def workers_of(config: VerificationConfig) -> int:
+def workers_of(config: VerificationConfig) -> int | Literal["auto"]:
     return config.async_max_workers if config.async_enabled else 1
+
+
+def with_cluster_defaults(config: VerificationConfig) -> VerificationConfig:
+    """Two workers would leave a cluster idle."""
+    is_chosen = "async_max_workers" in config.model_fields_set or os.environ.get(WORKERS_VARIABLE)
+    return (
+        config.model_copy(update={"async_max_workers": "auto"}) if cluster_address(config) and not is_chosen else config
+    )
 
 
 @contextmanager
@@ -67,17 +75,22 @@ def work_of(plan: Plan, backlog: Backlog, record: Record) -> "Work":
     from karenina.engine.hub import Work
 
     config, limits = plan.setup.config, plan.setup.config.answerer_concurrency_limits
+    workers, pools = workers_of(config), plan.setup.pools
     rules = Rules(
-        workers=workers_of(config),
+        workers=1 if workers == "auto" else workers,
         per_answerer=[
             limits.get(model.id) if isinstance(limits, dict) else limits for model in config.answering_models
         ],
         max_requeues=config.max_requeue_count,
-        interleave=config.task_ordering in ("auto", "distribute_answerers"),
+        interleave=config.task_ordering in ("auto", "distribute_answerers")
+        # In any other order, an answerer that is held back would fill every worker.
+        or any(pool.max_concurrency or pool.is_paced for pool in pools),
     )
     # Ray may spill the hub's arguments to disk, so they hold the config as stored, without keys.
     setup = replace(plan.setup, config=config_of(plan.state, record.journal.state_location))
-    return Work(setup, backlog.questions, backlog.units, rules, record.journal, plan.state, record.ledger)
+    return Work(
+        setup, backlog.questions, backlog.units, rules, record.journal, plan.state, record.ledger, record.tally.dollars
+    )
 
 
 def _briefing(plan: Plan, backlog: Backlog) -> "Briefing":

@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from karenina.driver.backlog import find_backlog
+from karenina.driver.backlog import Backlog, find_backlog
 from karenina.driver.changes import check_same_run
-from karenina.driver.engines import cluster_address
+from karenina.driver.engines import cluster_address, with_cluster_defaults
 from karenina.driver.extension import as_saved
 from karenina.driver.given import answers_in
 from karenina.driver.job import Job
@@ -35,11 +35,24 @@ def open_run(job: Job) -> Iterator[Run | None]:
     """The job's run, or None if its output already holds that very run, complete."""
     if job.output:
         check_format(job.output)
-    job = replace(
-        job, output=job.output and files.absolute(job.output), journal=job.journal and files.absolute(job.journal)
-    )
+    job = _settled(job)
     with _journal_of(job) as journal, claimed(job.output or journal.base) as claim:
         yield _open(job, journal, claim)
+
+
+def preview(job: Job) -> tuple[Plan, Record, Backlog] | None:
+    """What `open_run` would find. It claims, writes and calls nothing."""
+    job = _settled(job)
+    journal = Journal(job.journal or str(Path(tempfile.gettempdir(), uuid.uuid4().hex)))
+    if (found := _read(job, journal, _saved_state(job, journal))) is None:
+        return None
+    plan, record = found
+    return plan, record, find_backlog(plan, record.ledger, None)
+
+
+def _settled(job: Job) -> Job:
+    output, journal = (location and files.absolute(location) for location in (job.output, job.journal))
+    return replace(job, output=output, journal=journal, config=with_cluster_defaults(job.config))
 
 
 @contextmanager
@@ -57,8 +70,7 @@ def _journal_of(job: Job) -> Iterator[Journal]:
                 folder.rmdir()
 
 
-def _open(job: Job, journal: Journal, claim: Claim) -> Run | None:
-    saved = _saved_state(job, journal)
+def _read(job: Job, journal: Journal, saved: RunState | None) -> tuple[Plan, Record] | None:
     if saved and saved.extension and job.resumes:
         job = as_saved(job, saved.extension, journal)
     plan = make_plan(job, saved)
@@ -68,9 +80,19 @@ def _open(job: Job, journal: Journal, claim: Claim) -> Run | None:
         record.catch_up()
         check_same_run(plan, saved, journal)
         _check_not_newer(job, plan)
-        record.add_answers(record.answers_only_in_rows())
     elif job.is_progressive and not job.overwrite and _is_exported(plan, journal):
         return None
+    return plan, record
+
+
+def _open(job: Job, journal: Journal, claim: Claim) -> Run | None:
+    saved = _saved_state(job, journal)
+    if (found := _read(job, journal, saved)) is None:
+        journal.delete()  # What a run that was killed while it tidied up left behind.
+        return None
+    plan, record = found
+    if saved:
+        record.add_answers(record.answers_only_in_rows())
     backlog = find_backlog(plan, record.ledger, job.question_ids if job.resumes else None)
     # A cluster's nodes may have keys that the driver lacks.
     check_readiness(plan, backlog, need_keys=not cluster_address(job.config))
@@ -99,7 +121,6 @@ def _saved_state(job: Job, journal: Journal) -> RunState | None:
 def _is_exported(plan: Plan, journal: Journal) -> bool:
     """Whether the output holds this run. Raises if going on would destroy the results of another."""
     if is_complete_export(journal.base, fingerprint(plan.fingerprints)):
-        journal.delete()  # What a run that was killed while it tidied up left behind.
         return True
     if files.size(journal.base):
         raise InputError(

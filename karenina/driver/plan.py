@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from karenina.adapters.prices import find_price
 from karenina.driver.extension import narrow, to_save, with_defaults
 from karenina.driver.extension_checks import check_extension
 from karenina.driver.given import answers_in, given_answers
@@ -81,6 +82,7 @@ def make_plan(job: Job, saved: RunState | None) -> Plan:
 
 def _setup(job: Job, saved: RunState | None) -> Setup:
     exposes = flag(os.environ.get("KARENINA_EXPOSE_GROUND_TRUTH", ""))
+    models = [*job.config.answering_models, *job.config.parsing_models]
     return Setup(
         job.config,
         job.run_name or (saved.run_name if saved else None) or f"run_{uuid.uuid4().hex[:8]}",
@@ -88,6 +90,7 @@ def _setup(job: Job, saved: RunState | None) -> Setup:
         job.checkpoint.global_dynamic_rubric,
         saved.exposes_ground_truth if saved and job.resumes and not saved.is_upgraded else exposes,
         job.prior.kind if job.prior else None,
+        {seat: price for seat, price in enumerate(map(find_price, models)) if price},
     )
 
 

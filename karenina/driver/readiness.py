@@ -24,12 +24,19 @@ def check_rubrics(plan: Plan) -> None:
 
 
 def check_readiness(plan: Plan, backlog: Backlog, *, need_keys: bool) -> None:
+    questions = backlog.questions.values()
+    _refuse([*problems_of_models(plan, backlog, need_keys=need_keys), *_of_agents(plan.setup, questions)])
+    _refuse(list(_of_tools(plan.setup, questions, need_keys)))
+
+
+def problems_of_models(plan: Plan, backlog: Backlog, *, need_keys: bool) -> Iterator[str]:
     setup, limits = plan.setup, plan.setup.config.answerer_concurrency_limits
-    problems = [problem for seat in setup.seats if backlog.calls[seat.number] for problem in _of_seat(seat, need_keys)]
+    for seat in setup.seats:
+        if backlog.calls[seat.number]:
+            yield from _of_seat(seat, need_keys)
     if isinstance(limits, dict) and (unknown := limits.keys() - {seat.model.id for seat in setup.answerers}):
-        problems.append(f"answerer_concurrency_limits: no answerer has the id {some_of(sorted(unknown))}")
-    _refuse([*problems, *_of_agents(setup, backlog.questions.values())])
-    _refuse(list(_of_tools(setup, backlog.questions.values(), need_keys)))
+        yield f"answerer_concurrency_limits: no answerer has the id {some_of(sorted(unknown))}"
+    yield from _of_budget(setup, backlog)
 
 
 def _refuse(problems: list[str]) -> None:
@@ -50,6 +57,13 @@ def _of_seat(seat: Seat, need_key: bool) -> Iterator[str]:
     if seat.model.interface == "taskeval":
         yield f'{seat} cannot answer: the interface "taskeval" only labels the output that TaskEval scores.'
     yield from _raised_by(lambda: check_ready(seat.model, need_key=need_key))
+
+
+def _of_budget(setup: Setup, backlog: Backlog) -> Iterator[str]:
+    for seat in setup.seats if setup.config.max_cost is not None else ():
+        may_be_called = backlog.calls[seat.number] or (seat.role == "judge" and backlog.possible_calls)
+        if may_be_called and seat.number not in setup.prices:
+            yield f'max_cost cannot be kept: the price of {seat} is unknown. Set its "input_price" and "output_price".'
 
 
 def _of_agents(setup: Setup, questions: Collection[Entry]) -> Iterator[str]:

@@ -30,6 +30,7 @@ _PACING = {
     "retry_policy",
     "custom_error_patterns",
     "max_requeue_count",
+    "max_cost",
 }
 
 _log = logging.getLogger("karenina")

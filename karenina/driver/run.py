@@ -56,15 +56,17 @@ class Run:
         return choose_engine(self.job.config, self.backlog.triples)
 
     def execute(
-        self, on_row: Callable[[bytes], None] | None = None, on_progress: Callable[[], None] = lambda: None
+        self, on_row: Callable[[bytes], None] | None = None, on_progress: Callable[[Status], None] = lambda _: None
     ) -> Ending:
         """Work through the backlog. `on_row` gets each new final row, once it is durable."""
         if not self.backlog.units:
             return Ending()
+        if self.tally.dollars >= (self.plan.setup.config.max_cost or math.inf):
+            return Ending(problems=[self._over_budget()])
 
         def on_status(status: Status) -> None:
             self.record.follow(status.answers_end, status.rows_end, on_row)
-            on_progress()
+            on_progress(status)
 
         interrupts = Interrupts()
         # Caught twice, because starting Ray replaces the handlers.
@@ -82,8 +84,12 @@ class Run:
         problems = [f"{self.plan.setup.seats[seat]} was stopped: {reason}" for seat, reason in status.stopped.items()]
         if not self.tally.pending:
             return Ending(interrupts.signal, nodes=status.nodes)
-        problems += filter(None, [status.storage_error])
+        problems += filter(None, [status.storage_error, self._over_budget() if status.over_budget else None])
         return Ending(interrupts.signal, problems, timed_out, bool(status.storage_error), status.nodes)
+
+    def _over_budget(self) -> str:
+        spent = f"${self.tally.dollars:,.4f} of ${self.plan.setup.config.max_cost:,g}"
+        return f"the budget is spent: {spent}. To go on, resume with a higher --max-cost (in Python, max_cost)."
 
     def discard_if_worthless(self) -> bool:
         """Drop a temporary journal that holds nothing to resume. Returns whether it did."""

@@ -17,14 +17,22 @@ _MOST_MESSAGES = 1000
 class Spend:
     """What one model was paid for. `unknown` counts the calls whose server reported no usage."""
 
+    calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     unknown: int = 0
+    dollars: float = 0.0
+    unpriced: int = 0
+    """The tokens whose price was unknown."""
 
     def add(self, tokens: Tokens) -> None:
+        self.calls += tokens.calls
         self.input_tokens += tokens.input_tokens or 0
         self.output_tokens += tokens.output_tokens or 0
         self.unknown += tokens.uncounted
+        self.dollars += tokens.cost_usd or 0.0
+        if tokens.cost_usd is None:
+            self.unpriced += (tokens.input_tokens or 0) + (tokens.output_tokens or 0)
 
 
 class Tally:
@@ -52,6 +60,10 @@ class Tally:
     @property
     def pending(self) -> int:
         return self.total - self.done
+
+    @property
+    def dollars(self) -> float:
+        return sum(spend.dollars for spend in self.spend)
 
     @property
     def passed(self) -> int:

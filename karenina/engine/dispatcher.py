@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 DEATHS_BEFORE_ALONE = 2
@@ -26,6 +26,7 @@ class Dispatcher:
         self, units: Iterable[int], answerer_of: Callable[[int], int], has_work: Callable[[int], bool], rules: Rules
     ) -> None:
         self._answerer_of, self._has_work, self._rules = answerer_of, has_work, rules
+        self.workers, self._per_answerer = rules.workers, rules.per_answerer
         self._turns = itertools.count()
         self._queues: list[deque[tuple[int, int]]] = [deque() for _ in rules.per_answerer]
         self._lent: dict[int, set[int]] = {}
@@ -44,6 +45,11 @@ class Dispatcher:
     @property
     def waiting(self) -> int:
         return sum(map(len, self._queues)) + len(self._suspects)
+
+    def resize(self, useful: Sequence[int]) -> None:
+        """Give each answerer as many workers as it can use, within its own limit."""
+        sizes = [min(count, limit or count) for count, limit in zip(useful, self._rules.per_answerer, strict=True)]
+        self.workers, self._per_answerer = sum(sizes), list(sizes)
 
     def is_suspect(self, unit: int) -> bool:
         return unit in self._deaths
@@ -79,8 +85,8 @@ class Dispatcher:
             yield from self._lend_suspect(lane)
             return
         self._emptying.discard(lane)
-        share = math.ceil(self._rules.workers / len(self._lent))
-        while len(lent) < share and self.in_flight < self._rules.workers and (queue := self._next_queue()):
+        share = math.ceil(self.workers / len(self._lent))
+        while len(lent) < share and self.in_flight < self.workers and (queue := self._next_queue()):
             _, unit = queue.popleft()
             if self._has_work(unit):
                 self._hand(lane, unit)
@@ -89,7 +95,7 @@ class Dispatcher:
     def _lend_suspect(self, lane: int) -> Iterator[int]:
         unit = self._suspects[0]
         self._emptying.add(lane)
-        if self._lent[lane] or self.in_flight >= self._rules.workers or not self._has_room(self._answerer_of(unit)):
+        if self._lent[lane] or self.in_flight >= self.workers or not self._has_room(self._answerer_of(unit)):
             return
         self._suspects.popleft()
         self._emptying.discard(lane)
@@ -121,7 +127,7 @@ class Dispatcher:
         return self._queues[min(ready, key=lambda index: self._queues[index][0])]
 
     def _has_room(self, answerer: int) -> bool:
-        limit = self._rules.per_answerer[answerer]
+        limit = self._per_answerer[answerer]
         return limit is None or self._out[answerer] < limit
 
     def _runs_alone(self, unit: int) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from karenina.engine.dispatcher import Dispatcher, Rules
 from karenina.engine.health import Health
+from karenina.engine.limits.governor import Governor
 from karenina.engine.messages import Grant, Loan, Pulse, Report, Roster, RowLine, Status
 from karenina.engine.sink import FULL_BYTES, Sink
 from karenina.grading.history import History
@@ -23,6 +24,7 @@ from karenina.storage.journal.ledger import Ledger
 
 # Lanes space their reports so that together they make about this many a second.
 _REPORTS_PER_SECOND = 250
+_OVER_BUDGET = "the budget is spent"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Work:
     journal: Journal
     state: RunState
     ledger: Ledger
+    spent: float = 0.0
+    """The dollars that the journal held at the start."""
 
 
 class Hub:
@@ -45,13 +49,14 @@ class Hub:
         self._flushing: asyncio.Task[None] | None = None
         self._health = [Health() for _ in work.setup.seats]
         self._stopped: dict[int, str] = {}
-        self._workers = work.rules.workers
+        self._governor = Governor(work.setup, work.spent, time.monotonic())
         self._dispatcher = Dispatcher(
             filter(self._has_work, work.units),
             lambda unit: self._manifest.place(unit).answerer,
             self._has_work,
             work.rules,
         )
+        self._adapt()
         self._epoch = uuid.uuid4().hex
         self._roster = Roster(joined=frozenset(), dead={}, halt=False)
         self._lending = False
@@ -66,7 +71,9 @@ class Hub:
         if report.lane in self._roster.dead:
             # Its results count, as they were paid for, but its units have gone to others.
             return Grant(self._epoch, halted=True, finished=True)
-        self._heard[report.lane] = time.monotonic()
+        self._heard[report.lane] = now = time.monotonic()
+        self._governor.note(report.lane, report.demand, now)
+        self._adapt()
         self._take_pulses(report.pulses)
         self._dispatcher.settle(report.lane, report.held)
         self._start_lending()
@@ -78,7 +85,13 @@ class Hub:
             flush=self._sink.next_flush,
             flushed=self._sink.flushed,
             loans=loans,
-            stopped=dict(self._stopped),
+            # Until every lane has reported to a restarted hub, it cannot know what is free.
+            allowance=self._governor.allowance(report.lane, report.demand, len(self._heard), now)
+            if self._lending
+            else None,
+            stopped=dict.fromkeys(range(len(self._health)), _OVER_BUDGET)
+            if self._is_over_budget()
+            else dict(self._stopped),
             halted=self._is_halted(),
             finished=self._is_finished(),
             pause=len(self._heard) / _REPORTS_PER_SECOND,
@@ -91,8 +104,11 @@ class Hub:
             self._flushing.result()
         for lane in roster.dead.keys() - self._roster.dead.keys():
             self._heard.pop(lane, None)
+            self._governor.forget(lane)
             if (killer := self._dispatcher.bury(lane, with_node=roster.dead[lane])) is not None:
                 self._condemn(killer)
+        for lane in roster.spent.keys() - self._heard.keys():
+            self._governor.budget.note(lane, roster.spent[lane])
         self._roster = roster
         self._start_lending()
         return self._status()
@@ -121,6 +137,17 @@ class Hub:
                 self._stopped[seat] = reason
                 self._dispatcher.prune()
 
+    def _adapt(self) -> None:
+        if self._setup.adapts:
+            self._dispatcher.resize(self._governor.useful_units())
+
+    def _is_over_budget(self) -> bool:
+        """Unlike a halt, this lets the calls in flight finish: they are paid for."""
+        return self._governor.budget.is_spent
+
+    def _has_stopped_lending(self) -> bool:
+        return self._is_halted() or self._is_over_budget()
+
     def _start_lending(self) -> None:
         # After a restart, lanes hold units and results that this hub has not heard of yet.
         if not self._lending and self._flushing and self._roster.joined <= self._heard.keys():
@@ -129,13 +156,17 @@ class Hub:
 
     def _may_lend(self, lane: int) -> bool:
         has_room = self._sink.unsaved_bytes < 4 * FULL_BYTES
-        return self._lending and lane in self._roster.joined and has_room and not self._is_halted()
+        return self._lending and lane in self._roster.joined and has_room and not self._has_stopped_lending()
 
     def _is_halted(self) -> bool:
         return self._roster.halt or self._sink.error is not None
 
     def _is_idle(self) -> bool:
-        return self._lending and not self._dispatcher.in_flight and (self._is_halted() or not self._dispatcher.waiting)
+        return (
+            self._lending
+            and not self._dispatcher.in_flight
+            and (self._has_stopped_lending() or not self._dispatcher.waiting)
+        )
 
     def _is_finished(self) -> bool:
         return self._is_idle() and not self._sink.unsaved_bytes
@@ -179,8 +210,13 @@ class Hub:
             answers_end=self._sink.answers.durable_end,
             silence={lane: now - heard for lane, heard in self._heard.items()},
             nodes=dict(+self._nodes),
-            lanes_wanted=0 if self._is_halted() else min(self._workers, dispatcher.waiting + dispatcher.in_flight),
+            lanes_wanted=0
+            if self._has_stopped_lending()
+            else min(dispatcher.workers, dispatcher.waiting + dispatcher.in_flight),
             stopped=dict(self._stopped),
             storage_error=self._sink.error,
+            pools=self._governor.status(),
+            spent=dict(self._governor.budget.by_lane),
+            over_budget=self._is_over_budget(),
             finished=self._is_finished(),
         )

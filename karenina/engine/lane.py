@@ -1,6 +1,7 @@
 """A lane runs many units at once on one event loop, and asks the hub for more as they finish."""
 
 import asyncio
+import resource
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 
 from karenina.adapters.model import Model
 from karenina.engine.gate import ModelGate
+from karenina.engine.limits.throttle import Throttle
 from karenina.engine.messages import AnswerLine, Grant, Loan, Report, RowLine
 from karenina.engine.outbox import Outbox
 from karenina.grading.grader import Grader
@@ -19,6 +21,7 @@ from karenina.schemas.run.setup import Setup
 from karenina.schemas.verification.result import VerificationResult
 
 HEARTBEAT_SECONDS = 0.1
+_ASKING_SECONDS = 0.02
 # Replies that arrive this soon after Ctrl+C are still saved. Ray kills a stopped job after three seconds.
 GRACE_SECONDS = 1.0
 
@@ -39,9 +42,10 @@ class Lane:
         self._number, self._node, self._hub = number, node, hub
         self._setup = setup = briefing.setup
         self._outbox = Outbox()
-        self._gates = [ModelGate(self._outbox) for _ in setup.seats]
+        self._throttle = Throttle(len(setup.pools), self._outbox.news.set)
+        self._gates = [ModelGate(setup, seat, self._outbox, self._throttle) for seat in setup.seats]
         self._models = [
-            Model(seat.model, setup.config, briefing.keys.get(seat.number), gate)
+            Model(seat.model, setup.config, briefing.keys.get(seat.number), gate, setup.prices.get(seat.number))
             for seat, gate in zip(setup.seats, self._gates, strict=True)
         ]
         self._called = [self._models[seat] for seat in briefing.called]
@@ -51,6 +55,7 @@ class Lane:
         self._halted = False
 
     async def run(self) -> None:
+        _allow_many_sockets()
         try:
             # Before the first report, so that slow imports never look like a stuck lane.
             for model in self._called:
@@ -68,10 +73,12 @@ class Lane:
             self._reap()
             answers, rows = self._outbox.take()
             pulses = {seat: gate.take_pulse() for seat, gate in enumerate(self._gates)}
-            report = Report(self._number, self._node, self._epoch, frozenset(self._units), answers, rows, pulses)
-            grant = await self._hub(report)
+            held, demand, asked_at = frozenset(self._units), self._throttle.demand(), time.monotonic()
+            grant = await self._hub(Report(self._number, self._node, self._epoch, held, answers, rows, pulses, demand))
             if grant.epoch == self._epoch:
                 self._outbox.delivered(grant)
+                if grant.allowance:
+                    self._throttle.obey(grant.allowance, asked_at)
                 return grant
             self._epoch = grant.epoch
             self._outbox.send_again()
@@ -101,7 +108,7 @@ class Lane:
     async def _until_next_report(self, pause: float) -> None:
         earliest = time.monotonic() + pause
         with suppress(TimeoutError):
-            async with asyncio.timeout(HEARTBEAT_SECONDS):
+            async with asyncio.timeout(_ASKING_SECONDS if self._throttle.is_short else HEARTBEAT_SECONDS):
                 await self._outbox.news.wait()
         await asyncio.sleep(earliest - time.monotonic())
 
@@ -125,3 +132,10 @@ class Lane:
         outcome = row.outcome
         if row.bought or not (self._halted and outcome is Outcome.PENDING):
             self._outbox.add_row(RowLine(triple, outcome, answer_digest, row.to_line(), bool(row.bought)))
+
+
+def _allow_many_sockets() -> None:
+    """Each call in flight is a socket, and a shell's default limit is 1,024, or 256 on macOS."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))

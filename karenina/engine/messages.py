@@ -37,6 +37,55 @@ class Pulse:
     """The kind and message of each call whose retries were spent."""
 
 
+@dataclass(slots=True)
+class Traffic:
+    """One pool's calls in one lane: how they stand, and how they went since its last report."""
+
+    in_flight: int = 0
+    waiting: int = 0
+    permits: int = 0
+    tickets: int = 0
+    replies: int = 0
+    seconds: float = 0.0
+    dollars: float = 0.0
+    tokens: list[int] = field(default_factory=list)
+    throttled: int = 0
+    pause: float = 0.0
+    """The longest Retry-After."""
+
+
+class Demand(NamedTuple):
+    """`held` and `wanted` are permits of `max_concurrent_requests`. `spent` counts from the lane's start."""
+
+    pools: list[Traffic]
+    held: int
+    wanted: int
+    spent: float
+    ceiling: float
+
+
+class Ration(NamedTuple):
+    """What a lane may do in one pool. None is no limit. Permits replace those held; tickets add to them."""
+
+    permits: int | None
+    tickets: int | None
+    pause: float
+
+
+class Allowance(NamedTuple):
+    pools: list[Ration]
+    permits: int | None
+    ceiling: float
+
+
+class PoolStatus(NamedTuple):
+    replies: int
+    in_flight: int
+    limit: int | None
+    throttled: int
+    dollars: float
+
+
 @dataclass(frozen=True, slots=True)
 class Report:
     """From a lane to the hub."""
@@ -48,6 +97,7 @@ class Report:
     answers: list[AnswerLine]
     rows: list[RowLine]
     pulses: dict[int, Pulse]
+    demand: Demand
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +126,7 @@ class Grant:
     """The flush that will make the report durable."""
     flushed: int = 0
     loans: list[Loan] = field(default_factory=list)
+    allowance: Allowance | None = None
     stopped: dict[int, str] = field(default_factory=dict)
     halted: bool = False
     finished: bool = False
@@ -92,6 +143,8 @@ class Roster:
     dead: dict[int, bool]
     """Every lane that died, and whether it went with its node."""
     halt: bool
+    spent: dict[int, float] = field(default_factory=dict)
+    """What each lane was last known to have spent, which a restarted hub could not learn from a dead one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,3 +162,6 @@ class Status:
     stopped: dict[int, str]
     storage_error: str | None
     finished: bool
+    pools: list[PoolStatus]
+    spent: dict[int, float]
+    over_budget: bool

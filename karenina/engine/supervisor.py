@@ -52,6 +52,7 @@ class Supervisor:
         self._lanes: dict[int, asyncio.Task[LaneEnd]] = {}
         self._heard: dict[int, float] = {}
         self._dead: dict[int, bool] = {}
+        self._spent: dict[int, float] = {}
         self._stillborn = 0
         self._give_up_at: float | None = None
 
@@ -60,6 +61,7 @@ class Supervisor:
         try:
             while not self._is_over(status := await self.engine.watch(self._roster())):
                 self._note_silence(status)
+                self._spent = status.spent
                 self._start_lanes(status.lanes_wanted)
                 self.on_status(status)
                 await asyncio.sleep(POLL_SECONDS)
@@ -77,7 +79,7 @@ class Supervisor:
                 self._bury(number, lane.result())
         if self._give_up_at is None and self.should_halt():
             self._give_up_at = time.monotonic() + HALT_SECONDS
-        return Roster(frozenset(self._heard), dict(self._dead), halt=self._give_up_at is not None)
+        return Roster(frozenset(self._heard), dict(self._dead), self._give_up_at is not None, self._spent)
 
     def _is_over(self, status: Status) -> bool:
         out_of_time = self._give_up_at is not None and time.monotonic() > self._give_up_at

@@ -51,6 +51,9 @@ def _enriched(prior: VerificationResult, new: VerificationResult) -> Verificatio
     prior.bought, prior.readings = new.bought, (prior.readings or {}) | (new.readings or {}) or None
     if prior.template and new.template and new.bought:
         prior.template.usage_metadata = _summed(prior.template.usage_metadata, new.template.usage_metadata)
+        if prior.cost and new.cost:
+            old, added = prior.cost.judge_usd, new.cost.judge_usd
+            prior.cost.judge_usd = None if old is None or added is None else old + added
         prior.template.usage_unavailable |= new.template.usage_unavailable
     return prior
 
@@ -79,5 +82,7 @@ def _summed(old: Usage | None, new: Usage | None) -> Usage | None:
     for name, usage in (new or {}).items():
         if name not in (ANSWER_STAGE, "total"):
             before = stages.get(name, {})
-            stages[name] = usage | {key: usage[key] + before.get(key, 0) for key in usage if key.endswith("_tokens")}
+            stages[name] = usage | {
+                key: usage[key] + before.get(key, 0) for key in usage if key.endswith(("_tokens", "_usd"))
+            }
     return with_total(stages)

@@ -115,7 +115,7 @@ class Judge:
         result = read(copy.deepcopy(reading.value))
         self.memory.keep(key, reading)
         if recalled_at and reading.usage != Usage(0, 0):
-            self.meter.recall(recalled_at, self.model.name, reading.usage)
+            self.meter.recall(recalled_at, self.model.name, self.model.priced(reading.usage))
         return result
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 from karenina.adapters.meter import Meter
@@ -14,7 +15,7 @@ from karenina.schemas.run.answer import ANSWER_STAGE, Answer
 from karenina.schemas.run.setup import Seat
 from karenina.schemas.template_source import template_id
 from karenina.schemas.traces import to_trace_dicts
-from karenina.schemas.verification.result import Purchase, VerificationResult
+from karenina.schemas.verification.result import Cost, Purchase, VerificationResult
 from karenina.schemas.verification.result_components import VerificationResultMetadata, VerificationResultTemplate
 
 _NO_ANSWER = Answer(trace="", bought=False)
@@ -35,6 +36,7 @@ def build_row(
         used_full_trace=subject.setup.config.use_full_trace_for_template,
         fingerprints=subject.setup.fingerprints(subject.question, subject.answerer, judge),
         bought=_bought(meter),
+        cost=_cost(answer, meter),
     )
 
 
@@ -136,7 +138,19 @@ def _check_fields(findings: Findings) -> dict[str, Any]:
 
 def with_total(stages: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]] | None:
     total = {name: sum(stage.get(name) or 0 for stage in stages.values()) for name in _TOKEN_COUNTS}
-    return stages | {"total": total} if stages else None
+    cost = {"cost_usd": dollars} if (dollars := _dollars(stages.values())) is not None else {}
+    return stages | {"total": total | cost} if stages else None
+
+
+def _dollars(stages: Collection[dict[str, Any]]) -> float | None:
+    return sum(stage["cost_usd"] for stage in stages) if all("cost_usd" in stage for stage in stages) else None
+
+
+def _cost(answer: Answer, meter: Meter) -> Cost:
+    return Cost(
+        answer_usd=(answer.usage or {}).get("cost_usd"),
+        judge_usd=None if meter.usage_unavailable else _dollars(meter.usage.values()),
+    )
 
 
 def _bought(meter: Meter) -> Purchase | None:
@@ -148,4 +162,5 @@ def _bought(meter: Meter) -> Purchase | None:
         input_tokens=sum(usage.input_tokens for usage in known),
         output_tokens=sum(usage.output_tokens for usage in known),
         uncounted=len(meter.bought) - len(known),
+        cost_usd=sum(costs) if (costs := [usage.cost for usage in known if usage.cost is not None]) else None,
     )

@@ -25,3 +25,8 @@ def md5_hex(text: str) -> str:
 def fingerprint(value: object) -> str:
     """A short digest of JSON-like data, for noticing that it changed."""
     return hashlib.blake2b(to_json(value, sort_keys=True), digest_size=8).hexdigest()
+
+
+def rough_tokens(text: str) -> int:
+    """For estimates only. English has about four characters a token."""
+    return len(text) // 4 + 1

@@ -16,6 +16,7 @@ from karenina.driver.engines import work_of
 from karenina.driver.job import Job
 from karenina.driver.opening import open_run
 from karenina.engine.hub import Hub
+from karenina.engine.limits.throttle import Throttle
 from karenina.engine.messages import AnswerLine, Report, Roster, RowLine
 from karenina.engine.outbox import Outbox
 from karenina.grading.findings import Findings
@@ -78,7 +79,9 @@ class World:
         answers, rows = lane.outbox.take()
         rows = self.chance.sample(rows, self.chance.randint(0, len(rows))) + rows
         grant = await self.hub.exchange(
-            Report(lane.number, "node", lane.epoch, frozenset(lane.units), answers, rows, {})
+            Report(
+                lane.number, "node", lane.epoch, frozenset(lane.units), answers, rows, {}, Throttle(4, print).demand()
+            )
         )
         if grant.epoch != lane.epoch:
             lane.epoch = grant.epoch

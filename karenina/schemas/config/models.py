@@ -132,6 +132,12 @@ class ModelConfig(Settings):
     agent_timeout: PositiveInt | None = None
     request_timeout: PositiveFloat | None = None
     retry_policy: RetryPolicy | None = None
+    max_concurrency: PositiveInt | None = addition(None)
+    requests_per_minute: PositiveInt | None = addition(None)
+    tokens_per_minute: PositiveInt | None = addition(None)
+    input_price: NonNegativeFloat | None = addition(None)
+    output_price: NonNegativeFloat | None = addition(None)
+    """US dollars a million tokens."""
     manual_traces: InstanceOf[ManualTraces] | None = Field(default=None, exclude=True)
 
     @model_validator(mode="before")
@@ -166,6 +172,12 @@ class ModelConfig(Settings):
                 '"anthropic_base_url" and "anthropic_api_key" need a claude interface, or a langchain one with '
                 'the provider "anthropic". Remove them.'
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_prices(self) -> Self:
+        if (self.input_price is None) != (self.output_price is None):
+            raise ValueError('give both "input_price" and "output_price", in US dollars a million tokens')
         return self
 
     @model_validator(mode="after")

@@ -6,6 +6,8 @@ from functools import cached_property
 from karenina.schemas.checkpoint import Entry
 from karenina.schemas.config.models import ModelConfig
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
+from karenina.schemas.price import Price
+from karenina.schemas.run.pools import Pool, pools_of
 from karenina.schemas.run.shaping import (
     answerer_settings,
     grading_settings,
@@ -45,7 +47,24 @@ class Setup:
     exposes_ground_truth: bool = False
     """KARENINA_EXPOSE_GROUND_TRUTH, as the driver has it. Other nodes may not."""
     extension: ExtensionKind | None = None
+    prices: dict[int, Price] = field(default_factory=dict)
+    """By seat, where they are known."""
     search_key: str | None = field(default=None, repr=False)
+
+    @property
+    def adapts(self) -> bool:
+        """Whether the run finds each model's capacity by itself."""
+        return self.config.async_enabled and self.config.async_max_workers == "auto"
+
+    @cached_property
+    def pools(self) -> list[Pool]:
+        return pools_of([seat.model for seat in self.seats])
+
+    @cached_property
+    def pool_of(self) -> list[int]:
+        """By seat."""
+        found = {seat: index for index, pool in enumerate(self.pools) for seat in pool.seats}
+        return [found[seat.number] for seat in self.seats]
 
     @cached_property
     def prompts(self) -> PromptConfig:

@@ -24,7 +24,7 @@ from karenina.schemas.replay import ReplayStore
 from karenina.schemas.retry import ErrorPatternConfig, RetryPolicy
 from karenina.schemas.settings import Fraction, Settings, addition, expecting
 from karenina.schemas.text import to_json
-from karenina.schemas.verification.environment import count, flag, fraction, from_environment
+from karenina.schemas.verification.environment import count, count_or_auto, flag, fraction, from_environment
 from karenina.schemas.verification.judging import DeepJudgmentRubricCustomConfig, DeepJudgmentTraitConfig, PromptConfig
 from karenina.schemas.verification.model_identity import ModelIdentity
 
@@ -42,6 +42,9 @@ AnswererLimits: TypeAlias = Annotated[
     PositiveInt | dict[str, PositiveInt], expecting("a whole number of 1 or more, or an object of them by model id")
 ]
 
+Workers: TypeAlias = Annotated[PositiveInt | Literal["auto"], expecting('a whole number of 1 or more, or "auto"')]
+
+WORKERS_VARIABLE = "KARENINA_ASYNC_MAX_WORKERS"
 _DERIVED_KEYS = ("rubric_enabled", "deep_judgment_rubric_search_enabled")
 
 
@@ -72,10 +75,11 @@ class VerificationConfig(Settings):
     engine: Literal["auto", "ray", "inline"] = addition("auto")
     ray_address: str | None = addition(None)
     async_enabled: bool = from_environment("KARENINA_ASYNC_ENABLED", flag, True)
-    async_max_workers: PositiveInt = from_environment("KARENINA_ASYNC_MAX_WORKERS", count, 2)
+    async_max_workers: Workers = from_environment(WORKERS_VARIABLE, count_or_auto, 2)
     max_concurrent_requests: PositiveInt | None = from_environment("KARENINA_MAX_CONCURRENT_LLM_REQUESTS", count, None)
     answerer_concurrency_limits: AnswererLimits | None = None
     task_ordering: Literal["auto", "prefix_cache", "distribute_answerers", "generation_order", "random"] = "auto"
+    max_cost: PositiveFloat | None = addition(None)
     batch_timeout_seconds: PositiveFloat | None = None
     request_timeout: PositiveFloat = 120.0
     retry_policy: RetryPolicy = Field(default_factory=RetryPolicy)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from pydantic import Field
 
@@ -30,6 +30,10 @@ def count(text: str) -> int:
     if (number := int(text)) < 1:
         raise ValueError("below 1")
     return number
+
+
+def count_or_auto(text: str) -> int | Literal["auto"]:
+    return "auto" if text.lower() == "auto" else count(text)
 
 
 def fraction(text: str) -> float:

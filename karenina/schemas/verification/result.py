@@ -21,6 +21,14 @@ class Purchase(JsonModel):
     input_tokens: int
     output_tokens: int
     uncounted: int = 0
+    cost_usd: float | None = None
+
+
+class Cost(JsonModel):
+    """US dollars, or None where the price or the usage is unknown. All rows of a unit repeat its one answer's cost."""
+
+    answer_usd: float | None
+    judge_usd: float | None
 
 
 class VerificationResult(JsonModel):
@@ -38,6 +46,7 @@ class VerificationResult(JsonModel):
     """Digests of the question and settings that shaped this row, so that a later run can tell if they changed."""
     readings: dict[str, Any] | None = addition(None)
     """The judge's replies, by a digest of their prompt. Another try, or a regrade, asks only what is not here."""
+    cost: Cost | None = addition(None)
     bought: Purchase | None = addition(None)
     """The judge's calls that this row's last try paid for."""
 

@@ -17,7 +17,9 @@ H = TypeVar("H")
 class Tokens(msgspec.Struct):
     input_tokens: int | None = None
     output_tokens: int | None = None
+    calls: int = 1
     uncounted: int = 0
+    cost_usd: float | None = None
 
 
 class AnswerHead(msgspec.Struct):

@@ -1,0 +1,54 @@
+"""`--dry-run`."""
+
+from karenina.cli.terminal import counted, money, say, table, warn
+from karenina.driver import estimate as guess
+from karenina.driver.job import Job
+from karenina.driver.opening import preview
+from karenina.driver.readiness import problems_of_models
+
+
+def show_estimate(job: Job) -> None:
+    if (found := preview(job)) is None:
+        say(f"{job.output} already holds this run, complete. There would be no call.")
+        return
+    plan, record, backlog = found
+    say(f"Plan  {counted(record.tally.total, 'triple')}: {record.tally.done:,} saved, {backlog.triples:,} to run")
+    if backlog.given:
+        say(f"      Reuses {counted(backlog.given, 'answer')}.")
+    for warning in [*backlog.warnings, *problems_of_models(plan, backlog, need_keys=True)]:
+        warn(warning)
+    if estimates := guess.estimate(plan, record, backlog):
+        _show(estimates)
+    if backlog.possible_calls:
+        say(f"Up to {counted(backlog.possible_calls, 'more judge call')}, where the judge's view has changed.")
+    say(f"{counted(backlog.calls.total(), 'call')} ahead. This was a dry run: nothing was called or written.")
+
+
+def _show(estimates: list[guess.Estimate]) -> None:
+    known = [item.dollars for item in estimates if item.dollars is not None]
+    total = (
+        money(sum(known))
+        if len(known) == len(estimates)
+        else f"at least {money(sum(known))}"
+        if any(known)
+        else "unknown"
+    )
+    rows = [
+        [e.seat.identity.label, e.seat.role, e.calls, e.input_tokens, e.output_tokens, _cost(e.dollars)]
+        for e in estimates
+    ]
+    say()
+    table(["model", "role", "calls", "tokens in", "tokens out", "cost"], [*rows, ["total", *[""] * 4, total]], names=2)
+    say("\nThese are estimates, and count no retry.")
+    if any(item.is_measured for item in estimates):
+        say("Where this run has already called a model, its tokens are the averages so far.")
+    if not all(item.is_measured for item in estimates):
+        say(
+            f"They assume 4 characters a token, answers of {guess.ANSWER_TOKENS} tokens, and judge calls with "
+            f"{guess.JUDGE_PROMPT_TOKENS} tokens of instructions and replies of {guess.JUDGE_REPLY_TOKENS}. "
+            "A reasoning model can write ten times that."
+        )
+
+
+def _cost(dollars: float | None) -> str:
+    return "unknown" if dollars is None else money(dollars)

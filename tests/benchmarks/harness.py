@@ -1,0 +1,97 @@
+"""Timing whole processes against the fake model server."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from tests.support.runs import COMMAND, model, preset, sums
+
+TOOLS = Path(os.environ.get("KARENINA_REFERENCE_DIR", "")).resolve() / "tools"
+
+
+@dataclass
+class Fake:
+    port: int
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    def stats(self):
+        with urllib.request.urlopen(f"{self.url}/stats") as reply:
+            found = json.load(reply)
+        return found | {"span": (found["last_reply_at"] or 0) - (found["first_call_at"] or 0)}
+
+
+@contextmanager
+def fake(*flags):
+    command = [sys.executable, TOOLS / "fake_llm.py", "--lifetime", "7200", *map(str, flags)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield Fake(int(process.stdout.readline()))
+        finally:
+            process.kill()
+
+
+@dataclass
+class Timed:
+    started: float
+    seconds: float
+    peak_mb: float
+    """Of the largest process."""
+    cpu: dict
+    """Seconds, by kind of process."""
+
+
+def timed(command, *, code=0, **options):
+    started, peak, cpu = time.time(), 0, {}
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, **options) as process:
+        root = psutil.Process(process.pid)
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.5)
+                break
+            with suppress(psutil.Error, OSError, IndexError):
+                for member in [root, *root.children(recursive=True)]:
+                    status = Path(f"/proc/{member.pid}/status").read_text()
+                    peak = max(peak, int(status.partition("VmHWM:")[2].split()[0]))
+                    kind = "driver" if member is root else member.cmdline()[0].rpartition("/")[2].partition(".")[0]
+                    if kind != "ray::IDLE":
+                        cpu[member.pid] = kind, sum(member.cpu_times()[:2])
+    assert process.returncode == code, f"{command} exited with {process.returncode}"
+    kinds = {kind: round(sum(used for name, used in cpu.values() if name == kind), 1) for kind, _ in cpu.values()}
+    return Timed(started, time.time() - started, peak / 1024, kinds)
+
+
+def verify(server, questions, *flags, workers=256, output="out.json", each=None, **settings):
+    """Each question has a template of its own."""
+    if not Path(path := f"sums-{questions}.jsonld").exists():
+        sums(questions, path)
+    preset(server, [model(server, "adder", **each or {})], [model(server, "judge", **each or {})], **settings)
+    arguments = ["verify", path, "--preset", "preset.json", "--output", output, "--progressive-save", "--overwrite"]
+    return timed([*COMMAND, *arguments, "--strict", "--engine", "ray", "--async-workers", workers, *flags])
+
+
+def bare_loop(server, rows):
+    command = [sys.executable, TOOLS / "bare_loop.py", str(server.port), str(rows)]
+    return float(subprocess.run(command, capture_output=True, check=True).stdout.split()[0])
+
+
+def inspect(python, server, rows):
+    Path("task.py").write_text(Path(__file__).with_name("inspect_task.py").read_text())
+    limits = ["--max-connections", 256, "--max-samples", 256, "--display", "none"]
+    command = [Path(python).with_name("inspect"), "eval", "task.py", "--model", "openai-api/fake/adder", *limits]
+    before = sum(server.stats()["calls"].values())
+    run = timed(
+        [*command, "-T", f"rows={rows}"], env=os.environ | {"FAKE_BASE_URL": f"{server.url}/v1", "FAKE_API_KEY": "x"}
+    )
+    assert sum(server.stats()["calls"].values()) - before == 2 * rows
+    return run.seconds

@@ -48,7 +48,7 @@ async def search(tool: object, query: str, *, key: str | None, seconds: float) -
     try:
         async with asyncio.timeout(seconds):
             return _as_text(await _call(tool, query, key, seconds))
-    except Exception as error:  # The user's tool may raise anything.
+    except Exception as error:  # noqa: BLE001 - the user's tool may raise anything
         message = " ".join((str(error).replace(key, MASK) if key else str(error)).split())
         raise SearchError(f"{type(error).__name__}: {message[:_LONGEST_ERROR]}".removesuffix(": ")) from None
 

@@ -124,7 +124,7 @@ class _Steps:
             given = {name: reply[name] for name in self.names if reply.get(name) is not None}
             return {name: text if isinstance(text, str) else to_json(text).decode() for name, text in given.items()}
 
-        quotes = evidence and {name: [item.evidence() for item in items] for name, items in evidence.items()}
+        quotes = {name: [item.evidence() for item in items] for name, items in (evidence or {}).items()}
         prompt = prompts.field_reasoning_prompt(self.case, self.schema, self.response, quotes)
         self.calls += 1
         schema = object_of({name: {"type": "string"} for name in self.names})

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from karenina.driver.plan import Plan
 from karenina.exceptions import InputError
@@ -10,10 +11,12 @@ from karenina.schemas.checkpoint import Entry
 from karenina.schemas.problems import listing, some_of
 from karenina.schemas.results import Outcome
 from karenina.schemas.run.setup import Setup
+from karenina.schemas.template_shape import shape_of
 from karenina.schemas.template_source import inspect_source, is_placeholder
 from karenina.storage.journal.ledger import Ledger
 
 _PARSING_CALLS = {"disabled": 1, "reasoning_only": 2, "full": 3}
+_inspected = lru_cache(maxsize=256)(inspect_source)
 
 
 @dataclass
@@ -98,13 +101,18 @@ def _calls_by_question(setup: Setup, questions: dict[int, Entry]) -> dict[int, t
 
 def _calls_of(setup: Setup, question: Entry) -> tuple[int, int]:
     config = setup.config
-    parses = config.evaluation_mode != "rubric_only" and inspect_source(question.template).needs_judge
+    parses = config.evaluation_mode != "rubric_only" and _needs_judge(question.template)
     other = config.abstention_enabled + (config.sufficiency_enabled and parses)
     if config.rubric_enabled:
         from karenina.grading.rubrics import rubric_calls
 
         other += rubric_calls(setup, question)
     return parses * _PARSING_CALLS[config.deep_judgment_mode], other
+
+
+def _needs_judge(source: str) -> bool:
+    shape = shape_of(source)
+    return _inspected(shape.source if shape else source).needs_judge
 
 
 def _lacks_template(setup: Setup, question: Entry) -> bool:

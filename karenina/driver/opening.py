@@ -18,6 +18,7 @@ from karenina.driver.plan import Plan, make_plan
 from karenina.driver.readiness import check_readiness, check_rubrics
 from karenina.driver.record import Record
 from karenina.driver.run import Run
+from karenina.engine.collector import collecting_rarely
 from karenina.exceptions import InputError, MissingFileError
 from karenina.schemas.results import Outcome
 from karenina.schemas.run.state import RunState
@@ -36,7 +37,7 @@ def open_run(job: Job) -> Iterator[Run | None]:
     if job.output:
         check_format(job.output)
     job = _settled(job)
-    with _journal_of(job) as journal, claimed(job.output or journal.base) as claim:
+    with collecting_rarely(), _journal_of(job) as journal, claimed(job.output or journal.base) as claim:
         yield _open(job, journal, claim)
 
 

@@ -15,6 +15,7 @@ from karenina.engine.outbox import Outbox
 from karenina.grading.grader import Grader
 from karenina.grading.history import History
 from karenina.grading.subject import Subject
+from karenina.grading.together import together
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.setup import Setup
@@ -22,6 +23,7 @@ from karenina.schemas.verification.result import VerificationResult
 
 HEARTBEAT_SECONDS = 0.1
 _ASKING_SECONDS = 0.02
+_NO_HISTORY = History()
 # Replies that arrive this soon after Ctrl+C are still saved. Ray kills a stopped job after three seconds.
 GRACE_SECONDS = 1.0
 
@@ -123,10 +125,10 @@ class Lane:
                 await self._outbox.handed_over()
 
         async def judge(index: int, triple: int) -> None:
-            history = History.from_lines(*loan.history.get(index, (None, None)))
+            history = History.from_lines(*loan.history[index]) if index in loan.history else _NO_HISTORY
             self._deliver(triple, digest, await self._grader.grade(start, index, history))
 
-        await asyncio.gather(*(judge(index, triple) for index, triple in loan.triples.items()))
+        await together(judge(index, triple) for index, triple in loan.triples.items())
 
     def _deliver(self, triple: int, answer_digest: int, row: VerificationResult) -> None:
         outcome = row.outcome

@@ -6,11 +6,13 @@ import time
 from typing import Any, cast
 
 import ray
+import uvloop
 from ray.exceptions import NodeDiedError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import karenina
 from karenina.engine.cluster import check_nodes
+from karenina.engine.collector import collecting_rarely
 from karenina.engine.hub import Hub, Work
 from karenina.engine.lane import Briefing, Lane
 from karenina.engine.messages import Grant, Report, Roster, Status
@@ -58,7 +60,8 @@ def lane(number: int, briefing: Briefing, hub: Any, version: str) -> None:
         grant: Grant = await hub.exchange.remote(report)
         return grant
 
-    asyncio.run(Lane(number, ray.get_runtime_context().get_node_id(), briefing, exchange).run())
+    with collecting_rarely():
+        uvloop.run(Lane(number, ray.get_runtime_context().get_node_id(), briefing, exchange).run())
 
 
 class RayEngine:

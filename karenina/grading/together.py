@@ -9,6 +9,9 @@ T = TypeVar("T")
 
 async def together(steps: Iterable[Awaitable[T]]) -> list[T]:
     """The steps' results, in order. If one fails, the others still finish, since they are being paid for."""
+    steps = list(steps)
+    if len(steps) == 1:  # The usual case, which needs no task.
+        return [await steps[0]]
     results = await asyncio.gather(*steps, return_exceptions=True)
     for result in results:
         if isinstance(result, BaseException):

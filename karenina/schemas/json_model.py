@@ -3,7 +3,7 @@
 import json
 from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from karenina.schemas.text import to_json
 
@@ -18,6 +18,8 @@ def to_standard_json(value: object, *, indent: int | None = None) -> bytes:
 
 class JsonModel(BaseModel):
     """A model whose JSON methods keep lone surrogates, which pydantic's own refuse."""
+
+    model_config = ConfigDict(ser_json_inf_nan="strings")
 
     def model_dump_json(self, *, indent: int | None = None, ensure_ascii: bool = False, **options: Any) -> str:
         data = to_standard_json(self.model_dump(**options), indent=indent)

@@ -49,7 +49,7 @@ def is_placeholder(source: str) -> bool:
     if _PLACEHOLDER_MARK not in source:
         return False
     try:
-        classes = [node for node in _parse(source).body if isinstance(node, ast.ClassDef)]
+        classes = [node for node in parse_source(source).body if isinstance(node, ast.ClassDef)]
     except InputError:
         # Another writer's placeholder may quote the question unescaped.
         return "response: str" in source and source.rstrip().endswith("return False")
@@ -62,7 +62,7 @@ def is_placeholder(source: str) -> bool:
 
 def inspect_source(source: str) -> SourceFacts:
     """Check the syntax. Raises InputError if it is wrong, or if the source defines no class."""
-    tree = _parse(source)
+    tree = parse_source(source)
     classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
     if not classes and not any(isinstance(node, ast.ClassDef) for node in ast.walk(tree)):
         raise InputError("the template defines no class. Start it with `class Answer(BaseAnswer):`.")
@@ -78,7 +78,7 @@ def compile_source(source: str) -> CodeType:
     return code
 
 
-def _parse(source: str) -> ast.Module:
+def parse_source(source: str) -> ast.Module:
     tree = _compile(source, flags=ast.PyCF_ONLY_AST)
     assert isinstance(tree, ast.Module)
     return tree

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import cache
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -11,10 +12,14 @@ def _jsonable(value: object) -> Any:
     return to_jsonable_python(value, fallback=str, bytes_mode="base64")
 
 
+@cache
+def _encoder(indent: int | None, sort_keys: bool) -> json.JSONEncoder:
+    return json.JSONEncoder(ensure_ascii=False, indent=indent, sort_keys=sort_keys, default=_jsonable)
+
+
 def to_json(value: object, *, indent: int | None = None, sort_keys: bool = False) -> bytes:
     """Encode as UTF-8 JSON. A lone surrogate becomes its JSON escape, so `json.loads` gives it back."""
-    text = json.dumps(value, ensure_ascii=False, indent=indent, sort_keys=sort_keys, default=_jsonable)
-    return text.encode("utf-8", "backslashreplace")
+    return _encoder(indent, sort_keys).encode(value).encode("utf-8", "backslashreplace")
 
 
 def md5_hex(text: str) -> str:

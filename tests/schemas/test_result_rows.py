@@ -142,7 +142,7 @@ def test_the_packages_import_in_any_order(first):
 def test_reference_rows_are_written_back_key_for_key(samples, name):
     for data in json.loads((samples / f"{name}.json").read_bytes())["results"]:
         row = VerificationResult.model_validate(data)
-        assert row.to_line().decode() == json.dumps(data, ensure_ascii=False) + "\n"
+        assert json.dumps(json.loads(row.to_line())) == json.dumps(data)
         about = row.metadata
         assert about.result_id == VerificationResultMetadata.compute_result_id(
             about.question_id, about.answering, about.parsing, about.timestamp, about.replicate

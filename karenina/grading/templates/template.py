@@ -1,9 +1,12 @@
 """A compiled template."""
 
+import ast
+import copy
 from collections.abc import Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import lru_cache
 from types import ModuleType
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -15,6 +18,7 @@ from karenina.grading.templates.loading import importable, judged_fields, load_c
 from karenina.grading.templates.schema import Schema, allows_null, judge_schema, with_hints
 from karenina.grading.templates.verdict import Verdict, expected_values, reach_verdict
 from karenina.schemas.entities.answer import BaseAnswer
+from karenina.schemas.template_shape import shape_of
 
 # Any other message was written by the template's author, and may name the right answer.
 _WORDED_BY_PYDANTIC = frozenset(get_args(ErrorType)) - {"value_error", "assertion_error"}
@@ -27,6 +31,8 @@ class Template:
     def __init__(self, answer_class: type[BaseAnswer], module: ModuleType) -> None:
         self.answer_class = answer_class
         self._module = module
+        self._expectations = answer_class.__expectations__
+        self._lenient_classes: list[type[BaseAnswer]] = []
         self._blank = run_hook(answer_class)
         self._judged = judged_fields(answer_class)
         self._schema = judge_schema(answer_class, self._judged)
@@ -43,14 +49,21 @@ class Template:
             return None
         return self._hinted_schema if hints else self._schema
 
+    def with_truths(self, truths: Mapping[str, Any]) -> Self:
+        """This template with other ground truths. It shares the class, which is most of a template's cost."""
+        twin = copy.copy(self)
+        twin._expectations = {name: replace(item, ground_truth=truths[name]) for name, item in self._expectations.items()}
+        return twin
+
     def ground_truth(self) -> dict[str, Any]:
-        return expected_values(self._blank)
+        return expected_values(self._own(self._blank))
 
     def read(self, fields: Mapping[str, Any], question_id: str | None = None) -> BaseAnswer:
         """Fill the template, or raise UnfitFieldsError. Keys that the judge was not asked for are dropped."""
         values = {name: fields[name] for name in self._judged if name in fields and self._is_value(name, fields[name])}
         try:
-            cls = self.answer_class if self._verified <= values.keys() and not self._always_lenient else self._lenient
+            cls = self.answer_class if self._verified <= values.keys() and not self._always_lenient else self._lenient()
+            cls.__expectations__ = self._expectations
             answer = cls.model_validate(values, strict=False, by_alias=False, by_name=True)
             vars(answer)["id"] = question_id
         except ValidationError as error:
@@ -61,13 +74,19 @@ class Template:
 
     def verify(self, answer: BaseAnswer, trace: str) -> Verdict:
         """Check an answer from `read`; `trace` is the whole response. The template's errors end up in the verdict."""
-        return reach_verdict(answer, trace)
+        return reach_verdict(self._own(answer), trace)
 
-    @cached_property
+    def _own(self, answer: BaseAnswer) -> BaseAnswer:
+        """A shared class takes the ground truths of the template that is using it. No use of it awaits."""
+        type(answer).__expectations__ = self._expectations
+        return answer
+
     def _lenient(self) -> type[BaseAnswer]:
         # Built on demand: it costs as much as the template itself, and most are never given a null.
-        with importable(self._module):
-            return lenient_class(self.answer_class)
+        if not self._lenient_classes:
+            with importable(self._module):
+                self._lenient_classes.append(lenient_class(self.answer_class))
+        return self._lenient_classes[0]
 
     def _is_value(self, name: str, value: object) -> bool:
         """A null means "not found", except in a plain field that takes None or has no default to fall back on."""
@@ -87,6 +106,12 @@ class Template:
 
 def compile_template(source: str) -> Template:
     """Run a template's source, which must be trusted. Raises InvalidTemplateError."""
+    if shape := shape_of(source):
+        return _shared(shape.source).with_truths({name: ast.literal_eval(text) for name, text in shape.truths.items()})
+    return _build(source)
+
+
+def _build(source: str) -> Template:
     module = new_module()
     try:
         with importable(module):
@@ -95,6 +120,9 @@ def compile_template(source: str) -> Template:
         raise
     except USER_ERRORS as error:
         raise InvalidTemplateError(f"the template does not load: {describe_error(error)}") from error
+
+
+_shared = lru_cache(maxsize=256)(_build)
 
 
 def _problem_line(problem: ErrorDetails) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from karenina.schemas.run.manifest import UnitKey
@@ -47,13 +47,13 @@ class Answer:
         return not self.parsed_fields and self.verdict is None and self.missing is None
 
     def to_line(self, key: UnitKey) -> bytes:
-        body = {item.name: getattr(self, item.name) for item in fields(self)}
+        body = {name: getattr(self, name) for name in self.__slots__}
         return to_json({"unit": key, "digest": self.digest, "needs_reading": self.needs_reading, **body}) + b"\n"
 
     @classmethod
     def from_line(cls, line: bytes) -> Self:
         data = json.loads(line)
-        return cls(**{item.name: data[item.name] for item in fields(cls) if item.name in data})
+        return cls(**{name: data[name] for name in cls.__slots__ if name in data})
 
     @classmethod
     def from_row(cls, row: VerificationResult, *, bought: bool) -> Self | None:

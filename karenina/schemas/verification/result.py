@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic_core import PydanticSerializationError
+
 from karenina.schemas.json_model import JsonModel, to_standard_json
 from karenina.schemas.results.outcome import Outcome, outcome_of
 from karenina.schemas.settings import addition
@@ -66,4 +68,8 @@ class VerificationResult(JsonModel):
 
     def to_line(self) -> bytes:
         """The row as one line of JSON, with its newline."""
-        return to_standard_json(self.model_dump()) + b"\n"
+        try:
+            return self.__pydantic_serializer__.to_json(self) + b"\n"
+        except PydanticSerializationError:
+            # Three times slower, but it takes lone surrogates, and whatever objects a template has left in the row.
+            return to_standard_json(self.model_dump()) + b"\n"

@@ -1,5 +1,6 @@
 """Primitives for text, flags and labels."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -11,7 +12,7 @@ from karenina.schemas.primitives.base import VerificationPrimitive
 from karenina.schemas.primitives.normalizers import Normalizer, apply_normalizers
 
 text_similarity: ContextVar[Callable[[str, str], float] | None] = ContextVar("text_similarity", default=None)
-"""The cosine of two texts' embeddings. Grading sets it, since this layer loads no models."""
+"""The cosine of two texts' embeddings. Grading sets it, to use the run's model and to keep its loop free."""
 
 _FALSE_WORDS = frozenset({"false", "no", "0"})
 
@@ -81,10 +82,14 @@ class SemanticMatch(VerificationPrimitive):
     threshold: float = 0.85
 
     def check(self, extracted: Any, expected: Any) -> bool:
-        similarity = text_similarity.get()
-        if similarity is None:
-            raise RuntimeError("SemanticMatch needs an embedding model, and none is loaded. Use another primitive.")
+        similarity = text_similarity.get() or _similarity_outside_a_run
         return bool(similarity(str(extracted), str(expected)) >= self.threshold)
+
+
+def _similarity_outside_a_run(first: str, second: str) -> float:
+    from karenina.adapters.embeddings import similarity
+
+    return similarity(os.environ.get("EMBEDDING_CHECK_MODEL") or "all-MiniLM-L6-v2", first, second)
 
 
 def _truth(value: object) -> bool | None:

@@ -24,7 +24,8 @@ where a trait calls for that."""
 
 _METRIC = """\
 You are given a question and a response to it. Check the response against the points listed below, and sort what you \
-find into lists. A program counts the entries, so give one short entry for each point or item, and put none in two lists.
+find into lists. A program counts the entries, so give one short entry for each point or item, and put none in \
+two lists.
 
 The response makes a point if it asserts it, in any words: synonyms and paraphrases count. It does not make a point \
 that it denies, or that only the question makes.

@@ -12,7 +12,7 @@ from karenina.adapters.completions import CompletionReader
 from karenina.adapters.faults import Fault, http_fault, type_names
 from karenina.adapters.port import Call, Draft
 from karenina.adapters.strict_schema import response_format
-from karenina.schemas.text import to_json
+from karenina.schemas.text import quick_json
 
 LARGEST_REPLY = 64 * 2**20
 _CONNECT_SECONDS = 30
@@ -75,7 +75,7 @@ class EndpointTransport:
             body["stream"] = True
         if call.stream_usage:
             body["stream_options"] = {"include_usage": True}
-        return to_json(body)
+        return quick_json(body)
 
 
 def _url(base_url: str, query: dict[str, Any]) -> URL:

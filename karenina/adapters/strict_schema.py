@@ -1,6 +1,10 @@
 """JSON Schema, cut down to what providers can enforce. The judge sees the whole schema in its prompt."""
 
+import json
+from functools import lru_cache
 from typing import Any
+
+from karenina.schemas.text import quick_json
 
 Schema = dict[str, Any]
 
@@ -21,7 +25,13 @@ def strict_schema(schema: Schema) -> Schema | None:
 
 
 def response_format(schema: Schema) -> dict[str, Any]:
-    """The `response_format` of OpenAI's chat completions."""
+    """The `response_format` of OpenAI's chat completions. It is shared: copy it to change it."""
+    return _response_format(quick_json(schema))
+
+
+@lru_cache(maxsize=256)
+def _response_format(text: bytes) -> dict[str, Any]:
+    schema = json.loads(text)
     strict = strict_schema(schema)
     return {"type": "json_schema", "json_schema": {"name": "reply", "strict": bool(strict), "schema": strict or schema}}
 

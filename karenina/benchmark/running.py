@@ -21,7 +21,7 @@ def run_job(job: Job, sink: ResultSink | None, on_progress: ProgressCallback | N
         raise InputError(f"sink should be a ResultSink, such as ProgressiveFileSink, not a {type(sink).__name__}")
     sinks = members(sink)
     saver = next((sink for sink in sinks if isinstance(sink, ProgressiveFileSink)), None)
-    job = _less_completed(job, [sink for sink in sinks if sink is not saver])
+    job = _less_completed(job, [sink for sink in sinks if sink is not saver], exports=bool(saver))
     with saver.leading(job) if saver else nullcontext(job) as job, open_run(job) as run:
         results = _execute(run, Listeners(run, sinks, on_progress)) if run else finished_results(str(job.output))
     if saver:
@@ -37,9 +37,11 @@ def finished_results(output: str) -> VerificationResultSet:
     return ResultsIOManager.load_result_set_from_json(output)
 
 
-def _less_completed(job: Job, sinks: Sequence[ResultSink]) -> Job:
+def _less_completed(job: Job, sinks: Sequence[ResultSink], *, exports: bool) -> Job:
     completed = frozenset(triple for sink in sinks for triple in sink.completed_triples())
     held = [row for sink in sinks if hasattr(sink, "iter_results") for row in sink.iter_results()]
+    if exports:  # The export must be whole, so these rows go into its journal rather than being skipped.
+        completed -= {row.task_key for row in held}
     return replace(job, done_elsewhere=completed, rows_elsewhere=held)
 
 

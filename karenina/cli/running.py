@@ -9,11 +9,12 @@ from karenina.cli.dry_run import show_estimate
 from karenina.cli.options import Reporting
 from karenina.cli.progress import showing_progress
 from karenina.cli.summary import show_plan, show_summary
-from karenina.cli.terminal import complain, counted, note, say
+from karenina.cli.terminal import complain, counted, note, say, warn
 from karenina.driver.job import Job
 from karenina.driver.opening import open_run
 from karenina.driver.run import Ending, Run
 from karenina.exceptions import KareninaError
+from karenina.storage import files
 from karenina.storage.journal.journal import STATE_SUFFIX
 
 # A run that is killed prints no hint, so a costly one says beforehand where its journal is.
@@ -39,6 +40,8 @@ def run_job(job: Job, reporting: Reporting) -> None:
         except KeyboardInterrupt:
             ending = Ending(signal.SIGINT)
         if ending.signal:
+            for problem in ending.problems:
+                complain(problem)
             cause = "Interrupted by user." if ending.signal == signal.SIGINT else "Terminated."
             note(f"{_saved(run)}\n{cause}\n{hint}")
             raise typer.Exit(128 + ending.signal)
@@ -47,6 +50,8 @@ def run_job(job: Job, reporting: Reporting) -> None:
 
 def _see_through(run: Run, reporting: Reporting) -> Ending:
     show_plan(run)
+    if not (run.job.journal or run.job.overwrite) and run.job.output and files.size(run.job.output):
+        warn(f"{run.job.output} exists, and will be replaced once this run is complete")
     if not run.job.journal and run.backlog.calls.total() >= _WORTH_FINDING:
         say(f"      Until it is done, it is saved in {run.record.journal.state_location}")
     with showing_progress(run, verbose=reporting.verbose) as update:

@@ -7,7 +7,7 @@ from karenina.driver.plan import Plan
 from karenina.exceptions import InputError
 from karenina.schemas.problems import listing, some_of
 from karenina.schemas.run.setup import Seat, Setup
-from karenina.schemas.run.shaping import answerer_settings, grading_settings, judge_settings
+from karenina.schemas.run.shaping import answerer_settings, changed_items, grading_settings, judge_settings
 from karenina.schemas.run.state import RunState
 from karenina.schemas.template_source import template_id
 from karenina.storage.journal.journal import Journal
@@ -22,6 +22,26 @@ def check_same_run(plan: Plan, saved: RunState, journal: Journal) -> None:
             f"{journal.state_location}: the saved run cannot go on, or its rows would not be comparable:\n"
             + listing([f"  {change}" for change in changes])
             + "\nUndo the change, choose another output, or start afresh with --overwrite. Nothing was run."
+        )
+
+
+def check_earlier_rows(plan: Plan) -> None:
+    """The rows that a caller's sink holds are a saved run too."""
+    seats = {(seat.role, seat.identity): seat for seat in plan.setup.seats}
+    questions = {question.id: question for question in plan.questions}
+    changes: dict[str, None] = {}
+    for row in plan.earlier:
+        about = row.metadata
+        if (question := questions.get(about.question_id)) is None:
+            continue
+        if (about.question_text, about.template_id) != (question.text, template_id(question.template)):
+            changes[f'the question "{question.id}" was edited'] = None
+        for role, identity in (("answerer", about.answering), ("judge", about.parsing)):
+            if (seat := seats.get((role, identity))) and (before := (row.fingerprints or {}).get(role)) is not None:
+                changes |= {f"{seat} has another {name}": None for name in changed_items(before, seat.fingerprint)}
+    if changes:
+        raise InputError(
+            f"the sink holds rows of this run from before a change:\n{listing(list(changes))}\nUse a new sink."
         )
 
 

@@ -12,6 +12,7 @@ from karenina.driver.plan import Plan
 from karenina.driver.record import Record
 from karenina.engine import cluster, local_ray
 from karenina.engine.dispatcher import Rules
+from karenina.engine.messages import Packed
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.verification.config import WORKERS_VARIABLE, VerificationConfig
 from karenina.storage.journal.state_file import config_of
@@ -88,9 +89,9 @@ def work_of(plan: Plan, backlog: Backlog, record: Record) -> "Work":
     )
     # Ray may spill the hub's arguments to disk, so they hold the config as stored, without keys.
     setup = replace(plan.setup, config=config_of(plan.state, record.journal.state_location))
-    return Work(
-        setup, backlog.questions, backlog.units, rules, record.journal, plan.state, record.ledger, record.tally.dollars
-    )
+    marks = plan.state.questions
+    questions = {index: Packed.of(entry, str(marks[entry.id])) for index, entry in backlog.questions.items()}
+    return Work(setup, questions, backlog.units, rules, record.journal, plan.state, record.ledger, record.tally.dollars)
 
 
 def _briefing(plan: Plan, backlog: Backlog) -> "Briefing":

@@ -11,6 +11,7 @@ from karenina.schemas.problems import some_of
 from karenina.schemas.results import Outcome
 from karenina.schemas.run.manifest import Manifest
 from karenina.schemas.run.setup import Setup
+from karenina.schemas.run.shaping import question_fingerprint
 from karenina.schemas.run.state import SavedExtension
 from karenina.schemas.template_source import template_id
 from karenina.schemas.verification import VerificationConfig, VerificationResult
@@ -63,11 +64,12 @@ def narrow(manifest: Manifest, prior: Prior, setup: Setup, questions: Sequence[E
 
 def _outdated(prior: Prior, setup: Setup, questions: Sequence[Entry]) -> Iterator[Facts]:
     entries = {entry.id: entry for entry in questions}
+    marks = {entry.id: question_fingerprint(entry, setup.config) for entry in questions}
     answerers, judges = ({seat.identity: seat for seat in seats} for seats in (setup.answerers, setup.judges))
     for row in prior.facts:
         if (entry := entries.get(row.key[0])) is None:
             continue
-        now = setup.fingerprints(entry, answerers[row.answerer], judges[row.judge])
+        now = setup.fingerprints(marks[entry.id], answerers[row.answerer], judges[row.judge])
         is_current = row.template_id == template_id(entry.template) and row.fingerprints in ({}, now)
         if not is_current or row.outcome in (Outcome.UNSCORED, Outcome.PENDING):
             yield row

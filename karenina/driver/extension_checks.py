@@ -18,7 +18,7 @@ def check_extension(prior: Prior, setup: Setup, checkpoint: Checkpoint, question
         *_of_rows(prior),
         *_of_shape(prior, setup),
         *_of_questions(prior, checkpoint),
-        *_of_settings(prior, setup, questions[0]),
+        *_of_settings(prior, setup),
         *(_of_rubric(prior, setup, questions) if prior.kind == "rubric" else ()),
     ]
     if problems:
@@ -63,10 +63,10 @@ def _of_questions(prior: Prior, checkpoint: Checkpoint) -> Iterator[str]:
         yield f"the templates of {some_of(edited)} have changed since. Bring it up to date with: karenina regrade"
 
 
-def _of_settings(prior: Prior, setup: Setup, any_question: Entry) -> Iterator[str]:
+def _of_settings(prior: Prior, setup: Setup) -> Iterator[str]:
     """A regrade may change how answers are judged, but nothing may change how they were obtained."""
     seats: dict[tuple[str, str], Seat] = {(seat.role, seat.identity.canonical_key): seat for seat in setup.seats}
-    checks = setup.fingerprints(any_question, setup.answerers[0], setup.judges[0])["checks"]
+    checks = setup.fingerprints("", setup.answerers[0], setup.judges[0])["checks"]
     changed: dict[str, set[str]] = defaultdict(set)
     for *keys, marks in {(*row.key[1:3], tuple(row.fingerprints.items())) for row in prior.facts if row.fingerprints}:
         before = dict(marks)

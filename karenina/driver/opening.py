@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from karenina.driver.backlog import Backlog, find_backlog
-from karenina.driver.changes import check_same_run
+from karenina.driver.changes import check_earlier_rows, check_same_run
 from karenina.driver.engines import cluster_address, with_cluster_defaults
 from karenina.driver.extension import as_saved
 from karenina.driver.given import answers_in
@@ -76,6 +76,7 @@ def _read(job: Job, journal: Journal, saved: RunState | None) -> tuple[Plan, Rec
         job = as_saved(job, saved.extension, journal)
     plan = make_plan(job, saved)
     check_rubrics(plan)
+    check_earlier_rows(plan)
     record = Record(journal, plan.manifest)
     if saved:
         record.catch_up()
@@ -94,13 +95,16 @@ def _open(job: Job, journal: Journal, claim: Claim) -> Run | None:
     plan, record = found
     if saved:
         record.add_answers(record.answers_only_in_rows())
-    backlog = find_backlog(plan, record.ledger, job.question_ids if job.resumes else None)
+    only = job.question_ids if job.resumes else None
+    backlog = find_backlog(plan, record.ledger, only)
     # A cluster's nodes may have keys that the driver lacks.
     check_readiness(plan, backlog, need_keys=not cluster_address(job.config))
     if not saved:
         _clear(job, journal)
         _store_prior(plan, record)
     record.add_answers(plan.given())
+    if record.add_rows(plan.earlier):
+        backlog = find_backlog(plan, record.ledger, only)
     journal.write_state(plan.state.advanced(bytes(record.ledger.final)))
     return Run(job, plan, backlog, record, claim)
 

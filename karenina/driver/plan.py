@@ -16,6 +16,7 @@ from karenina.driver.job import Job
 from karenina.driver.prior import Prior
 from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Checkpoint, Entry
+from karenina.schemas.config.masking import masked
 from karenina.schemas.problems import some_of
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.manifest import Manifest
@@ -130,7 +131,7 @@ def _state(job: Job, setup: Setup, questions: Sequence[Entry], manifest: Manifes
     return RunState(
         job_id=str(uuid.uuid4()),
         run_name=setup.run_name,
-        benchmark_path=benchmark,
+        benchmark_path=masked(benchmark),
         benchmark_nearby=_nearby(benchmark, job.journal),
         output_path=job.output,
         beside_output=job.is_progressive,

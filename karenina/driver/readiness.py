@@ -1,5 +1,6 @@
 """Whether everything that a backlog needs is at hand. Every refusal here comes before the first call."""
 
+import logging
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
@@ -8,8 +9,11 @@ from karenina.driver.backlog import Backlog
 from karenina.driver.plan import Plan
 from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Entry
+from karenina.schemas.entities import AgenticRubricTrait
 from karenina.schemas.problems import listing, some_of
 from karenina.schemas.run.setup import Seat, Setup
+
+_log = logging.getLogger("karenina")
 
 
 def check_rubrics(plan: Plan) -> None:
@@ -18,14 +22,17 @@ def check_rubrics(plan: Plan) -> None:
     from karenina.grading.rubrics import rubric_problems, traits_of
 
     _refuse(rubric_problems(plan.setup, plan.questions))
-    is_idle = not any(traits_of(plan.setup, question) for question in plan.questions)
+    traits = [trait for question in plan.questions for trait in traits_of(plan.setup, question)]
+    if agentic := {trait.name: None for trait in traits if isinstance(trait, AgenticRubricTrait)}:
+        _log.warning("agentic traits are not supported yet, so these are left out: %s", some_of(agentic))
+    is_idle = all(isinstance(trait, AgenticRubricTrait) for trait in traits)
     if is_idle and plan.setup.config.evaluation_mode == "rubric_only":
         _refuse(['the evaluation mode is "rubric_only", and these questions have no rubric to score'])
 
 
 def check_readiness(plan: Plan, backlog: Backlog, *, need_keys: bool) -> None:
     questions = backlog.questions.values()
-    _refuse([*problems_of_models(plan, backlog, need_keys=need_keys), *_of_agents(plan.setup, questions)])
+    _refuse([*problems_of_models(plan, backlog, need_keys=need_keys), *_of_agents(plan.setup)])
     _refuse(list(_of_tools(plan.setup, questions, need_keys)))
 
 
@@ -66,7 +73,7 @@ def _of_budget(setup: Setup, backlog: Backlog) -> Iterator[str]:
             yield f'max_cost cannot be kept: the price of {seat} is unknown. Set its "input_price" and "output_price".'
 
 
-def _of_agents(setup: Setup, questions: Collection[Entry]) -> Iterator[str]:
+def _of_agents(setup: Setup) -> Iterator[str]:
     if setup.config.agentic_parsing or setup.config.workspace_output_mode != "none":
         yield "agentic parsing and workspace capture are not supported yet"
 

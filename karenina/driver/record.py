@@ -5,6 +5,7 @@ from contextlib import closing
 from itertools import chain
 
 from karenina.driver.tally import Tally
+from karenina.schemas.results import Outcome
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.manifest import Manifest
 from karenina.schemas.verification.result import VerificationResult
@@ -68,6 +69,16 @@ class Record:
         with self.journal.writing():
             append_all(self.journal.answers, chain([first], new))
         self.catch_up()
+
+    def add_rows(self, rows: Iterable[VerificationResult]) -> bool:
+        """Store the final rows of triples that are open, and say whether there were any."""
+        ledger = self.ledger
+        found = ((ledger.manifest.find_triple(row.task_key), row) for row in rows if row.outcome is not Outcome.PENDING)
+        if new := [row for triple, row in found if triple is not None and ledger.is_open(triple)]:
+            with self.journal.writing():
+                append_all(self.journal.rows, (row.to_line() for row in new))
+            self.catch_up()
+        return bool(new)
 
     def add_prior(self, rows: Iterable[VerificationResult]) -> None:
         log = self.journal.prior

@@ -9,6 +9,7 @@ from karenina.driver.plan import Plan
 from karenina.driver.record import Record
 from karenina.exceptions import InputError, MissingFileError
 from karenina.schemas.config import ModelConfig
+from karenina.schemas.config.masking import MASK
 from karenina.schemas.run.setup import Seat, Setup
 from karenina.schemas.run.shaping import MODEL_SETTINGS, is_connection_kwarg
 from karenina.schemas.run.state import RunState
@@ -62,8 +63,9 @@ class SavedRun:
     def find_benchmark(self) -> str:
         """Beside the state first, in case the two were moved together."""
         folder, path = posixpath.dirname(self.journal.base), self.state.benchmark_path
-        if path is None:
-            raise InputError(f"{self.journal.state_location}: its benchmark was never saved. Name its file.")
+        if path is None or MASK in path:
+            why = "was never saved" if path is None else "has a secret in its URL, which is not stored"
+            raise InputError(f"{self.journal.state_location}: its benchmark {why}. Name it before --resume.")
         nearby = self.state.benchmark_nearby or (path if files.local_path(path) else None)
         places = [nearby and posixpath.join(folder, nearby), path, posixpath.join(folder, posixpath.basename(path))]
         if found := next(filter(files.exists, filter(None, places)), None):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from karenina.driver.backlog import Backlog
-from karenina.driver.engines import EngineName, choose_engine, open_engine
+from karenina.driver.engines import EngineName, choose_engine, open_engine, workers_of
 from karenina.driver.export import export
 from karenina.driver.interrupts import Interrupts
 from karenina.driver.job import Job
@@ -68,7 +68,8 @@ class Run:
             self.record.follow(status.answers_end, status.rows_end, on_row)
             on_progress(status)
 
-        interrupts = Interrupts()
+        interrupts, workers = Interrupts(), workers_of(self.job.config)
+        first_lanes = min(len(self.backlog.units), 2 if workers == "auto" else workers)
         # Caught twice, because starting Ray replaces the handlers.
         with interrupts.caught(), open_engine(self.engine, self.plan, self.backlog, self.record) as engine:
             deadline = time.monotonic() + (self.job.config.batch_timeout_seconds or math.inf)
@@ -77,7 +78,7 @@ class Run:
                 return bool(interrupts.signal) or self.claim.is_lost or time.monotonic() > deadline
 
             with interrupts.caught():
-                status = _block_on(Supervisor(engine, on_status, should_halt).run())
+                status = _block_on(Supervisor(engine, on_status, should_halt).run(first_lanes))
             timed_out = time.monotonic() > deadline
         if self.claim.is_lost:
             self.claim.check()
@@ -108,7 +109,9 @@ class Run:
     def exports(self, ending: Ending) -> bool:
         if not self.job.output or ending.storage_failed:
             return False
-        return self.job.is_progressive or not self.tally.pending
+        # An export with nothing graded in it is not worth whatever --overwrite would have it replace.
+        is_empty = self.job.overwrite and not self.tally.done
+        return not self.tally.pending or (self.job.is_progressive and not is_empty)
 
     def finish(self, ending: Ending) -> None:
         """Export a run that is complete or progressive. Only a complete one gives up its journal."""

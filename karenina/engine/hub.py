@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 from karenina.engine.dispatcher import Dispatcher, Rules
 from karenina.engine.health import Health
 from karenina.engine.limits.governor import Governor
-from karenina.engine.messages import Grant, Loan, Pulse, Report, Roster, RowLine, Status
+from karenina.engine.messages import Grant, Loan, Packed, Pulse, Report, Roster, RowLine, Status
 from karenina.engine.sink import FULL_BYTES, Sink
 from karenina.grading.history import History
 from karenina.grading.rows import crashed_row
 from karenina.grading.subject import Subject
-from karenina.schemas.checkpoint import Entry
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.setup import Setup
 from karenina.schemas.run.state import RunState
@@ -32,7 +31,7 @@ class Work:
     """All that a hub starts from, and restarts from. It holds no key."""
 
     setup: Setup
-    questions: dict[int, Entry]
+    questions: dict[int, Packed]
     units: Sequence[int]
     rules: Rules
     journal: Journal
@@ -196,7 +195,8 @@ class Hub:
 
     def _condemn(self, unit: int) -> None:
         place, line = self._manifest.place(unit), self._sink.answer_of(unit)
-        subject = Subject(self._setup, self._questions[place.question], place)
+        question = self._questions[place.question]
+        subject = Subject(self._setup, question.unpack(), place, question.fingerprint)
         answer = Answer.from_line(line) if line else None
         for judge, triple in self._sink.ledger.open_triples(unit).items():
             row = crashed_row(subject, self._setup.judges[judge], answer)

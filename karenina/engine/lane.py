@@ -15,6 +15,7 @@ from karenina.engine.outbox import Outbox
 from karenina.grading.grader import Grader
 from karenina.grading.history import History
 from karenina.grading.subject import Subject
+from karenina.grading.time_limit import time_limits
 from karenina.grading.together import together
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.answer import Answer
@@ -62,9 +63,10 @@ class Lane:
             # Before the first report, so that slow imports never look like a stuck lane.
             for model in self._called:
                 await model.warm_up()
-            while not (grant := await self._exchange()).finished:
-                self._obey(grant)
-                await self._until_next_report(grant.pause)
+            with time_limits():
+                while not (grant := await self._exchange()).finished:
+                    self._obey(grant)
+                    await self._until_next_report(grant.pause)
         finally:
             self._cancel_units()
             await asyncio.gather(*self._units.values(), return_exceptions=True)
@@ -115,7 +117,7 @@ class Lane:
         await asyncio.sleep(earliest - time.monotonic())
 
     async def _run_unit(self, loan: Loan) -> None:
-        subject = Subject(self._setup, loan.question, loan.place)
+        subject = Subject(self._setup, loan.question.unpack(), loan.place, loan.question.fingerprint)
         stored = Answer.from_line(loan.answer) if loan.answer else None
         start = await self._grader.answer(subject, stored)
         digest = start.answer.digest if start.answer else 0

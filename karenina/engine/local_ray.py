@@ -52,10 +52,12 @@ def init_quietly(**options: Any) -> None:
 
 
 def _start() -> None:
-    from ray._private import node, ray_constants
+    from ray._private import node, ray_constants, utils
 
     with (
         mock.patch.multiple(node.Node, **dict.fromkeys(_UNWANTED_PROCESSES, mock.DEFAULT)),
+        # Its agent then loads no dashboard modules, which takes a second.
+        mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
         # For a caller who imported Ray before the switches were set.
         mock.patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
     ):

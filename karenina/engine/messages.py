@@ -4,12 +4,25 @@ A report says everything that its lane holds, so a lost or repeated message does
 their seat: answerers first, then judges, in the config's order.
 """
 
+import pickle
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from karenina.schemas.checkpoint import Entry
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.manifest import Place
+
+_GRADED_BY = (
+    "id",
+    "text",
+    "raw_answer",
+    "template",
+    "keywords",
+    "few_shot_examples",
+    "rubric",
+    "dynamic_rubric",
+    "workspace_path",
+)
 
 
 class AnswerLine(NamedTuple):
@@ -100,13 +113,26 @@ class Report:
     demand: Demand
 
 
-@dataclass(frozen=True, slots=True)
-class Loan:
+class Packed(NamedTuple):
+    """A question as lanes need it. The hub hands it on unopened, which spares it most of a loan's cost."""
+
+    data: bytes
+    fingerprint: str
+
+    @classmethod
+    def of(cls, question: Entry, fingerprint: str) -> "Packed":
+        return cls(pickle.dumps([getattr(question, name) for name in _GRADED_BY]), fingerprint)
+
+    def unpack(self) -> Entry:
+        return Entry(**dict(zip(_GRADED_BY, pickle.loads(self.data), strict=True)), date_created="", date_modified="")
+
+
+class Loan(NamedTuple):
     """A unit, lent to a lane with all that it needs."""
 
     unit: int
     place: Place
-    question: Entry
+    question: Packed
     triples: dict[int, int]
     """The triple that each pending judge owes."""
     answer: bytes | None

@@ -1,8 +1,12 @@
 """The journal's only writer. It takes what counts, in any order and any number of times, and makes it durable."""
 
 import asyncio
+import threading
 import time
 from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 from karenina.engine.messages import AnswerLine, RowLine
 from karenina.exceptions import OutputBusyError, StorageError
@@ -11,18 +15,38 @@ from karenina.schemas.run.state import RunState
 from karenina.storage.journal.journal import Journal
 from karenina.storage.journal.ledger import Ledger
 from karenina.storage.journal.log import Log, Span
+from karenina.storage.objects import patiently
+
+T = TypeVar("T")
 
 FULL_BYTES = 16 << 20
 # The state grows with the questions, so it is rewritten only after this many times its size in rows.
 _ROW_BYTES_PER_STATE_BYTE = 10
 _STATE_SECONDS = 1.0
+# At a halt, a write is given up once it has taken this long.
+_LAST_WRITE_SECONDS = 8.0
+
+
+async def _in_thread(step: Callable[..., T], *arguments: Any) -> T:
+    """Like `asyncio.to_thread`, but a write to a store that hangs does not keep the process from ending."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(step(*arguments))
+        except Exception as error:  # noqa: BLE001 (it is raised where it is awaited)
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
 
 
 class _Queue:
     """Lines on their way into a log. Each has its place from the start."""
 
     def __init__(self, log: Log) -> None:
-        self._log = log
+        self._log, self.location = log, log.location
         self.durable_end = self.end = log.size()
         self._lines: dict[int, bytes] = {}
         self._sealed = b""
@@ -39,19 +63,25 @@ class _Queue:
         start = span.start - self.durable_end
         return self._lines.get(span.start) or self._sealed[start : start + span.length]
 
+    @property
+    def is_sealed(self) -> bool:
+        return bool(self._sealed)
+
     def seal(self) -> None:
         self._sealed, self._lines = b"".join(self._lines.values()), {}
 
     async def write(self) -> None:
-        if self._sealed:
-            await asyncio.to_thread(self._log.append, self._sealed)
-            self.durable_end, self._sealed = self.durable_end + len(self._sealed), b""
+        await _in_thread(self._log.append, self._sealed)
+        self.durable_end, self._sealed = self.durable_end + len(self._sealed), b""
 
 
 class Sink:
     def __init__(self, journal: Journal, state: RunState, ledger: Ledger) -> None:
         """`ledger` may lag behind the journal, as it does when the sink restarts."""
-        journal.take_over()
+        if journal.is_remote:
+            patiently(journal.take_over)
+        else:
+            journal.take_over()
         deque(ledger.follow_answers(journal.answers, journal.answers.size()), maxlen=0)
         deque(ledger.follow_rows(journal.rows, journal.rows.size()), maxlen=0)
         self.ledger = ledger
@@ -65,6 +95,7 @@ class Sink:
         self._state_due = (0.0, 0)
         self._hurry = asyncio.Event()
         self._closing = False
+        self._last_failure: str | None = None
 
     @property
     def unsaved_bytes(self) -> int:
@@ -112,7 +143,9 @@ class Sink:
                     await self._hurry.wait()
                 self._hurry.clear()
                 timer.cancel()
-            await self._save_state()
+            # In an object store, only a write that was just accepted shows that the output is still this run's.
+            if not self._journal.is_remote:
+                await self._save_state()
         except StorageError as error:
             self.error = str(error)
         finally:
@@ -124,26 +157,41 @@ class Sink:
         self.answers.seal()
         self.rows.seal()
         completed = bytes(self.ledger.final)
+        before = self.rows.durable_end
         await self._persist(self.answers)
         await self._persist(self.rows)
         self.flushed = number
-        if time.monotonic() >= self._state_due[0] and self.rows.durable_end > self._state_due[1]:
+        if time.monotonic() >= self._state_due[0] and self.rows.durable_end > max(self._state_due[1], before):
             await self._save_state(completed)
 
     async def _persist(self, queue: _Queue) -> None:
-        deadline = time.monotonic() + self._journal.patience_seconds
+        if not queue.is_sealed:
+            return
+        writing, started = asyncio.create_task(self._write_until_stored(queue)), time.monotonic()
+        while not (await asyncio.wait([writing], timeout=0.1))[0]:
+            waited = time.monotonic() - started
+            if waited > (_LAST_WRITE_SECONDS if self._closing else self._journal.patience_seconds):
+                writing.cancel()
+                raise StorageError(
+                    self._last_failure or f"{queue.location}: cannot write it: no reply in {waited:.0f} s"
+                )
+        await writing
+
+    async def _write_until_stored(self, queue: _Queue) -> None:
+        self._last_failure = None
         while True:
             try:
                 return await queue.write()
             except StorageError as error:
-                if isinstance(error, OutputBusyError) or self._closing or time.monotonic() > deadline:
+                if isinstance(error, OutputBusyError) or self._closing:
                     raise
+                self._last_failure = error.message
             await asyncio.sleep(1)
 
     async def _save_state(self, completed: bytes | None = None) -> None:
         state = self._state.advanced(completed or bytes(self.ledger.final))
         try:
-            size = await asyncio.to_thread(self._journal.write_state, state)
-        except StorageError:
+            size = await asyncio.wait_for(_in_thread(self._journal.write_state, state), _LAST_WRITE_SECONDS / 4)
+        except (StorageError, TimeoutError):
             return  # A state that lags costs nothing, since resuming trusts the rows.
         self._state_due = (time.monotonic() + _STATE_SECONDS, self.rows.durable_end + size * _ROW_BYTES_PER_STATE_BYTE)

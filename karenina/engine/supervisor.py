@@ -53,11 +53,13 @@ class Supervisor:
         self._heard: dict[int, float] = {}
         self._dead: dict[int, bool] = {}
         self._spent: dict[int, float] = {}
+        self._looked_at = self._awake_since = time.monotonic()
         self._stillborn = 0
         self._give_up_at: float | None = None
 
-    async def run(self) -> Status:
+    async def run(self, first_lanes: int) -> Status:
         """See the run to its end or its halt. All that reached the hub is durable when this returns or raises."""
+        self._start_lanes(first_lanes)  # While the hub starts, which takes as long.
         try:
             while not self._is_over(status := await self.engine.watch(self._roster())):
                 self._note_silence(status)
@@ -87,10 +89,15 @@ class Supervisor:
 
     def _note_silence(self, status: Status) -> None:
         now = time.monotonic()
+        if now - self._looked_at > SILENCE_SECONDS / 6:  # The whole run was paused, as by Ctrl+Z or a closed lid.
+            self._awake_since = now
+        self._looked_at = now
         self._heard |= {number: now - seconds for number, seconds in status.silence.items() if number in self._lanes}
         if not status.silence:  # A restarted hub has heard from nobody, which is not the lanes' fault.
             self._heard = dict.fromkeys(self._heard, now)
-        for number in [number for number, heard in self._heard.items() if now - heard > SILENCE_SECONDS]:
+        for number in [
+            number for number, heard in self._heard.items() if now - max(heard, self._awake_since) > SILENCE_SECONDS
+        ]:
             self._lanes[number].cancel()
             self._bury(number, LaneEnd.DIED)
 

@@ -13,7 +13,7 @@ from karenina.grading.failures import GradingError, of_call
 from karenina.grading.json_reply import find_object
 from karenina.grading.memory import Memory, Reading
 from karenina.schemas.messages import Message
-from karenina.schemas.text import to_json
+from karenina.schemas.text import quick_json
 
 T = TypeVar("T")
 
@@ -107,7 +107,7 @@ class Judge:
 
     def _opening(self, prompt: Prompt, schema: dict[str, Any]) -> list[Message]:
         # The schema is in the prompt too, because some servers accept one without showing it to the model.
-        parts = (self.system_prompt, prompt.instructions, f"{_FORMAT}\n{to_json(schema).decode()}")
+        parts = (self.system_prompt, prompt.instructions, f"{_FORMAT}\n{quick_json(schema).decode()}")
         return [Message.system("\n\n".join(filter(None, parts))), Message.user(prompt.material)]
 
     def _accept(self, key: str, reading: Reading, read: Callable[[dict[str, Any]], T], recalled_at: str | None) -> T:

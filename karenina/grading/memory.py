@@ -1,12 +1,12 @@
 """What a judge has already been asked about one answer. A row keeps it, so that no question is paid for twice."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from karenina.adapters.port import Usage
 from karenina.schemas.messages import Message
-from karenina.schemas.text import fingerprint
 
 
 class Reading(NamedTuple):
@@ -37,7 +37,8 @@ class Memory:
     kept: dict[str, Any] = field(default_factory=dict)
 
     def key(self, prompt: Sequence[Message]) -> str:
-        return fingerprint([self.settings, *(message.text for message in prompt)])
+        text = "\0".join([self.settings, *(message.text for message in prompt)])
+        return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:16]
 
     def recall(self, key: str) -> Reading | None:
         # Once only: a stage that repeats a question wants another reply.

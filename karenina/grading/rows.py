@@ -34,7 +34,7 @@ def build_row(
         deep_judgment=findings.deep,
         deep_judgment_rubric=findings.scores.deep if findings.scores else None,
         used_full_trace=subject.setup.config.use_full_trace_for_template,
-        fingerprints=subject.setup.fingerprints(subject.question, subject.answerer, judge),
+        fingerprints=subject.setup.fingerprints(subject.fingerprint, subject.answerer, judge),
         bought=_bought(meter),
         cost=_cost(answer, meter),
     )

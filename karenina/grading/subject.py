@@ -16,6 +16,8 @@ class Subject:
     setup: Setup
     question: Entry
     place: Place
+    fingerprint: str = ""
+    """The question's."""
     started: float = field(default_factory=time.time)
 
     @property

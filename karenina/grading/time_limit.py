@@ -4,8 +4,10 @@ import asyncio
 import signal
 import threading
 import time
-from collections.abc import Callable
-from typing import NoReturn, ParamSpec, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -22,22 +24,41 @@ class StuckError(BaseException):
         return f"it was stopped after running for {SECONDS:g} s"
 
 
-def _interrupt(*_: object) -> NoReturn:
-    raise StuckError
+_limit = threading.local()
+
+
+@contextmanager
+def time_limits() -> Iterator[None]:
+    """Within this, `limited` can stop code. It takes a signal to stop a regex, and only the main thread gets those."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def ring(number: int, frame: FrameType | None) -> None:
+        if _limit.is_running:
+            raise StuckError
+        if callable(previous):  # The calling program's own alarm.
+            previous(number, frame)
+
+    _limit.is_running, previous = False, signal.signal(signal.SIGALRM, ring)
+    try:
+        yield
+    finally:
+        del _limit.is_running
+        signal.signal(signal.SIGALRM, previous or signal.SIG_DFL)
 
 
 def limited(step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Call `step`, or raise StuckError. It takes a signal to stop a regex, and only the main thread gets those."""
-    if threading.current_thread() is not threading.main_thread():
+    """Call `step`, or raise StuckError."""
+    if getattr(_limit, "is_running", True):
         return step(*args, **kwargs)
-    handler = signal.signal(signal.SIGALRM, _interrupt)
     # It goes on ringing, in case the code swallows the first.
-    timer = signal.setitimer(signal.ITIMER_REAL, SECONDS, 0.5)
+    timer, _limit.is_running = signal.setitimer(signal.ITIMER_REAL, SECONDS, 0.5), True
     try:
         return step(*args, **kwargs)
     finally:
+        _limit.is_running = False
         signal.setitimer(signal.ITIMER_REAL, *timer)
-        signal.signal(signal.SIGALRM, handler)
 
 
 class UserCode:

@@ -76,11 +76,13 @@ class Message:
     @property
     def text(self) -> str:
         """What was said, without reasoning, tool calls or tool output."""
-        return "\n".join(block.text for block in self.blocks(TextContent))
+        return "\n".join([block.text for block in self.content if isinstance(block, TextContent)])
 
     def to_dict(self, block_index: int = 0) -> dict[str, Any]:
         """An item of a row's `trace_messages`, which has room for one tool result."""
         item: dict[str, Any] = {"role": str(self.role), "content": self.text, "block_index": block_index}
+        if len(self.content) == 1 and isinstance(self.content[0], TextContent) and not self.usage_metadata:
+            return item
         if calls := self.blocks(ToolUseContent):
             item["tool_calls"] = [{"id": call.id, "name": call.name, "input": call.input} for call in calls]
         if results := self.blocks(ToolResultContent):

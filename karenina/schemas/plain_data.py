@@ -12,6 +12,8 @@ from pydantic_core import to_jsonable_python
 
 def plain_data(value: Any) -> Any:
     """A copy made of dicts, lists and scalars. Unlike pydantic's JSON mode, it lets lone surrogates through."""
+    if type(value) in (str, int, bool):  # Most are, and the cases below are slow to rule out.
+        return value
     match value:
         case Enum():
             return plain_data(value.value)
@@ -22,7 +24,7 @@ def plain_data(value: Any) -> Any:
             return float(value) if math.isfinite(value) else str(value)
         case list() | tuple():
             return [plain_data(item) for item in value]
-        case Mapping():
+        case dict() | Mapping():
             return {str(plain_data(key)): plain_data(item) for key, item in value.items()}
         case Set():
             # Sorted, or two processes would write different rows for one answer.

@@ -2,24 +2,27 @@
 
 import hashlib
 import json
-from functools import cache
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+import pydantic_core
 
 
 def _jsonable(value: object) -> Any:
-    return to_jsonable_python(value, fallback=str, bytes_mode="base64")
-
-
-@cache
-def _encoder(indent: int | None, sort_keys: bool) -> json.JSONEncoder:
-    return json.JSONEncoder(ensure_ascii=False, indent=indent, sort_keys=sort_keys, default=_jsonable)
+    return pydantic_core.to_jsonable_python(value, fallback=str, bytes_mode="base64")
 
 
 def to_json(value: object, *, indent: int | None = None, sort_keys: bool = False) -> bytes:
     """Encode as UTF-8 JSON. A lone surrogate becomes its JSON escape, so `json.loads` gives it back."""
-    return _encoder(indent, sort_keys).encode(value).encode("utf-8", "backslashreplace")
+    text = json.dumps(value, ensure_ascii=False, indent=indent, sort_keys=sort_keys, default=_jsonable)
+    return text.encode("utf-8", "backslashreplace")
+
+
+def quick_json(value: object) -> bytes:
+    """Like `to_json`, but compact and several times as fast, for what is encoded for every call."""
+    try:
+        return pydantic_core.to_json(value, fallback=str, bytes_mode="base64")
+    except (pydantic_core.PydanticSerializationError, UnicodeEncodeError):
+        return to_json(value)
 
 
 def md5_hex(text: str) -> str:

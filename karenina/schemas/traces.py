@@ -110,6 +110,8 @@ def split_reasoning(text: str) -> tuple[str, str, bool]:
     Some chat templates put the opening tag in the prompt, so all that precedes a lone closing tag is reasoning.
     An opening tag in mid-sentence that is never closed is only a word.
     """
+    if "think>" not in text:
+        return text, "", True
     answer: list[str] = []
     reasoning: list[str] = []
     start, opening = 0, None

@@ -61,9 +61,11 @@ def explained(location: Location, action: str) -> Iterator[None]:
     except KareninaError:
         raise
     except FileNotFoundError as error:
-        raise MissingFileError(f"{location}: cannot {action} it: no such file or folder") from error
+        missing = "file or folder" if local_path(location) else "bucket" if action == "write" else "object or bucket"
+        raise MissingFileError(f"{location}: cannot {action} it: no such {missing}") from error
     except OSError as error:
-        raise StorageError(f"{location}: cannot {action} it: {error.strerror or error}") from error
+        hint = ". Check the credentials." if isinstance(error, PermissionError) and not local_path(location) else ""
+        raise StorageError(f"{location}: cannot {action} it: {error.strerror or error}{hint}") from error
     except Exception as error:
         # Each fsspec backend lets its own client's errors through, with no base class in common.
         if local_path(location):

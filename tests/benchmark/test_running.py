@@ -215,3 +215,13 @@ def test_a_progressive_sink_can_be_driven_by_hand(server):
     sums(3).run_verification(settings, sink=Forwarding())
     check_whole(export(), 3)
     assert os.listdir() == ["out.json"]
+
+
+def test_what_a_sink_already_holds_is_exported_unless_it_is_stale(server):
+    memory, settings = InMemorySink(), config(server)
+    sums(3).run_verification(settings, question_ids=["q1"], sink=memory)
+    with pytest.raises(ValueError, match="has another system_prompt"):
+        sums(3).run_verification(config(server, [model(server, "adder", system_prompt="Guess.")]), sink=memory)
+    sums(3).run_verification(settings, sink=CompositeSink([ProgressiveFileSink("out.json", settings, None), memory]))
+    check_whole(export(), 3)
+    assert (server.calls(), len(memory.results)) == (6, 3)

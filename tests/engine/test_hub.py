@@ -98,7 +98,7 @@ class World:
             return
         lane = self.chance.choice(busy)
         loan, answer = entry = lane.units[self.chance.choice(list(lane.units))]
-        subject = Subject(self.work.setup, loan.question, loan.place)
+        subject = Subject(self.work.setup, loan.question.unpack(), loan.place)
         if not answer:
             entry[1] = answer = Answer(trace=f"answer {self.chance.random()}", bought=True)
             lane.outbox.add_answer(AnswerLine(loan.unit, answer.digest, answer.to_line(subject.key)))

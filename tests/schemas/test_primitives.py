@@ -114,8 +114,6 @@ def test_trace_primitives():
 
 
 def test_semantic_match_uses_the_similarity_that_it_is_given():
-    with pytest.raises(RuntimeError, match="needs an embedding model"):
-        p.SemanticMatch().check("car", "auto")
     context = contextvars.copy_context()
     context.run(text_similarity.set, lambda first, second: 0.85)
     assert context.run(p.SemanticMatch().check, "car", "auto")

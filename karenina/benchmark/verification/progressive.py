@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -45,7 +45,7 @@ class ProgressiveFileSink:
         self.output: str | None = files.absolute(output_path)
         self.journal = Journal(self.output)
         self.resumes = False
-        self._is_led = False
+        self._is_led = self._is_claimed = False
         self.last_run: VerificationResultSet | None = None
         self._prior: list[VerificationResult] = []
         self._writing = ExitStack()
@@ -126,10 +126,12 @@ class ProgressiveFileSink:
 
     def write_final_export(self) -> Path | str:
         """Export the rows saved so far. The export says whether they are all of the run's."""
-        if saved := self._saved():
-            export(saved.plan(), saved.read_record(), self.output or self.journal.base, self.global_rubric)
-        elif self.last_run is None:
-            raise InputError(f"{self.state_path}: no run is saved here, so there is nothing to export")
+        output = self.output or self.journal.base
+        with nullcontext() if self._is_led or self._is_claimed else claimed(output):
+            if saved := self._saved():
+                export(saved.plan(), saved.read_record(), output, self.global_rubric)
+            elif self.last_run is None:
+                raise InputError(f"{self.state_path}: no run is saved here, so there is nothing to export")
         return self.output_path
 
     def seed_prior_results(self, prior_results: VerificationResultSet) -> None:
@@ -146,6 +148,8 @@ class ProgressiveFileSink:
         if self._is_led:
             return
         self._writing.enter_context(claimed(self.journal.base))
+        self._is_claimed = True
+        self._writing.callback(setattr, self, "_is_claimed", False)
         is_new = overwrite or self._saved() is None
         if is_new:
             self.journal.delete()

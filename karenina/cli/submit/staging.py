@@ -53,6 +53,8 @@ def check_outputs(command: Command) -> None:
     is_optional = "progressive_save" in command.parameters and not {"resume", "run_root"} & set(command.values)
     if is_optional and "--progressive-save" not in command.switches:
         warn("without --progressive-save, paid calls are kept only on the head node until the run ends.")
+    if "--overwrite" in command.switches or "run_root" in command.values:
+        warn("with --overwrite or --run-root, a job that is restarted starts afresh, and pays again.")
 
 
 def _stage(name: str, location: str, folder: Path, place: Path) -> str:

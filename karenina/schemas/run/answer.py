@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from karenina.schemas.run.manifest import UnitKey
-from karenina.schemas.text import to_json
+from karenina.schemas.text import quick_json
 from karenina.schemas.verification.result import VerificationResult
 
 ANSWER_STAGE = "answer_generation"
@@ -48,7 +48,7 @@ class Answer:
 
     def to_line(self, key: UnitKey) -> bytes:
         body = {name: getattr(self, name) for name in self.__slots__}
-        return to_json({"unit": key, "digest": self.digest, "needs_reading": self.needs_reading, **body}) + b"\n"
+        return quick_json({"unit": key, "digest": self.digest, "needs_reading": self.needs_reading, **body}) + b"\n"
 
     @classmethod
     def from_line(cls, line: bytes) -> Self:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from karenina.schemas.checkpoint import Entry
 from karenina.schemas.config.models import ModelConfig
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.price import Price
@@ -13,7 +12,6 @@ from karenina.schemas.run.shaping import (
     grading_settings,
     itemised,
     judge_settings,
-    question_fingerprint,
     rubric_fingerprint,
     verdict_settings,
 )
@@ -100,10 +98,10 @@ class Setup:
     def seats(self) -> list[Seat]:
         return self.answerers + self.judges
 
-    def fingerprints(self, question: Entry, answerer: Seat, judge: Seat) -> dict[str, str]:
-        """What a row says of all that shaped it."""
+    def fingerprints(self, question: str, answerer: Seat, judge: Seat) -> dict[str, str]:
+        """What a row says of all that shaped it. `question` is the question's fingerprint."""
         own = {"answerer": answerer.fingerprint, "judge": judge.fingerprint}
-        return own | self._shared_fingerprints | {"question": question_fingerprint(question, self.config)}
+        return own | self._shared_fingerprints | {"question": question}
 
     @cached_property
     def _shared_fingerprints(self) -> dict[str, str]:

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from karenina.schemas.checkpoint import Entry
-from karenina.schemas.config.masking import masked, without_masks
+from karenina.schemas.config.masking import MASK, masked, without_masks
 from karenina.schemas.config.models import ModelConfig
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.template_source import template_id
@@ -32,13 +32,13 @@ _GRADING_SETTING = re.compile(
     r"|replay_parse_on_hydration_mismatch"
 )
 # Of the extra_kwargs, these say how to reach the model rather than what to ask of it.
-_CONNECTION_KWARG = re.compile(r".*(url|url_mode|base|endpoint|key|secret|token|headers|timeout|retries|proxy|client)")
+_CONNECTION_KWARG = re.compile(r".*(url|url_mode|api_base|endpoint|headers|timeout|retries|proxy|client)")
 _NOT_OF_VERDICTS = re.compile("rubric|evaluation_mode|replay")
 _FROM_ENVIRONMENT = {"embedding_check_enabled", "embedding_check_model", "embedding_check_threshold"}
 
 
 def is_connection_kwarg(name: str) -> bool:
-    return bool(_CONNECTION_KWARG.fullmatch(name))
+    return bool(_CONNECTION_KWARG.fullmatch(name)) or masked("", name) == MASK
 
 
 def _model_settings(model: ModelConfig) -> dict[str, Any]:

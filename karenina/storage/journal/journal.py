@@ -33,6 +33,10 @@ class Journal:
         self.patience_seconds = PATIENCE_SECONDS if self._spool else _DISK_PATIENCE_SECONDS
         self._logs = (self.answers, self.rows, self.prior)
 
+    @property
+    def is_remote(self) -> bool:
+        return self._spool is not None
+
     def _log(self, name: str) -> Log:
         location = f"{self.base}.{name}"
         return SegmentLog(location, self._spool / name) if self._spool else Log(Path(location))

@@ -42,7 +42,9 @@ class Lease:
             if self._released.is_set():
                 return
             held = objects.read(self._url)
-            self.is_lost |= not self._is_ours(held) or not objects.make_ours(self._url, self._fresh(), held)
+            if not (self._is_ours(held) and objects.put_if(self._url, self._fresh(), held)):
+                # A renewal of ours that seemed to fail may have landed in between.
+                self.is_lost |= not self._is_ours(objects.read(self._url))
         if self.is_lost:
             raise OutputBusyError(f"{self._output}: another run has taken over this output, so this one stops")
 

@@ -4,17 +4,30 @@ import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, NoReturn
+from typing import Annotated, Any, Literal, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 import karenina
 from karenina.cli.groups import with_groups
 from karenina.cli.options import DeepRubric, Grading, Models, Pacing, Recorded, Reporting, Saving, Selection
 from karenina.exceptions import KareninaError
 
+
+class _Commands(TyperGroup):
+    """The list of commands is plain text: Rich's panels would double the time that it takes to appear."""
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        self.rich_markup_mode = None
+        super().format_help(ctx, formatter)
+
+
 app = typer.Typer(
-    name="karenina", pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    name="karenina",
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 
 

@@ -23,6 +23,8 @@ from karenina.storage.journal.ledger import Ledger
 
 # Lanes space their reports so that together they make about this many a second.
 _REPORTS_PER_SECOND = 250
+# A lane that holds many units has work for a while, and larger reports cost less for each row.
+_PAUSE_PER_UNIT, _LONGEST_PAUSE = 0.0004, 0.04
 _OVER_BUDGET = "the budget is spent"
 
 
@@ -93,7 +95,7 @@ class Hub:
             else dict(self._stopped),
             halted=self._is_halted(),
             finished=self._is_finished(),
-            pause=len(self._heard) / _REPORTS_PER_SECOND,
+            pause=max(len(self._heard) / _REPORTS_PER_SECOND, min(len(report.held) * _PAUSE_PER_UNIT, _LONGEST_PAUSE)),
         )
 
     async def watch(self, roster: Roster) -> Status:

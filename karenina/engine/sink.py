@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 FULL_BYTES = 16 << 20
 # The state grows with the questions, so it is rewritten only after this many times its size in rows.
-_ROW_BYTES_PER_STATE_BYTE = 10
+_ROW_BYTES_PER_STATE_BYTE = 40
 _STATE_SECONDS = 1.0
 # At a halt, a write is given up once it has taken this long.
 _LAST_WRITE_SECONDS = 8.0

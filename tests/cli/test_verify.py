@@ -185,3 +185,11 @@ def test_the_sample_store_replays(samples):
         return {name: (part["verify_result"], part["verify_granular_result"]) for name, part in parts.items()}
 
     assert verdicts("out.json") == verdicts(samples / "sink_results.json")
+
+
+def test_help_imports_nothing_heavy():
+    done = karenina("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert "verify-status" in done.stdout
+    assert "typer" in imported
+    assert not imported & {"ray", "langchain", "langchain_core", "pydantic", "aiohttp"}

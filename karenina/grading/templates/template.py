@@ -52,7 +52,9 @@ class Template:
     def with_truths(self, truths: Mapping[str, Any]) -> Self:
         """This template with other ground truths. It shares the class, which is most of a template's cost."""
         twin = copy.copy(self)
-        twin._expectations = {name: replace(item, ground_truth=truths[name]) for name, item in self._expectations.items()}
+        twin._expectations = {
+            name: replace(item, ground_truth=truths[name]) for name, item in self._expectations.items()
+        }
         return twin
 
     def ground_truth(self) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """`--dry-run`."""
 
+import math
+
 from karenina.cli.terminal import counted, money, say, table, warn
 from karenina.driver import estimate as guess
 from karenina.driver.job import Job
@@ -17,11 +19,15 @@ def show_estimate(job: Job) -> None:
         say(f"      Reuses {counted(backlog.given, 'answer')}.")
     for warning in [*backlog.warnings, *problems_of_models(plan, backlog, need_keys=True)]:
         warn(warning)
-    if estimates := guess.estimate(plan, record, backlog):
+    if estimates := guess.estimate(plan, record, backlog, backlog.calls + backlog.possible_calls):
         _show(estimates)
-    if backlog.possible_calls:
-        say(f"Up to {counted(backlog.possible_calls, 'more judge call')}, where the judge's view has changed.")
-    say(f"{counted(backlog.calls.total(), 'call')} ahead. This was a dry run: nothing was called or written.")
+    if record.tally.dollars + sum(item.dollars or 0 for item in estimates) > (plan.setup.config.max_cost or math.inf):
+        warn("this would pass the budget, where the run would stop")
+    sure, possible = backlog.calls.total(), backlog.possible_calls.total()
+    if possible:
+        say(f"{possible:,} of these calls are made only where the judge's view has changed.")
+    ahead = f"{sure:,} to {sure + possible:,} calls" if possible else counted(sure, "call")
+    say(f"{ahead} ahead. This was a dry run: nothing was called or written.")
 
 
 def _show(estimates: list[guess.Estimate]) -> None:

@@ -7,12 +7,17 @@ from karenina.cli.options import Reporting, Saving, Selection
 from karenina.cli.running import run_job
 from karenina.cli.selection import select_questions
 from karenina.cli.settings import Choices, build_config
+from karenina.cli.terminal import warn
 from karenina.driver.job import Job
 from karenina.driver.prior import Prior
 from karenina.exceptions import InputError
 from karenina.schemas.run.state import ExtensionKind
+from karenina.storage import files
 from karenina.storage.checkpoint import load_checkpoint
 from karenina.storage.exports import read_rows
+from karenina.storage.journal.journal import STATE_SUFFIX
+
+_OF_RUBRICS = ("replicate_count", "evaluation_mode", "use_full_trace_for_rubric")
 
 
 def extend(
@@ -26,6 +31,12 @@ def extend(
     prior, benchmark = paths
     if not saving.output and not saving.run_root and not reporting.dry_run:
         raise InputError("--output is required: the prior results are never changed")
+    if files.exists(state := prior + STATE_SUFFIX):
+        warn(
+            f"{prior} is of a run that is not finished, whose journal may hold more. See: karenina verify-status {state}"
+        )
+    if kind == "rubric" and (unused := choices.grading.flags(other_than=_OF_RUBRICS)):
+        warn(f"extending a rubric keeps the verdicts, and ignores {', '.join(unused)}")
     checkpoint = load_checkpoint(benchmark)
     job = Job(
         checkpoint=checkpoint,

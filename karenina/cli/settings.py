@@ -19,6 +19,10 @@ from karenina.storage.presets import find_preset, load_preset, read_preset_confi
 
 Settings = dict[str, Any]
 
+_ONLY_IN_MODE = {
+    "enable_all": ("--deep-judgment-rubric-excerpts", "--deep-judgment-rubric-search"),
+    "custom": ("--deep-judgment-rubric-config",),
+}
 _ANTHROPIC_ACCESS = ("anthropic_base_url", "anthropic_api_key")
 _ENDPOINT_ACCESS = ("endpoint_base_url", "endpoint_api_key", "endpoint_api_key_env")
 
@@ -165,12 +169,12 @@ def _warn_of_idle_flags(choices: Choices, config: VerificationConfig, scores_rub
         if flags:
             warn(f"{', '.join(flags)} will have no effect without {needs}")
 
-    deep = choices.deep_rubric
+    deep, mode = choices.deep_rubric.flags(), config.deep_judgment_rubric_mode
     if not scores_rubrics:
-        idle(deep.flags(), "--evaluation-mode template_and_rubric")
-    elif config.deep_judgment_rubric_mode != "enable_all":
-        only_for_all = ("--deep-judgment-rubric-excerpts", "--deep-judgment-rubric-search")
-        idle([flag for flag in deep.flags() if flag in only_for_all], "--deep-judgment-rubric-mode enable_all")
+        idle(deep, "--evaluation-mode template_and_rubric")
+    for needed, flags in _ONLY_IN_MODE.items():
+        if scores_rubrics and mode != needed:
+            idle([flag for flag in deep if flag in flags], f"--deep-judgment-rubric-mode {needed}")
     if not config.embedding_check_enabled and choices.grading.embedding_check_threshold is not None:
         idle(["--embedding-threshold"], "--embedding-check")
 

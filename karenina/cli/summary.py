@@ -38,9 +38,8 @@ def _reuse(run: Run) -> str:
     answers = sum(backlog.calls[seat.number] for seat in run.plan.setup.answerers)
     kept = f"{counted(run.tally.kept, 'row')} unchanged and " if run.plan.prior else ""
     bought = f"{counted(answers, 'answer')} and {counted(backlog.calls.total() - answers, 'judge call')}"
-    more = (
-        f", and up to {backlog.possible_calls:,} where the judge's view has changed" if backlog.possible_calls else ""
-    )
+    possible = backlog.possible_calls.total()
+    more = f", and up to {possible:,} where the judge's view has changed" if possible else ""
     return f"Reuses {kept}{counted(backlog.given, 'answer')}. Buys {bought}{more}."
 
 
@@ -79,7 +78,11 @@ def show_causes(tally: Tally, already_said: Sequence[str] = ()) -> None:
 
 def show_tally(setup: Setup, tally: Tally) -> None:
     say()
-    table(["answerer", "judge", "passed", "wrong", "unscored", "pending", "pass rate"], _scores(setup, tally), names=2)
+    header, rows = ["answerer", "judge", "passed", "wrong", "unscored", "pending", "pass rate"], _scores(setup, tally)
+    if setup.config.evaluation_mode == "rubric_only" and setup.extension != "rubric":
+        # No template was checked, so there is no pass rate.
+        header, rows = [*header[:2], "scored", "failed a check", *header[4:6]], (row[:-1] for row in rows)
+    table(header, rows, names=2)
     say()
     if spent := [
         _tokens(seat, spend) for seat, spend in zip(setup.seats, tally.spend, strict=True) if spend != Spend()

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from karenina.driver.extension_checks import warnings_about
 from karenina.driver.plan import Plan
 from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Entry
@@ -30,7 +31,7 @@ class Backlog:
     """The units whose answer need not be bought."""
     calls: Counter[int] = field(default_factory=Counter)
     """The calls that each seat will get, if none has to be repeated."""
-    possible_calls: int = 0
+    possible_calls: Counter[int] = field(default_factory=Counter)
     """Those that a regrade makes only if what the judge is shown has changed."""
 
 
@@ -60,10 +61,8 @@ def _count_calls(backlog: Backlog, plan: Plan, ledger: Ledger) -> None:
         parsing, other = per_row[place.question]
         is_unread = not ledger.already_read[unit] if ledger.has_answer(unit) else unread.get(unit, True)
         for judge, triple in triples.items():
-            if triple in remembered:
-                backlog.possible_calls += parsing * is_unread + other
-            else:
-                backlog.calls[plan.setup.judges[judge].number] += parsing * is_unread + other
+            calls = backlog.possible_calls if triple in remembered else backlog.calls
+            calls[plan.setup.judges[judge].number] += parsing * is_unread + other
 
 
 def _given_units(plan: Plan) -> dict[int, bool]:
@@ -122,6 +121,8 @@ def _lacks_template(setup: Setup, question: Entry) -> bool:
 def _warnings(plan: Plan, questions: Collection[Entry]) -> Iterator[str]:
     if blank := [question.id for question in questions if _lacks_template(plan.setup, question)]:
         yield f"these questions have no template yet, so they will be unscored: {some_of(blank)}"
+    if plan.prior:
+        yield from warnings_about(plan.prior, plan.setup)
     store = plan.setup.config.replay_store
     if store and not any(answer.missing is None for _, answer in plan.given()):
         answerers = sorted({key.answering_model_id or "any" for key, _ in store.entries})

@@ -1,5 +1,6 @@
 """Guessing what a backlog will cost, without a call."""
 
+from collections import Counter
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -29,16 +30,12 @@ class Estimate:
     is_measured: bool
 
 
-def estimate(plan: Plan, record: Record, backlog: Backlog) -> list[Estimate]:
-    return [_of_seat(plan, record, backlog, seat) for seat in plan.setup.seats if backlog.calls[seat.number]]
+def estimate(plan: Plan, record: Record, backlog: Backlog, calls: Counter[int]) -> list[Estimate]:
+    return [_of_seat(plan, record, backlog, plan.setup.seats[seat], calls[seat]) for seat in sorted(+calls)]
 
 
-def _of_seat(plan: Plan, record: Record, backlog: Backlog, seat: Seat) -> Estimate:
-    calls, spend, price = (
-        backlog.calls[seat.number],
-        record.tally.spend[seat.number],
-        plan.setup.prices.get(seat.number),
-    )
+def _of_seat(plan: Plan, record: Record, backlog: Backlog, seat: Seat, calls: int) -> Estimate:
+    spend, price = record.tally.spend[seat.number], plan.setup.prices.get(seat.number)
     if counted := spend.calls - spend.unknown:
         given, written = spend.input_tokens / counted, spend.output_tokens / counted
     else:

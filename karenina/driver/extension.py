@@ -47,7 +47,9 @@ def _effective(config: VerificationConfig, prior: Prior) -> VerificationConfig:
     if prior.kind == "template":
         return config
     if config.evaluation_mode == "template_and_rubric":
-        raise InputError('extending a rubric keeps the verdicts, so evaluation_mode must not be "template_and_rubric"')
+        raise InputError(
+            'extending a rubric keeps the verdicts. Use the evaluation mode "rubric_only", not "template_and_rubric".'
+        )
     unused = dict.fromkeys(["abstention_enabled", "sufficiency_enabled", "embedding_check_enabled"], False)
     return config.model_copy(update=unused | {"evaluation_mode": "rubric_only", "agentic_parsing": False})
 
@@ -64,6 +66,7 @@ def narrow(manifest: Manifest, prior: Prior, setup: Setup, questions: Sequence[E
 
 def _outdated(prior: Prior, setup: Setup, questions: Sequence[Entry]) -> Iterator[Facts]:
     entries = {entry.id: entry for entry in questions}
+    checks_changed = bool(prior.changed_checks(setup)[0])
     marks = {entry.id: question_fingerprint(entry, setup.config) for entry in questions}
     answerers, judges = ({seat.identity: seat for seat in seats} for seats in (setup.answerers, setup.judges))
     for row in prior.facts:
@@ -71,7 +74,7 @@ def _outdated(prior: Prior, setup: Setup, questions: Sequence[Entry]) -> Iterato
             continue
         now = setup.fingerprints(marks[entry.id], answerers[row.answerer], judges[row.judge])
         is_current = row.template_id == template_id(entry.template) and row.fingerprints in ({}, now)
-        if not is_current or row.outcome in (Outcome.UNSCORED, Outcome.PENDING):
+        if checks_changed or not is_current or row.outcome in (Outcome.UNSCORED, Outcome.PENDING):
             yield row
 
 

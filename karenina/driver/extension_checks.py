@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from karenina.driver.prior import Prior
 from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Checkpoint, Entry
-from karenina.schemas.entities.rubric import trait_type
+from karenina.schemas.entities import MetricRubricTrait
 from karenina.schemas.problems import listing, some_of
+from karenina.schemas.results import Outcome
 from karenina.schemas.run.setup import Seat, Setup
 from karenina.schemas.run.shaping import changed_items
 from karenina.schemas.template_source import template_id
@@ -19,6 +20,7 @@ def check_extension(prior: Prior, setup: Setup, checkpoint: Checkpoint, question
         *_of_shape(prior, setup),
         *_of_questions(prior, checkpoint),
         *_of_settings(prior, setup),
+        *_of_checks(prior, setup),
         *(_of_rubric(prior, setup, questions) if prior.kind == "rubric" else ()),
     ]
     if problems:
@@ -66,18 +68,38 @@ def _of_questions(prior: Prior, checkpoint: Checkpoint) -> Iterator[str]:
 def _of_settings(prior: Prior, setup: Setup) -> Iterator[str]:
     """A regrade may change how answers are judged, but nothing may change how they were obtained."""
     seats: dict[tuple[str, str], Seat] = {(seat.role, seat.identity.canonical_key): seat for seat in setup.seats}
-    checks = setup.fingerprints("", setup.answerers[0], setup.judges[0])["checks"]
     changed: dict[str, set[str]] = defaultdict(set)
     for *keys, marks in {(*row.key[1:3], tuple(row.fingerprints.items())) for row in prior.facts if row.fingerprints}:
         before = dict(marks)
         for role, key in zip(("answerer", "judge"), keys, strict=True):
             if (seat := seats.get((role, key))) and (role == "answerer" or prior.kind != "regrade"):
                 changed[str(seat)].update(changed_items(before.get(role, seat.fingerprint), seat.fingerprint))
-        if prior.kind == "template":
-            changed["the run"].update(changed_items(before.get("checks", checks), checks))
     for who, names in changed.items():
         if names:
             yield f"when its rows were made, {who} had another {', '.join(sorted(names))}. Set that back."
+
+
+def _of_checks(prior: Prior, setup: Setup) -> Iterator[str]:
+    changed, dropped = prior.changed_checks(setup)
+    if prior.kind == "template" and changed:
+        yield f"when its rows were made, the run had another {', '.join(sorted(changed))}. Set that back."
+    if prior.kind != "regrade":
+        return
+    if forgotten := dropped - setup.config.model_fields_set:
+        names = ", ".join(sorted(forgotten))
+        yield f"its rows were graded with {names}. Give the same options again, or turn them off in so many words."
+    if setup.config.evaluation_mode == "rubric_only" and any(row.has_verdict for row in prior.facts):
+        yield 'has verdicts, which a regrade in the mode "rubric_only" would erase. To add scores, use: extend rubric'
+
+
+def warnings_about(prior: Prior, setup: Setup) -> Iterator[str]:
+    if prior.kind == "regrade":
+        if changed := prior.changed_checks(setup)[0]:
+            yield f"every row is graded again, since these settings have changed: {', '.join(sorted(changed))}"
+    elif pending := sum(row.outcome is Outcome.PENDING for row in prior.facts):
+        yield f"{pending:,} prior rows are pending, and stay so. Resume their run first, or regrade the result."
+    if prior.kind == "template" and not setup.config.rubric_enabled and any(row.traits for row in prior.facts):
+        yield 'the prior rows have rubric scores, and the new ones get none without the mode "template_and_rubric"'
 
 
 def _of_rubric(prior: Prior, setup: Setup, questions: Sequence[Entry]) -> Iterator[str]:
@@ -87,14 +109,11 @@ def _of_rubric(prior: Prior, setup: Setup, questions: Sequence[Entry]) -> Iterat
         yield "the benchmark has no global or question rubric to score it with"
         return
     traits = {entry.id: traits_of(setup, entry) for entry in questions}
-    kinds = {name: {(trait_type(trait), trait.name) for trait in own} for name, own in traits.items()}
-    if metrics := {name for own in kinds.values() for kind, name in own if kind == "metric"}:
+    if metrics := {trait.name for own in traits.values() for trait in own if isinstance(trait, MetricRubricTrait)}:
         yield f"metric traits cannot be added to a finished run: {some_of(sorted(metrics))}"
-    clashes = {
-        name
-        for question, scored in {(row.key[0], row.traits) for row in prior.facts}
-        for kind, name in kinds.get(question, ())
-        if (kind, name) in scored or ("dynamic", name) in scored
-    }
-    if clashes:
-        yield f"already has the traits {some_of(sorted(clashes))}. Rename them, or choose with rubric_trait_names."
+    scored = {(row.key[0], row.traits) for row in prior.facts}
+    if clashes := {
+        trait.name for question, names in scored for trait in traits.get(question, ()) if trait.name in names
+    }:
+        names = some_of(sorted(clashes))
+        yield f"already has the traits {names}. Rename them, or list the new ones in the config's rubric_trait_names."

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple, TypeVar
 from karenina.schemas.results import FailureGroup, Outcome
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.manifest import TaskKey
+from karenina.schemas.run.setup import Setup
+from karenina.schemas.run.shaping import changed_items, item_names
 from karenina.schemas.run.state import ExtensionKind
 from karenina.schemas.text import to_json
 from karenina.schemas.verification import ModelIdentity, VerificationResult
 
 T = TypeVar("T")
 
-_SCORES = ("llm", "regex", "callable", "agentic")
+_VISIBLE_CHECKS = {"abstention_enabled", "sufficiency_enabled", "deep_judgment_mode"}
 
 
 class Facts(NamedTuple):
@@ -27,13 +29,16 @@ class Facts(NamedTuple):
     template_id: str
     fingerprints: dict[str, str]
     """Empty in a row of biocypher/karenina."""
+    checks: frozenset[str]
+    """The settings that it shows to have been on."""
+    has_verdict: bool
     outcome: Outcome
     answer_digest: int
     """0 if it holds no answer."""
     lost_its_answer: bool
     has_readings: bool
-    traits: frozenset[tuple[str, str]]
-    """The type and name of each trait that it has a score for."""
+    traits: frozenset[str]
+    """The names of those that it has a score for, or has skipped."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,18 @@ class Prior:
             digest.update(to_json([*row.key[:3], row.key[3] or 1, row.answer_digest, row.outcome, sorted(row.traits)]))
         return digest.hexdigest()
 
+    def changed_checks(self, setup: Setup) -> tuple[set[str], set[str]]:
+        """The settings of the verdicts that differ from the rows', and those of them that are off now."""
+        now, changed, before = item_names(setup.checks.split()), set[str](), set[str]()
+        for marks in {row.fingerprints["checks"] for row in self.facts if "checks" in row.fingerprints}:
+            changed.update(changed_items(marks, setup.checks))
+            before |= item_names(marks.split())
+        # Rows of biocypher/karenina have no fingerprints, but show which checks were made.
+        if unmarked := [row.checks for row in self.facts if not row.fingerprints and row.answer_digest]:
+            before |= (shown := set[str]().union(*unmarked))
+            changed |= shown ^ (now & _VISIBLE_CHECKS)
+        return changed, before - now
+
     def as_part_of(self, run_name: str, replicates: int) -> Iterator[VerificationResult]:
         """The rows under the new run's name. A run's only replicate becomes the first of several."""
         for row in self.rows():
@@ -85,6 +102,8 @@ def _facts(row: VerificationResult, shared: dict[Any, Any]) -> Facts:
         question_text=once(about.question_text),
         template_id=once(about.template_id),
         fingerprints=once({name: once(mark) for name, mark in marks.items()}, tuple(marks.values())),
+        checks=once(frozenset(_checks(row))),
+        has_verdict=bool(row.template and row.template.template_verification_performed),
         outcome=row.outcome,
         answer_digest=answer.digest if answer else 0,
         lost_its_answer=not answer and not failed_early,
@@ -93,10 +112,17 @@ def _facts(row: VerificationResult, shared: dict[Any, Any]) -> Facts:
     )
 
 
-def _traits(row: VerificationResult) -> Iterator[tuple[str, str]]:
-    if row.rubric is None:
-        return
-    for kind in _SCORES:
+def _checks(row: VerificationResult) -> Iterator[str]:
+    if row.template and row.template.abstention_check_performed:
+        yield "abstention_enabled"
+    if row.template and row.template.sufficiency_check_performed:
+        yield "sufficiency_enabled"
+    if row.deep_judgment and row.deep_judgment.deep_judgment_performed:
+        yield "deep_judgment_mode"
+
+
+def _traits(row: VerificationResult) -> Iterator[str]:
+    if row.rubric:
         # A trait with several values has one key for each, such as "style.tone".
-        yield from ((kind, name.partition(".")[0]) for name in getattr(row.rubric, f"{kind}_trait_scores") or ())
-    yield from (("dynamic", name) for name in row.rubric.dynamic_rubric_skipped_traits or ())
+        yield from (name.partition(".")[0] for name in row.rubric.get_all_trait_scores())
+        yield from row.rubric.dynamic_rubric_skipped_traits or ()

@@ -25,9 +25,18 @@ def check_rubrics(plan: Plan) -> None:
     traits = [trait for question in plan.questions for trait in traits_of(plan.setup, question)]
     if agentic := {trait.name: None for trait in traits if isinstance(trait, AgenticRubricTrait)}:
         _log.warning("agentic traits are not supported yet, so these are left out: %s", some_of(agentic))
+    _warn_of_unused_settings(plan, {trait.name for trait in traits})
     is_idle = all(isinstance(trait, AgenticRubricTrait) for trait in traits)
     if is_idle and plan.setup.config.evaluation_mode == "rubric_only":
         _refuse(['the evaluation mode is "rubric_only", and these questions have no rubric to score'])
+
+
+def _warn_of_unused_settings(plan: Plan, traits: set[str]) -> None:
+    config = plan.setup.config
+    if config.deep_judgment_rubric_mode == "custom" and (custom := config.deep_judgment_rubric_config):
+        named = {name for listed in (custom.global_traits, *custom.question_specific.values()) for name in listed}
+        if unknown := (named - traits) | (custom.question_specific.keys() - plan.state.questions.keys()):
+            _log.warning("deep_judgment_rubric_config names %s, which this run lacks", some_of(sorted(unknown)))
 
 
 def check_readiness(plan: Plan, backlog: Backlog, *, need_keys: bool) -> None:
@@ -68,7 +77,7 @@ def _of_seat(seat: Seat, need_key: bool) -> Iterator[str]:
 
 def _of_budget(setup: Setup, backlog: Backlog) -> Iterator[str]:
     for seat in setup.seats if setup.config.max_cost is not None else ():
-        may_be_called = backlog.calls[seat.number] or (seat.role == "judge" and backlog.possible_calls)
+        may_be_called = backlog.calls[seat.number] or backlog.possible_calls[seat.number]
         if may_be_called and seat.number not in setup.prices:
             yield f'max_cost cannot be kept: the price of {seat} is unknown. Set its "input_price" and "output_price".'
 

@@ -74,7 +74,8 @@ class Lane:
 
     async def _exchange(self) -> Grant:
         while True:
-            self._reap()
+            if self._outbox.fits_one_report:  # Or the hub would lend a unit again while its rows are still here.
+                self._reap()
             answers, rows = self._outbox.take()
             pulses = {seat: gate.take_pulse() for seat, gate in enumerate(self._gates)}
             held, demand, asked_at = frozenset(self._units), self._throttle.demand(), time.monotonic()

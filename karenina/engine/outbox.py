@@ -3,12 +3,16 @@
 import asyncio
 import time
 from collections import deque
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from karenina.engine.messages import AnswerLine, Grant, RowLine
 
 # Paying for results that cannot be saved is waste, so calls wait once the hub has been silent for this long.
 PATIENCE_SECONDS = 10.0
+# A report is copied several times on its way, so with long answers its size decides the hub's memory.
+_REPORT_BYTES = 8 << 20
+
+Line = TypeVar("Line", AnswerLine, RowLine)
 
 
 class _Batch(NamedTuple):
@@ -36,12 +40,18 @@ class Outbox:
         self._rows.append(line)
         self.news.set()
 
+    @property
+    def fits_one_report(self) -> bool:
+        return sum(len(line.data) for lines in (self._answers, self._rows) for line in lines) <= _REPORT_BYTES
+
     def take(self) -> tuple[list[AnswerLine], list[RowLine]]:
-        """What the next report carries."""
-        self.news.clear()
-        self._sending = _Batch(self._answers, self._rows, time.monotonic())
-        self._answers, self._rows = [], []
-        return self._sending.answers, self._sending.rows
+        """What the next report carries. No row goes before its answer."""
+        answers, room = _take_within(self._answers, _REPORT_BYTES)
+        rows, _ = _take_within(self._rows, -1 if self._answers else room)
+        self._sending = _Batch(answers, rows, time.monotonic())
+        if not self._answers and not self._rows:
+            self.news.clear()
+        return answers, rows
 
     def delivered(self, grant: Grant) -> None:
         if self._sending.answers or self._sending.rows:
@@ -73,3 +83,12 @@ class Outbox:
             if time.monotonic() - since < PATIENCE_SECONDS:
                 return
             await self._heard.wait()
+
+
+def _take_within(lines: list[Line], room: int) -> tuple[list[Line], int]:
+    """Remove lines from the front while there is room. The last one may overfill it."""
+    count = 0
+    while count < len(lines) and room >= 0:
+        room, count = room - len(lines[count].data), count + 1
+    taken, lines[:count] = lines[:count], []
+    return taken, room

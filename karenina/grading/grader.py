@@ -22,7 +22,6 @@ from karenina.grading.templates import InvalidTemplateError, Template, compile_t
 from karenina.grading.templates.errors import describe_error
 from karenina.grading.time_limit import StuckError, UserCode
 from karenina.schemas.results.failure import Failure
-from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.setup import Setup
 from karenina.schemas.template_source import is_placeholder
@@ -77,7 +76,7 @@ class Grader:
             except Exception as error:  # noqa: BLE001 (a template's objects can raise anywhere, and cost only their row)
                 findings = Findings(failure=failures.unexpected(failures.VERIFYING, describe_error(error)))
         row = build_row(start.subject, seat, start.answer, findings, asked.meter, time.monotonic() - started)
-        row.readings = (memory.earlier | memory.kept if row.outcome is Outcome.PENDING else memory.kept) or None
+        row.readings = history.readings() | memory.kept or None
         return history.merged(row, self._setup)
 
 

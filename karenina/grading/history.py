@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias, TypeVar
 
-from karenina.grading.rows import with_total
+from karenina.grading.rows import dollars_of, with_total
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.answer import ANSWER_STAGE
 from karenina.schemas.run.setup import Setup
@@ -35,10 +35,23 @@ class History:
             return row
         if setup.extension == "rubric":
             return _enriched(self.prior, row)
-        if not setup.config.rubric_enabled:
-            # Regrading the template alone must not lose the scores that were paid for.
-            row.rubric, row.deep_judgment_rubric = self.prior.rubric, self.prior.deep_judgment_rubric
-        return row
+        return _regraded(self.prior, row)
+
+
+def _regraded(prior: VerificationResult, new: VerificationResult) -> VerificationResult:
+    """The new row, with the prior's scores for the traits that it did not score: they were paid for."""
+    if prior.rubric and not new.rubric and prior.template and new.template:
+        stages = {name: usage for name, usage in (prior.template.usage_metadata or {}).items() if "rubric" in name}
+        new.template.usage_metadata = _summed(new.template.usage_metadata, stages)
+        _add_cost(new, dollars_of(stages.values()))
+    new.rubric = _united(prior.rubric, new.rubric)
+    new.deep_judgment_rubric = new.deep_judgment_rubric or prior.deep_judgment_rubric
+    return new
+
+
+def _add_cost(row: VerificationResult, dollars: float | None) -> None:
+    if row.cost:
+        row.cost.judge_usd = None if row.cost.judge_usd is None or dollars is None else row.cost.judge_usd + dollars
 
 
 def _enriched(prior: VerificationResult, new: VerificationResult) -> VerificationResult:
@@ -48,12 +61,10 @@ def _enriched(prior: VerificationResult, new: VerificationResult) -> Verificatio
         prior.deep_judgment_rubric = _united(prior.deep_judgment_rubric, new.deep_judgment_rubric)
     problem = [f"rubric: {new.metadata.failure.reason}"] if new.metadata.failure else []
     prior.metadata.warnings = list(dict.fromkeys([*prior.metadata.warnings, *new.metadata.warnings, *problem]))
-    prior.bought, prior.readings = new.bought, (prior.readings or {}) | (new.readings or {}) or None
+    prior.bought, prior.readings = new.bought, new.readings
     if prior.template and new.template and new.bought:
         prior.template.usage_metadata = _summed(prior.template.usage_metadata, new.template.usage_metadata)
-        if prior.cost and new.cost:
-            old, added = prior.cost.judge_usd, new.cost.judge_usd
-            prior.cost.judge_usd = None if old is None or added is None else old + added
+        _add_cost(prior, new.cost.judge_usd if new.cost else None)
         prior.template.usage_unavailable |= new.template.usage_unavailable
     return prior
 

@@ -138,18 +138,18 @@ def _check_fields(findings: Findings) -> dict[str, Any]:
 
 def with_total(stages: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]] | None:
     total = {name: sum(stage.get(name) or 0 for stage in stages.values()) for name in _TOKEN_COUNTS}
-    cost = {"cost_usd": dollars} if (dollars := _dollars(stages.values())) is not None else {}
+    cost = {"cost_usd": dollars} if (dollars := dollars_of(stages.values())) is not None else {}
     return stages | {"total": total | cost} if stages else None
 
 
-def _dollars(stages: Collection[dict[str, Any]]) -> float | None:
+def dollars_of(stages: Collection[dict[str, Any]]) -> float | None:
     return sum(stage["cost_usd"] for stage in stages) if all("cost_usd" in stage for stage in stages) else None
 
 
 def _cost(answer: Answer, meter: Meter) -> Cost:
     return Cost(
         answer_usd=(answer.usage or {}).get("cost_usd"),
-        judge_usd=None if meter.usage_unavailable else _dollars(meter.usage.values()),
+        judge_usd=None if meter.usage_unavailable else dollars_of(meter.usage.values()),
     )
 
 

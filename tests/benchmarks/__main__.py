@@ -128,7 +128,9 @@ def start_up():
     yield f"--help {ours:.2f} s, {ours / floor:.1f}x the {floor:.2f} s of importing typer, rich and pydantic"
     with fake() as server:
         sums(20, "sums.jsonld")
-        small = best(*COMMAND, "verify", "sums.jsonld", "--preset", preset(server), "--output", "small.json")
+        small = best(
+            *COMMAND, "verify", "sums.jsonld", "--preset", preset(server), "--output", "small.json", "--overwrite"
+        )
     yield f"20 rows in {small:.2f} s" + (
         f", {small / inspect_figures()[0]:.2f} of Inspect's {inspect_figures()[0]:.1f} s" if OPTIONS.inspect else ""
     )

@@ -231,3 +231,23 @@ def test_an_export_of_the_original_extends_both_ways(server, samples):
     karenina(*extension("extend template", "--parsing-model", "judge-2", *on_ray(2), output="judged.json"))
     check_whole(export("judged.json"), 24)
     assert (rows("judged.json")[:12], bought(server)) == (rows("prior.json"), (0, 12))
+
+
+def test_regrading_keeps_the_priors_checks_and_what_was_paid_for(server):
+    benchmark, checked = sums(2), config(server, sufficiency_enabled=True)
+    prior = with_rubric(benchmark, CLEAR).extend_rubric(benchmark.run_verification(checked), checked)
+    bought(server)
+    with pytest.raises(ValueError, match="graded with sufficiency_enabled"):
+        benchmark.regrade(prior, config(server))
+    with pytest.raises(ValueError, match="would erase"):
+        benchmark.regrade(prior, checked.model_copy(update={"evaluation_mode": "rubric_only"}))
+
+    benchmark.update_template("q0", sum_template(7))
+    unchecked = benchmark.regrade(prior, config(server, sufficiency_enabled=False))
+    assert [(row.outcome, row.rubric.llm_trait_scores) for row in unchecked] == [
+        ("wrong", {"clear": True}),
+        ("passed", {"clear": True}),
+    ]
+    assert "rubric_evaluation" in unchecked[0].template.usage_metadata
+    again = benchmark.regrade(unchecked, checked.model_copy(update={"evaluation_mode": "template_and_rubric"}))
+    assert (again[0].template.sufficiency_detected, bought(server)) == (True, (0, 0))

@@ -3,17 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from karenina.schemas.config.masking import without_masks
+from karenina.schemas.config.masking import masked, without_masks
 from karenina.schemas.config.models import ModelConfig
-
-_ROUTE = (
-    "interface",
-    "model_provider",
-    "model_name",
-    "endpoint_base_url",
-    "anthropic_base_url",
-    "endpoint_api_key_env",
-)
 
 
 @dataclass(frozen=True)
@@ -33,10 +24,7 @@ class Pool:
 def pools_of(models: Sequence[ModelConfig]) -> list[Pool]:
     seats: dict[tuple[object, ...], list[int]] = {}
     for seat, model in enumerate(models):
-        # Without secrets, so that the hub, which is given none, finds the same pools as the lanes.
-        stored = without_masks(model.to_stored())
-        route = (*map(stored.get, _ROUTE), str((stored.get("extra_kwargs") or {}).get("base_url")))
-        seats.setdefault(route, []).append(seat)
+        seats.setdefault(_route(model), []).append(seat)
     return [
         Pool(
             shared,
@@ -46,6 +34,13 @@ def pools_of(models: Sequence[ModelConfig]) -> list[Pool]:
         )
         for shared in seats.values()
     ]
+
+
+def _route(model: ModelConfig) -> tuple[object, ...]:
+    # Without secrets, so that the hub, which is given none, finds the same pools as the lanes.
+    url = (model.extra_kwargs or {}).get("base_url") or model.anthropic_base_url or model.endpoint_base_url or ""
+    address = without_masks(masked(str(url))).partition("?")[0].rstrip("/").removesuffix("/v1")
+    return address or (model.interface, model.model_provider), model.model_name, model.endpoint_api_key_env
 
 
 def _lowest(limits: Iterable[int | None]) -> int | None:

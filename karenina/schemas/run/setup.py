@@ -103,6 +103,10 @@ class Setup:
         own = {"answerer": answerer.fingerprint, "judge": judge.fingerprint}
         return own | self._shared_fingerprints | {"question": question}
 
+    @property
+    def checks(self) -> str:
+        return self._shared_fingerprints["checks"]
+
     @cached_property
     def _shared_fingerprints(self) -> dict[str, str]:
         exposure = {"KARENINA_EXPOSE_GROUND_TRUTH": True} if self.exposes_ground_truth else {}

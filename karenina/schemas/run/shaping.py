@@ -4,6 +4,7 @@ Settings are listed only where they differ from their default, so adding one lat
 """
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from karenina.schemas.checkpoint import Entry
@@ -33,7 +34,7 @@ _GRADING_SETTING = re.compile(
 )
 # Of the extra_kwargs, these say how to reach the model rather than what to ask of it.
 _CONNECTION_KWARG = re.compile(r".*(url|url_mode|api_base|endpoint|headers|timeout|retries|proxy|client)")
-_NOT_OF_VERDICTS = re.compile("rubric|evaluation_mode|replay")
+_NOT_OF_VERDICTS = re.compile("(?<!deep_judgment_)rubric|evaluation_mode|replay")
 _FROM_ENVIRONMENT = {"embedding_check_enabled", "embedding_check_model", "embedding_check_threshold"}
 
 
@@ -72,8 +73,11 @@ def grading_settings(config: VerificationConfig) -> dict[str, Any]:
 
 
 def verdict_settings(config: VerificationConfig) -> dict[str, Any]:
-    """The grading settings less those of rubrics, which may be added to a run later."""
-    return {name: value for name, value in grading_settings(config).items() if not _NOT_OF_VERDICTS.search(name)}
+    """The grading settings that can change a verdict. Of a rubric's, only deep judgment can."""
+    settings = {name: value for name, value in grading_settings(config).items() if not _NOT_OF_VERDICTS.search(name)}
+    if config.evaluation_mode == "rubric_only":
+        return settings | {"evaluation_mode": config.evaluation_mode}
+    return {name: value for name, value in settings.items() if config.rubric_enabled or "rubric" not in name}
 
 
 def itemised(settings: dict[str, Any]) -> str:
@@ -81,8 +85,12 @@ def itemised(settings: dict[str, Any]) -> str:
     return " ".join(f"{name}={fingerprint(value)[:8]}" for name, value in sorted(settings.items()))
 
 
+def item_names(items: Iterable[str]) -> set[str]:
+    return {item.rpartition("=")[0] for item in items}
+
+
 def changed_items(before: str, now: str) -> list[str]:
-    return sorted({item.rpartition("=")[0] for item in set(before.split()) ^ set(now.split())})
+    return sorted(item_names(set(before.split()) ^ set(now.split())))
 
 
 def question_fingerprint(entry: Entry, config: VerificationConfig) -> str:

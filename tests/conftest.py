@@ -35,6 +35,8 @@ def loopback_only(tmp_path_factory):
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_USAGE_STATS_REPORT_URL", "http://127.0.0.1:9/")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        # At their usual low priority, Ray's workers would starve behind the tests that run beside them.
+        patch.setenv("RAY_worker_niceness", "0")
         patch.setenv("ORT_DISABLE_TELEMETRY", "1")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield

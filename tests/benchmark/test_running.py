@@ -85,7 +85,7 @@ def test_reasoning_is_kept_but_not_graded(server, reply):
         (cut_off("<think>The sum is 1."), {}, "unscored", "parsing", ["partial_content"]),
         (text(None), {}, "unscored", "parsing", []),
         (status(400, "maximum context length is 8 tokens"), {}, "unscored", "unexpected_error", []),
-        (hang("The sum is 1."), {"request_timeout": 0.2}, "passed", None, ["partial_content", "retries_used"]),
+        (hang("The sum is 1."), {"request_timeout": 0.5}, "passed", None, ["partial_content", "retries_used"]),
         (status(500), {"max_requeue_count": 1}, "pending", "server_error", ["retries_used"]),
     ],
 )

@@ -79,12 +79,12 @@ def scale():
     with fake() as server:
         preset(server, [model(server, "adder", **price)], [model(server, "judge", **price)])
         command = [*COMMAND, "verify", "sums-20000.jsonld", "--preset", "preset.json", "--output", "cut.json"]
-        timed([*command, "--progressive-save", "--replicate-count", 10, "--max-cost", 1e-9, "--no-async"], code=1)
+        timed([*command, "--progressive-save", "--replicate-count", 10, "--max-cost", 1e-6, "--no-async"], code=1)
         journal_of_export(Path("out.json"), "cut.json", 199_990)
         run = timed([*COMMAND, "verify", "--resume", "cut.json.state", "--max-cost", 999, "--engine", "ray"])
         stats = server.stats()
     assert stats["calls"]["judge"] == 10
-    yield f"resuming with 10 pending: last reply after {stats['last_reply_at'] - run.started:.1f} s, {run.peak_mb:.0f} MB"
+    yield f"resume of 10 rows: last reply after {stats['last_reply_at'] - run.started:.1f} s, {run.peak_mb:.0f} MB"
 
 
 def journal_of_export(export, base, rows):

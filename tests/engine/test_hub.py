@@ -54,8 +54,9 @@ class World:
         if flushing := self.hub._flushing:
             flushing.cancel()
             await asyncio.gather(flushing, return_exceptions=True)
-            # A write that was under way ends first, as it would with its process.
-            await asyncio.sleep(0.02)
+            # Its last write goes with it.
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
         self.hub._sink._journal.close()
         with self.work.journal.rows.path.open("ab") as file:
             file.write(b'{"metadata": {"torn' * self.chance.randrange(2))
@@ -111,7 +112,12 @@ class World:
 
 
 @pytest.mark.parametrize("seed", range(12))
-async def test_every_triple_ends_with_one_row_on_its_units_one_answer(folder, seed):
+async def test_every_triple_ends_with_one_row_on_its_units_one_answer(folder, seed, monkeypatch):
+    async def in_this_thread(step, *arguments):
+        await asyncio.sleep(0)
+        return step(*arguments)
+
+    monkeypatch.setattr("karenina.engine.sink._in_thread", in_this_thread)
     settings = config(SimpleNamespace(url="http://127.0.0.1:9"), ["a", "b"], ["j", "k"], replicate_count=2)
     settings.async_max_workers, settings.max_requeue_count = WORKERS, 100
     with open_run(Job(checkpoint=sums(5)._checkpoint, config=settings, output="o.json", journal="o.json")) as run:

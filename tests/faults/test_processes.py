@@ -110,7 +110,8 @@ def test_stuck_and_deadly_templates_cost_only_their_own_rows(server, local):
         "kill": "this question's code killed or froze the process that ran it",
     }
     assert "20 0 4 0 100.0%" in " ".join(done.stdout.split())
-    assert server.calls("adder") == 24
+    # Each of the three deaths can cost the calls in flight.
+    assert server.calls("adder") - 24 <= 3 * 2
 
 
 def test_a_second_run_and_an_edited_benchmark_are_refused(server, place):

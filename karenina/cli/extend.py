@@ -32,9 +32,7 @@ def extend(
     if not saving.output and not saving.run_root and not reporting.dry_run:
         raise InputError("--output is required: the prior results are never changed")
     if files.exists(state := prior + STATE_SUFFIX):
-        warn(
-            f"{prior} is of a run that is not finished, whose journal may hold more. See: karenina verify-status {state}"
-        )
+        warn(f"{prior} is of an unfinished run, whose journal may hold more. See: karenina verify-status {state}")
     if kind == "rubric" and (unused := choices.grading.flags(other_than=_OF_RUBRICS)):
         warn(f"extending a rubric keeps the verdicts, and ignores {', '.join(unused)}")
     checkpoint = load_checkpoint(benchmark)

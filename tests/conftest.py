@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = [f"tests.support.{name}" for name in ("cluster", "faults", "model_server", "s3")]
+pytest_plugins = [f"tests.support.{name}" for name in ("cluster", "faults", "model_server", "mcp_server", "s3")]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -175,6 +175,7 @@ def _added(usage: Usage, more: UsageMetadata) -> Usage:
         usage.output_tokens + more["output_tokens"],
         usage.cached_tokens + (more.get("input_token_details", {}).get("cache_read") or 0),
         usage.reasoning_tokens + (more.get("output_token_details", {}).get("reasoning") or 0),
+        cache_write_tokens=usage.cache_write_tokens + (more.get("input_token_details", {}).get("cache_creation") or 0),
     )
 
 

@@ -11,9 +11,9 @@ from karenina.adapters.deadline import within
 from karenina.adapters.dialect import Concession, Dialect
 from karenina.adapters.faults import BAD_KEY, NO_CREDIT, NO_MODEL, Fault
 from karenina.adapters.meter import Meter
-from karenina.adapters.port import Call, CallError, Draft, Gate, Reply, Request, Transport, Usage
+from karenina.adapters.port import Backoff, Call, CallError, Draft, Gate, Reply, Request, Send, Transport, Usage
 from karenina.adapters.redaction import Redactor
-from karenina.adapters.setup import check_ready, find_key, key_source, open_transport, own_timeout
+from karenina.adapters.setup import check_ready, find_key, key_source, load_agent, open_transport, own_timeout
 from karenina.exceptions import InputError
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.price import Price
@@ -48,10 +48,10 @@ class Model:
         self.policy = config.retry_policy or run.retry_policy
         self._timeout = own_timeout(config) or run.request_timeout
         self._patterns = run.custom_error_patterns
-        self._key = key or find_key(config)
-        self._gate = gate
+        self.key = key or find_key(config)
+        self.gate = gate
         self._dialect = Dialect.of(config)
-        self._redactor = Redactor(config, self._key)
+        self.redactor = Redactor(config, self.key)
         self._transport: Transport | None = None
         self._unready: str | None = None
         self._opening = asyncio.Lock()
@@ -68,17 +68,29 @@ class Model:
         if self._transport:
             await self._transport.close()
 
-    async def call(self, request: Request, meter: Meter, stage: str) -> Reply:
-        """The model's reply, or a CallError once retrying is of no use."""
+    async def transport(self) -> Transport:
+        """Raises a CallError, and stops the model, if it cannot be used here."""
         if not self._transport:
             await self.warm_up()
+        if not self._transport:
+            raise self.gate.refuse(str(self._unready))
+        return self._transport
+
+    async def call(
+        self, request: Request, meter: Meter, stage: str, send: Send | None = None, backoff: Backoff | None = None
+    ) -> Reply:
+        """The model's reply, or a CallError once retrying is of no use.
+
+        An agent's library makes its requests itself, in `send`. `backoff` replaces the retry policy.
+        """
+        send = send or (self._transport or await self.transport()).send
         call, concessions = self._dialect.shape(request)
         retries: Counter[str] = Counter()
         probes = 0
         while True:
             draft = Draft()
             try:
-                await self._attempt(request, call, draft, self.policy.timeout_for(self._timeout, retries["timeout"]))
+                await self._attempt(request, send, call, draft, retries["timeout"])
                 break
             except _RefusedError as refusal:
                 call = replace(call, **refusal.concession.changes)
@@ -87,12 +99,12 @@ class Model:
             except CallError as error:
                 if not error.transient:
                     raise
-                if await self._wait_to_retry(error, retries):
+                if await wait_to_retry(error, retries, backoff or self.policy.for_category(error.kind)):
                     meter.retries[error.kind] += 1
                 elif error.kind == "timeout" and reply_of(draft, probes).text.strip():
                     break
                 else:
-                    self._gate.gave_up(error)
+                    self.gate.gave_up(error)
                     raise
         self._dialect.learn(call, concessions)
         for warning in filter(None, [*(concession.warning for concession in concessions), *draft.warnings]):
@@ -103,24 +115,26 @@ class Model:
     def priced(self, usage: Usage | None) -> Usage | None:
         if usage is None or self._price is None:
             return usage
-        return replace(usage, cost=self._price.of(usage.input_tokens, usage.output_tokens, usage.cached_tokens))
+        cost = self._price.of(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens)
+        return replace(usage, cost=cost)
 
     def _open(self) -> None:
         try:
-            check_ready(self.config, need_key=not self._key)
+            check_ready(self.config, need_key=not self.key)
             with _IMPORTING:
-                self._transport = open_transport(self.config, self._key)
+                self._transport = open_transport(self.config, self.key)
+                if self.config.is_agent:
+                    load_agent(self.config)
         except InputError as error:
             self._unready = error.message
         except Fault as fault:
-            self._unready = f"it cannot be set up: {self._redactor.line(fault.text)}"
+            self._unready = f"it cannot be set up: {self.redactor.line(fault.text)}"
 
-    async def _attempt(self, request: Request, call: Call, draft: Draft, timeout: float) -> None:
-        async with self._gate.admit(request) as attempt:
-            if not self._transport:
-                raise CallError("stopped", str(self._unready))
+    async def _attempt(self, request: Request, send: Send, call: Call, draft: Draft, timeouts_so_far: int) -> None:
+        timeout = self.policy.timeout_for(self._timeout, timeouts_so_far)
+        async with self.gate.admit(request) as attempt:
             try:
-                await within(timeout, self._transport.send(call, draft))
+                await within(timeout, send(call, draft))
             except TimeoutError:
                 # A stream may linger after its last word.
                 if draft.finish is None:
@@ -133,20 +147,8 @@ class Model:
             attempt.usage = draft.usage = self.priced(draft.usage)
             self._has_answered = True
 
-    async def _wait_to_retry(self, error: CallError, retries: Counter[str]) -> bool:
-        budget = self.policy.for_category(error.kind)
-        if retries[error.kind] >= budget.max_attempts:
-            return False
-        delay = budget.delay(retries[error.kind])
-        if error.retry_after:
-            # The server knows best, but calls that were told the same time must not all return at once.
-            delay = error.retry_after + min(delay, error.retry_after * random.random())
-        await asyncio.sleep(delay)
-        retries[error.kind] += 1
-        return True
-
     def _error(self, call: Call, fault: Fault) -> CallError:
-        message = self._redactor.line(fault.text)
+        message = self.redactor.line(fault.text)
         chosen = fault.kind_under(self._patterns)
         if not chosen and (concession := self._dialect.concede(call, fault)):
             return _RefusedError(message, concession)
@@ -172,3 +174,16 @@ class Model:
         if "temperature" in fault.text:
             return 'Set "temperature" to null to send none.'
         return "Check the model's settings and its extra_kwargs."
+
+
+async def wait_to_retry(error: CallError, retries: Counter[str], backoff: Backoff) -> bool:
+    """Sleep and count the retry, or return False if those for this kind of error are spent."""
+    if retries[error.kind] >= backoff.max_attempts:
+        return False
+    delay = backoff.delay(retries[error.kind])
+    if error.retry_after:
+        # The server knows best, but calls that were told the same time must not all return at once.
+        delay = error.retry_after + min(delay, error.retry_after * random.random())
+    await asyncio.sleep(delay)
+    retries[error.kind] += 1
+    return True

@@ -1,6 +1,6 @@
 """What goes to a model and what comes back, whichever interface carries it."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -31,6 +31,7 @@ class Usage:
     reasoning_tokens: int = 0
     cost: float | None = None
     """US dollars, if the model's price is known."""
+    cache_write_tokens: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +82,9 @@ class Gate(Protocol):
     def gave_up(self, error: CallError) -> None:
         """A call has spent its retries on this transient error."""
 
+    def refuse(self, reason: str) -> CallError:
+        """The model can never work as it is set up. Returns the error to raise."""
+
 
 class OpenGate:
     """A gate without limits."""
@@ -90,6 +94,9 @@ class OpenGate:
 
     def gave_up(self, error: CallError) -> None:
         """There is nobody to tell."""
+
+    def refuse(self, reason: str) -> CallError:
+        return CallError("stopped", reason)
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +121,19 @@ class Draft:
     finish: Finish | None = None
     usage: Usage | None = None
     warnings: list[str] = field(default_factory=list)
+
+
+Send = Callable[[Call, Draft], Awaitable[None]]
+
+
+class Backoff(Protocol):
+    """How often, and after how long, a call is tried again."""
+
+    @property
+    def max_attempts(self) -> int:
+        """The retries, without the first try."""
+
+    def delay(self, n: int) -> float: ...
 
 
 class Transport(Protocol):

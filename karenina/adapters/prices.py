@@ -23,7 +23,7 @@ _PROVIDERS = {
 
 def find_price(model: ModelConfig) -> Price | None:
     if model.input_price is not None and model.output_price is not None:
-        return Price((Rates(0, model.input_price, model.input_price, model.output_price),))
+        return Price((Rates(0, model.input_price, model.input_price, model.output_price, model.input_price),))
     url = base_url(model)
     if model.interface.startswith("langchain"):
         return _listed(model.model_name, provider_id=_PROVIDERS.get(model.model_provider or "", model.model_provider))
@@ -47,10 +47,10 @@ def _listed(name: str, **provider: Any) -> Price | None:
         listed = vars(genai_prices.calc_price(genai_prices.Usage(), name, **provider).model_price)
     except LookupError:
         return None
-    prices = [listed.get(key) for key in ("input_mtok", "cache_read_mtok", "output_mtok")]
+    prices = [listed.get(key) for key in ("input_mtok", "cache_read_mtok", "output_mtok", "cache_write_mtok")]
     if prices[0] is None or prices[2] is None:
         return None
-    prices[1] = prices[0] if prices[1] is None else prices[1]
+    prices = [prices[0] if price is None else price for price in prices]
     starts = sorted({0, *(tier.start for price in prices for tier in getattr(price, "tiers", ()))})
     return Price(tuple(Rates(start, *(_rate(price, start) for price in prices)) for start in starts))
 

@@ -14,12 +14,20 @@ _LONGEST = 300
 class Redactor:
     def __init__(self, config: ModelConfig, key: str | None) -> None:
         secrets = {key or "", *_secrets_in(config.extra_kwargs or {}), *_secrets_in_url(base_url(config) or "")}
+        secrets.update(secret for url in (config.mcp_urls_dict or {}).values() for secret in _secrets_in_url(url))
+        self._long = [secret for secret in secrets if len(secret) >= 16]
         # A short stand-in such as "x" is hidden only where it stands alone.
         patterns = [
             re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
             for secret in sorted(filter(None, secrets), key=len, reverse=True)
         ]
         self._secret = re.compile("|".join([*patterns, r"\bsk-[\w*-]{8,}", r"(?<=://)[^/@\s]+(?=@)"]))
+
+    def verbatim(self, text: str) -> str:
+        """`text` changed only where it holds what is surely a key, since it may be graded."""
+        for secret in self._long:
+            text = text.replace(secret, MASK)
+        return text
 
     def line(self, text: str) -> str:
         """`text` as one short, printable line without secrets."""

@@ -1,15 +1,20 @@
 """From a model's settings to its address, key and transport. Light to import, so that the driver can check early."""
 
 import os
+from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
+from karenina.adapters.agents.needs import agent_problem
 from karenina.adapters.port import Transport
 from karenina.exceptions import InputError
 from karenina.schemas.config import ModelConfig
+
+if TYPE_CHECKING:
+    from karenina.adapters.agents.session import Agent
 
 ENDPOINT_KEY_VARIABLE = "KARENINA_ENDPOINT_API_KEY"
 OPENROUTER_URL = "https://openrouter.ai/api/v1"
@@ -44,6 +49,8 @@ _PROVIDERS: dict[str, tuple[str, str | None]] = {
     "xai": ("langchain_xai", "XAI_API_KEY"),
 }
 
+_AGENTS = {"langchain_deep_agents": "deep_agent", "claude_tool": "tool_runner", "claude_agent_sdk": "claude_cli"}
+
 _KEY_OPTIONS = ("api_key", "openai_api_key", "anthropic_api_key", "google_api_key")
 _URL_OPTIONS = ("base_url", "openai_api_base", "anthropic_api_url")
 _TIMEOUT_OPTIONS = ("timeout", "request_timeout", "default_request_timeout")
@@ -55,7 +62,8 @@ _OWN_OPTIONS = frozenset({*_KEY_OPTIONS, *_URL_OPTIONS, *_NUMBER_OPTIONS, "endpo
 
 def provider_of(config: ModelConfig) -> str | None:
     """The LangChain provider, spelt as LangChain does. None on the other interfaces."""
-    return (config.model_provider or "").lower().replace("-", "_") if config.interface == "langchain" else None
+    uses_langchain = config.interface.startswith("langchain")
+    return (config.model_provider or "").lower().replace("-", "_") if uses_langchain else None
 
 
 def find_key(config: ModelConfig) -> str | None:
@@ -94,7 +102,7 @@ def check_ready(config: ModelConfig, *, need_key: bool = True) -> None:
     """Raise InputError unless the model could be called. Nothing is imported or contacted."""
     if config.interface in ("manual", "taskeval"):
         return
-    problem = _unsupported(config) or _bad_option(config) or _bad_address(config) or _absent_package(config)
+    problem = agent_problem(config) or _bad_option(config) or _bad_address(config) or _absent_package(config)
     if problem := problem or _bad_key(config, need_key):
         raise InputError(f'model "{config.id}": {problem}')
 
@@ -102,13 +110,20 @@ def check_ready(config: ModelConfig, *, need_key: bool = True) -> None:
 def open_transport(config: ModelConfig, key: str | None) -> Transport:
     """Imports take up to several seconds, so call this in a thread."""
     options = {name: value for name, value in (config.extra_kwargs or {}).items() if name not in _OWN_OPTIONS}
-    if provider := provider_of(config):
+    if provider := provider_of(config) or (config.is_agent and "openai"):
         from karenina.adapters.langchain import LangChainTransport
 
         return LangChainTransport(provider, config.model_name, base_url(config), key, options)
     from karenina.adapters.endpoint import EndpointTransport
 
     return EndpointTransport(config.model_name, base_url(config) or "", key, options)
+
+
+def load_agent(config: ModelConfig) -> "Agent":
+    """The first call imports the agent's library, which takes seconds."""
+    module = _AGENTS.get(config.interface, "langchain_agent")
+    agent: Agent = import_module(f"karenina.adapters.agents.{module}").run
+    return agent
 
 
 def _option(config: ModelConfig, names: tuple[str, ...]) -> Any:
@@ -129,14 +144,6 @@ def _key_variable(config: ModelConfig) -> str | None:
     if config.interface == "openai_endpoint" or config.endpoint_base_url:
         return ENDPOINT_KEY_VARIABLE
     return _PROVIDERS.get(provider_of(config) or "", ("", None))[1]
-
-
-def _unsupported(config: ModelConfig) -> str | None:
-    if config.interface not in ("langchain", "openai_endpoint", "openrouter"):
-        return f'the interface "{config.interface}" is not supported yet. Use langchain, openai_endpoint or openrouter.'
-    if config.mcp_urls_dict:
-        return 'MCP tools are not supported yet. Remove "mcp_urls_dict".'
-    return None
 
 
 def _bad_option(config: ModelConfig) -> str | None:

@@ -2,7 +2,13 @@
 
 from karenina.benchmark.benchmark import Benchmark
 from karenina.benchmark.results_io import ResultsIOManager
-from karenina.benchmark.verification.sinks import CompositeSink, InMemorySink, ProgressiveFileSink, ResultSink
+from karenina.benchmark.verification.sinks import (
+    AgenticProgressiveFileSink,
+    CompositeSink,
+    InMemorySink,
+    ProgressiveFileSink,
+    ResultSink,
+)
 from karenina.schemas import (
     FinishedTemplate,
     ModelConfig,
@@ -12,6 +18,7 @@ from karenina.schemas import (
 )
 
 __all__ = [
+    "AgenticProgressiveFileSink",
     "Benchmark",
     "CompositeSink",
     "FinishedTemplate",

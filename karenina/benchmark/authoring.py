@@ -22,7 +22,7 @@ from karenina.schemas.entities.question import FinishedTemplate, Question, now
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric, Trait
 from karenina.schemas.problems import listing, parse
 from karenina.storage.checkpoint import load_checkpoint, save_checkpoint
-from karenina.storage.files import Location, absolute
+from karenina.storage.files import Location, absolute, local_path
 
 
 class _Detail:
@@ -100,12 +100,12 @@ class BenchmarkContents:
         return location
 
     @property
-    def workspace_root(self) -> Path | None:
-        """The folder that the questions' workspace paths are relative to. It is not saved."""
+    def workspace_root(self) -> Path | str | None:
+        """The folder or URL that the questions' workspace paths are relative to. It is not saved."""
         return self._workspace_root
 
     def set_workspace_root(self, path: Location | None) -> None:
-        self._workspace_root = None if path is None else Path(path)
+        self._workspace_root = None if path is None else local_path(path) or str(path)
 
     # Questions
 

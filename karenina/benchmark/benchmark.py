@@ -129,4 +129,5 @@ class Benchmark(BenchmarkContents, StoredResults):
             benchmark_path=self._location,
             question_ids=[question_ids] if isinstance(question_ids, str) else question_ids,
             run_name=run_name,
+            workspace_root=str(self.workspace_root) if self.workspace_root else None,
         )

@@ -11,7 +11,7 @@ from typer.core import TyperGroup
 
 import karenina
 from karenina.cli.groups import with_groups
-from karenina.cli.options import DeepRubric, Grading, Models, Pacing, Recorded, Reporting, Saving, Selection
+from karenina.cli.options import DeepRubric, Grading, Models, Pacing, Recorded, Reporting, Saving, Selection, Workspaces
 from karenina.exceptions import KareninaError
 
 
@@ -56,6 +56,7 @@ def verify(
     recorded: Recorded,
     grading: Grading,
     deep_rubric: DeepRubric,
+    workspaces: Workspaces,
     pacing: Pacing,
 ) -> None:
     """Run a benchmark, and export a row for each question, answerer, judge and replicate.
@@ -67,7 +68,7 @@ def verify(
     from karenina.cli import verify as command
     from karenina.cli.settings import Choices
 
-    choices = Choices(models, recorded, grading, deep_rubric, pacing)
+    choices = Choices(models, recorded, grading, deep_rubric, workspaces, pacing)
     if resume:
         command.resume(resume, benchmark_path, choices, selection, saving, reporting)
     else:
@@ -86,12 +87,13 @@ def _extension(kind: Literal["template", "rubric", "regrade"], description: str)
         recorded: Recorded,
         grading: Grading,
         deep_rubric: DeepRubric,
+        workspaces: Workspaces,
         pacing: Pacing,
     ) -> None:
         from karenina.cli.extend import extend
         from karenina.cli.settings import Choices
 
-        choices = Choices(models, recorded, grading, deep_rubric, pacing)
+        choices = Choices(models, recorded, grading, deep_rubric, workspaces, pacing)
         extend(kind, (prior, benchmark_path), choices, selection, saving, reporting)
 
     words = kind if kind == "regrade" else f"extend {kind}"

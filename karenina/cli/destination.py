@@ -10,6 +10,7 @@ from dataclasses import replace
 import typer
 
 from karenina.cli.options import Saving
+from karenina.driver.capture import capture_folder
 from karenina.driver.job import Job
 from karenina.exceptions import InputError
 from karenina.storage import files
@@ -21,7 +22,7 @@ def saved_as(job: Job, saving: Saving, inputs: Iterable[str | None], *, dry_run:
         return job
     if saving.run_label and not saving.run_root:
         raise InputError("--run-label names a folder in --run-root. Add that, or name the run with --run-name.")
-    output = _in_new_folder(saving.run_root, saving) if saving.run_root else saving.output or _unnamed(saving)
+    output = _in_new_folder(saving.run_root, saving) if saving.run_root else saving.output or _unnamed(job, saving)
     if any(files.is_same(output, location) for location in inputs if location):
         raise InputError(f"{output}: is also an input of this run. Choose another output.")
     is_progressive = saving.progressive_save or saving.run_root
@@ -37,9 +38,10 @@ def _in_new_folder(root: str, saving: Saving) -> str:
     return posixpath.join(folder, "results.json")
 
 
-def _unnamed(saving: Saving) -> str:
+def _unnamed(job: Job, saving: Saving) -> str:
     if saving.progressive_save:
         raise InputError("--progressive-save needs --output, beside which it saves")
     if sys.stdin.isatty():
         return str(typer.prompt("Output file (.json or .csv)", default="verification_results.json", err=True))
+    capture_folder(job)
     return f"verification_results_{time.strftime('%Y%m%d_%H%M%S')}.json"

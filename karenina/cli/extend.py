@@ -43,6 +43,7 @@ def extend(
         question_ids=select_questions(checkpoint, selection),
         run_name=saving.run_name,
         prior=Prior(kind, lambda: read_rows(prior), prior),
+        workspace_root=choices.workspaces.workspace_root,
     )
     # The journal is always beside the output. The flag only says, as for verify, that pending rows are no error.
     reporting = replace(reporting, strict=reporting.strict or not saving.progressive_save)

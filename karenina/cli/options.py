@@ -115,6 +115,26 @@ class DeepRubric(Group):
 
 
 @dataclass(frozen=True)
+class Workspaces(Group):
+    title = "Workspaces"
+
+    workspace_root: str | None = option(
+        "--workspace-root", "The folder or URL that holds them. Default: the benchmark's folder.", metavar="PATH"
+    )
+    workspace_output_mode: Literal["none", "full", "produced"] | None = option(
+        "--workspace-output-mode",
+        "What to capture: none (default), full, or produced for new and changed files.",
+        metavar="MODE",
+    )
+    workspace_output_dir: str | None = option(
+        "--workspace-output-dir", "Where. Default: workspaces/ beside a JSON output.", metavar="PATH"
+    )
+    workspace_output_exclude: list[str] | None = option(
+        "--workspace-output-exclude", "Leave out what matches, such as '*.log'. Repeatable.", metavar="PATTERN"
+    )
+
+
+@dataclass(frozen=True)
 class Pacing(Group):
     title = "Execution"
 

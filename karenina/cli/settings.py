@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from karenina.cli.options import DeepRubric, Grading, Models, Pacing, Recorded
+from karenina.cli.options import DeepRubric, Grading, Models, Pacing, Recorded, Workspaces
 from karenina.cli.terminal import warn
 from karenina.driver.resuming import with_access_from
 from karenina.exceptions import InputError
@@ -33,6 +33,7 @@ class Choices:
     recorded: Recorded
     grading: Grading
     deep_rubric: DeepRubric
+    workspaces: Workspaces
     pacing: Pacing
 
     def files(self) -> list[str | None]:
@@ -54,6 +55,7 @@ def build_config(choices: Choices, *, scores_rubrics: bool = False) -> Verificat
         if isinstance(listed, list) and listed and all(isinstance(model, dict) for model in listed):
             settings[f"{role}_models"] = _overridden(listed, models, role)
     settings |= _grading(choices.grading, settings) | _deep_rubric(choices.deep_rubric) | _pacing(choices.pacing)
+    settings |= _capture(choices.workspaces, settings)
     config = parse(VerificationConfig, settings, source, context={"stored": True})
     if not choices.recorded.manual_traces and models.interface == "manual":
         raise InputError("--interface manual needs its answers: add --manual-traces FILE")
@@ -164,6 +166,14 @@ def _deep_rubric(options: DeepRubric) -> Settings:
     return settings
 
 
+def _capture(options: Workspaces, preset: Settings) -> Settings:
+    settings = {name: value for name, value in options.given().items() if name in VerificationConfig.model_fields}
+    patterns = preset.get("workspace_output_exclude_patterns") or []
+    if options.workspace_output_exclude and isinstance(patterns, list):
+        settings["workspace_output_exclude_patterns"] = [*patterns, *options.workspace_output_exclude]
+    return settings
+
+
 def _warn_of_idle_flags(choices: Choices, config: VerificationConfig, scores_rubrics: bool) -> None:
     def idle(flags: list[str], needs: str) -> None:
         if flags:
@@ -177,6 +187,12 @@ def _warn_of_idle_flags(choices: Choices, config: VerificationConfig, scores_rub
             idle([flag for flag in deep if flag in flags], f"--deep-judgment-rubric-mode {needed}")
     if not config.embedding_check_enabled and choices.grading.embedding_check_threshold is not None:
         idle(["--embedding-threshold"], "--embedding-check")
+    if config.workspace_output_mode == "none":
+        idle(
+            choices.workspaces.flags(other_than=("workspace_root", "workspace_output_mode")), "--workspace-output-mode"
+        )
+    if choices.workspaces.workspace_root and not config.agentic_parsing:
+        idle(["--workspace-root"], '"agentic_parsing" in the preset')
 
 
 def _pacing(pacing: Pacing) -> Settings:

@@ -85,7 +85,7 @@ def show_tally(setup: Setup, tally: Tally) -> None:
     table(header, rows, names=2)
     say()
     if spent := [
-        _tokens(seat, spend) for seat, spend in zip(setup.seats, tally.spend, strict=True) if spend != Spend()
+        _tokens(seat, spend) for seat, spend in zip(setup.seats, tally.spend, strict=False) if spend != Spend()
     ]:
         total = [["total", "", "", "", _cost(tally.spend)]] if tally.dollars and len(spent) > 1 else []
         table(["model", "role", "tokens in", "tokens out", "cost"], spent + total, names=2)

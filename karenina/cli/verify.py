@@ -27,6 +27,7 @@ def start(benchmark: str | None, choices: Choices, selection: Selection, saving:
         benchmark_path=benchmark,
         question_ids=select_questions(checkpoint, selection),
         run_name=saving.run_name or DEFAULT_RUN_NAME,
+        workspace_root=choices.workspaces.workspace_root,
     )
     run_job(saved_as(job, saving, [benchmark, *choices.files()], dry_run=reporting.dry_run), reporting)
 
@@ -46,6 +47,7 @@ def resume(
         *([] if takes_recorded else choices.recorded.flags()),
         *choices.grading.flags(),
         *choices.deep_rubric.flags(),
+        *choices.workspaces.flags(other_than=("workspace_root",)),
         *selection.flags(),
         *saving.flags(other_than=("progressive_save", *([] if saved.state.beside_output else ["output"]))),
     ]
@@ -61,5 +63,6 @@ def resume(
         output=base if saved.state.beside_output else saving.output or saved.output or base,
         journal=base,
         resumes=True,
+        workspace_root=choices.workspaces.workspace_root,
     )
     run_job(job, reporting)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from karenina.adapters.setup import find_key
@@ -53,8 +54,8 @@ def with_cluster_defaults(config: VerificationConfig) -> VerificationConfig:
 
 
 @contextmanager
-def open_engine(name: EngineName, plan: Plan, backlog: Backlog, record: Record) -> Iterator["Engine"]:
-    work, briefing = work_of(plan, backlog, record), _briefing(plan, backlog)
+def open_engine(name: EngineName, plan: Plan, backlog: Backlog, work: "Work") -> Iterator["Engine"]:
+    briefing = _briefing(plan, backlog)
     if name == "inline":
         from karenina.engine.inline import InlineEngine
 
@@ -72,7 +73,7 @@ def _on_ray(address: str | None) -> AbstractContextManager[None]:
     return cluster.joined(address) if address else local_ray.local_ray()
 
 
-def work_of(plan: Plan, backlog: Backlog, record: Record) -> "Work":
+def work_of(plan: Plan, backlog: Backlog, record: Record, baselines: dict[int, Path]) -> "Work":
     from karenina.engine.hub import Work
 
     config, limits = plan.setup.config, plan.setup.config.answerer_concurrency_limits
@@ -91,7 +92,17 @@ def work_of(plan: Plan, backlog: Backlog, record: Record) -> "Work":
     setup = replace(plan.setup, config=config_of(plan.state, record.journal.state_location))
     marks = plan.state.questions
     questions = {index: Packed.of(entry, str(marks[entry.id])) for index, entry in backlog.questions.items()}
-    return Work(setup, questions, backlog.units, rules, record.journal, plan.state, record.ledger, record.tally.dollars)
+    return Work(
+        setup,
+        questions,
+        backlog.units,
+        rules,
+        record.journal,
+        plan.state,
+        record.ledger,
+        baselines,
+        record.tally.dollars,
+    )
 
 
 def _briefing(plan: Plan, backlog: Backlog) -> "Briefing":

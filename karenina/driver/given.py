@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from karenina.schemas.checkpoint import Entry
-from karenina.schemas.replay import ReplayEntry, ReplayStore
+from karenina.schemas.replay import ReplayEntry
 from karenina.schemas.run.answer import ANSWER_STAGE, Answer
 from karenina.schemas.run.manifest import Manifest
 from karenina.schemas.run.setup import Seat, Setup
@@ -27,16 +27,19 @@ def given_answers(setup: Setup, questions: Sequence[Entry], manifest: Manifest) 
         return
     for unit in range(manifest.unit_count):
         question, answerer, replicate = manifest.place(unit)
-        if answer := _given(store, setup.answerers[answerer], questions[question], replicate):
+        if answer := _given(setup, setup.answerers[answerer], questions[question], replicate):
             yield unit, answer
 
 
-def _given(store: ReplayStore | None, answerer: Seat, question: Entry, replicate: int | None) -> Answer | None:
+def _given(setup: Setup, answerer: Seat, question: Entry, replicate: int | None) -> Answer | None:
+    store = setup.config.replay_store
     if store and (entry := store.find(question.id, answerer.identity.display_string, replicate)):
         return _replayed(entry)
     if traces := answerer.model.manual_traces:
         if trace := traces.get(question.text):
-            return Answer(trace=trace.text, bought=False, messages=trace.messages, metrics=trace.metrics)
+            # The work was done elsewhere, and the workspace holds it as it is.
+            files = "" if setup.config.agentic_parsing else None
+            return Answer(trace=trace.text, bought=False, messages=trace.messages, metrics=trace.metrics, files=files)
         return _missing("the manual traces have none for this question")
     if store and store.miss_policy == "strict":
         return _missing(f"the strict replay store has no entry for this question and {answerer}")

@@ -24,6 +24,12 @@ class Job:
     resumes: bool = False
     """The journal's state says which triples there are, and the journal holds their replayed and manual answers."""
     overwrite: bool = False
+    workspace_root: str | None = None
+    """None is the saved run's, or else the benchmark's folder."""
+    retries_agents: bool = False
+    keeps_journal: bool = False
+    exports_partial: bool = True
+    """These three are as AgenticProgressiveFileSink sets them."""
     prior: Prior | None = None
     exported_rubric: Rubric | None = None
     done_elsewhere: frozenset[TaskKey] = frozenset()

@@ -4,11 +4,12 @@ import posixpath
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from karenina.driver.backlog import Backlog, find_backlog
+from karenina.driver.capture import Capture, capture_folder
 from karenina.driver.changes import check_earlier_rows, check_same_run
 from karenina.driver.engines import cluster_address, with_cluster_defaults
 from karenina.driver.extension import as_saved
@@ -18,6 +19,7 @@ from karenina.driver.plan import Plan, make_plan
 from karenina.driver.readiness import check_readiness, check_rubrics
 from karenina.driver.record import Record
 from karenina.driver.run import Run
+from karenina.driver.workspaces import Workspaces
 from karenina.engine.collector import collecting_rarely
 from karenina.exceptions import InputError, MissingFileError
 from karenina.schemas.results import Outcome
@@ -27,6 +29,7 @@ from karenina.storage import files
 from karenina.storage.exports import check_format, is_complete_export
 from karenina.storage.journal.claim import Claim, claimed
 from karenina.storage.journal.journal import Journal
+from karenina.workspaces.baselines import Baselines
 
 _TEMPORARY_PREFIX = "karenina-run-"
 
@@ -37,8 +40,14 @@ def open_run(job: Job) -> Iterator[Run | None]:
     if job.output:
         check_format(job.output)
     job = _settled(job)
-    with collecting_rarely(), _journal_of(job) as journal, claimed(job.output or journal.base) as claim:
-        yield _open(job, journal, claim)
+    capture_folder(job)
+    with (
+        collecting_rarely(),
+        _journal_of(job) as journal,
+        claimed(job.output or journal.base) as claim,
+        ExitStack() as stack,
+    ):
+        yield _open(job, journal, claim, stack)
 
 
 def preview(job: Job) -> tuple[Plan, Record, Backlog] | None:
@@ -87,7 +96,7 @@ def _read(job: Job, journal: Journal, saved: RunState | None) -> tuple[Plan, Rec
     return plan, record
 
 
-def _open(job: Job, journal: Journal, claim: Claim) -> Run | None:
+def _open(job: Job, journal: Journal, claim: Claim, stack: ExitStack) -> Run | None:
     saved = _saved_state(job, journal)
     if (found := _read(job, journal, saved)) is None:
         journal.delete()  # What a run that was killed while it tidied up left behind.
@@ -99,6 +108,7 @@ def _open(job: Job, journal: Journal, claim: Claim) -> Run | None:
     backlog = find_backlog(plan, record.ledger, only)
     # A cluster's nodes may have keys that the driver lacks.
     check_readiness(plan, backlog, need_keys=not cluster_address(job.config))
+    workspaces, capture = _open_workspaces(job, plan, record, backlog, stack)
     if not saved:
         _clear(job, journal)
         _store_prior(plan, record)
@@ -106,7 +116,19 @@ def _open(job: Job, journal: Journal, claim: Claim) -> Run | None:
     if record.add_rows(plan.earlier):
         backlog = find_backlog(plan, record.ledger, only)
     journal.write_state(plan.state.advanced(bytes(record.ledger.final)))
-    return Run(job, plan, backlog, record, claim)
+    return Run(job, plan, backlog, record, claim, workspaces, capture)
+
+
+def _open_workspaces(
+    job: Job, plan: Plan, record: Record, backlog: Backlog, stack: ExitStack
+) -> tuple[Workspaces, Capture | None]:
+    workspaces = Workspaces(plan, record, stack.enter_context(closing(Baselines(plan.state.workspace_root))))
+    workspaces.check(backlog)
+    if (folder := capture_folder(job)) is None:
+        return workspaces, None
+    capture = Capture(folder, workspaces)
+    stack.callback(capture.stop)
+    return workspaces, capture
 
 
 def _saved_state(job: Job, journal: Journal) -> RunState | None:

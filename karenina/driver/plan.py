@@ -16,6 +16,7 @@ from karenina.driver.job import Job
 from karenina.driver.prior import Prior
 from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Checkpoint, Entry
+from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.masking import masked
 from karenina.schemas.problems import some_of
 from karenina.schemas.run.answer import Answer
@@ -75,15 +76,17 @@ def make_plan(job: Job, saved: RunState | None) -> Plan:
     questions = _chosen(job.checkpoint, list(followed.questions) if followed else job.question_ids)
     manifest = followed.manifest() if followed else _manifest(job, setup, questions, saved)
     state = _state(job, setup, questions, manifest)
+    state.workspace_root = _workspace_root(job, saved)
     if saved:
-        kept = {"created_at", "start_time", "job_id", *(["given_fingerprint"] if followed else [])}
+        kept = {"created_at", "start_time", "job_id", "workspaces", *(["given_fingerprint"] if followed else [])}
         state = state.model_copy(update=saved.model_dump(include=kept))
     return Plan(setup, questions, manifest, state, job.prior, job.rows_elsewhere)
 
 
 def _setup(job: Job, saved: RunState | None) -> Setup:
     exposes = flag(os.environ.get("KARENINA_EXPOSE_GROUND_TRUTH", ""))
-    models = [*job.config.answering_models, *job.config.parsing_models]
+    overrides = _overrides(job)
+    models = [*job.config.answering_models, *job.config.parsing_models, *overrides]
     return Setup(
         job.config,
         job.run_name or (saved.run_name if saved else None) or f"run_{uuid.uuid4().hex[:8]}",
@@ -92,7 +95,30 @@ def _setup(job: Job, saved: RunState | None) -> Setup:
         saved.exposes_ground_truth if saved and job.resumes and not saved.is_upgraded else exposes,
         job.prior.kind if job.prior else None,
         {seat: price for seat, price in enumerate(map(find_price, models)) if price},
+        retries_agents=job.retries_agents,
+        overrides=overrides,
     )
+
+
+def _overrides(job: Job) -> tuple[ModelConfig, ...]:
+    checkpoint, found = job.checkpoint, list[ModelConfig]()
+    if job.config.rubric_enabled:
+        own = (rubric for entry in checkpoint.entries.values() for rubric in (entry.rubric, entry.dynamic_rubric))
+        for rubric in filter(None, (checkpoint.global_rubric, checkpoint.global_dynamic_rubric, *own)):
+            for trait in rubric.agentic_traits:
+                if trait.model_override and trait.model_override not in found:
+                    found.append(trait.model_override)
+    return tuple(found)
+
+
+def _workspace_root(job: Job, saved: RunState | None) -> str | None:
+    if not job.config.agentic_parsing:
+        return None
+    if job.workspace_root:
+        return files.absolute(job.workspace_root)
+    if saved and saved.workspace_root:
+        return saved.workspace_root
+    return posixpath.dirname(files.absolute(job.benchmark_path)) if job.benchmark_path else None
 
 
 def _chosen(checkpoint: Checkpoint, ids: Sequence[str] | None) -> list[Entry]:
@@ -128,6 +154,7 @@ def _manifest(job: Job, setup: Setup, questions: Sequence[Entry], saved: RunStat
 
 def _state(job: Job, setup: Setup, questions: Sequence[Entry], manifest: Manifest) -> RunState:
     benchmark = files.absolute(job.benchmark_path) if job.benchmark_path else None
+    captures = job.config.workspace_output_dir and files.absolute(job.config.workspace_output_dir)
     return RunState(
         job_id=str(uuid.uuid4()),
         run_name=setup.run_name,
@@ -136,7 +163,7 @@ def _state(job: Job, setup: Setup, questions: Sequence[Entry], manifest: Manifes
         output_path=job.output,
         beside_output=job.is_progressive,
         # A resume may well be on another machine, where this cluster is out of reach.
-        config=job.config.model_copy(update={"ray_address": None}).to_stored(),
+        config=job.config.model_copy(update={"ray_address": None, "workspace_output_dir": captures}).to_stored(),
         exposes_ground_truth=setup.exposes_ground_truth,
         extension=to_save(job.prior, job.checkpoint, questions) if job.prior else None,
         answerers=manifest.answerers,

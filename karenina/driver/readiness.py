@@ -41,7 +41,7 @@ def _warn_of_unused_settings(plan: Plan, traits: set[str]) -> None:
 
 def check_readiness(plan: Plan, backlog: Backlog, *, need_keys: bool) -> None:
     questions = backlog.questions.values()
-    _refuse([*problems_of_models(plan, backlog, need_keys=need_keys), *_of_agents(plan.setup)])
+    _refuse(list(problems_of_models(plan, backlog, need_keys=need_keys)))
     _refuse(list(_of_tools(plan.setup, questions, need_keys)))
 
 
@@ -80,11 +80,6 @@ def _of_budget(setup: Setup, backlog: Backlog) -> Iterator[str]:
         may_be_called = backlog.calls[seat.number] or backlog.possible_calls[seat.number]
         if may_be_called and seat.number not in setup.prices:
             yield f'max_cost cannot be kept: the price of {seat} is unknown. Set its "input_price" and "output_price".'
-
-
-def _of_agents(setup: Setup) -> Iterator[str]:
-    if setup.config.agentic_parsing or setup.config.workspace_output_mode != "none":
-        yield "agentic parsing and workspace capture are not supported yet"
 
 
 def _of_tools(setup: Setup, questions: Collection[Entry], need_key: bool) -> Iterator[str]:

@@ -21,21 +21,21 @@ class Record:
         self._prior: list[Span | int] = []
         """For each prior row in order: where it lies if it is kept, or else the triple whose new row replaces it."""
 
-    def catch_up(self, on_row: Callable[[bytes], None] | None = None) -> None:
+    def catch_up(self) -> None:
         self.journal.refresh()
         if not self._prior:
             self._index_prior()
         # Rows are measured first: each is written after its answer, so none is then read without it.
         rows_end = self.journal.rows.size()
-        self.follow(self.journal.answers.size(), rows_end, on_row)
+        self.follow(self.journal.answers.size(), rows_end)
 
-    def follow(self, answers_end: int, rows_end: int, on_row: Callable[[bytes], None] | None = None) -> None:
+    def follow(self, answers_end: int, rows_end: int, on_row: Callable[[int, bytes], None] | None = None) -> None:
         for unit, answer in self.ledger.follow_answers(self.journal.answers, answers_end):
             self.tally.add_answer(unit, answer)
         for triple, row, line in self.ledger.follow_rows(self.journal.rows, rows_end):
             self.tally.add_row(triple, row)
             if on_row and self.ledger.final[triple]:
-                on_row(line)
+                on_row(triple, line)
 
     def _index_prior(self) -> None:
         manifest = self.ledger.manifest

@@ -9,13 +9,15 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from karenina.driver.backlog import Backlog
-from karenina.driver.engines import EngineName, choose_engine, open_engine, workers_of
+from karenina.driver.capture import Capture
+from karenina.driver.engines import EngineName, choose_engine, open_engine, work_of, workers_of
 from karenina.driver.export import export
 from karenina.driver.interrupts import Interrupts
 from karenina.driver.job import Job
 from karenina.driver.plan import Plan
 from karenina.driver.record import Record
 from karenina.driver.tally import Tally
+from karenina.driver.workspaces import Workspaces
 from karenina.engine.messages import Status
 from karenina.engine.supervisor import Supervisor
 from karenina.storage.journal.claim import Claim
@@ -46,6 +48,8 @@ class Run:
     backlog: Backlog
     record: Record
     claim: Claim
+    workspaces: Workspaces
+    capture: Capture | None
 
     @property
     def tally(self) -> Tally:
@@ -64,14 +68,21 @@ class Run:
         if self.tally.dollars >= (self.plan.setup.config.max_cost or math.inf):
             return Ending(problems=[self._over_budget()])
 
+        def on_final(triple: int, line: bytes) -> None:
+            if self.capture:
+                self.capture.on_row(triple)
+            if on_row:
+                on_row(line)
+
         def on_status(status: Status) -> None:
-            self.record.follow(status.answers_end, status.rows_end, on_row)
+            self.record.follow(status.answers_end, status.rows_end, on_final)
             on_progress(status)
 
         interrupts, workers = Interrupts(), workers_of(self.job.config)
         first_lanes = min(len(self.backlog.units), 2 if workers == "auto" else workers)
+        work = work_of(self.plan, self.backlog, self.record, self.workspaces.archives(self.backlog))
         # Caught twice, because starting Ray replaces the handlers.
-        with interrupts.caught(), open_engine(self.engine, self.plan, self.backlog, self.record) as engine:
+        with interrupts.caught(), open_engine(self.engine, self.plan, self.backlog, work) as engine:
             deadline = time.monotonic() + (self.job.config.batch_timeout_seconds or math.inf)
 
             def should_halt() -> bool:
@@ -111,14 +122,18 @@ class Run:
             return False
         # An export with nothing graded in it is not worth whatever --overwrite would have it replace.
         is_empty = self.job.overwrite and not self.tally.done
-        return not self.tally.pending or (self.job.is_progressive and not is_empty)
+        return not self.tally.pending or (self.job.is_progressive and self.job.exports_partial and not is_empty)
 
     def finish(self, ending: Ending) -> None:
         """Export a run that is complete or progressive. Only a complete one gives up its journal."""
         output = self.job.output
+        if self.capture and not ending.storage_failed:
+            self._while_claimed(self.capture.finish)
+        if not self.tally.pending:
+            self.workspaces.write_back()
         if output and self.exports(ending):
             self._while_claimed(lambda: export(self.plan, self.record, output, self.job.exported_rubric))
-        if not self.tally.pending:
+        if not self.tally.pending and not self.job.keeps_journal:
             self._while_claimed(self.record.journal.delete)
 
     def _while_claimed(self, step: Callable[[], None]) -> None:

@@ -79,6 +79,8 @@ class Tally:
     def add_row(self, triple: int, head: RowHead) -> None:
         unit, judge = self._manifest.split(triple)
         self._add_judging(self.spend[len(self._manifest.answerers) + judge], head)
+        if head.lost:
+            self.spend[self._manifest.place(unit).answerer].add(head.lost)
         outcome, reason = head.outcome, head.metadata.failure.reason if head.metadata.failure else ""
         if outcome is Outcome.PENDING:
             self.excuses[triple] = reason

@@ -48,12 +48,13 @@ class ModelGate:
         finally:
             self._throttle.leave(self._valve)
 
-    def refuse(self, reason: str) -> None:
+    def refuse(self, reason: str) -> CallError:
         """Stop the model here at once, and in every lane after the next report."""
         if not self._stop_reason:
             self._pulse.refusal = reason
             self._outbox.news.set()
         self.stop(reason)
+        return CallError("stopped", reason)
 
     def gave_up(self, error: CallError) -> None:
         self._pulse.outages.append((error.kind, error.message))

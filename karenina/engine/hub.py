@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from karenina.engine.dispatcher import Dispatcher, Rules
 from karenina.engine.health import Health
@@ -25,6 +26,7 @@ from karenina.storage.journal.ledger import Ledger
 _REPORTS_PER_SECOND = 250
 # A lane that holds many units has work for a while, and larger reports cost less for each row.
 _PAUSE_PER_UNIT, _LONGEST_PAUSE = 0.0004, 0.04
+_PIECE_BYTES = 16 << 20
 _OVER_BUDGET = "the budget is spent"
 
 
@@ -39,6 +41,8 @@ class Work:
     journal: Journal
     state: RunState
     ledger: Ledger
+    baselines: dict[int, Path]
+    """The archive of each question's workspace, on the driver's node."""
     spent: float = 0.0
     """The dollars that the journal held at the start."""
 
@@ -47,6 +51,8 @@ class Hub:
     def __init__(self, work: Work) -> None:
         self._setup, self._questions, self._manifest = work.setup, work.questions, work.ledger.manifest
         self._sink = Sink(work.journal, work.state, work.ledger)
+        self._baselines = work.baselines
+        self._deferred: set[int] = set()
         self._flushing: asyncio.Task[None] | None = None
         self._health = [Health() for _ in work.setup.seats]
         self._stopped: dict[int, str] = {}
@@ -98,6 +104,14 @@ class Hub:
             pause=max(len(self._heard) / _REPORTS_PER_SECOND, min(len(report.held) * _PAUSE_PER_UNIT, _LONGEST_PAUSE)),
         )
 
+    async def baseline(self, question: int, start: int) -> bytes:
+        """A piece of a workspace's archive. Lanes get them from here, so nodes need no shared disk."""
+        if question not in self._baselines:
+            return b""
+        with self._baselines[question].open("rb") as archive:
+            archive.seek(start)
+            return await asyncio.to_thread(archive.read, _PIECE_BYTES)
+
     async def watch(self, roster: Roster) -> Status:
         """Take the driver's news of the lanes, and tell it how the run stands."""
         self._flushing = self._flushing or asyncio.create_task(self._sink.run())
@@ -129,6 +143,8 @@ class Hub:
             self._sink.add_answer(answer)
         for row in report.rows:
             self._sink.add_row(row)
+            if row.is_deferred:
+                self._deferred.add(row.triple)
         self._nodes[report.node] += len(report.rows)
 
     def _take_pulses(self, pulses: dict[int, Pulse]) -> None:
@@ -172,16 +188,21 @@ class Hub:
     def _is_finished(self) -> bool:
         return self._is_idle() and not self._sink.unsaved_bytes
 
+    def _open_triples(self, unit: int) -> dict[int, int]:
+        triples = self._sink.ledger.open_triples(unit)
+        return (
+            {j: triple for j, triple in triples.items() if triple not in self._deferred} if self._deferred else triples
+        )
+
     def _live_triples(self, unit: int) -> dict[int, int]:
-        triples, judges = self._sink.ledger.open_triples(unit), self._setup.judges
+        triples, judges = self._open_triples(unit), self._setup.judges
         return {judge: triple for judge, triple in triples.items() if judges[judge].number not in self._stopped}
 
     def _has_work(self, unit: int) -> bool:
-        ledger = self._sink.ledger
-        if ledger.has_answer(unit):
+        if self._sink.ledger.has_answer(unit):
             return bool(self._live_triples(unit))
         # Answers go on when a judge has stopped, and wait in the journal for it.
-        return self._manifest.place(unit).answerer not in self._stopped and bool(ledger.open_triples(unit))
+        return self._manifest.place(unit).answerer not in self._stopped and bool(self._open_triples(unit))
 
     def _loan(self, unit: int) -> Loan:
         place, triples = self._manifest.place(unit), self._live_triples(unit)

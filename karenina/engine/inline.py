@@ -24,7 +24,7 @@ class InlineEngine:
         return await self._hub.watch(roster)
 
     async def run_lane(self, number: int) -> LaneEnd:
-        await Lane(number, "inline", self._briefing, self._hub.exchange).run()
+        await Lane(number, "inline", self._briefing, self._hub).run()
         return LaneEnd.FINISHED
 
     async def close(self) -> Status:

@@ -3,9 +3,10 @@
 import asyncio
 import resource
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
 
 from karenina.adapters.model import Model
 from karenina.engine.gate import ModelGate
@@ -21,6 +22,7 @@ from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.setup import Setup
 from karenina.schemas.verification.result import VerificationResult
+from karenina.workspaces.copies import Workspace
 
 HEARTBEAT_SECONDS = 0.1
 _ASKING_SECONDS = 0.02
@@ -40,8 +42,16 @@ class Briefing:
     """The seats that the plan is sure to call."""
 
 
+class HubDoor(Protocol):
+    """The hub as a lane sees it, in this process or in another."""
+
+    async def exchange(self, report: Report) -> Grant: ...
+
+    async def baseline(self, question: int, start: int) -> bytes: ...
+
+
 class Lane:
-    def __init__(self, number: int, node: str, briefing: Briefing, hub: Callable[[Report], Awaitable[Grant]]) -> None:
+    def __init__(self, number: int, node: str, briefing: Briefing, hub: HubDoor) -> None:
         self._number, self._node, self._hub = number, node, hub
         self._setup = setup = briefing.setup
         self._outbox = Outbox()
@@ -79,7 +89,9 @@ class Lane:
             answers, rows = self._outbox.take()
             pulses = {seat: gate.take_pulse() for seat, gate in enumerate(self._gates)}
             held, demand, asked_at = frozenset(self._units), self._throttle.demand(), time.monotonic()
-            grant = await self._hub(Report(self._number, self._node, self._epoch, held, answers, rows, pulses, demand))
+            grant = await self._hub.exchange(
+                Report(self._number, self._node, self._epoch, held, answers, rows, pulses, demand)
+            )
             if grant.epoch == self._epoch:
                 self._outbox.delivered(grant)
                 if grant.allowance:
@@ -118,7 +130,9 @@ class Lane:
         await asyncio.sleep(earliest - time.monotonic())
 
     async def _run_unit(self, loan: Loan) -> None:
-        subject = Subject(self._setup, loan.question.unpack(), loan.place, loan.question.fingerprint)
+        has_workspace = self._setup.config.agentic_parsing
+        workspace = Workspace(partial(self._hub.baseline, loan.place.question)) if has_workspace else None
+        subject = Subject(self._setup, loan.question.unpack(), loan.place, loan.question.fingerprint, workspace)
         stored = Answer.from_line(loan.answer) if loan.answer else None
         start = await self._grader.answer(subject, stored)
         digest = start.answer.digest if start.answer else 0
@@ -134,9 +148,10 @@ class Lane:
         await together(judge(index, triple) for index, triple in loan.triples.items())
 
     def _deliver(self, triple: int, answer_digest: int, row: VerificationResult) -> None:
-        outcome = row.outcome
-        if row.bought or not (self._halted and outcome is Outcome.PENDING):
-            self._outbox.add_row(RowLine(triple, outcome, answer_digest, row.to_line(), bool(row.bought)))
+        outcome, failure, is_paid_for = row.outcome, row.metadata.failure, bool(row.bought or row.lost)
+        if is_paid_for or not (self._halted and outcome is Outcome.PENDING):
+            is_deferred = bool(failure and failure.details and failure.details.get("deferred"))
+            self._outbox.add_row(RowLine(triple, outcome, answer_digest, row.to_line(), is_paid_for, is_deferred))
 
 
 def _allow_many_sockets() -> None:

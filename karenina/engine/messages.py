@@ -37,6 +37,8 @@ class RowLine(NamedTuple):
     answer_digest: int
     data: bytes
     is_paid_for: bool = False
+    is_deferred: bool = False
+    """Pending, but not to be tried again before the next resume."""
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from dataclasses import dataclass
 from typing import Any, cast
 
 import ray
@@ -45,6 +46,11 @@ class RemoteHub:
             self._hub.abandon()
         return await self._hub.exchange(report)
 
+    async def baseline(self, question: int, start: int) -> bytes:
+        while not self._hub:
+            await self._loaded.wait()
+        return await self._hub.baseline(question, start)
+
     async def watch(self, roster: Roster) -> Status | None:
         return await self._hub.watch(roster) if self._hub else None
 
@@ -52,16 +58,23 @@ class RemoteHub:
         return await self._hub.close() if self._hub else None
 
 
+@dataclass(frozen=True)
+class _Door:
+    hub: Any
+
+    async def exchange(self, report: Report) -> Grant:
+        return cast(Grant, await self.hub.exchange.remote(report))
+
+    async def baseline(self, question: int, start: int) -> bytes:
+        return cast(bytes, await self.hub.baseline.remote(question, start))
+
+
 def lane(number: int, briefing: Briefing, hub: Any, version: str) -> None:
     if version != karenina.__version__:
         raise KareninaError(f"this node has karenina {karenina.__version__}, not {version}")
 
-    async def exchange(report: Report) -> Grant:
-        grant: Grant = await hub.exchange.remote(report)
-        return grant
-
     with collecting_rarely():
-        uvloop.run(Lane(number, ray.get_runtime_context().get_node_id(), briefing, exchange).run())
+        uvloop.run(Lane(number, ray.get_runtime_context().get_node_id(), briefing, _Door(hub)).run())
 
 
 class RayEngine:

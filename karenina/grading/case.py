@@ -1,15 +1,19 @@
 """What one judge has before it."""
 
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
+from karenina.adapters.model import Model
 from karenina.grading.judge import Judge
 from karenina.grading.subject import Subject
 from karenina.grading.templates import Template
 from karenina.grading.time_limit import UserCode
 from karenina.schemas.checkpoint import Entry
 from karenina.schemas.run.answer import Answer
-from karenina.schemas.traces import final_message, without_reasoning
+from karenina.schemas.traces import NoFinalMessageError, final_message, without_reasoning
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.schemas.verification.judging import PromptConfig
 
@@ -22,6 +26,8 @@ class Case:
     """None if only the rubric is scored."""
     judge: Judge
     user_code: UserCode
+    stand_ins: Sequence[Model] = ()
+    """The models that agentic traits name in place of the judge."""
 
     @property
     def question(self) -> Entry:
@@ -39,6 +45,23 @@ class Case:
     def trace(self) -> str:
         """All that the answerer said and did, less its reasoning."""
         return without_reasoning(self.answer.trace, self.answer.messages)
+
+    @cached_property
+    def final_message(self) -> str | None:
+        try:
+            return self.response(whole=False)
+        except NoFinalMessageError:
+            return None
+
+    @property
+    def has_workspace(self) -> bool:
+        """A replayed answer has none, and nor has one from an earlier run."""
+        return self.subject.workspace is not None and self.answer.files is not None
+
+    def final_files(self) -> AbstractAsyncContextManager[Path | None]:
+        """A fresh copy of the workspace as the answerer left it, so that no judge can alter what another sees."""
+        workspace, changes = self.subject.workspace, self.answer.files
+        return workspace.copy(changes) if workspace and changes is not None else nullcontext()
 
     def response(self, *, whole: bool) -> str:
         """The trace, or only its final message. Raises NoFinalMessageError."""

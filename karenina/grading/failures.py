@@ -1,9 +1,9 @@
 """Why a row did not pass, in the categories and stage names of biocypher/karenina."""
 
 from karenina.adapters.port import CallError
-from karenina.schemas.results.failure import Failure, FailureCategory
+from karenina.schemas.results.failure import ANSWERING_STAGE, GAVE_UP_STAGE, Failure, FailureCategory
 
-ANSWERING = "GenerateAnswer"
+ANSWERING = ANSWERING_STAGE
 PARSING = "ParseTemplate"
 VERIFYING = "VerifyTemplate"
 SCORING = "RubricEvaluation"
@@ -27,6 +27,29 @@ def guard(category: FailureCategory, reason: str) -> Failure:
     is_check = category in (FailureCategory.ABSTENTION, FailureCategory.SUFFICIENCY)
     stage = f"{category}_check" if is_check else f"{category.title().replace('_', '')}AutoFail"
     return Failure(category=category, stage=stage, reason=reason)
+
+
+def gave_up(message: str, *, pending: bool) -> Failure:
+    """The trace ends with a stand-in for a reply. Unless it is `pending`, no other answer can be bought."""
+    details = {"error_message": message, "pending": pending}
+    return Failure(category=FailureCategory.CONNECTION, stage=GAVE_UP_STAGE, reason=message, details=details)
+
+
+def out_of_time(*, deferred: bool = False) -> Failure:
+    """An agent's time is a limit like its turns, not an outage, so the row is final unless it is `deferred`."""
+    message = "the agent ran out of time before it answered. Its limit is agent_timeout."
+    details = {"error_message": message, "pending": deferred, "deferred": deferred}
+    return Failure(category=FailureCategory.TIMEOUT, stage=ANSWERING, reason=message, details=details)
+
+
+def deferred(failure: Failure) -> Failure:
+    """The failure, left for the next resume: trying again at once would most likely pay for the same result."""
+    return failure.model_copy(update={"details": (failure.details or {}) | {"pending": True, "deferred": True}})
+
+
+def no_workspace(stage: str, error: OSError) -> Failure:
+    """The node's disk is at fault, so another try may work."""
+    return unexpected(stage, f"the workspace could not be copied: {error}", pending=True)
 
 
 def invalid_template(message: str) -> Failure:

@@ -2,21 +2,20 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 
 from karenina.adapters.meter import Meter
 from karenina.adapters.model import Model
 from karenina.grading import failures
-from karenina.grading.answering import buy_answer
+from karenina.grading.answering import NoAnswerError, buy_answer
 from karenina.grading.case import Case
-from karenina.grading.failures import GradingError
 from karenina.grading.findings import Findings
 from karenina.grading.history import History
 from karenina.grading.judge import Judge
 from karenina.grading.memory import Memory
 from karenina.grading.pipeline import examine
-from karenina.grading.rows import build_row
+from karenina.grading.rows import build_row, defer_if_unread, purchase_of
 from karenina.grading.subject import Subject
 from karenina.grading.templates import InvalidTemplateError, Template, compile_template
 from karenina.grading.templates.errors import describe_error
@@ -39,8 +38,9 @@ class Start:
     answer: Answer | None
     template: Template | None = None
     failure: Failure | None = None
-    retries: dict[str, int] = field(default_factory=dict)
-    """Those spent on an answer that never came."""
+    wasted: Meter | None = None
+    """What was spent on an answer that never came."""
+    partial: Answer | None = None
 
 
 class Grader:
@@ -48,6 +48,7 @@ class Grader:
 
     def __init__(self, setup: Setup, models: Sequence[Model]) -> None:
         self._setup, self._models = setup, models
+        self._stand_ins = [models[seat.number] for seat in setup.stand_ins]
         self._user_code = UserCode()
         self._template = lru_cache(_CACHED_TEMPLATES)(_template_or_failure)
 
@@ -60,22 +61,30 @@ class Grader:
         meter = Meter()
         try:
             answer = stored or await buy_answer(subject, self._models[subject.answerer.number], meter)
-        except GradingError as error:
-            return Start(subject, None, failure=error.failure, retries=meter.retries)
+        except NoAnswerError as error:
+            return Start(subject, None, failure=error.failure, wasted=meter, partial=error.partial)
         return Start(subject, answer, template)
 
     async def grade(self, start: Start, judge: int, history: History) -> VerificationResult:
         seat, started = self._setup.judges[judge], time.monotonic()
         memory = Memory(seat.fingerprint, history.readings())
         asked = Judge(self._models[seat.number], Meter(), seat.model.system_prompt, memory)
-        asked.meter.retries.update(start.retries)
         findings = Findings(failure=start.failure)
         if start.answer and not start.failure:
             try:
-                findings = await examine(Case(start.subject, start.answer, start.template, asked, self._user_code))
+                case = Case(start.subject, start.answer, start.template, asked, self._user_code, self._stand_ins)
+                findings = await examine(case)
             except Exception as error:  # noqa: BLE001 (a template's objects can raise anywhere, and cost only their row)
                 findings = Findings(failure=failures.unexpected(failures.VERIFYING, describe_error(error)))
-        row = build_row(start.subject, seat, start.answer, findings, asked.meter, time.monotonic() - started)
+        elif start.wasted and not start.partial:
+            asked.meter.retries.update(start.wasted.retries)
+        answer = start.answer or start.partial
+        row = build_row(start.subject, seat, answer, findings, asked.meter, time.monotonic() - started)
+        if start.wasted:
+            # Only the unit's first row says so, or the run's spend would count it once for each judge.
+            row.lost, start.wasted.bought = purchase_of(start.wasted), []
+        if self._setup.retries_agents:
+            defer_if_unread(row)
         row.readings = history.readings() | memory.kept or None
         return history.merged(row, self._setup)
 

@@ -12,7 +12,7 @@ from karenina.grading.parsing import parse
 from karenina.grading.time_limit import StuckError
 from karenina.schemas.results.failure import FailureCategory, FailureGroup
 from karenina.schemas.results.outcome import Outcome, outcome_of
-from karenina.schemas.traces import NoFinalMessageError
+from karenina.schemas.traces import GAVE_UP, NoFinalMessageError
 
 Stage = Callable[[Case, Findings], Awaitable[Findings]]
 
@@ -22,6 +22,8 @@ async def examine(case: Case) -> Findings:
     try:
         for stage in _STAGES:
             found = await stage(case, found)
+            if stage is _template and case.answer.is_out_of_time:
+                break
     except GradingError as error:
         return _with_error(found, error)
     except StuckError as error:
@@ -38,10 +40,27 @@ def _with_error(found: Findings, error: GradingError) -> Findings:
 async def _answer_is_usable(case: Case, found: Findings) -> Findings:
     if case.answer.missing:
         raise GradingError(failures.unexpected(failures.ANSWERING, case.answer.missing))
+    if case.answer.is_out_of_time:
+        has_material = case.final_message is not None or case.config.agentic_parsing
+        if not (has_material and case.template and case.config.allow_partial_trace_scoring):
+            raise GradingError(failures.out_of_time())
     if case.answer.is_partial and not case.config.allow_partial_trace_scoring:
         reason = "the answer was cut off, and allow_partial_trace_scoring is off"
         raise GradingError(failures.unexpected(failures.ANSWERING, reason))
     return found
+
+
+async def _agent_came_to_an_end(case: Case, found: Findings) -> Findings:
+    answer, model = case.answer, case.subject.answerer.model
+    if answer.limit_reached:
+        failure = failures.guard(FailureCategory.RECURSION_LIMIT, "the agent reached its limit before it answered")
+    elif model.mcp_urls_dict and answer.needs_reading and not answer.is_out_of_time and case.final_message is None:
+        failure = failures.guard(FailureCategory.TRACE_VALIDATION, "the agent's trace does not end with an answer")
+    elif GAVE_UP in answer.trace and (last := case.final_message) and last.startswith(GAVE_UP):
+        raise GradingError(failures.gave_up(last, pending=False))
+    else:
+        return found
+    return replace(found, passed=False, verified=True, failure=failure)
 
 
 async def _abstention(case: Case, found: Findings) -> Findings:
@@ -125,6 +144,7 @@ async def _rubric(case: Case, found: Findings) -> Findings:
 
 _STAGES: tuple[Stage, ...] = (
     _answer_is_usable,
+    _agent_came_to_an_end,
     _abstention,
     _sufficiency,
     _template,

@@ -10,7 +10,7 @@ from karenina.grading import failures
 from karenina.grading.findings import Findings
 from karenina.grading.subject import Subject
 from karenina.grading.templates import Verdict
-from karenina.schemas.results.failure import Caveat
+from karenina.schemas.results.failure import Caveat, FailureCategory
 from karenina.schemas.run.answer import ANSWER_STAGE, Answer
 from karenina.schemas.run.setup import Seat
 from karenina.schemas.template_source import template_id
@@ -35,7 +35,7 @@ def build_row(
         deep_judgment_rubric=findings.scores.deep if findings.scores else None,
         used_full_trace=subject.setup.config.use_full_trace_for_template,
         fingerprints=subject.setup.fingerprints(subject.fingerprint, subject.answerer, judge),
-        bought=_bought(meter),
+        bought=purchase_of(meter),
         cost=_cost(answer, meter),
     )
 
@@ -44,6 +44,13 @@ def crashed_row(subject: Subject, judge: Seat, answer: Answer | None) -> Verific
     """The row of a unit that kills or freezes every process that runs it."""
     failure = failures.unexpected(failures.VERIFYING, "this question's code killed or froze the process that ran it")
     return build_row(subject, judge, answer, Findings(failure=failure), Meter(), 0.0)
+
+
+def defer_if_unread(row: VerificationResult) -> None:
+    """Leave a row pending if it has an answer that the judge could not read."""
+    failure = row.metadata.failure
+    if failure and failure.category is FailureCategory.PARSING and row.template and row.template.raw_llm_response:
+        row.metadata.failure = failures.deferred(failure)
 
 
 def _metadata(
@@ -99,6 +106,8 @@ def _template_part(subject: Subject, answer: Answer, findings: Findings, meter: 
         usage_unavailable=answer.usage_unavailable or meter.usage_unavailable,
         usage_metadata=with_total(({ANSWER_STAGE: answer.usage} if answer.usage else {}) | meter.usage),
         agent_metrics=answer.metrics,
+        recursion_limit_reached=answer.limit_reached,
+        answering_mcp_servers=sorted(subject.answerer.model.mcp_urls_dict or ()) or None,
         **(_verdict_fields(findings.verdict) if findings.verdict else {}),
         **_check_fields(findings),
     )
@@ -153,7 +162,7 @@ def _cost(answer: Answer, meter: Meter) -> Cost:
     )
 
 
-def _bought(meter: Meter) -> Purchase | None:
+def purchase_of(meter: Meter) -> Purchase | None:
     known = [usage for usage in meter.bought if usage]
     if not meter.bought:
         return None

@@ -9,6 +9,7 @@ from karenina.schemas.config.few_shot import Example
 from karenina.schemas.messages import Message
 from karenina.schemas.run.manifest import Place, UnitKey
 from karenina.schemas.run.setup import Seat, Setup
+from karenina.workspaces.copies import Workspace
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Subject:
     place: Place
     fingerprint: str = ""
     """The question's."""
+    workspace: Workspace | None = None
     started: float = field(default_factory=time.time)
 
     @property

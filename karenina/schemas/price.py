@@ -11,6 +11,7 @@ class Rates(NamedTuple):
     input: float
     cached: float
     output: float
+    cache_write: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +20,11 @@ class Price:
 
     tiers: tuple[Rates, ...]
 
-    def of(self, input_tokens: float, output_tokens: float, cached_tokens: float = 0) -> float:
+    def of(
+        self, input_tokens: float, output_tokens: float, cached_tokens: float = 0, written_tokens: float = 0
+    ) -> float:
+        """`input_tokens` include those read from the provider's cache and those written to it."""
         rates = next((tier for tier in reversed(self.tiers) if input_tokens > tier.above), self.tiers[0])
-        fresh = input_tokens - cached_tokens
-        return (fresh * rates.input + cached_tokens * rates.cached + output_tokens * rates.output) / 1e6
+        fresh = input_tokens - cached_tokens - written_tokens
+        given = fresh * rates.input + cached_tokens * rates.cached + written_tokens * rates.cache_write
+        return (given + output_tokens * rates.output) / 1e6

@@ -8,6 +8,8 @@ from typing import Any
 from karenina.schemas.messages import Message, Role, ThinkingContent, ToolResultContent, ToolUseContent
 
 AI_HEADER = "--- AI Message ---"
+# How LangChain begins the message that it leaves in place of a reply that never came.
+GAVE_UP = "Model call failed after "
 
 _PROMPT_ROLES = (Role.SYSTEM, Role.USER)
 _HEADER = re.compile(r"^--- (AI Message|Thinking|Tool Message(?: \(call_id: .*\))?) ---[ \t\r]*$", re.MULTILINE)

@@ -64,8 +64,10 @@ def explained(location: Location, action: str) -> Iterator[None]:
         missing = "file or folder" if local_path(location) else "bucket" if action == "write" else "object or bucket"
         raise MissingFileError(f"{location}: cannot {action} it: no such {missing}") from error
     except OSError as error:
-        hint = ". Check the credentials." if isinstance(error, PermissionError) and not local_path(location) else ""
-        raise StorageError(f"{location}: cannot {action} it: {error.strerror or error}{hint}") from error
+        cause = str(error.strerror or error)
+        if isinstance(error, PermissionError) and not local_path(location):
+            cause = f"{cause.rstrip('.')}. Check the credentials."
+        raise StorageError(f"{location}: cannot {action} it: {cause}") from error
     except Exception as error:
         # Each fsspec backend lets its own client's errors through, with no base class in common.
         if local_path(location):

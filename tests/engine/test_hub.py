@@ -41,7 +41,7 @@ class Puppet:
 class World:
     def __init__(self, run, seed):
         self.run, self.chance = run, random.Random(seed)
-        self.work = work_of(run.plan, run.backlog, run.record)
+        self.work = work_of(run.plan, run.backlog, run.record, {})
         self.numbers, self.lanes, self.ghosts, self.dead, self.joined = itertools.count(), [], [], {}, set()
         self.start_hub()
 

@@ -73,7 +73,7 @@ def test_a_signal_saves_what_is_in_hand(request, server, number, code, cause, wh
         wait_for(lambda: server.calls() >= 40)
         children, sent_at = family(run), time.time()
         run.send_signal(number)
-        said = run.communicate(timeout=5)[0]
+        said = run.communicate(timeout=30)[0]  # The call that hangs would take two minutes.
     assert run.returncode == code
     assert said.endswith(f"{cause}\nTo resume: karenina verify --resume {place.state}\n")
     assert not any(map(is_alive, children))

@@ -5,6 +5,7 @@ prompt, and any other answers "What is A plus B?". A name that holds "wrong" is 
 
     server.script = lambda request: status(429, headers={"retry-after": "1"}) if request.model == "a" else None
     server.script = in_turn(drop(), text("The sum is 3."))
+    server.script = lambda request: text(request.tool_results[-1]) if request.tool_results else use("add", a=1, b=2)
 """
 
 import asyncio
@@ -45,9 +46,25 @@ class Seen:
     @property
     def prompt(self):
         """The text of every message, the system message included."""
-        contents = [self.body.get("system"), *(message["content"] for message in self.body.get("messages", ()))]
+        contents = [self.body.get("system"), *(message.get("content") for message in self.body.get("messages", ()))]
         texts = (c if isinstance(c, str) else "".join(block.get("text", "") for block in c) for c in contents if c)
         return "\n\n".join(texts)
+
+    @property
+    def tools(self):
+        """The description of each tool on offer, by name."""
+        offered = (tool.get("function", tool) for tool in self.body.get("tools") or ())
+        return {tool["name"]: tool.get("description") for tool in offered}
+
+    @property
+    def tool_results(self):
+        """The text of each tool result so far."""
+        results = []
+        for message in self.body.get("messages", ()):
+            blocks = message["content"] if isinstance(message.get("content"), list) else []
+            results += [message] if message["role"] == "tool" else [b for b in blocks if b["type"] == "tool_result"]
+        contents = (result.get("content") or "" for result in results)
+        return [c if isinstance(c, str) else "".join(block.get("text", "") for block in c) for c in contents]
 
     @property
     def schema(self):
@@ -66,6 +83,7 @@ class Said:
     usage: bool = True
     ignore_stream: bool = False
     then: str = "finish"
+    tool_calls: tuple = ()
 
 
 @dataclass(frozen=True)
@@ -79,6 +97,11 @@ def text(content, *, reasoning=None, finish="stop", usage=True, ignore_stream=Fa
     """`content` is text, None, or data to send as JSON. `finish` is stop, length or refusal."""
     content = content if content is None or isinstance(content, str) else json.dumps(content)
     return Said(content, reasoning, finish, usage, ignore_stream)
+
+
+def use(tool, saying=None, /, **arguments):
+    """A call to a tool."""
+    return Said(saying, tool_calls=((tool, arguments),))
 
 
 def cut_off(content):
@@ -243,6 +266,12 @@ def _halves(content):
 def _openai_whole(request, reply):
     message = {"role": "assistant", "content": reply.text, "reasoning": reply.reasoning}
     finish = {"refusal": "content_filter"}.get(reply.finish, reply.finish)
+    for index, (name, arguments) in enumerate(reply.tool_calls):
+        call = {"index": index, "id": f"call_{request.number}_{index}", "type": "function"}
+        message.setdefault("tool_calls", []).append(
+            call | {"function": {"name": name, "arguments": json.dumps(arguments)}}
+        )
+        finish = "tool_calls"
     usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": 150}
     return {
         "id": f"chatcmpl-{request.number}",
@@ -264,6 +293,7 @@ def _openai_events(request, reply):
     deltas = [{"role": "assistant", "content": None}]
     deltas += [{"reasoning": half} for half in _halves(reply.reasoning)]
     deltas += [{"content": half} for half in _halves(reply.text)]
+    deltas += [{"tool_calls": [call]} for call in whole["choices"][0]["message"].get("tool_calls", ())]
     ending = [event({"index": 0, "delta": {}, "finish_reason": whole["choices"][0]["finish_reason"]})]
     if reply.usage and request.body.get("stream_options", {}).get("include_usage"):
         ending.append(event(usage=whole["usage"]))
@@ -272,13 +302,19 @@ def _openai_events(request, reply):
 
 def _anthropic_whole(request, reply):
     thinking = [{"type": "thinking", "thinking": reply.reasoning, "signature": ""}] if reply.reasoning else []
+    calls = [
+        {"type": "tool_use", "id": f"toolu_{request.number}_{index}", "name": name, "input": arguments}
+        for index, (name, arguments) in enumerate(reply.tool_calls)
+    ]
     return {
         "id": f"msg_{request.number}",
         "type": "message",
         "role": "assistant",
         "model": request.model,
-        "content": thinking + ([{"type": "text", "text": reply.text}] if reply.text else []),
-        "stop_reason": {"stop": "end_turn", "length": "max_tokens"}.get(reply.finish, reply.finish),
+        "content": thinking + ([{"type": "text", "text": reply.text}] if reply.text else []) + calls,
+        "stop_reason": {"stop": "tool_use" if calls else "end_turn", "length": "max_tokens"}.get(
+            reply.finish, reply.finish
+        ),
         "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
     }
 
@@ -292,8 +328,11 @@ def _anthropic_events(request, reply):
     opening = [event("message_start", message={**whole, "content": [], "stop_reason": None})]
     for index, block in enumerate(whole["content"]):
         kind = block["type"]
-        deltas = [{"type": f"{kind}_delta", kind: half} for half in _halves(block[kind])]
-        opening.append(event("content_block_start", index=index, content_block={**block, kind: ""}))
+        if kind == "tool_use":
+            empty, deltas = {"input": {}}, [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
+        else:
+            empty, deltas = {kind: ""}, [{"type": f"{kind}_delta", kind: half} for half in _halves(block[kind])]
+        opening.append(event("content_block_start", index=index, content_block=block | empty))
         opening += [event("content_block_delta", index=index, delta=delta) for delta in deltas]
         opening.append(event("content_block_stop", index=index))
     ending = event("message_delta", delta={"stop_reason": whole["stop_reason"]}, usage=whole["usage"])

@@ -166,10 +166,14 @@ class ProgressiveFileSink:
 
     def on_finalize(self, *, all_complete: bool) -> None:
         with self._writing:
-            if not self._is_led and all_complete and self.completed_count == self.total_tasks:
-                self.last_run = self.get_result_set()
-                self.write_final_export()
-                self.journal.delete()
+            if not self._is_led and self._is_claimed:
+                self._finish(is_complete=all_complete and self.completed_count == self.total_tasks)
+
+    def _finish(self, *, is_complete: bool) -> None:
+        if is_complete:
+            self.last_run = self.get_result_set()
+            self.write_final_export()
+            self.journal.delete()
 
     def _saved(self) -> SavedRun | None:
         # A journal of its own, since reading must not disturb one that is open for writing.

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
+from karenina.benchmark.verification.agentic import AgenticProgressiveFileSink
 from karenina.benchmark.verification.progressive import ProgressiveFileSink
 from karenina.schemas.results import Outcome, VerificationResultSet
 from karenina.schemas.run.manifest import TaskKey
 from karenina.schemas.verification import VerificationConfig, VerificationResult
 
-__all__ = ["CompositeSink", "InMemorySink", "ProgressiveFileSink", "ResultSink"]
+__all__ = ["AgenticProgressiveFileSink", "CompositeSink", "InMemorySink", "ProgressiveFileSink", "ResultSink"]
 
 
 @runtime_checkable

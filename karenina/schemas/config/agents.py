@@ -1,5 +1,6 @@
 """Settings for a model that uses tools."""
 
+import random
 from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -22,6 +23,15 @@ class ModelRetryConfig(Settings):
     max_delay: NonNegativeFloat = 10.0
     jitter: bool = True
     on_failure: Literal["continue", "raise"] = "continue"
+
+    @property
+    def max_attempts(self) -> int:
+        return self.max_retries
+
+    def delay(self, n: int) -> float:
+        """Seconds to wait before retry `n`, from 0."""
+        seconds = min(self.max_delay, self.initial_delay * self.backoff_factor ** min(n, 64))
+        return seconds * random.uniform(0.75, 1.25) if self.jitter else seconds
 
 
 class ToolRetryConfig(Settings):
@@ -69,3 +79,7 @@ class AgentRuntimeConfig(Settings):
     container_network: Literal["bridge", "none"] = "bridge"
     container_add_hosts: list[str] = Field(default_factory=list)
     read_max_bytes: NonNegativeInt | None = None
+
+    @property
+    def is_container(self) -> bool:
+        return self.backend in ("container", "docker")

@@ -191,6 +191,11 @@ class ModelConfig(Settings):
             raise ValueError('the interface "manual" needs manual_traces (on the command line, --manual-traces FILE)')
         return self
 
+    @property
+    def is_agent(self) -> bool:
+        """Whether it answers with tools."""
+        return bool(self.mcp_urls_dict) or self.interface in DEEP_INTERFACES
+
     def to_stored(self) -> dict[str, Any]:
         """These settings as JSON data, with every secret masked."""
         data = self.model_dump(exclude=set(_MAY_HOLD_SECRETS)) | self._masked_fields()

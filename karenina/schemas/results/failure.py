@@ -6,6 +6,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, computed_field, field_validator, model_validator
 
 MAX_REASON_LENGTH = 500
+# The stages at which a row fails for want of an answer.
+ANSWERING_STAGE, GAVE_UP_STAGE = "GenerateAnswer", "PlaceholderRetryAutoFail"
 
 
 class FailureGroup(StrEnum):

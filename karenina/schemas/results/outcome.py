@@ -28,7 +28,7 @@ def outcome_of(category: str | None, details: Mapping[str, Any] | None, verify_e
         return Outcome.PASSED
     match CATEGORY_TO_GROUP[category]:
         case FailureGroup.RETRY_EXHAUSTED:
-            return Outcome.PENDING
+            return Outcome.PENDING if (details or {}).get("pending", True) else Outcome.UNSCORED
         case FailureGroup.SYSTEM:
             return Outcome.PENDING if _may_work_later(category, details or {}) else Outcome.UNSCORED
         case _:

@@ -5,6 +5,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from karenina.schemas.results.failure import ANSWERING_STAGE, GAVE_UP_STAGE
+from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.manifest import UnitKey
 from karenina.schemas.text import quick_json
 from karenina.schemas.verification.result import VerificationResult
@@ -31,16 +33,27 @@ class Answer:
     """A replay store may also hold what a judge read, or only what came of it."""
     missing: str | None = None
     """Why there is no answer, and none may be bought."""
+    files: str | None = None
+    """What the answerer changed in its workspace, as a packed archive in base64. None if it had no workspace."""
 
     @property
     def digest(self) -> int:
         """Tells two answers to one unit apart. Never 0, which stands for no answer."""
-        found = hashlib.blake2b(self.trace.encode("utf-8", "surrogatepass"), digest_size=6)
+        found = hashlib.blake2b((self.trace + (self.files or "")).encode("utf-8", "surrogatepass"), digest_size=6)
         return int.from_bytes(found.digest()) + 1
 
     @property
     def is_partial(self) -> bool:
         return self.finish in ("length", "timeout")
+
+    @property
+    def limit_reached(self) -> bool:
+        return bool(self.metrics and self.metrics.get("limit_reached"))
+
+    @property
+    def is_out_of_time(self) -> bool:
+        """Whether it is an agent's, and was stopped by its time limit."""
+        return self.finish == "timeout" and self.metrics is not None
 
     @property
     def needs_reading(self) -> bool:
@@ -61,6 +74,10 @@ class Answer:
         part = row.template
         if part is None or not part.raw_llm_response.strip():
             return None
+        failure = row.metadata.failure
+        if failure and failure.stage in (ANSWERING_STAGE, GAVE_UP_STAGE) and row.outcome is Outcome.PENDING:
+            return None
+        limit = {"limit_reached": True} if part.recursion_limit_reached else {}
         cut_off = "partial_content" in row.metadata.caveats
         return cls(
             trace=part.raw_llm_response,
@@ -68,5 +85,5 @@ class Answer:
             messages=part.trace_messages,
             finish="timeout" if part.response_timeout_partial else "length" if cut_off else "stop",
             usage=(part.usage_metadata or {}).get(ANSWER_STAGE),
-            metrics=part.agent_metrics,
+            metrics=(part.agent_metrics or {}) | limit or None,
         )

@@ -48,6 +48,10 @@ class Setup:
     prices: dict[int, Price] = field(default_factory=dict)
     """By seat, where they are known."""
     search_key: str | None = field(default=None, repr=False)
+    retries_agents: bool = False
+    """Whether an agent's timeout, or an answer that no judge could read, is left pending for the next resume."""
+    overrides: tuple[ModelConfig, ...] = ()
+    """The models that agentic traits name in place of the judge."""
 
     @property
     def adapts(self) -> bool:
@@ -95,8 +99,22 @@ class Setup:
         ]
 
     @cached_property
+    def stand_ins(self) -> list[Seat]:
+        """The seats of the `overrides`, after the judges'."""
+        return [
+            Seat(
+                number,
+                "trait's model",
+                model,
+                ModelIdentity.from_model_config(model, role="parsing"),
+                itemised(judge_settings(model, self.config)),
+            )
+            for number, model in enumerate(self.overrides, len(self.answerers) + len(self.judges))
+        ]
+
+    @cached_property
     def seats(self) -> list[Seat]:
-        return self.answerers + self.judges
+        return self.answerers + self.judges + self.stand_ins
 
     def fingerprints(self, question: str, answerer: Seat, judge: Seat) -> dict[str, str]:
         """What a row says of all that shaped it. `question` is the question's fingerprint."""

@@ -57,6 +57,9 @@ class RunState(BaseModel):
     config: dict[str, Any]
     exposes_ground_truth: bool = False
     extension: SavedExtension | None = None
+    workspace_root: str | None = None
+    workspaces: dict[str, str] = Field(default_factory=dict)
+    """The fingerprint of each workspace's files, by its path. The journal holds only what answerers changed."""
 
     answerers: list[str]
     judges: list[str]

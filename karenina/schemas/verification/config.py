@@ -115,7 +115,7 @@ class VerificationConfig(Settings):
     workspace_copy: bool = True
     workspace_cleanup: bool = True
     workspace_output_mode: Literal["none", "full", "produced"] = "none"
-    workspace_output_dir: Path | None = None
+    workspace_output_dir: Path | str | None = None
     workspace_output_exclude_patterns: list[str] = Field(default_factory=list)
 
     scenario_turn_limit: PositiveInt = 20
@@ -141,6 +141,11 @@ class VerificationConfig(Settings):
         if texts and isinstance(given, dict | PromptConfig):
             data["prompt_config"] = texts | {key: text for key, text in dict(given).items() if text is not None}
         return data
+
+    @field_validator("workspace_output_dir")
+    @classmethod
+    def _keep_url_as_text(cls, location: Path | str | None) -> Path | str | None:
+        return Path(location) if location and "://" not in str(location) else location or None
 
     @field_validator("answering_models", "parsing_models")
     @classmethod

@@ -51,6 +51,8 @@ class VerificationResult(JsonModel):
     cost: Cost | None = addition(None)
     bought: Purchase | None = addition(None)
     """The judge's calls that this row's last try paid for."""
+    lost: Purchase | None = addition(None)
+    """The calls of an agent that failed before it had answered."""
 
     @property
     def task_key(self) -> tuple[str, str, str, int | None]:

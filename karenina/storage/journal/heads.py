@@ -78,6 +78,7 @@ class RowHead(msgspec.Struct):
     template: _Template | None = None
     fingerprints: dict[str, str] | None = None
     bought: Tokens | None = None
+    lost: Tokens | None = None
 
     @property
     def task_key(self) -> TaskKey:

@@ -1,0 +1,106 @@
+"""A run's workspaces, as the driver has them: packed before the first call, and written back after the last."""
+
+import posixpath
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from karenina.driver.backlog import Backlog
+from karenina.driver.plan import Plan
+from karenina.driver.record import Record
+from karenina.exceptions import InputError
+from karenina.schemas.checkpoint import Entry
+from karenina.schemas.entities import AgenticRubricTrait
+from karenina.schemas.problems import listing
+from karenina.schemas.run.answer import Answer
+from karenina.schemas.text import fingerprint
+from karenina.storage import files
+from karenina.workspaces.baselines import Baselines
+from karenina.workspaces.final import FinalFiles, safe_name, trace_file
+
+
+@dataclass(frozen=True)
+class Workspaces:
+    plan: Plan
+    record: Record
+    baselines: Baselines
+
+    def check(self, backlog: Backlog) -> None:
+        """Pack those that the backlog needs, and note their fingerprints in the state."""
+        problems = list(filter(None, [self._problem_of_root()]))
+        for question in backlog.questions.values():
+            try:
+                self._archive(question)
+            except InputError as error:
+                problems.append(f'question "{question.id}": {error.message}')
+        if problems:
+            raise InputError(listing(problems) + "\nNothing was run.")
+
+    def archives(self, backlog: Backlog) -> dict[int, Path]:
+        """By question, for those that have a workspace."""
+        return {index: path for index, question in backlog.questions.items() if (path := self._archive(question))}
+
+    def question_of(self, unit: int) -> Entry:
+        return self.plan.questions[self.plan.manifest.place(unit).question]
+
+    def final_files(self, unit: int, *, whole: bool) -> FinalFiles | None:
+        """None if the unit's answer had no workspace."""
+        span, question = self.record.ledger.answers[unit], self.question_of(unit)
+        answer = Answer.from_line(self.record.journal.answers.read(span)) if span else None
+        if answer is None or answer.files is None:
+            return None
+        texts = {trace_file(question.id): answer.trace} if self._keeps_trace(question) else {}
+        return FinalFiles(self._archive(question) if whole else None, answer.files, texts)
+
+    def write_back(self) -> None:
+        """Change the originals if copying is off, and keep the copies if cleaning up is."""
+        config = self.plan.setup.config
+        if not config.agentic_parsing or (config.workspace_copy and config.workspace_cleanup):
+            return
+        for unit in dict.fromkeys(self.plan.manifest.split(triple)[0] for triple in self.plan.order):
+            path = self.question_of(unit).workspace_path
+            if path and not config.workspace_copy:
+                if final := self.final_files(unit, whole=False):
+                    with files.explained(folder := self.baselines.locate(path), "write"):
+                        final.apply_to(Path(folder))
+            elif not config.workspace_cleanup and (final := self.final_files(unit, whole=True)):
+                final.save_as(self._kept_copy(unit))
+
+    def _archive(self, question: Entry) -> Path | None:
+        if not (self.plan.setup.config.agentic_parsing and (path := question.workspace_path)):
+            return None
+        baseline = self.baselines.get(path)
+        if self.plan.state.workspaces.setdefault(path, baseline.fingerprint) != baseline.fingerprint:
+            raise InputError(
+                f'the files of its workspace "{path}" have changed since the run began. '
+                "Undo that, or start afresh with --overwrite."
+            )
+        return baseline.archive
+
+    def _problem_of_root(self) -> str | None:
+        config, root = self.plan.setup.config, self.plan.state.workspace_root
+        if not config.agentic_parsing:
+            return None
+        if not config.workspace_copy and root and not files.local_path(root):
+            return f'"workspace_copy": false changes the originals, so their root must be a local folder, not {root}'
+        if not config.workspace_cleanup and root is None:
+            return '"workspace_cleanup": false keeps the copies in the workspace root. Pass one to the Benchmark.'
+        return None
+
+    def _kept_copy(self, unit: int) -> str:
+        state, question = self.plan.state, self.question_of(unit)
+        key = self.plan.manifest.unit_key(unit)
+        path = question.workspace_path
+        original = self.baselines.locate(path) if path else posixpath.join(str(state.workspace_root), safe_name(key[0]))
+        began = time.strftime("%Y%m%d_%H%M%S", time.localtime(state.start_time))
+        return f"{original}_run_{began}_{fingerprint([state.job_id, key])[:8]}" + (f"_rep{key[2]}" if key[2] else "")
+
+    def _keeps_trace(self, question: Entry) -> bool:
+        from karenina.grading.rubrics import traits_of
+
+        config = self.plan.setup.config
+        is_given = config.agentic_parsing_materialize_trace and config.agentic_judge_context != "workspace_only"
+        return (is_given and config.agentic_parsing_persist_trace) or any(
+            isinstance(trait, AgenticRubricTrait) and trait.materialize_trace and trait.persist_trace
+            for trait in traits_of(self.plan.setup, question)
+        )

@@ -1,0 +1,1 @@
+"""The folders that agents work in: packed, sent to a lane, compared, and captured."""

@@ -132,7 +132,7 @@ async def _exit_code(process: subprocess.Popen[bytes], seconds: float | None) ->
     pause = 0.001
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            while process.poll() is None:
+            while process.poll() is None:  # noqa: ASYNC110 (a thread for each wait would starve the pool)
                 await asyncio.sleep(pause := min(pause * 1.5, 0.05))
     code = process.poll()
     return code if code is None or code >= 0 else 128 - code

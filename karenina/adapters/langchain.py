@@ -1,8 +1,10 @@
 """Any provider that LangChain has a chat model for."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from copy import copy
 from importlib import import_module
-from typing import Any
+from typing import Any, Self
 
 import httpx2
 from langchain.chat_models import init_chat_model
@@ -13,7 +15,7 @@ from pydantic import ValidationError
 
 from karenina.adapters.completions import CompletionReader
 from karenina.adapters.content import finish_of, take_content
-from karenina.adapters.faults import Fault
+from karenina.adapters.faults import Fault, garbled
 from karenina.adapters.langchain_faults import fault_of
 from karenina.adapters.port import Call, Draft, Usage
 from karenina.adapters.strict_schema import response_format, strict_schema
@@ -27,6 +29,7 @@ _MAX_TOKENS_OPTIONS = {"ollama": "num_predict"}
 _FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "stopReason")
 # Without a key of its own, a client sends the provider's to whatever address it was given.
 _NO_KEY = "no-key"
+_BARE_CALL = Call([], None, None, None, "max_tokens", stream=False, stream_usage=False)
 
 
 class LangChainTransport:
@@ -38,17 +41,33 @@ class LangChainTransport:
         self._sdk = _SDKS.get(provider)
         self._http: httpx2.AsyncClient | None = None
         self._chats: dict[tuple[object, ...], BaseChatModel] = {}
+        self._variants: dict[tuple[str, bool], Self] = {}
+        self._is_endpoint = False
         # A cache would give every replicate the first one's answer.
         self._options: dict[str, Any] = {**options, "cache": False}
         if base_url:
             self._options["base_url"] = base_url
         if key or (base_url and provider in ("openai", "anthropic")):
             self._options["api_key"] = key or _NO_KEY
+        if provider == "anthropic" and options.get("effort"):
+            self._options.setdefault("thinking", {"type": "adaptive", "display": "summarized"})
         if self._sdk:
             self._tune(self._sdk)
         # Building a chat model does the slow imports, and finds bad options, before any call.
         if "max_retries" in type(self._build({})).model_fields:
             self._options["max_retries"] = 0
+
+    def variant(self, model: str, *, as_endpoint: bool) -> Self:
+        """A model on the same connections. `as_endpoint` reads the options as `EndpointTransport` does."""
+        if (model, as_endpoint) not in self._variants:
+            other = self._variants[model, as_endpoint] = copy(self)
+            other._model, other._chats, other._is_endpoint = model, {}, as_endpoint
+        return self._variants[model, as_endpoint]
+
+    @property
+    def chat(self) -> BaseChatModel:
+        """For a library to learn what the model can do. Calls go through `send` or `exchange`."""
+        return self._chat_for(_BARE_CALL)
 
     async def send(self, call: Call, draft: Draft) -> None:
         with kept_bodies() as bodies:
@@ -59,15 +78,31 @@ class LangChainTransport:
                     raise
                 read_body(self._sdk, bodies[-1], draft)
 
+    async def exchange(
+        self, call: Call, draft: Draft, ask: Callable[[BaseChatModel], Awaitable[AIMessage]]
+    ) -> AIMessage:
+        """As `send`, but `ask` makes the request, with messages and tools of its own."""
+        with kept_bodies() as bodies:
+            try:
+                message = await ask(self._ready_for(call, draft))
+            except Fault:
+                raise
+            except Exception as error:  # noqa: BLE001
+                if self._sdk and bodies:
+                    read_body(self._sdk, bodies[-1], Draft())
+                    raise garbled(bodies[-1].decode(errors="replace")) from None
+                raise fault_of(error) from None
+        _take(message, draft)
+        draft.finish = draft.finish or "stop"
+        return message
+
     async def close(self) -> None:
         if self._http:
             await self._http.aclose()
 
     async def _send(self, call: Call, draft: Draft) -> None:
         try:
-            chat = self._chat_for(call)
-            if call.temperature is not None and getattr(chat, "temperature", call.temperature) is None:
-                draft.warnings.append("the model takes no temperature, so none was sent")
+            chat = self._ready_for(call, draft)
             messages = [_MESSAGES[message["role"]](content=message["content"]) for message in call.messages]
             if call.stream:
                 await self._stream(chat, messages, draft)
@@ -96,13 +131,19 @@ class LangChainTransport:
 
     def _build(self, settings: dict[str, Any]) -> BaseChatModel:
         try:
-            return _chat_model(self._provider, self._model, self._options | settings)
+            return _chat_model(self._provider, self._model, self._options | settings, self._is_endpoint)
         except ValidationError as error:
             # Not pydantic's own message, which quotes parts of the options and so of the key.
             problems = (" ".join([*map(str, problem["loc"]), problem["msg"]]) for problem in error.errors())
             raise Fault("stopped", "; ".join(problems)) from None
         except Exception as error:  # noqa: BLE001
             raise Fault("stopped", f"{type(error).__name__}: {error}") from None
+
+    def _ready_for(self, call: Call, draft: Draft) -> BaseChatModel:
+        chat = self._chat_for(call)
+        if call.temperature is not None and getattr(chat, "temperature", 0) is None and not self._is_endpoint:
+            draft.warnings.append("the model takes no temperature, so none was sent")
+        return chat
 
     def _chat_for(self, call: Call) -> BaseChatModel:
         """Not every provider takes settings with the call, so there is a chat model for each set in use."""
@@ -145,11 +186,13 @@ class LangChainTransport:
         draft.finish = draft.finish or "stop"
 
 
-def _chat_model(provider: str, model: str, options: dict[str, Any]) -> BaseChatModel:
+def _chat_model(provider: str, model: str, options: dict[str, Any], is_endpoint: bool) -> BaseChatModel:
     if provider == "openai":
-        from karenina.adapters.chat_openai import ReasoningChatOpenAI
+        from karenina.adapters.chat_openai import endpoint_chat, openai_chat
 
-        return ReasoningChatOpenAI(model=model, **options)
+        if is_endpoint:
+            return endpoint_chat(model, options, has_key=options.get("api_key") != _NO_KEY)
+        return openai_chat(model, options)
     chat: BaseChatModel = init_chat_model(model, model_provider=provider, **options)
     return chat
 

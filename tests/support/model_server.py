@@ -104,6 +104,11 @@ def use(tool, saying=None, /, **arguments):
     return Said(saying, tool_calls=((tool, arguments),))
 
 
+def misuse(tool, arguments):
+    """A call whose arguments are this text, JSON or not. Only OpenAI's protocol can carry one."""
+    return Said(None, tool_calls=((tool, arguments),))
+
+
 def cut_off(content):
     """A reply that ran into its token limit."""
     return Said(content, finish="length")
@@ -151,6 +156,7 @@ class ModelServer:
         self.peak_overall = 0
         self.latency = 0.0
         self.script = None
+        self.context_sizes = {}
         self._busy = Counter()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -172,6 +178,7 @@ class ModelServer:
     async def _start(self):
         app = web.Application(client_max_size=2**28)
         app.router.add_post("/{path:.*}", self._handle)
+        app.router.add_get("/v1/models", self._list_models)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
@@ -183,6 +190,10 @@ class ModelServer:
         for task in leftovers:
             task.cancel()
         await asyncio.gather(*leftovers, return_exceptions=True)
+
+    async def _list_models(self, http):
+        """As vLLM lists them. It is not among `requests`."""
+        return web.json_response({"data": [{"id": name, "max_model_len": n} for name, n in self.context_sizes.items()]})
 
     async def _handle(self, http):
         body = json.loads(await http.read())
@@ -269,7 +280,13 @@ def _openai_whole(request, reply):
     for index, (name, arguments) in enumerate(reply.tool_calls):
         call = {"index": index, "id": f"call_{request.number}_{index}", "type": "function"}
         message.setdefault("tool_calls", []).append(
-            call | {"function": {"name": name, "arguments": json.dumps(arguments)}}
+            call
+            | {
+                "function": {
+                    "name": name,
+                    "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),
+                }
+            }
         )
         finish = "tool_calls"
     usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": 150}

@@ -18,16 +18,17 @@ async def run_agent(model: Model, errand: Errand, meter: Meter, stage: str) -> T
     with tempfile.TemporaryDirectory(prefix="karenina-agent-", ignore_cleanup_errors=True) as scratch:
         folder = errand.workspace or Path(scratch).resolve()  # noqa: ASYNC240 (a local path)
         session = Session(model, errand, meter, stage, folder, Clock(errand.seconds))
-        try:
-            await model.transport()
-            async with AsyncExitStack() as servers:
+        async with AsyncExitStack() as servers:
+            # Caught within the stack: the MCP client would wrap an error that passed through it in a group.
+            try:
+                await model.transport()
                 if model.config.mcp_urls_dict and not errand.is_judging:
                     from karenina.adapters.agents.mcp_tools import connect
 
                     session.tools = await connect(session, servers)
                 await _work(session)
-        except CallError as error:
-            session.fail(error)
+            except CallError as error:
+                session.fail(error)
     return session.transcript
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from karenina.adapters.faults import NO_CREDIT, TOO_LONG, Fault
 from karenina.adapters.port import Call, Request
-from karenina.adapters.setup import provider_of
+from karenina.adapters.setup import is_claude, options_of, parser_url, provider_of
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import DEFAULT_TEMPERATURE
 
@@ -42,6 +42,7 @@ class Dialect:
     temperature: float | None
     max_tokens: int | None
     max_tokens_name: str
+    needs_max_tokens: bool = False
     _learned: list[Concession] = field(default_factory=list)
     _refused_schemas: set[str] = field(default_factory=set)
     _took_a_schema: bool = False
@@ -49,7 +50,7 @@ class Dialect:
     @classmethod
     def of(cls, config: ModelConfig) -> "Dialect":
         """`extra_kwargs` win over the settings, and what they put in the body itself is not sent a second time."""
-        options = config.extra_kwargs or {}
+        options = options_of(config)
         body = {**(options.get("model_kwargs") or {}), **(options.get("extra_body") or {})}
         is_renamed = "max_completion_tokens" in options or provider_of(config) == "openai"
         max_tokens = options.get("max_completion_tokens", options.get("max_tokens", config.max_tokens))
@@ -57,6 +58,7 @@ class Dialect:
             temperature=None if "temperature" in body else options.get("temperature", config.temperature),
             max_tokens=max_tokens if body.keys().isdisjoint(_OTHER_NAME) else None,
             max_tokens_name="max_completion_tokens" if is_renamed else "max_tokens",
+            needs_max_tokens=is_claude(config) and not parser_url(config),
         )
 
     def shape(self, request: Request) -> tuple[Call, list[Concession]]:
@@ -115,6 +117,9 @@ class Dialect:
             # The server's own limit is the tighter one, so leaving ours out cannot lengthen the reply.
             limit = _LIMIT.search(text)
             warning = f"max_tokens {call.max_tokens} is more than the model has room for, so its own limit applied"
+            if self.needs_max_tokens:
+                is_lower = limit and int(limit[1]) < call.max_tokens
+                return Concession({"max_tokens": int(limit[1])}, warning) if limit and is_lower else None
             return Concession({"max_tokens": None}, warning, lasting=bool(limit and int(limit[1]) <= call.max_tokens))
         if call.max_tokens_name == self.max_tokens_name and call.max_tokens_name in text and _REFUSED.search(text):
             return Concession({"max_tokens_name": _OTHER_NAME[call.max_tokens_name]})

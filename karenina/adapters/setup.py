@@ -8,10 +8,13 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
-from karenina.adapters.agents.needs import agent_problem
+from karenina.adapters.agents.needs import agent_problem, sandbox_problem
+from karenina.adapters.keys import Bearer
 from karenina.adapters.port import Transport
+from karenina.adapters.providers import PROVIDERS
 from karenina.exceptions import InputError
 from karenina.schemas.config import ModelConfig
+from karenina.schemas.problems import some_of
 
 if TYPE_CHECKING:
     from karenina.adapters.agents.session import Agent
@@ -19,38 +22,10 @@ if TYPE_CHECKING:
 ENDPOINT_KEY_VARIABLE = "KARENINA_ENDPOINT_API_KEY"
 OPENROUTER_URL = "https://openrouter.ai/api/v1"
 
-# LangChain's provider: its module, and the variable that holds its key. None: it needs no key, or finds its own.
-_PROVIDERS: dict[str, tuple[str, str | None]] = {
-    "anthropic": ("langchain_anthropic", "ANTHROPIC_API_KEY"),
-    "anthropic_bedrock": ("langchain_aws", None),
-    "azure_ai": ("langchain_azure_ai", None),
-    "azure_openai": ("langchain_openai", None),
-    "baseten": ("langchain_baseten", None),
-    "bedrock": ("langchain_aws", None),
-    "bedrock_converse": ("langchain_aws", None),
-    "cohere": ("langchain_cohere", "COHERE_API_KEY"),
-    "deepseek": ("langchain_deepseek", "DEEPSEEK_API_KEY"),
-    "fireworks": ("langchain_fireworks", "FIREWORKS_API_KEY"),
-    "google_anthropic_vertex": ("langchain_google_vertexai", None),
-    "google_genai": ("langchain_google_genai", "GOOGLE_API_KEY"),
-    "google_vertexai": ("langchain_google_vertexai", None),
-    "groq": ("langchain_groq", "GROQ_API_KEY"),
-    "huggingface": ("langchain_huggingface", None),
-    "ibm": ("langchain_ibm", None),
-    "litellm": ("langchain_litellm", None),
-    "mistralai": ("langchain_mistralai", "MISTRAL_API_KEY"),
-    "nvidia": ("langchain_nvidia_ai_endpoints", None),
-    "ollama": ("langchain_ollama", None),
-    "openai": ("langchain_openai", "OPENAI_API_KEY"),
-    "openrouter": ("langchain_openrouter", "OPENROUTER_API_KEY"),
-    "perplexity": ("langchain_perplexity", None),
-    "together": ("langchain_together", "TOGETHER_API_KEY"),
-    "upstage": ("langchain_upstage", "UPSTAGE_API_KEY"),
-    "xai": ("langchain_xai", "XAI_API_KEY"),
-}
-
 _AGENTS = {"langchain_deep_agents": "deep_agent", "claude_tool": "tool_runner", "claude_agent_sdk": "claude_cli"}
 
+_TOKEN_VARIABLES = ("CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_AUTH_TOKEN")
+_PARSER_URL = "claude_sdk_parser_openai_base_url"
 _KEY_OPTIONS = ("api_key", "openai_api_key", "anthropic_api_key", "google_api_key")
 _URL_OPTIONS = ("base_url", "openai_api_base", "anthropic_api_url")
 _TIMEOUT_OPTIONS = ("timeout", "request_timeout", "default_request_timeout")
@@ -66,10 +41,25 @@ def provider_of(config: ModelConfig) -> str | None:
     return (config.model_provider or "").lower().replace("-", "_") if uses_langchain else None
 
 
+def is_claude(config: ModelConfig) -> bool:
+    return config.interface in ("claude_tool", "claude_agent_sdk")
+
+
+def options_of(config: ModelConfig) -> dict[str, Any]:
+    """The entries of `extra_kwargs` that the interface heeds."""
+    options = config.extra_kwargs or {}
+    if config.interface == "claude_agent_sdk":
+        return {name: value for name, value in options.items() if name == _PARSER_URL}
+    return {} if config.interface == "claude_tool" else options
+
+
 def find_key(config: ModelConfig) -> str | None:
     """The key in the settings, else the one in the model's variable."""
     variable = _key_variable(config)
-    return _written_key(config) or (os.environ.get(variable, "").strip() if variable else None) or None
+    if (key := _written_key(config)) or not variable:
+        return key
+    key = os.environ.get(variable, "").strip()
+    return (Bearer(key) if variable in _TOKEN_VARIABLES else key) or None
 
 
 def key_source(config: ModelConfig) -> str:
@@ -90,7 +80,18 @@ def base_url(config: ModelConfig) -> str | None:
     parts = urlsplit(config.endpoint_base_url)
     path = parts.path.rstrip("/").removesuffix("/chat/completions")
     is_raw = _option(config, ("endpoint_base_url_mode",)) == "raw" or provider_of(config) not in (None, "openai")
+    is_raw = is_raw or is_claude(config)
     return parts._replace(path=path if is_raw or path.endswith("/v1") else f"{path}/v1").geturl()
+
+
+def parser_url(config: ModelConfig) -> str | None:
+    """The OpenAI-compatible server where `claude_agent_sdk` judges, if not on the Messages API."""
+    if config.interface != "claude_agent_sdk":
+        return None
+    if url := _option(config, (_PARSER_URL,)):
+        return str(url)
+    parts = urlsplit(base_url(config) or "")
+    return None if parts.hostname in (None, "api.anthropic.com") else f"{parts.scheme}://{parts.netloc}/v1"
 
 
 def own_timeout(config: ModelConfig) -> float | None:
@@ -98,17 +99,19 @@ def own_timeout(config: ModelConfig) -> float | None:
     return timeout
 
 
-def check_ready(config: ModelConfig, *, need_key: bool = True) -> None:
-    """Raise InputError unless the model could be called. Nothing is imported or contacted."""
+def check_ready(config: ModelConfig, *, need_key: bool = True, answers: bool = False) -> None:
+    """Raise InputError unless the model could be called, as an answerer if it `answers`. Nothing is contacted."""
     if config.interface in ("manual", "taskeval"):
         return
     problem = agent_problem(config) or _bad_option(config) or _bad_address(config) or _absent_package(config)
-    if problem := problem or _bad_key(config, need_key):
+    if problem := problem or _bad_key(config, need_key) or (sandbox_problem(config) if answers else None):
         raise InputError(f'model "{config.id}": {problem}')
 
 
 def open_transport(config: ModelConfig, key: str | None) -> Transport:
     """Imports take up to several seconds, so call this in a thread."""
+    if is_claude(config):
+        return _open_claude(config, key)
     options = {name: value for name, value in (config.extra_kwargs or {}).items() if name not in _OWN_OPTIONS}
     if provider := provider_of(config) or (config.is_agent and "openai"):
         from karenina.adapters.langchain import LangChainTransport
@@ -126,8 +129,18 @@ def load_agent(config: ModelConfig) -> "Agent":
     return agent
 
 
+def _open_claude(config: ModelConfig, key: str | None) -> Transport:
+    from karenina.adapters.claude import ClaudeTransport
+    from karenina.adapters.endpoint import EndpointTransport
+
+    parser = EndpointTransport(config.model_name, url, key, {}) if (url := parser_url(config)) else None
+    ignored = sorted((config.extra_kwargs or {}).keys() - options_of(config).keys())
+    warnings = [f'the interface "{config.interface}" ignores {some_of(ignored)} in extra_kwargs'] if ignored else []
+    return ClaudeTransport(config.model_name, base_url(config), key, parser, warnings)
+
+
 def _option(config: ModelConfig, names: tuple[str, ...]) -> Any:
-    return next(filter(None, map((config.extra_kwargs or {}).get, names)), None)
+    return next(filter(None, map(options_of(config).get, names)), None)
 
 
 def _written_key(config: ModelConfig) -> str | None:
@@ -143,11 +156,14 @@ def _key_variable(config: ModelConfig) -> str | None:
     # A provider's key must not go to somebody else's server.
     if config.interface == "openai_endpoint" or config.endpoint_base_url:
         return ENDPOINT_KEY_VARIABLE
-    return _PROVIDERS.get(provider_of(config) or "", ("", None))[1]
+    if is_claude(config):
+        names = ("ANTHROPIC_API_KEY", *(_TOKEN_VARIABLES if config.interface == "claude_agent_sdk" else ()))
+        return next((name for name in names if os.environ.get(name, "").strip()), names[0])
+    return PROVIDERS.get(provider_of(config) or "", ("", None))[1]
 
 
 def _bad_option(config: ModelConfig) -> str | None:
-    for name, value in (config.extra_kwargs or {}).items():
+    for name, value in options_of(config).items():
         if value is not None and name in _MAPPING_OPTIONS and not isinstance(value, dict):
             return f"extra_kwargs.{name} should be an object."
         if value is not None and name in _NUMBER_OPTIONS and not (isinstance(value, int | float) and value >= 0):
@@ -161,6 +177,8 @@ def _bad_address(config: ModelConfig) -> str | None:
         return 'the interface "openai_endpoint" needs "endpoint_base_url", such as http://localhost:8000/v1.'
     if url and not _is_http(url):
         return "extra_kwargs.base_url should be an http or https URL, such as http://localhost:8000/v1."
+    if (url := parser_url(config)) and not _is_http(url):
+        return f"extra_kwargs.{_PARSER_URL} should be an http or https URL, such as http://localhost:8000/v1."
     return None
 
 
@@ -176,9 +194,9 @@ def _absent_package(config: ModelConfig) -> str | None:
     provider = provider_of(config)
     if provider is None:
         return None
-    if provider not in _PROVIDERS:
-        return f'unknown model_provider "{config.model_provider}". Choose from {", ".join(_PROVIDERS)}.'
-    module = _PROVIDERS[provider][0]
+    if provider not in PROVIDERS:
+        return f'unknown model_provider "{config.model_provider}". Choose from {", ".join(PROVIDERS)}.'
+    module = PROVIDERS[provider][0]
     if find_spec(module) is None:
         return f'the provider "{provider}" is not installed. Run: pip install {module.replace("_", "-")}'
     return None

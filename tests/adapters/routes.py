@@ -16,6 +16,7 @@ ROUTES = {
     "openrouter": {"interface": "openrouter"},
     "openai": {"interface": "langchain", "model_provider": "openai"},
     "anthropic": {"interface": "langchain", "model_provider": "anthropic"},
+    "claude": {"interface": "claude_tool"},
 }
 ONE_QUICK_RETRY = {
     kind: {"max_attempts": 1, "backoff_min": 0, "backoff_max": 0}

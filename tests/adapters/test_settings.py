@@ -87,8 +87,9 @@ async def test_a_schema_holds_only_what_the_provider_can_enforce(server, connect
     await fill(model, schema={"type": "object", "properties": {"free": {"type": "object"}}})
     bounded, free = server.requests
     assert "default" not in bounded.schema["properties"]["n"]
-    assert ("minimum" in bounded.schema["properties"]["n"]) == (route != "anthropic")
-    assert free.schema is None if route == "anthropic" else not free.body["response_format"]["json_schema"]["strict"]
+    is_anthropic = route in ("anthropic", "claude")
+    assert ("minimum" in bounded.schema["properties"]["n"]) != is_anthropic
+    assert free.schema is None if is_anthropic else not free.body["response_format"]["json_schema"]["strict"]
 
 
 @pytest.mark.parametrize("refusal", [status(400, "response_format is not supported"), status(422, "No.")])
@@ -108,6 +109,7 @@ async def test_one_refused_schema_does_not_cost_the_others_their_enforcement(ser
     assert [bool(request.schema) for request in server.requests] == [True, False, True, False]
 
 
+@on("endpoint", "openrouter", "openai", "anthropic")
 async def test_extra_kwargs_reach_the_server_and_win(server, connect):
     options = {"temperature": 0.5, "top_p": 0.9, "default_headers": {"X-Team": "a"}, "max_retries": 5}
     await answer(connect(extra_kwargs=options))
@@ -124,7 +126,7 @@ async def test_extra_body_is_sent_as_it_is(server, connect):
     assert "max_completion_tokens" not in sent.body
 
 
-@on("endpoint", "openai", "anthropic")
+@on("endpoint", "openai", "anthropic", "claude")
 async def test_a_providers_key_never_goes_to_an_endpoint(server, connect, monkeypatch):
     for name in ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
         monkeypatch.setenv(name, "not-for-endpoints")

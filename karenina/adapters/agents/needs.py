@@ -1,6 +1,11 @@
 """What an agent needs of the machine that it runs on. Light to import, so that the driver can check early."""
 
 import shutil
+import subprocess
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
 from karenina.exceptions import InputError
 from karenina.extras import require
@@ -20,7 +25,53 @@ def agent_problem(config: ModelConfig) -> str | None:
             require("agents", '"mcp_urls_dict"', "mcp")
     except InputError as error:
         return error.message
+    if config.interface == "claude_agent_sdk" and claude_program() is None:
+        return "the claude CLI is not in its SDK or on the PATH. Run: npm install -g @anthropic-ai/claude-code"
     return _of_servers(config) or _of_runtime(config.interface, config.agent_runtime or AgentRuntimeConfig())
+
+
+def claude_program() -> str | None:
+    """The CLI that came with the SDK, whose wheels for some platforms have none, else the one on the PATH."""
+    sdk = find_spec("claude_agent_sdk")
+    bundled = sdk and sdk.origin and shutil.which("claude", path=Path(sdk.origin).with_name("_bundled"))
+    return bundled or shutil.which("claude")
+
+
+def sandbox_problem(config: ModelConfig) -> str | None:
+    """Why the Claude CLI could not sandbox this answerer's commands here. macOS has a sandbox of its own."""
+    runtime = config.agent_runtime or AgentRuntimeConfig()
+    has_commands = config.interface == "claude_agent_sdk" and runtime.access_mode != "read_only"
+    if not has_commands or runtime.is_container or not runtime.sandbox_enabled or sys.platform != "linux":
+        return None
+    otherwise = 'or set "sandbox_enabled" to false in "agent_runtime" to let the agent run commands unconfined.'
+    bwrap = shutil.which("bwrap")
+    if not bwrap or not shutil.which("socat"):
+        return f"its sandbox needs bwrap and socat on the PATH. Run: apt install bubblewrap socat, {otherwise}"
+    if complaint := _complaint_of(bwrap):
+        return f"its sandbox cannot start ({complaint}). Allow user namespaces on this machine, {otherwise}"
+    return None
+
+
+@cache
+def _complaint_of(bwrap: str) -> str | None:
+    """Where bubblewrap may not run, as in most containers, the CLI starts all the same and every command fails."""
+    trial = [
+        bwrap,
+        "--unshare-user",
+        "--unshare-pid",
+        "--unshare-net",
+        "--ro-bind",
+        "/",
+        "/",
+        "--proc",
+        "/proc",
+        "true",
+    ]
+    try:
+        done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
+    except OSError as error:
+        return str(error)
+    return (done.stderr.strip() or f"exit code {done.returncode}") if done.returncode else None
 
 
 def _of_servers(config: ModelConfig) -> str | None:

@@ -1,0 +1,102 @@
+"""Anthropic's Messages API, through its SDK."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import httpx2
+from anthropic import AsyncAnthropic, AsyncStream, DefaultAioHttpClient, transform_schema
+
+from karenina.adapters.claude_messages import Json, MessageReader
+from karenina.adapters.faults import Fault
+from karenina.adapters.keys import Bearer
+from karenina.adapters.langchain_faults import fault_of
+from karenina.adapters.port import Call, Draft, Transport
+from karenina.adapters.strict_schema import strict_schema
+
+CACHED = {"type": "ephemeral"}
+_OAUTH_PREFIX, _OAUTH_BETA = "sk-ant-oat", "oauth-2025-04-20"
+# Without a key of its own, the client would look for one in the environment and the user's files.
+_NO_KEY = "no-key"
+
+
+class ClaudeTransport:
+    """`parser`, if given, takes the plain calls. `warnings` go with every reply."""
+
+    def __init__(
+        self, model: str, base_url: str | None, key: str | None, parser: Transport | None, warnings: Sequence[str]
+    ) -> None:
+        self._model, self._parser, self._warnings = model, parser, warnings
+        is_bearer = isinstance(key, Bearer)
+        self._betas = [_OAUTH_BETA] if is_bearer and str(key).startswith(_OAUTH_PREFIX) else []
+        self.client = AsyncAnthropic(
+            api_key=None if is_bearer else key or _NO_KEY,
+            auth_token=key if is_bearer else None,
+            base_url=base_url,
+            max_retries=0,
+            # The caller's deadline is the only timer, since it alone allows for a blocked event loop.
+            timeout=None,
+            # A redirect would take the prompt, and the key's header, to an address that nobody gave.
+            http_client=DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0), follow_redirects=False),
+        )
+
+    async def send(self, call: Call, draft: Draft) -> None:
+        if self._parser:
+            draft.warnings += self._warnings
+            return await self._parser.send(call, draft)
+        system = "\n\n".join(message["content"] for message in call.messages if message["role"] == "system")
+        messages = [message for message in call.messages if message["role"] != "system"]
+        body = {"model": self._model, "messages": messages, **system_of(system), **settings_of(call)}
+        if call.schema is not None and (strict := strict_schema(call.schema)):
+            body["output_config"] = {"format": {"type": "json_schema", "schema": transform_schema(strict)}}
+        await self.exchange(body | ({"stream": True} if call.stream else {}), draft)
+        return None
+
+    async def exchange(self, body: Json, draft: Draft, headers: Mapping[str, str] | None = None) -> Json:
+        """Post `body` as it is, and return the whole message or raise a Fault. `headers` are named in lower case."""
+        draft.warnings += self._warnings
+        reader = MessageReader(draft)
+        try:
+            await self._post(body, self._with_betas(headers or {}), reader)
+        except Fault:
+            raise
+        # The SDK lets its HTTP library's errors through while it streams.
+        except Exception as error:  # noqa: BLE001
+            if draft.finish is None:
+                raise fault_of(error) from None
+        return reader.whole()
+
+    async def close(self) -> None:
+        await self.client.close()
+        if self._parser:
+            await self._parser.close()
+
+    async def _post(self, body: Json, headers: dict[str, str], reader: MessageReader) -> None:
+        # Untyped, since the SDK's models cost CPU, and would hide what a reply that is no message says.
+        events: AsyncStream[Any] = await self.client.post(
+            "/v1/messages",
+            body=body,
+            options={"headers": headers},
+            cast_to=object,
+            stream=True,
+            stream_cls=AsyncStream[object],
+        )
+        async with events:
+            if "event-stream" not in events.response.headers.get("content-type", ""):
+                return reader.read_whole(await events.response.aread())
+            async for event in events:
+                reader.read_event(event)
+        return None
+
+    def _with_betas(self, headers: Mapping[str, str]) -> dict[str, str]:
+        betas = ",".join(filter(None, [headers.get("anthropic-beta"), *self._betas]))
+        return {**headers, **({"anthropic-beta": betas} if betas else {})}
+
+
+def system_of(text: str) -> Json:
+    """Marked for the cache, as the part that calls share. The API refuses a blank one."""
+    return {"system": [{"type": "text", "text": text, "cache_control": CACHED}]} if text.strip() else {}
+
+
+def settings_of(call: Call) -> Json:
+    settings = {"max_tokens": call.max_tokens, "temperature": call.temperature}
+    return {name: value for name, value in settings.items() if value is not None}

@@ -1,0 +1,31 @@
+"""The providers that LangChain has a chat model for."""
+
+# Each one's module, and the variable that holds its key. None: it needs no key, or finds its own.
+PROVIDERS: dict[str, tuple[str, str | None]] = {
+    "anthropic": ("langchain_anthropic", "ANTHROPIC_API_KEY"),
+    "anthropic_bedrock": ("langchain_aws", None),
+    "azure_ai": ("langchain_azure_ai", None),
+    "azure_openai": ("langchain_openai", None),
+    "baseten": ("langchain_baseten", None),
+    "bedrock": ("langchain_aws", None),
+    "bedrock_converse": ("langchain_aws", None),
+    "cohere": ("langchain_cohere", "COHERE_API_KEY"),
+    "deepseek": ("langchain_deepseek", "DEEPSEEK_API_KEY"),
+    "fireworks": ("langchain_fireworks", "FIREWORKS_API_KEY"),
+    "google_anthropic_vertex": ("langchain_google_vertexai", None),
+    "google_genai": ("langchain_google_genai", "GOOGLE_API_KEY"),
+    "google_vertexai": ("langchain_google_vertexai", None),
+    "groq": ("langchain_groq", "GROQ_API_KEY"),
+    "huggingface": ("langchain_huggingface", None),
+    "ibm": ("langchain_ibm", None),
+    "litellm": ("langchain_litellm", None),
+    "mistralai": ("langchain_mistralai", "MISTRAL_API_KEY"),
+    "nvidia": ("langchain_nvidia_ai_endpoints", None),
+    "ollama": ("langchain_ollama", None),
+    "openai": ("langchain_openai", "OPENAI_API_KEY"),
+    "openrouter": ("langchain_openrouter", "OPENROUTER_API_KEY"),
+    "perplexity": ("langchain_perplexity", None),
+    "together": ("langchain_together", "TOGETHER_API_KEY"),
+    "upstage": ("langchain_upstage", "UPSTAGE_API_KEY"),
+    "xai": ("langchain_xai", "XAI_API_KEY"),
+}

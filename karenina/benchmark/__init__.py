@@ -2,6 +2,7 @@
 
 from karenina.benchmark.benchmark import Benchmark
 from karenina.benchmark.results_io import ResultsIOManager
+from karenina.benchmark.task_eval import TaskEval
 from karenina.benchmark.verification.sinks import (
     AgenticProgressiveFileSink,
     CompositeSink,
@@ -27,6 +28,7 @@ __all__ = [
     "ProgressiveFileSink",
     "ResultSink",
     "ResultsIOManager",
+    "TaskEval",
     "VerificationConfig",
     "VerificationResult",
     "VerificationResultSet",

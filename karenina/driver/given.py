@@ -42,6 +42,8 @@ def _given(setup: Setup, answerer: Seat, question: Entry, replicate: int | None)
             return Answer(trace=trace.text, bought=False, messages=trace.messages, metrics=trace.metrics, files=files)
         return _missing("the manual traces have none for this question")
     if store and store.miss_policy == "strict":
+        if answerer.model.interface == "taskeval":
+            return _missing("no output was logged for this scope")
         return _missing(f"the strict replay store has no entry for this question and {answerer}")
     return None
 

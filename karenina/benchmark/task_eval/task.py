@@ -62,7 +62,7 @@ class TaskEval:
         """Log a conversation. Text counts as one AI message."""
         if isinstance(messages, str):
             trace = [Message.assistant(messages)] if messages.strip() else []
-        elif isinstance(messages, Sequence) and all(isinstance(message, Message) for message in messages):
+        elif isinstance(messages, list | tuple) and all(isinstance(message, Message) for message in messages):
             trace = list(messages)
         else:
             raise InputError("log_trace takes text, or a list of karenina.ports.messages.Message")

@@ -37,7 +37,7 @@ class ReasoningChatOpenAI(ChatOpenAI):
         return generation
 
     def _create_chat_result(self, response: Any, generation_info: dict[str, Any] | None = None) -> ChatResult:
-        for call in response.choices[0].message.tool_calls or ():
+        for call in (call for choice in response.choices or () for call in choice.message.tool_calls or ()):
             call.function.arguments = _object_or_malformed(call.function.arguments)
         result = super()._create_chat_result(response, generation_info)
         extra, kept = response.choices[0].message.model_extra or {}, result.generations[0].message.additional_kwargs
@@ -56,7 +56,7 @@ class ReasoningChatOpenAI(ChatOpenAI):
 
 
 def _object_or_malformed(arguments: Any) -> str:
-    """ChatOpenAI flags a call whose arguments are not JSON, but loses the whole reply if they are JSON of another kind."""
+    """ChatOpenAI flags a call whose arguments are not JSON, but loses the reply if they are JSON and no object."""
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)
     return text if text.strip()[:1] in ("", "{") or text == "null" else f"`{text}`"
 

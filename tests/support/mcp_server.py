@@ -12,12 +12,15 @@ from tests.support.runs import wait_for
 
 
 class McpServer:
-    """`add` is `off` away from the truth, `fail` always fails, and `wait` takes its time. `calls` lists the calls."""
+    """`add` is `off` away from the truth, `fail` always fails, and `wait` takes its time. `calls` lists the calls.
+
+    `gateway`, if set, is awaited with each HTTP request, and may return a status to answer it with.
+    """
 
     def __init__(self):
         import uvicorn
 
-        self.calls, self.off = [], 0
+        self.calls, self.off, self.gateway = [], 0, None
         self._socket = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/mcp"
         self._server = uvicorn.Server(uvicorn.Config(self._app(), log_config=None, timeout_graceful_shutdown=0))
@@ -45,7 +48,17 @@ class McpServer:
             await asyncio.sleep(seconds)
             return "done"
 
-        return tools.streamable_http_app()
+        return self._behind_gateway(tools.streamable_http_app())
+
+    def _behind_gateway(self, app):
+        from starlette.requests import Request
+        from starlette.responses import Response
+
+        async def handle(scope, receive, send):
+            code = scope["type"] == "http" and self.gateway and await self.gateway(Request(scope))
+            await (Response(status_code=code) if code else app)(scope, receive, send)
+
+        return handle
 
     def start(self):
         self._thread.start()

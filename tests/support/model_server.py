@@ -279,15 +279,8 @@ def _openai_whole(request, reply):
     finish = {"refusal": "content_filter"}.get(reply.finish, reply.finish)
     for index, (name, arguments) in enumerate(reply.tool_calls):
         call = {"index": index, "id": f"call_{request.number}_{index}", "type": "function"}
-        message.setdefault("tool_calls", []).append(
-            call
-            | {
-                "function": {
-                    "name": name,
-                    "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),
-                }
-            }
-        )
+        written = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        message.setdefault("tool_calls", []).append(call | {"function": {"name": name, "arguments": written}})
         finish = "tool_calls"
     usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": 150}
     return {

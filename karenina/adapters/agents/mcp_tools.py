@@ -21,7 +21,7 @@ from karenina.adapters.model import wait_to_retry
 from karenina.adapters.port import CallError
 from karenina.schemas.problems import some_of
 
-_HTTP_SECONDS, _READ_SECONDS = 30.0, 300.0
+_HTTP_SECONDS, _READ_SECONDS, _CLOSING_SECONDS = 30.0, 300.0, 5.0
 
 # The client logs what it also raises, and a URL in its text may hold a key.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -76,13 +76,26 @@ async def _opened(session: Session, url: str) -> AsyncIterator[tuple[Client, lis
     config = session.config
     seconds, read_seconds = config.mcp_http_timeout or _HTTP_SECONDS, config.mcp_sse_read_timeout or _READ_SECONDS
     async with AsyncExitStack() as stack:
-        http = httpx2.AsyncClient(timeout=httpx2.Timeout(seconds, read=None), verify=_certificates())
+        hooks: dict[str, list[Any]] = {"request": [partial(_limit_closing, seconds)], "response": [_raise_outage]}
+        http = httpx2.AsyncClient(timeout=httpx2.Timeout(seconds, read=None), verify=_certificates(), event_hooks=hooks)
         await stack.enter_async_context(http)
         transport = streamable_http_client(url, http_client=http, keep_open_on_network_error=True)
         async with asyncio.timeout(seconds):
             client = await stack.enter_async_context(Client(transport, read_timeout_seconds=read_seconds))
             tools = await _listed(client)
         yield client, tools
+
+
+async def _limit_closing(seconds: float, request: httpx2.Request) -> None:
+    """The client would wait for ever on a hung server to end the session, with the answer not yet saved."""
+    if request.method == "DELETE":
+        request.extensions["timeout"] = httpx2.Timeout(min(seconds, _CLOSING_SECONDS)).as_dict()
+
+
+async def _raise_outage(response: httpx2.Response) -> None:
+    """The client would report a gateway's word that the server is down as the tool's own failure."""
+    if response.status_code in (429, 502, 503, 504):
+        raise httpx2.NetworkError(f"HTTP {response.status_code}")
 
 
 @cache
@@ -105,7 +118,7 @@ async def _call(session: Session, server: str, client: Client, tool: str, argume
         result = await client.call_tool(tool, arguments)
     except (ConnectionClosedError, SessionNotFoundError) as cause:
         # Told of it, the model would answer without its tool, and an outage would count as a wrong answer.
-        raise session.fail(_unreachable(session, server, cause)) from None
+        raise session.fail(_unreachable(session, server, cause.__cause__ or cause)) from None
     except (MCPError, RuntimeError) as error:
         raise ToolError(str(error)) from None
     text = "\n".join(map(_text_of, result.content))

@@ -1,6 +1,7 @@
 import os
 import re
 
+import psutil
 import pytest
 
 from karenina.adapters.agents.port import Errand
@@ -181,3 +182,11 @@ async def test_commands_and_file_tools_agree_on_paths(work, server, workspace):
     assert (counted.content[0], "exit code 3" in counted.content, read.is_error) == ("3", True, False)
     assert "/.agent/large_tool_results/" in server.requests[-1].tool_results[-1]
     assert sorted(os.listdir(workspace)) == ["count.sh", "data.txt", "lines.txt"]
+
+
+def test_a_timeout_ends_the_command_and_keeps_the_trace(ask, folder):
+    command = use("execute", command=f"echo $$ > {folder}/pid; exec sleep 60")
+    row = ask(in_turn(command), mcp_urls_dict=None, agent_runtime={"backend": "local_shell"}, agent_timeout=2)
+    assert row.template.response_timeout_partial
+    assert "sleep 60" in row.template.raw_llm_response
+    assert not psutil.pid_exists(int((folder / "pid").read_text()))

@@ -207,6 +207,30 @@ def test_a_server_that_dies_or_is_down_leaves_the_row_pending(ask, server, mcp, 
         assert server.calls() == 1
 
 
+def test_a_gateway_that_loses_its_server_is_an_outage(ask, server, mcp, caplog):
+    async def gateway(request):
+        return 502 if server.requests else None
+
+    mcp.gateway = gateway
+    assert "cannot be reached: HTTP 502" in ask().metadata.failure.reason
+    assert (PENDING in caplog.text, server.calls()) == (True, 1)
+
+
+def test_a_server_that_hangs_at_the_end_costs_no_answer(ask, mcp):
+    methods = []
+
+    async def gateway(request):
+        methods.append(request.method)
+        if request.method == "DELETE":
+            await asyncio.Event().wait()
+        # Only the older protocol has sessions to end.
+        return 400 if request.headers.get("mcp-protocol-version", "") >= "2026" else None
+
+    mcp.gateway = gateway
+    assert ask(mcp_http_timeout=2).template.verify_result
+    assert "DELETE" in methods
+
+
 def test_a_mistyped_filter_stops_the_model_before_any_call(ask, server):
     with pytest.raises(VerificationBatchError, match=r"mcp_tool_filter names .*ad"):
         ask(mcp_tool_filter=["ad"])

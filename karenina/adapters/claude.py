@@ -8,7 +8,6 @@ from anthropic import AsyncAnthropic, AsyncStream, DefaultAioHttpClient, transfo
 
 from karenina.adapters.claude_messages import Json, MessageReader
 from karenina.adapters.faults import Fault
-from karenina.adapters.keys import Bearer
 from karenina.adapters.langchain_faults import fault_of
 from karenina.adapters.port import Call, Draft, Transport
 from karenina.adapters.strict_schema import strict_schema
@@ -26,11 +25,10 @@ class ClaudeTransport:
         self, model: str, base_url: str | None, key: str | None, parser: Transport | None, warnings: Sequence[str]
     ) -> None:
         self._model, self._parser, self._warnings = model, parser, warnings
-        is_bearer = isinstance(key, Bearer)
-        self._betas = [_OAUTH_BETA] if is_bearer and str(key).startswith(_OAUTH_PREFIX) else []
+        self._betas = [_OAUTH_BETA] if key and key.startswith(_OAUTH_PREFIX) else []
         self.client = AsyncAnthropic(
-            api_key=None if is_bearer else key or _NO_KEY,
-            auth_token=key if is_bearer else None,
+            # The SDK sends it as a bearer token, so OAuth and gateway tokens work here too.
+            api_key=key or _NO_KEY,
             base_url=base_url,
             max_retries=0,
             # The caller's deadline is the only timer, since it alone allows for a blocked event loop.

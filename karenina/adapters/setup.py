@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 from pydantic import SecretStr
 
 from karenina.adapters.agents.needs import agent_problem, sandbox_problem
-from karenina.adapters.keys import Bearer
 from karenina.adapters.port import Transport
 from karenina.adapters.providers import PROVIDERS
 from karenina.exceptions import InputError
@@ -56,10 +55,7 @@ def options_of(config: ModelConfig) -> dict[str, Any]:
 def find_key(config: ModelConfig) -> str | None:
     """The key in the settings, else the one in the model's variable."""
     variable = _key_variable(config)
-    if (key := _written_key(config)) or not variable:
-        return key
-    key = os.environ.get(variable, "").strip()
-    return (Bearer(key) if variable in _TOKEN_VARIABLES else key) or None
+    return _written_key(config) or (os.environ.get(variable, "").strip() if variable else None) or None
 
 
 def key_source(config: ModelConfig) -> str:

@@ -25,6 +25,8 @@ from karenina.adapters.port import CallError
 
 _MEGABYTES = 512
 _LONGEST_REPORT = 64 * 2**20
+_LONGEST_TMPDIR = 30
+_NO_SANDBOX = "Sandbox is required but failed to initialize"
 _A_DAY_MS = str(24 * 3600 * 1000)
 _SWITCHES = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -56,12 +58,20 @@ async def run(session: Session) -> None:
         names = {claude_tools.name_in_cli(name, tool): tool.name for name, tools in servers.items() for tool in tools}
         relay = Relay(session, transport, names)
         url = await stack.enter_async_context(relay.listening())
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="claude-", ignore_cleanup_errors=True))
+        scratch = stack.enter_context(_scratch_folder())
         options = _options(session, servers, Path(scratch))
+        if options.sandbox:
+            stack.enter_context(claude_tools.without_leftovers(session.folder))
         # Innermost, so that the CLI is dead before the SDK closes it, which would give it seconds to go on working.
         with owned_processes() as mark:
             options.env |= mark | {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": relay.token}
             await _converse(session, relay, options, stack)
+
+
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """The sandbox keeps sockets there, and the path of a socket must be short."""
+    parent = None if len(tempfile.gettempdir()) <= _LONGEST_TMPDIR else "/tmp"
+    return tempfile.TemporaryDirectory(prefix="claude-", dir=parent, ignore_cleanup_errors=True)
 
 
 def _options(session: Session, servers: dict[str, list[Tool]], scratch: Path) -> sdk.ClaudeAgentOptions:
@@ -134,7 +144,7 @@ async def _converse(session: Session, relay: Relay, options: sdk.ClaudeAgentOpti
         client = await stack.enter_async_context(sdk.ClaudeSDKClient(replace(options, stderr=complaints.append)))
         await client.query(session.prompt())
         async for report in client.receive_response():
-            _pass_on(report, relay)
+            _pass_on(report, relay, session)
             result = report if isinstance(report, sdk.ResultMessage) else None
     except sdk.ClaudeSDKError as error:
         complaints.append(str(error))
@@ -151,13 +161,17 @@ async def _converse(session: Session, relay: Relay, options: sdk.ClaudeAgentOpti
     raise CallError("rejected" if result and not relay.is_waiting else "connection", f"the claude CLI failed: {why}")
 
 
-def _pass_on(report: sdk.Message, relay: Relay) -> None:
+def _pass_on(report: sdk.Message, relay: Relay, session: Session) -> None:
     if isinstance(report, sdk.AssistantMessage):
         relay.report_reply(report.message_id)
     elif isinstance(report, sdk.UserMessage):
         for block in report.content:
             if isinstance(block, sdk.ToolResultBlock):
-                relay.report_result(block.tool_use_id, _text_of(block.content or ""), bool(block.is_error))
+                text = _text_of(block.content or "")
+                if block.is_error and text.startswith(_NO_SANDBOX):
+                    # Told of it, the model would answer without its commands, and be marked wrong.
+                    raise session.fail(session.model.gate.refuse(session.model.redactor.line(text)))
+                relay.report_result(block.tool_use_id, text, bool(block.is_error))
 
 
 def _text_of(content: str | list[dict[str, Any]]) -> str:

@@ -40,7 +40,7 @@ class Relay:
             yield f"http://127.0.0.1:{runner.addresses[0][1]}"
         finally:
             await runner.cleanup()
-            # The CLI keeps quiet about a last reply that is empty or a refusal.
+            # The CLI keeps quiet about a last reply that is empty.
             if self._unreported and not self._session.is_over:
                 self._session.record(self._unreported[1])
 
@@ -80,6 +80,9 @@ class Relay:
                     await self._reports.wait()
 
     async def _turn(self, body: Json, headers: dict[str, str]) -> Json:
+        # The CLI would ask again after a refusal, perhaps of another model, but the refusal is this model's answer.
+        if self._session.transcript.finish == "refusal":
+            raise SessionOverError
         self.is_waiting = True
         message = await self._session.turn(lambda _, draft: self._transport.exchange(body, draft, headers))
         self.is_waiting = False

@@ -2,8 +2,11 @@
 
 import os
 import re
+import stat
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -65,7 +68,9 @@ def sandbox(folder: Path, scratch: Path) -> SandboxSettings:
     Left to itself, the sandbox lets them read nearly everything: the user's keys, the benchmark with its answers, and
     other agents' workspaces.
     """
-    hidden = {path.resolve() for path in (Path.home(), Path.cwd(), Path(tempfile.gettempdir()))} - {Path("/")}
+    hidden = {path.resolve() for path in (Path.home(), Path.cwd(), Path(tempfile.gettempdir()), scratch.parent)} - {
+        Path("/")
+    }
     on_path = [Path(entry) for entry in os.get_exec_path()]
     installed = [
         Path(sys.prefix),
@@ -87,6 +92,29 @@ def sandbox(folder: Path, scratch: Path) -> SandboxSettings:
             "allowRead": sorted(map(str, {folder, scratch, *needed})),
         },
     }
+
+
+@contextmanager
+def without_leftovers(folder: Path) -> Iterator[None]:
+    """The sandbox mounts over the names of settings files. Its empty mount points are not the agent's work."""
+    before = set(folder.iterdir())
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            for path in set(folder.iterdir()) - before:
+                _remove_if_placeholder(path)
+
+
+def _remove_if_placeholder(path: Path, *, is_the_clis: bool = False) -> None:
+    with suppress(OSError):
+        facts = path.lstat()
+        if stat.S_ISREG(facts.st_mode) and not facts.st_size and not facts.st_mode & stat.S_IWUSR:
+            path.unlink()
+        elif stat.S_ISDIR(facts.st_mode) and (is_the_clis or path.name == ".claude"):
+            for inner in path.iterdir():
+                _remove_if_placeholder(inner, is_the_clis=True)
+            path.rmdir()
 
 
 def objection(tool: str, arguments: dict[str, Any], folder: Path, config: Path, max_bytes: int | None) -> str | None:

@@ -4,20 +4,30 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
 from karenina.driver.extension_checks import warnings_about
 from karenina.driver.plan import Plan
 from karenina.exceptions import InputError
+from karenina.grading.agentic.staffing import parses_workspace
 from karenina.schemas.checkpoint import Entry
 from karenina.schemas.problems import listing, some_of
 from karenina.schemas.results import Outcome
 from karenina.schemas.run.setup import Setup
 from karenina.schemas.template_shape import shape_of
 from karenina.schemas.template_source import inspect_source, is_placeholder
+from karenina.schemas.verification.config import VerificationConfig
 from karenina.storage.journal.ledger import Ledger
 
 _PARSING_CALLS = {"disabled": 1, "reasoning_only": 2, "full": 3}
 _inspected = lru_cache(maxsize=256)(inspect_source)
+
+
+class _RowCalls(NamedTuple):
+    parsing: int
+    checks: int
+    scoring: list[Counter[int]]
+    """For each judge, by seat. Empty if no rubric is scored."""
 
 
 @dataclass
@@ -30,7 +40,7 @@ class Backlog:
     given: int = 0
     """The units whose answer need not be bought."""
     calls: Counter[int] = field(default_factory=Counter)
-    """The calls that each seat will get, if none has to be repeated."""
+    """The calls that each seat will get, if none has to be repeated and each agent takes one turn."""
     possible_calls: Counter[int] = field(default_factory=Counter)
     """Those that a regrade makes only if what the judge is shown has changed."""
 
@@ -58,11 +68,13 @@ def _count_calls(backlog: Backlog, plan: Plan, ledger: Ledger) -> None:
         is_given = ledger.has_answer(unit) or unit in unread
         backlog.given += is_given
         backlog.calls[place.answerer] += not is_given
-        parsing, other = per_row[place.question]
+        parsing, checks, scoring = per_row[place.question]
         is_unread = not ledger.already_read[unit] if ledger.has_answer(unit) else unread.get(unit, True)
         for judge, triple in triples.items():
             calls = backlog.possible_calls if triple in remembered else backlog.calls
-            calls[plan.setup.judges[judge].number] += parsing * is_unread + other
+            calls[plan.setup.judges[judge].number] += parsing * is_unread + checks
+            if scoring:
+                calls.update(scoring[judge])
 
 
 def _given_units(plan: Plan) -> dict[int, bool]:
@@ -84,8 +96,8 @@ def _remembered(plan: Plan) -> Iterator[int | None]:
                 yield plan.manifest.find_triple(row.key)
 
 
-def _calls_by_question(setup: Setup, questions: dict[int, Entry]) -> dict[int, tuple[int, int]]:
-    """One row's calls to parse, and its others, where it can be graded. Raises InputError for wrong syntax."""
+def _calls_by_question(setup: Setup, questions: dict[int, Entry]) -> dict[int, _RowCalls]:
+    """One row's calls, where it can be graded. Raises InputError for wrong syntax."""
     calls, problems = {}, []
     for index, question in questions.items():
         try:
@@ -98,15 +110,21 @@ def _calls_by_question(setup: Setup, questions: dict[int, Entry]) -> dict[int, t
     return calls
 
 
-def _calls_of(setup: Setup, question: Entry) -> tuple[int, int]:
-    config = setup.config
+def _calls_of(setup: Setup, question: Entry) -> _RowCalls:
+    config, scoring = setup.config, []
     parses = config.evaluation_mode != "rubric_only" and _needs_judge(question.template)
-    other = config.abstention_enabled + (config.sufficiency_enabled and parses)
+    checks = config.abstention_enabled + (config.sufficiency_enabled and parses and not parses_workspace(config))
     if config.rubric_enabled:
         from karenina.grading.rubrics import rubric_calls
 
-        other += rubric_calls(setup, question)
-    return parses * _PARSING_CALLS[config.deep_judgment_mode], other
+        scoring = [rubric_calls(setup, question, judge) for judge in setup.judges]
+    return _RowCalls(parses * _parsing_calls(config), checks, scoring)
+
+
+def _parsing_calls(config: VerificationConfig) -> int:
+    # An investigation or a decision comes first, but a decision can fill the template itself.
+    may_end_early = config.agentic_parsing_trigger == "dynamic" and config.deep_judgment_mode == "disabled"
+    return _PARSING_CALLS[config.deep_judgment_mode] + (config.agentic_parsing and not may_end_early)
 
 
 def _needs_judge(source: str) -> bool:
@@ -121,6 +139,8 @@ def _lacks_template(setup: Setup, question: Entry) -> bool:
 def _warnings(plan: Plan, questions: Collection[Entry]) -> Iterator[str]:
     if blank := [question.id for question in questions if _lacks_template(plan.setup, question)]:
         yield f"these questions have no template yet, so they will be unscored: {some_of(blank)}"
+    if plan.setup.config.sufficiency_enabled and parses_workspace(plan.setup.config):
+        yield "the sufficiency check is skipped: it cannot see the workspace, where agentic parsing finds the results"
     if plan.prior:
         yield from warnings_about(plan.prior, plan.setup)
     store = plan.setup.config.replay_store

@@ -9,7 +9,6 @@ from karenina.driver.backlog import Backlog
 from karenina.driver.plan import Plan
 from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Entry
-from karenina.schemas.entities import AgenticRubricTrait
 from karenina.schemas.problems import listing, some_of
 from karenina.schemas.run.setup import Seat, Setup
 
@@ -19,15 +18,15 @@ _log = logging.getLogger("karenina")
 def check_rubrics(plan: Plan) -> None:
     if not plan.setup.config.rubric_enabled:
         return
-    from karenina.grading.rubrics import rubric_problems, traits_of
+    from karenina.grading.rubrics import lack_of_agents, rubric_problems, traits_of
 
-    _refuse(rubric_problems(plan.setup, plan.questions))
-    traits = [trait for question in plan.questions for trait in traits_of(plan.setup, question)]
-    if agentic := {trait.name: None for trait in traits if isinstance(trait, AgenticRubricTrait)}:
-        _log.warning("agentic traits are not supported yet, so these are left out: %s", some_of(agentic))
-    _warn_of_unused_settings(plan, {trait.name for trait in traits})
-    is_idle = all(isinstance(trait, AgenticRubricTrait) for trait in traits)
-    if is_idle and plan.setup.config.evaluation_mode == "rubric_only":
+    lack, spoils_all = lack_of_agents(plan.setup, plan.questions)
+    _refuse(rubric_problems(plan.setup, plan.questions) + ([lack] if lack and spoils_all else []))
+    if lack:
+        _log.warning("%s", lack)
+    traits = {trait.name for question in plan.questions for trait in traits_of(plan.setup, question)}
+    _warn_of_unused_settings(plan, traits)
+    if not traits and plan.setup.config.evaluation_mode == "rubric_only":
         _refuse(['the evaluation mode is "rubric_only", and these questions have no rubric to score'])
 
 

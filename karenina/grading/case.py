@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from karenina.adapters.model import Model
+from karenina.grading.agentic.staffing import parses_workspace
 from karenina.grading.judge import Judge
 from karenina.grading.subject import Subject
 from karenina.grading.templates import Template
@@ -57,6 +58,10 @@ class Case:
     def has_workspace(self) -> bool:
         """A replayed answer has none, and nor has one from an earlier run."""
         return self.subject.workspace is not None and self.answer.files is not None
+
+    @property
+    def parses_workspace(self) -> bool:
+        return parses_workspace(self.config)
 
     def final_files(self) -> AbstractAsyncContextManager[Path | None]:
         """A fresh copy of the workspace as the answerer left it, so that no judge can alter what another sees."""

@@ -7,6 +7,7 @@ ANSWERING = ANSWERING_STAGE
 PARSING = "ParseTemplate"
 VERIFYING = "VerifyTemplate"
 SCORING = "RubricEvaluation"
+INVESTIGATING = "AgenticRubricEvaluation"
 
 
 class GradingError(Exception):
@@ -40,6 +41,13 @@ def out_of_time(*, deferred: bool = False) -> Failure:
     message = "the agent ran out of time before it answered. Its limit is agent_timeout."
     details = {"error_message": message, "pending": deferred, "deferred": deferred}
     return Failure(category=FailureCategory.TIMEOUT, stage=ANSWERING, reason=message, details=details)
+
+
+def left_unscored(*, timed_out: bool) -> Failure:
+    """Part of an answer is stored, and no other can be bought."""
+    message = "the answer was cut off, and allow_partial_trace_scoring is off"
+    failure = unexpected(ANSWERING, message)
+    return failure.model_copy(update={"category": FailureCategory.TIMEOUT}) if timed_out else failure
 
 
 def deferred(failure: Failure) -> Failure:

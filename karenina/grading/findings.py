@@ -1,6 +1,7 @@
 """What the stages of grading find."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from karenina.grading.templates import Verdict
 from karenina.schemas.results.failure import Failure
@@ -28,6 +29,21 @@ class Similarity:
     overrides: bool
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AgenticParse:
+    """How agentic parsing went. `decision` is the dynamic trigger's, and `trace` is None if nothing was investigated.
+
+    `error` is that of the call that reads the report, and `recovery` says how the values were had without it.
+    """
+
+    decision: Literal["direct", "escalated"] | None = None
+    reasoning: str | None = None
+    is_malformed: bool = False
+    trace: str | None = None
+    error: str | None = None
+    recovery: Literal["local_json"] | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Scores:
     """A rubric's results. `unsupported` are the traits for which deep judgment found no valid excerpt."""
@@ -52,4 +68,7 @@ class Findings:
     verdict: Verdict | None = None
     similarity: Similarity | None = None
     deep: VerificationResultDeepJudgment | None = None
+    agentic: AgenticParse | None = None
     scores: Scores | None = None
+    is_over: bool = False
+    """Whether the remaining stages are skipped."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias, TypeVar
 
+from karenina.grading.agentic.folding import folded, unfolded
 from karenina.grading.rows import dollars_of, with_total
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.answer import ANSWER_STAGE
@@ -28,14 +29,12 @@ class History:
         return cls(*(VerificationResult.model_validate_json(line) if line else None for line in (prior, last_try)))
 
     def readings(self) -> dict[str, Any]:
-        return {key: item for row in (self.prior, self.last_try) if row for key, item in (row.readings or {}).items()}
+        return {key: item for row in (self.prior, self.last_try) if row for key, item in unfolded(row).items()}
 
     def merged(self, row: VerificationResult, setup: Setup) -> VerificationResult:
         if self.prior is None or row.outcome is Outcome.PENDING:
-            return row
-        if setup.extension == "rubric":
-            return _enriched(self.prior, row)
-        return _regraded(self.prior, row)
+            return folded(row)
+        return folded((_enriched if setup.extension == "rubric" else _regraded)(self.prior, row))
 
 
 def _regraded(prior: VerificationResult, new: VerificationResult) -> VerificationResult:

@@ -8,21 +8,21 @@ from karenina.adapters.port import CallError
 from karenina.grading import failures
 from karenina.grading.case import Case
 from karenina.grading.failures import GradingError
+from karenina.grading.filling import Parsed, fill
 from karenina.grading.judge import Prompt, UnreadableReplyError
 from karenina.grading.prompts.parsing import parsing_prompt
 from karenina.grading.templates import Template, UnfitFieldsError
 from karenina.grading.time_limit import limited
 from karenina.schemas.entities.answer import BaseAnswer
 from karenina.schemas.traces import NoFinalMessageError
-from karenina.schemas.verification import VerificationResultDeepJudgment
 
 
-async def parse(case: Case, template: Template) -> tuple[BaseAnswer, VerificationResultDeepJudgment | None]:
-    """The filled template, with its evidence if deep judgment is on. Raises GradingError."""
+async def parse(case: Case, template: Template) -> Parsed:
+    """Raises GradingError, unless the row has something to show of the attempt."""
     if (replayed := _replayed(case, template)) is not None:
-        return replayed, None
+        return Parsed(replayed)
     try:
-        return await _ask(case, template, case.response(whole=case.config.use_full_trace_for_template))
+        return await _ask(case, template)
     except NoFinalMessageError as error:
         cause = "the provider refused or filtered the answer" if case.answer.finish == "refusal" else error
         raise GradingError(failures.unparsed(f"there is nothing to grade: {cause}")) from None
@@ -51,20 +51,17 @@ def _replayed(case: Case, template: Template) -> BaseAnswer | None:
     return filled
 
 
-async def _ask(
-    case: Case, template: Template, response: str
-) -> tuple[BaseAnswer, VerificationResultDeepJudgment | None]:
+async def _ask(case: Case, template: Template) -> Parsed:
     def read(fields: dict[str, Any]) -> BaseAnswer:
         return limited(template.read, fields, case.question.id)
 
     schema = template.judge_schema(case.config.include_extraction_hints)
-    if schema is None:
-        return read({}), None
-    if case.config.deep_judgment_mode != "disabled":
-        from karenina.grading.deep.template import read_deeply
+    if case.config.agentic_parsing:
+        from karenina.grading.agentic.parsing import parse_agentically
 
-        return await read_deeply(case, schema, response, read)
-    return await case.judge.ask(_prompt(case, template, response), schema, read, stage="parsing"), None
+        return await parse_agentically(case, schema, read) if schema else Parsed(read({}))
+    response = case.response(whole=case.config.use_full_trace_for_template)
+    return await fill(case, schema, read, response, _prompt(case, template, response)) if schema else Parsed(read({}))
 
 
 def _prompt(case: Case, template: Template, response: str) -> Prompt:

@@ -10,7 +10,7 @@ from karenina.grading.failures import GradingError
 from karenina.grading.findings import Findings
 from karenina.grading.parsing import parse
 from karenina.grading.time_limit import StuckError
-from karenina.schemas.results.failure import FailureCategory, FailureGroup
+from karenina.schemas.results.failure import Failure, FailureCategory, FailureGroup
 from karenina.schemas.results.outcome import Outcome, outcome_of
 from karenina.schemas.traces import GAVE_UP, NoFinalMessageError
 
@@ -22,7 +22,7 @@ async def examine(case: Case) -> Findings:
     try:
         for stage in _STAGES:
             found = await stage(case, found)
-            if stage is _template and case.answer.is_out_of_time:
+            if found.is_over or (stage is _template and case.answer.is_out_of_time):
                 break
     except GradingError as error:
         return _with_error(found, error)
@@ -37,43 +37,56 @@ def _with_error(found: Findings, error: GradingError) -> Findings:
     return found if found.failure and not is_pending else replace(found, failure=error.failure)
 
 
-async def _answer_is_usable(case: Case, found: Findings) -> Findings:
+def _guarded(found: Findings, failure: Failure) -> Findings:
+    """The first guard to fire names the failure."""
+    return replace(found, passed=False, verified=True, failure=found.failure or failure)
+
+
+async def _answer_exists(case: Case, found: Findings) -> Findings:
     if case.answer.missing:
         raise GradingError(failures.unexpected(failures.ANSWERING, case.answer.missing))
-    if case.answer.is_out_of_time:
-        has_material = case.final_message is not None or case.config.agentic_parsing
-        if not (has_material and case.template and case.config.allow_partial_trace_scoring):
-            raise GradingError(failures.out_of_time())
-    if case.answer.is_partial and not case.config.allow_partial_trace_scoring:
-        reason = "the answer was cut off, and allow_partial_trace_scoring is off"
-        raise GradingError(failures.unexpected(failures.ANSWERING, reason))
     return found
 
 
 async def _agent_came_to_an_end(case: Case, found: Findings) -> Findings:
     answer, model = case.answer, case.subject.answerer.model
     if answer.limit_reached:
-        failure = failures.guard(FailureCategory.RECURSION_LIMIT, "the agent reached its limit before it answered")
-    elif model.mcp_urls_dict and answer.needs_reading and not answer.is_out_of_time and case.final_message is None:
-        failure = failures.guard(FailureCategory.TRACE_VALIDATION, "the agent's trace does not end with an answer")
-    elif GAVE_UP in answer.trace and (last := case.final_message) and last.startswith(GAVE_UP):
-        raise GradingError(failures.gave_up(last, pending=False))
-    else:
+        reason = "the agent reached its limit before it answered"
+        found = _guarded(found, failures.guard(FailureCategory.RECURSION_LIMIT, reason))
+    if model.mcp_urls_dict and answer.needs_reading and not answer.is_out_of_time and case.final_message is None:
+        reason = "the agent's trace does not end with an answer"
+        found = _guarded(found, failures.guard(FailureCategory.TRACE_VALIDATION, reason))
+    if GAVE_UP in answer.trace and (last := case.final_message) and last.startswith(GAVE_UP):
+        found = replace(_guarded(found, failures.gave_up(last, pending=False)), is_over=True)
+    return found
+
+
+async def _part_may_be_scored(case: Case, found: Findings) -> Findings:
+    answer, config = case.answer, case.config
+    if found.failure or not answer.is_partial:
         return found
-    return replace(found, passed=False, verified=True, failure=failure)
+    if answer.is_out_of_time:
+        has_material = config.use_full_trace_for_template or case.parses_workspace or case.final_message
+        if not (has_material and case.template and config.allow_partial_trace_scoring):
+            raise GradingError(failures.out_of_time())
+    if not config.allow_partial_trace_scoring:
+        raise GradingError(failures.left_unscored(timed_out=answer.finish == "timeout"))
+    return found
 
 
 async def _abstention(case: Case, found: Findings) -> Findings:
-    if not case.config.abstention_enabled or found.failure or (response := _checkable(case)) is None:
+    if not case.config.abstention_enabled or case.answer.limit_reached or (response := _checkable(case)) is None:
         return found
     found = replace(found, abstention=await check_abstention(case, response))
-    if found.abstention and found.abstention.holds:
+    if found.abstention and found.abstention.holds and not found.failure:
         return replace(found, passed=False, failure=failures.guard(FailureCategory.ABSTENTION, "the answer abstains"))
     return found
 
 
 async def _sufficiency(case: Case, found: Findings) -> Findings:
-    if not (case.config.sufficiency_enabled and case.template) or found.failure or not (response := _checkable(case)):
+    # An answer whose results are in its files would seem to say too little.
+    is_wanted = case.config.sufficiency_enabled and not case.parses_workspace
+    if not (is_wanted and case.template) or found.failure or not (response := _checkable(case)):
         return found
     found = replace(found, sufficiency=await check_sufficiency(case, case.template, response))
     if found.sufficiency and not found.sufficiency.holds:
@@ -98,7 +111,10 @@ async def _template(case: Case, found: Findings) -> Findings:
         return replace(
             found, passed=answer.verdict, verified=True, failure=None if answer.verdict else failures.wrong()
         )
-    filled, deep = await parse(case, template)
+    parsed = await parse(case, template)
+    found = replace(found, deep=parsed.deep, agentic=parsed.agentic)
+    if isinstance(filled := parsed.filled, Failure):
+        return replace(found, failure=filled, is_over=True)
     if "SemanticMatch" in case.question.template:
         from karenina.grading.semantic import verify_semantically
 
@@ -106,7 +122,7 @@ async def _template(case: Case, found: Findings) -> Findings:
     else:
         verdict = await case.user_code.run(template.verify, filled, case.trace)
     failure = None if verdict.passed else failures.wrong(verdict.error)
-    return replace(found, passed=verdict.passed, verified=True, verdict=verdict, deep=deep, failure=failure)
+    return replace(found, passed=verdict.passed, verified=True, verdict=verdict, failure=failure)
 
 
 async def _embedding(case: Case, found: Findings) -> Findings:
@@ -131,6 +147,8 @@ async def _excerpts_were_found(case: Case, found: Findings) -> Findings:
 async def _rubric(case: Case, found: Findings) -> Findings:
     if not case.config.rubric_enabled:
         return found
+    if found.failure and not case.config.use_full_trace_for_rubric and case.final_message is None:
+        return found  # The row has failed already, and agentic traits can do without a final message.
     from karenina.grading.rubrics import score_rubric
 
     found = replace(found, scores=await score_rubric(case))
@@ -142,13 +160,23 @@ async def _rubric(case: Case, found: Findings) -> Findings:
     return replace(found, passed=False, verified=True, failure=failure)
 
 
+async def _agentic_traits(case: Case, found: Findings) -> Findings:
+    if not case.config.rubric_enabled:
+        return found
+    from karenina.grading.agentic.traits import add_agentic_scores
+
+    return replace(found, scores=await add_agentic_scores(case, found.scores))
+
+
 _STAGES: tuple[Stage, ...] = (
-    _answer_is_usable,
+    _answer_exists,
     _agent_came_to_an_end,
+    _part_may_be_scored,
     _abstention,
     _sufficiency,
     _template,
     _embedding,
     _excerpts_were_found,
     _rubric,
+    _agentic_traits,
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 from karenina.adapters.meter import Meter
 from karenina.grading import failures
-from karenina.grading.findings import Findings
+from karenina.grading.findings import AgenticParse, Findings
 from karenina.grading.subject import Subject
 from karenina.grading.templates import Verdict
 from karenina.schemas.results.failure import Caveat, FailureCategory
@@ -63,6 +63,7 @@ def _metadata(
     caveats = {
         Caveat.PARTIAL_CONTENT: answer.is_partial,
         Caveat.EMBEDDING_OVERRIDE: findings.similarity and findings.similarity.overrides,
+        Caveat.PARSE_DECISION_MALFORMED: findings.agentic and findings.agentic.is_malformed,
         Caveat.RETRIES_USED: retries,
     }
     return VerificationResultMetadata(
@@ -109,6 +110,7 @@ def _template_part(subject: Subject, answer: Answer, findings: Findings, meter: 
         recursion_limit_reached=answer.limit_reached,
         answering_mcp_servers=sorted(subject.answerer.model.mcp_urls_dict or ()) or None,
         **(_verdict_fields(findings.verdict) if findings.verdict else {}),
+        **(_agentic_fields(findings.agentic) if findings.agentic else {}),
         **_check_fields(findings),
     )
 
@@ -127,6 +129,18 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
         "regex_validation_details": verdict.regex.details,
         "regex_overall_success": verdict.regex.success,
         "regex_extraction_results": verdict.regex.extraction,
+    }
+
+
+def _agentic_fields(parse: AgenticParse) -> dict[str, Any]:
+    return {
+        "investigation_trace": parse.trace,
+        "agentic_parsing_performed": parse.trace is not None,
+        "agentic_extraction_recovery": parse.recovery,
+        "agentic_extraction_error": parse.error,
+        "dynamic_parsing_performed": parse.decision is not None,
+        "dynamic_parse_decision": parse.decision,
+        "dynamic_decision_reasoning": parse.reasoning,
     }
 
 

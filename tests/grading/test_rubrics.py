@@ -266,7 +266,8 @@ def test_the_calls_are_counted_beforehand(server, strategy, calls):
     row = run(server, *traits, dynamic=[UNITS], rubric_evaluation_strategy=strategy)
     settings = scoring(server, rubric_evaluation_strategy=strategy)
     setup = Setup(settings, "run", Rubric.from_traits(traits), DynamicRubric.from_traits([UNITS]))
-    assert rubric_calls(setup, Entry(id="q", text="?", raw_answer="!", template="")) == server.calls("judge") == calls
+    question = Entry(id="q", text="?", raw_answer="!", template="")
+    assert rubric_calls(setup, question, setup.judges[0]).total() == server.calls("judge") == calls
     assert set(row.deep_judgment_rubric.standard_rubric_scores) == {"clear", "depth", "mood", "pace", "units"}
     assert row.rubric.llm_trait_scores["deep"] is True
 
@@ -322,6 +323,6 @@ def test_the_original_s_checkpoint_runs_with_every_trait_that_needs_no_agent(ser
     quoted = {"excerpts": [{"text": "The sum is", "confidence": "high"}]}
     topics = present(unit_given=True, numbered_citation=True)
     script(server, results=topics, classifications=classes(register="formal"), excerpts=quoted)
-    rows = benchmark.run_verification(scoring(server)).results
+    rows = benchmark.run_verification(scoring(server, rubric_trait_names=names)).results
     assert {name.partition(".")[0] for row in rows for name in row.rubric.get_all_trait_scores()} == set(names)
     assert not any(row.metadata.failure or row.metadata.warnings for row in rows)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from karenina.grading.case import Case
 from karenina.grading.judge import Prompt
 from karenina.grading.prompts.fence import DATA_RULE, fence
+from karenina.schemas.entities.judged_traits import JudgedTrait
 from karenina.schemas.entities.rubric import LLMRubricTrait, MetricRubricTrait, Trait
 
 _TRAITS = """\
@@ -51,7 +52,7 @@ is right or good. It is absent if the response never touches it, or only names i
 it is present. Give one result for every trait."""
 
 
-def describe(trait: LLMRubricTrait) -> str:
+def describe(trait: JudgedTrait) -> str:
     """What a judge is told about a trait: its name, its meaning and the values that it takes."""
     return f"{_heading(trait)}\nValue: {_values(trait)}"
 
@@ -83,12 +84,12 @@ def _prompt(case: Case, rules: list[str | None], traits: Iterable[str], material
     return Prompt.of([*rules, DATA_RULE, case.prompts.rubric_evaluation, *traits], material)
 
 
-def _heading(trait: Trait) -> str:
+def _heading(trait: Trait | JudgedTrait) -> str:
     meaning = trait.description or trait.summary
     return f"Trait: {trait.name}\nDescription: {meaning}" if meaning else f"Trait: {trait.name}"
 
 
-def _values(trait: LLMRubricTrait) -> str:
+def _values(trait: JudgedTrait) -> str:
     if trait.kind == "boolean":
         return "true or false"
     if trait.kind == "score":

@@ -5,7 +5,15 @@ from typing import Any
 
 from karenina.grading.case import Case
 from karenina.grading.prompts.rubrics import traits_prompt
-from karenina.grading.rubrics.values import NO_CLASS, Schema, by_trait_name, object_of, read_value, value_schema
+from karenina.grading.rubrics.values import (
+    NO_CLASS,
+    REPLY_KEYS,
+    Schema,
+    by_trait_name,
+    object_of,
+    read_value,
+    value_schema,
+)
 from karenina.schemas.entities.rubric import LLMRubricTrait
 from karenina.schemas.verification import VerificationResultRubric
 
@@ -13,7 +21,6 @@ STAGE = "rubric_evaluation"
 
 _MISSING = "[MISSING_FROM_RESPONSE]"
 _FAILED = "[EVALUATION_ERROR: the judge gave no usable reply]"
-_KEYS = {"boolean": "result", "score": "score", "literal": "classification"}
 
 
 def warn_unscored(case: Case, name: str, why: object = "the judge gave no usable reply") -> None:
@@ -32,7 +39,7 @@ async def score_batch(case: Case, traits: list[LLMRubricTrait], response: str) -
 
 
 async def score_single(case: Case, trait: LLMRubricTrait, response: str) -> VerificationResultRubric:
-    key = _KEYS[str(trait.kind)]
+    key = REPLY_KEYS[str(trait.kind)]
 
     def read(reply: dict[str, Any]) -> dict[str, object]:
         read_value(trait, reply.get(key))  # So that the judge may correct a value that cannot be used.

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from functools import cache
 
+from karenina.grading.agentic.staffing import NEEDS_AN_AGENT, agentic, unstaffed
 from karenina.grading.rubrics.bytecode import is_foreign
-from karenina.grading.rubrics.selection import Source, sources_of
+from karenina.grading.rubrics.selection import Source, is_unstaffed, sources_of
 from karenina.schemas.checkpoint import Entry
 from karenina.schemas.entities.rubric import CallableRubricTrait
+from karenina.schemas.problems import some_of
 from karenina.schemas.run.setup import Setup
 
 _REMAKE = "Make the trait again with CallableRubricTrait.from_callable"
@@ -30,6 +32,26 @@ def rubric_problems(setup: Setup, questions: Iterable[Entry]) -> list[str]:
         known.update(name for rubric in rubrics if rubric for name in rubric.get_trait_names())
     unknown = (name for name in dict.fromkeys(setup.config.rubric_trait_names or ()) if name not in known)
     return [*(_where(ids) + problem for problem, ids in found.items()), *(_unknown(name, known) for name in unknown)]
+
+
+def lack_of_agents(setup: Setup, questions: Iterable[Entry]) -> tuple[str | None, bool]:
+    """What to say of agentic traits whose model is no agent, and whether they would make every row an error."""
+    names: dict[str, None] = {}
+    spoils_all = True
+    for question in questions:
+        sources = sources_of(setup, question)
+        traits = agentic(trait for source in sources for trait in source.traits)
+        for judge in setup.judges:
+            names |= dict.fromkeys(unstaffed(traits, judge.model))
+            spoils_all = spoils_all and is_unstaffed(sources, judge)
+    if not names:
+        return None, False
+    rows = "every row" if spoils_all else "each row that needs one and has none"
+    advice = "Give them one, or leave them out with rubric_trait_names."
+    return (
+        f"the agentic traits {some_of(names)} need {NEEDS_AN_AGENT}, so {rows} would be an error. {advice}",
+        spoils_all,
+    )
 
 
 def _problems(sources: list[Source], fault_of: Callable[[bytes], str | None]) -> Iterator[tuple[str, bool]]:

@@ -31,14 +31,14 @@ _MAPS = (
 
 
 async def score_rubric(case: Case) -> Scores | None:
-    """None if the question has no trait to score. An outage is a GradingError, which leaves the row pending."""
+    """None if no trait reads the response. An outage is a GradingError, which leaves the row pending."""
     sources = sources_of(case.subject.setup, case.question)
-    if not any(source.scorable for source in sources):
+    if not any(source.needs_response for source in sources):
         return None
     response = _response(case)
-    dynamic = [trait for source in sources if source.is_dynamic for trait in source.scorable]
+    dynamic = [trait for source in sources if source.is_dynamic for trait in source.traits]
     absent = await absent_traits(case, dynamic, response)
-    applying = [(trait, source) for source in sources for trait in source.scorable if trait.name not in absent]
+    applying = [(trait, source) for source in sources for trait in source.traits if trait.name not in absent]
     parts, deep = await _score(case, [trait for trait, _ in applying], response)
     maps = {field: _joined(parts, field) for field in _MAPS}
     if deep:

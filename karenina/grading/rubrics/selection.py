@@ -1,10 +1,11 @@
 """Which traits apply to a question, and which calls score them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from karenina.grading.agentic.staffing import agentic, least_calls, unstaffed
 from karenina.grading.deep.traits import DeepSettings, deep_settings
 from karenina.schemas.checkpoint import Entry
 from karenina.schemas.entities.rubric import (
@@ -16,7 +17,7 @@ from karenina.schemas.entities.rubric import (
     Trait,
     TraitLists,
 )
-from karenina.schemas.run.setup import Setup
+from karenina.schemas.run.setup import Seat, Setup
 from karenina.schemas.verification.config import VerificationConfig
 
 
@@ -33,9 +34,9 @@ class Source:
         return self.provenance == "dynamic"
 
     @property
-    def scorable(self) -> list[Trait]:
-        """Those that need no agent."""
-        return [trait for trait in self.traits if not isinstance(trait, AgenticRubricTrait)]
+    def needs_response(self) -> bool:
+        """Static agentic traits are given the trace instead."""
+        return any(self.is_dynamic or not isinstance(trait, AgenticRubricTrait) for trait in self.traits)
 
 
 def sources_of(setup: Setup, question: Entry) -> list[Source]:
@@ -62,7 +63,7 @@ def traits_of(setup: Setup, question: Entry) -> list[Trait]:
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """Traits by how they are scored. Each of `batches` shares a call."""
+    """Traits by how they are scored. Each of `batches` shares a call. Agentic traits are not among them."""
 
     coded: list[RegexRubricTrait | CallableRubricTrait]
     batches: list[list[LLMRubricTrait]]
@@ -98,9 +99,16 @@ class Work:
         return len(self.batches) + len(self.singles) + len(self.typed) + len(self.metrics) + deep
 
 
-def rubric_calls(setup: Setup, question: Entry) -> int:
-    """The judge calls that one row's rubric needs, if every dynamic trait is present and no call is repeated."""
+def rubric_calls(setup: Setup, question: Entry, judge: Seat) -> Counter[int]:
+    """The least calls that one row's rubric needs, by seat, if every dynamic trait is present."""
     sources = sources_of(setup, question)
-    checks_presence = any(source.is_dynamic and source.scorable for source in sources)
-    traits = (trait for source in sources for trait in source.scorable)
-    return checks_presence + Work.of(setup.config, question.id, traits).calls
+    checks_presence = any(source.is_dynamic and source.traits for source in sources)
+    traits = [trait for source in sources for trait in source.traits]
+    calls = Counter[int]() if is_unstaffed(sources, judge) else least_calls(setup, agentic(traits), judge)
+    calls[judge.number] += checks_presence + Work.of(setup.config, question.id, traits).calls
+    return calls
+
+
+def is_unstaffed(sources: list[Source], judge: Seat) -> bool:
+    """Whether this judge's rows are sure to be errors, for want of an agent."""
+    return any(unstaffed(agentic(source.traits), judge.model) for source in sources if not source.is_dynamic)

@@ -1,7 +1,7 @@
 """Traits whose kind is a class. One call fills in its fields."""
 
 import operator
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -10,7 +10,7 @@ from karenina.grading.case import Case
 from karenina.grading.prompts.rubrics import traits_prompt
 from karenina.grading.rubrics.judged import STAGE, warn_unscored
 from karenina.grading.rubrics.values import Schema
-from karenina.schemas.entities.rubric import LLMRubricTrait
+from karenina.schemas.entities.judged_traits import JudgedTrait, LLMRubricTrait
 from karenina.schemas.verification import VerificationResultRubric
 
 _TYPES = {"integer": int, "number": float, "boolean": bool, "array": list}
@@ -23,16 +23,23 @@ _BOUNDS = {
 
 
 async def score_typed(case: Case, trait: LLMRubricTrait, response: str) -> VerificationResultRubric:
-    schema = cast("Schema", trait.kind)["schema"]
-
-    def read(reply: dict[str, Any]) -> dict[str, object]:
-        values = {name: _field_value(schema, name, reply.get(name)) for name in schema["properties"]}
-        return {f"{trait.name}.{name}": value for name, value in values.items() if value is not None}
-
-    scores = await case.judge.try_to_ask(traits_prompt(case, [trait], response), schema, read, stage=STAGE)
+    prompt = traits_prompt(case, [trait], response)
+    scores = await case.judge.try_to_ask(prompt, typed_schema(trait), partial(read_typed, trait), stage=STAGE)
     if scores is None:
         warn_unscored(case, trait.name)
     return VerificationResultRubric(llm_trait_scores=scores)
+
+
+def typed_schema(trait: JudgedTrait) -> Schema:
+    schema: Schema = cast("Schema", trait.kind)["schema"]
+    return schema
+
+
+def read_typed(trait: JudgedTrait, reply: dict[str, Any]) -> dict[str, object]:
+    """The values as `trait.field`, or a ValueError that is fit to show the judge."""
+    schema = typed_schema(trait)
+    values = {name: _field_value(schema, name, reply.get(name)) for name in schema["properties"]}
+    return {f"{trait.name}.{name}": value for name, value in values.items() if value is not None}
 
 
 def _field_value(schema: Schema, name: str, raw: object) -> object:

@@ -3,11 +3,12 @@
 from contextlib import suppress
 from typing import Any
 
-from karenina.schemas.entities.judged_traits import LLMRubricTrait
+from karenina.schemas.entities.judged_traits import JudgedTrait, LLMRubricTrait
 
 Schema = dict[str, Any]
 
 NO_CLASS = -1
+REPLY_KEYS = {"boolean": "result", "score": "score", "literal": "classification"}
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -15,7 +16,7 @@ def object_of(fields: dict[str, Schema]) -> Schema:
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
 
-def value_schema(trait: LLMRubricTrait) -> Schema:
+def value_schema(trait: JudgedTrait) -> Schema:
     """The schema of a boolean, score or literal trait."""
     if trait.kind == "boolean":
         return {"type": "boolean"}
@@ -32,7 +33,7 @@ def read_value(trait: LLMRubricTrait, raw: object) -> tuple[bool | int, str | No
     if trait.kind == "boolean":
         return read_truth(raw), None
     if trait.kind == "score":
-        return max(trait.min_score, min(trait.max_score, _whole_number(raw))), None
+        return max(trait.min_score, min(trait.max_score, read_whole_number(raw))), None
     return _class_of(list(trait.classes or ()), raw)
 
 
@@ -55,7 +56,7 @@ def by_trait_name(reply: dict[str, Any], key: str, field: str) -> dict[str, obje
     return values
 
 
-def _whole_number(raw: object) -> int:
+def read_whole_number(raw: object) -> int:
     if isinstance(raw, int) and not isinstance(raw, bool):
         return raw
     with suppress(ValueError):

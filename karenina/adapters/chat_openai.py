@@ -11,7 +11,7 @@ from langchain_openai import ChatOpenAI
 from openai import omit
 
 from karenina.adapters.completions import reasoning_in
-from karenina.adapters.endpoint import _CLIENT_OPTIONS
+from karenina.adapters.endpoint import CLIENT_OPTIONS
 
 # The options that still go to the client on an endpoint: those that its plain route honours, and our own tuning.
 _FOR_THE_CLIENT = frozenset(
@@ -20,7 +20,7 @@ _FOR_THE_CLIENT = frozenset(
         *("cache", "max_retries", "stream_usage", "stream_chunk_timeout", "require_finish_signal"),
     }
 )
-_NOT_FOR_THE_BODY = _CLIENT_OPTIONS | _FOR_THE_CLIENT | {"base_url"}
+_NOT_FOR_THE_BODY = CLIENT_OPTIONS | _FOR_THE_CLIENT | {"base_url"}
 # OpenRouter and DeepSeek refuse the result of a tool call unless the reasoning behind the call comes back with it.
 _ECHOED = ("reasoning_details", "reasoning_content")
 

@@ -65,7 +65,7 @@ class Dialect:
         """The call for `request`, and the concessions that it already makes."""
         is_own = self.temperature is None or request.temperature is None
         call = Call(
-            messages=[{"role": message.role.value, "content": _sendable(message.text)} for message in request.messages],
+            messages=[{"role": message.role.value, "content": sendable(message.text)} for message in request.messages],
             schema=None if self._refused_schemas and repr(request.schema) in self._refused_schemas else request.schema,
             temperature=self.temperature if is_own else request.temperature,
             max_tokens=self.max_tokens,
@@ -126,6 +126,6 @@ class Dialect:
         return None
 
 
-def _sendable(text: str) -> str:
+def sendable(text: str) -> str:
     """Servers and SDKs refuse a lone surrogate, so the model reads the replacement character."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -21,7 +21,7 @@ _IDLE_SECONDS = 4
 _LINGER_SECONDS = 1
 
 # `extra_kwargs` are written for LangChain's ChatOpenAI. These set up that client, and are not for the server.
-_CLIENT_OPTIONS = frozenset(
+CLIENT_OPTIONS = frozenset(
     {
         *("default_headers", "default_query", "organization", "openai_organization", "openai_proxy"),
         *("model_kwargs", "extra_body", "max_retries", "streaming", "stream_usage", "stream_chunk_timeout"),
@@ -38,7 +38,7 @@ class EndpointTransport:
         self._headers = _headers(key, options)
         self._body = {
             "model": model,
-            **{name: value for name, value in options.items() if name not in _CLIENT_OPTIONS and value is not None},
+            **{name: value for name, value in options.items() if name not in CLIENT_OPTIONS and value is not None},
             **(options.get("model_kwargs") or {}),
             **(options.get("extra_body") or {}),
         }

@@ -7,6 +7,7 @@ from statistics import fmean
 from karenina.driver.backlog import Backlog
 from karenina.driver.plan import Plan
 from karenina.driver.record import Record
+from karenina.driver.tally import Spend
 from karenina.grading.subject import Subject
 from karenina.schemas.run.manifest import Place
 from karenina.schemas.run.setup import Seat
@@ -35,7 +36,9 @@ def estimate(plan: Plan, record: Record, backlog: Backlog, calls: Counter[int]) 
 
 
 def _of_seat(plan: Plan, record: Record, backlog: Backlog, seat: Seat, calls: int) -> Estimate:
-    spend, price = record.tally.spend[seat.number], plan.setup.prices.get(seat.number)
+    # A trait's own model has no spend apart from its judge's.
+    spend = Spend() if seat in plan.setup.stand_ins else record.tally.spend[seat.number]
+    price = plan.setup.prices.get(seat.number)
     if counted := spend.calls - spend.unknown:
         given, written = spend.input_tokens / counted, spend.output_tokens / counted
     else:
@@ -46,7 +49,7 @@ def _of_seat(plan: Plan, record: Record, backlog: Backlog, seat: Seat, calls: in
 
 def _assumed(plan: Plan, backlog: Backlog, seat: Seat) -> tuple[float, float]:
     sample = list(backlog.questions.items())[:: len(backlog.questions) // _SAMPLE + 1]
-    if seat.role == "judge":
+    if seat.role != "answerer":
         question = fmean(rough_tokens(entry.text) for _, entry in sample)
         return JUDGE_PROMPT_TOKENS + question + ANSWER_TOKENS, JUDGE_REPLY_TOKENS
     prompts = (Subject(plan.setup, entry, Place(index, seat.number, None)).prompt for index, entry in sample)

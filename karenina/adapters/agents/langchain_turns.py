@@ -17,7 +17,7 @@ from langgraph.types import Command
 from karenina.adapters.agents.port import Tool, ToolError
 from karenina.adapters.agents.session import Session
 from karenina.adapters.content import reply_of
-from karenina.adapters.dialect import _sendable
+from karenina.adapters.dialect import sendable
 from karenina.adapters.langchain import LangChainTransport
 from karenina.adapters.port import Call, CallError, Draft, Reply
 from karenina.schemas.messages import Content, Message, Role, TextContent, ThinkingContent, ToolUseContent
@@ -120,7 +120,7 @@ async def transport_of(session: Session, model: str | None = None) -> LangChainT
 
 async def run_graph(agent: Runnable[Any, Any], prompt: str) -> None:
     """The session's limits end a run, so LangGraph's own is out of reach."""
-    await agent.ainvoke({"messages": [HumanMessage(_sendable(prompt))]}, {"recursion_limit": sys.maxsize})
+    await agent.ainvoke({"messages": [HumanMessage(sendable(prompt))]}, {"recursion_limit": sys.maxsize})
 
 
 def _said(message: AIMessage, reply: Reply) -> Message:

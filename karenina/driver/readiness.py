@@ -71,7 +71,7 @@ def _of_seat(seat: Seat, need_key: bool) -> Iterator[str]:
         yield f"{seat} has no traces. Give them with --manual-traces FILE (in Python, manual_traces)."
     if seat.model.interface == "taskeval":
         yield f'{seat} cannot answer: the interface "taskeval" only labels the output that TaskEval scores.'
-    yield from _raised_by(lambda: check_ready(seat.model, need_key=need_key))
+    yield from _raised_by(lambda: check_ready(seat.model, need_key=need_key, answers=seat.role == "answerer"))
 
 
 def _of_budget(setup: Setup, backlog: Backlog) -> Iterator[str]:

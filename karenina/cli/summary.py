@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from karenina.cli.terminal import counted, money, say, table, warn
+from karenina.analysis.statistics import Count, pass_rate
+from karenina.cli.terminal import counted, money, percent, say, span, table, warn
 from karenina.driver.engines import cluster_address, workers_of
 from karenina.driver.run import Ending, Run
 from karenina.driver.tally import Spend, Tally
@@ -78,10 +79,13 @@ def show_causes(tally: Tally, already_said: Sequence[str] = ()) -> None:
 
 def show_tally(setup: Setup, tally: Tally) -> None:
     say()
-    header, rows = ["answerer", "judge", "passed", "wrong", "unscored", "pending", "pass rate"], _scores(setup, tally)
+    header, rows = (
+        ["answerer", "judge", "passed", "wrong", "unscored", "pending", "pass rate", "95% CI"],
+        _scores(setup, tally),
+    )
     if setup.config.evaluation_mode == "rubric_only" and setup.extension != "rubric":
         # No template was checked, so there is no pass rate.
-        header, rows = [*header[:2], "scored", "failed a check", *header[4:6]], (row[:-1] for row in rows)
+        header, rows = [*header[:2], "scored", "failed a check", *header[4:6]], (row[:-2] for row in rows)
     table(header, rows, names=2)
     say()
     if spent := [
@@ -95,9 +99,15 @@ def show_tally(setup: Setup, tally: Tally) -> None:
 def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:
     models = tally.models | {seat.identity.canonical_key: seat.identity for seat in setup.seats}
     for (answerer, judge), counts in tally.outcomes().items():
-        scored = counts[Outcome.PASSED] + counts[Outcome.WRONG]
-        rate = f"{counts[Outcome.PASSED] / scored:.1%}" if scored else "-"
-        yield [models[answerer].label, models[judge].label, *(counts[outcome] for outcome in Outcome), rate]
+        passes, scored = tally.passes[answerer, judge], tally.scored[answerer, judge]
+        rate, low, high = pass_rate([Count(passes[question], n) for question, n in scored.items()]) or (None,) * 3
+        yield [
+            models[answerer].label,
+            models[judge].label,
+            *(counts[outcome] for outcome in Outcome),
+            percent(rate),
+            span(low, high),
+        ]
 
 
 def _tokens(seat: Seat, spend: Spend) -> list[str]:

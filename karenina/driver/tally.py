@@ -55,6 +55,9 @@ class Tally:
         self.models: dict[str, ModelIdentity] = {}
         """Those of the kept rows, which the config need not list."""
         self._outcomes: dict[tuple[str, str], Counter[Outcome]] = defaultdict(Counter)
+        self.scored: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self.passes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        """The rows of each answerer and judge by question, which an interval needs."""
         self._done_by_pair: Counter[tuple[str, str]] = Counter()
 
     @property
@@ -88,7 +91,7 @@ class Tally:
         self.done += 1
         self.excuses.pop(triple, None)
         pair = self._manifest.answerers[self._manifest.place(unit).answerer], self._manifest.judges[judge]
-        self._outcomes[pair][outcome] += 1
+        self._add_outcome(pair, self._manifest.unit_key(unit)[0], outcome)
         self._done_by_pair[pair] += 1
         if self.before.get(triple, outcome) is not outcome:
             self.flips[triple] = outcome
@@ -98,9 +101,9 @@ class Tally:
             _count(self.warnings, warning)
 
     def keep_row(self, head: RowHead) -> None:
-        _, answerer, judge, _ = head.task_key
+        question, answerer, judge, _ = head.task_key
         self.kept += 1
-        self._outcomes[answerer, judge][head.outcome] += 1
+        self._add_outcome((answerer, judge), question, head.outcome)
         self.models[answerer], self.models[judge] = map(identity_of, (head.metadata.answering, head.metadata.parsing))
 
     def outcomes(self) -> dict[tuple[str, str], Counter[Outcome]]:
@@ -114,6 +117,13 @@ class Tally:
         pairs = dict.fromkeys([*pending, *self._outcomes])
         counts = {pair: self._outcomes[pair] + Counter({Outcome.PENDING: pending.get(pair, 0)}) for pair in pairs}
         return {pair: found for pair, found in counts.items() if found}
+
+    def _add_outcome(self, pair: tuple[str, str], question: str, outcome: Outcome) -> None:
+        self._outcomes[pair][outcome] += 1
+        if outcome is Outcome.PASSED:
+            self.passes[pair][question] += 1
+        if outcome is Outcome.PASSED or outcome is Outcome.WRONG:
+            self.scored[pair][question] += 1
 
     @staticmethod
     def _add_judging(spend: Spend, head: RowHead) -> None:

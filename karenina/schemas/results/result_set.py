@@ -11,6 +11,7 @@ from karenina.schemas.json_model import JsonModel
 from karenina.schemas.verification.result import VerificationResult
 
 if TYPE_CHECKING:
+    from karenina.analysis.report import Report
     from karenina.schemas.replay import ReplayStore
 
 K = TypeVar("K", bound=Hashable)
@@ -120,6 +121,13 @@ class VerificationResultSet(JsonModel):
     def get_model_names(self) -> list[str]:
         """The answerers' display strings, sorted."""
         return sorted({row.metadata.answering_model for row in self.results})
+
+    def report(self) -> "Report":
+        """Pass rates with their intervals, the comparisons of answerers, and the agreement of judges."""
+        from karenina.analysis.report import build_report
+        from karenina.analysis.sources import source_of
+
+        return build_report([source_of(self.results)])
 
     def to_replay_store(self, **options: Any) -> "ReplayStore":
         """Capture the answers for replay. The options are those of `capture_from_result_set`."""

@@ -1,7 +1,9 @@
 """The settings that every lane of a run works by."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 from karenina.schemas.config.models import ModelConfig
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
@@ -74,42 +76,29 @@ class Setup:
 
     @cached_property
     def answerers(self) -> list[Seat]:
-        return [
-            Seat(
-                number,
-                "answerer",
-                model,
-                ModelIdentity.from_model_config(model, role="answering"),
-                itemised(answerer_settings(model, self.config)),
-            )
-            for number, model in enumerate(self.config.answering_models)
-        ]
+        return self._seats("answerer", self.config.answering_models, 0)
 
     @cached_property
     def judges(self) -> list[Seat]:
-        return [
-            Seat(
-                number,
-                "judge",
-                model,
-                ModelIdentity.from_model_config(model, role="parsing"),
-                itemised(judge_settings(model, self.config)),
-            )
-            for number, model in enumerate(self.config.parsing_models, len(self.answerers))
-        ]
+        return self._seats("judge", self.config.parsing_models, len(self.answerers))
 
     @cached_property
     def stand_ins(self) -> list[Seat]:
         """The seats of the `overrides`, after the judges'."""
+        return self._seats("trait's model", self.overrides, len(self.answerers) + len(self.judges))
+
+    def _seats(self, role: str, models: Sequence[ModelConfig], first: int) -> list[Seat]:
+        side: Literal["answering", "parsing"] = "answering" if role == "answerer" else "parsing"
+        settings = answerer_settings if role == "answerer" else judge_settings
         return [
             Seat(
                 number,
-                "trait's model",
+                role,
                 model,
-                ModelIdentity.from_model_config(model, role="parsing"),
-                itemised(judge_settings(model, self.config)),
+                ModelIdentity.from_model_config(model, role=side),
+                itemised(settings(model, self.config)),
             )
-            for number, model in enumerate(self.overrides, len(self.answerers) + len(self.judges))
+            for number, model in enumerate(models, first)
         ]
 
     @cached_property

@@ -9,7 +9,13 @@ from karenina.storage.exports import csv_export, json_export
 from karenina.storage.exports.csv_export import api_csv
 from karenina.storage.exports.info import ExportInfo
 from karenina.storage.exports.json_export import api_json
-from karenina.storage.exports.reader import read_export_metadata, read_rows, reading_lines
+from karenina.storage.exports.reader import (
+    read_export_metadata,
+    read_head_metadata,
+    read_lines,
+    read_rows,
+    reading_lines,
+)
 from karenina.storage.files import Location, exists, replacing
 
 __all__ = [
@@ -19,6 +25,8 @@ __all__ = [
     "check_format",
     "is_complete_export",
     "read_export_metadata",
+    "read_head_metadata",
+    "read_lines",
     "read_rows",
     "write_export",
 ]

@@ -1,12 +1,25 @@
 """What an export says about the run that it comes from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from pydantic import BaseModel
+
+from karenina.schemas.verification.model_identity import ModelIdentity
+
 if TYPE_CHECKING:
     from karenina.schemas.entities.rubric import Rubric
     from karenina.schemas.verification.config import VerificationConfig
+
+
+class Untried(BaseModel):
+    """How many of two models' triples have no row in an incomplete export."""
+
+    answering: ModelIdentity
+    parsing: ModelIdentity
+    count: int
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,7 @@ class ExportInfo:
     run_fingerprint: str
     """Tells this run from any other that might be written to the same place."""
     fingerprints: dict[str, str]
+    untried: Sequence[Untried] = ()
 
 
 def export_timestamp() -> str:

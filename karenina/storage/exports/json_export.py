@@ -48,6 +48,7 @@ def _metadata(info: ExportInfo) -> dict[str, Any]:
         },
         "run_fingerprint": info.run_fingerprint,
         "fingerprints": info.fingerprints,
+        **({"untried": [item.model_dump() for item in info.untried]} if info.untried else {}),
     }
 
 

@@ -2,13 +2,14 @@
 
 import io
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import IO, Any, cast
 
 from karenina.exceptions import InputError
 from karenina.schemas.problems import parse
+from karenina.schemas.text import to_json
 from karenina.schemas.verification.result import VerificationResult
 from karenina.storage.exports.json_export import FORMAT_VERSION, read_head
 from karenina.storage.files import Location, explained, read_json, reading
@@ -18,10 +19,24 @@ _OLDER_VERSIONS = ("2.0", "2.1")
 
 def read_rows(location: Location) -> Iterator[VerificationResult]:
     """The rows in file order, one in memory at a time if the file has one row a line."""
-    for number, row in enumerate(_raw_rows(location), 1):
+    for number, row in enumerate(_raw_rows(location, json.loads), 1):
         if not isinstance(row, dict):
             raise InputError(f'{location}, row {number}: should be an object with a "metadata" key')
         yield parse(VerificationResult, row, f"{location}, row {number}")
+
+
+def read_lines(location: Location) -> Iterator[bytes]:
+    """Each row's JSON, unchecked. A file with one row a line is not parsed, which makes this many times quicker."""
+    return (row if isinstance(row, bytes) else to_json(row) for row in _raw_rows(location, _unparsed))
+
+
+def read_head_metadata(location: Location) -> dict[str, Any]:
+    """The metadata of an export that karenina wrote, from its first line. Empty for any other file."""
+    with reading_lines(location) as file:
+        match read_head(file):
+            case {"metadata": dict(metadata)}:
+                return metadata
+    return {}
 
 
 def read_export_metadata(location: Location) -> dict[str, Any]:
@@ -43,13 +58,19 @@ def reading_lines(location: Location) -> Iterator[IO[bytes]]:
         yield io.BufferedReader(cast("io.RawIOBase", file), 1024**2)
 
 
-def _raw_rows(location: Location) -> Iterator[object]:
-    streamed = yield from _stream(location)
+def _unparsed(line: bytes) -> bytes:
+    if not (line.startswith(b"{") and line.endswith(b"}")):
+        raise ValueError("not a row")
+    return line
+
+
+def _raw_rows(location: Location, read: Callable[[bytes], object]) -> Iterator[object]:
+    streamed = yield from _stream(location, read)
     if streamed is not None:
         yield from islice(_rows_in(_read_document(location), location), streamed, None)
 
 
-def _stream(location: Location) -> Generator[object, None, int | None]:
+def _stream(location: Location, read: Callable[[bytes], object]) -> Generator[object, None, int | None]:
     """Yield rows while there is one a line. Returns how many that was, or None if they were all the file's rows."""
     count = 0
     with reading_lines(location) as file:
@@ -58,7 +79,7 @@ def _stream(location: Location) -> Generator[object, None, int | None]:
         _check_version(head, location)
         for line in file:
             try:
-                row = json.loads(line.rstrip().removesuffix(b","))
+                row = read(line.rstrip().removesuffix(b","))
             except (ValueError, RecursionError):
                 return None if line.startswith(b"]") and _is_json(b'{"results":[' + line + file.read()) else count
             yield row

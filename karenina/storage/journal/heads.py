@@ -31,14 +31,14 @@ class AnswerHead(msgspec.Struct):
     usage_unavailable: bool = False
 
 
-class _Identity(msgspec.Struct, frozen=True):
+class IdentityHead(msgspec.Struct, frozen=True):
     interface: str
     model_name: str
     tools: tuple[str, ...] = ()
     config_id: str | None = None
 
 
-class _Failure(msgspec.Struct):
+class FailureHead(msgspec.Struct):
     category: FailureCategory
     reason: str
     details: dict[str, Any] | None = None
@@ -49,11 +49,11 @@ class _Metadata(msgspec.Struct):
     template_id: str
     result_id: str
     question_text: str
-    answering: _Identity
-    parsing: _Identity
+    answering: IdentityHead
+    parsing: IdentityHead
     replicate: int | None = None
     run_name: str | None = None
-    failure: _Failure | None = None
+    failure: FailureHead | None = None
     caveats: list[str] = []
     warnings: list[str] = []
 
@@ -64,12 +64,12 @@ class _Template(msgspec.Struct):
 
 
 @cache
-def identity_of(identity: _Identity) -> ModelIdentity:
+def identity_of(identity: IdentityHead) -> ModelIdentity:
     return ModelIdentity.model_validate(msgspec.to_builtins(identity))
 
 
 @cache
-def _key_of(identity: _Identity) -> str:
+def _key_of(identity: IdentityHead) -> str:
     return identity_of(identity).canonical_key
 
 

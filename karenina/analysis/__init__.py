@@ -1,0 +1,1 @@
+"""From rows to conclusions: statistics, data frames and the HTML report."""

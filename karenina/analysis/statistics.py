@@ -1,0 +1,103 @@
+"""Rates, paired differences and agreement. The question is the unit, since its replicates are not independent."""
+
+import math
+from collections.abc import Collection, Sequence
+from statistics import NormalDist, fmean
+from typing import NamedTuple
+
+from karenina.analysis.distributions import sign_test, t_critical, t_test
+
+ALPHA = 0.05
+_Z = NormalDist().inv_cdf(1 - ALPHA / 2)
+
+
+class Count(NamedTuple):
+    """One question's rows."""
+
+    passed: int
+    scored: int
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Paired(NamedTuple):
+    difference: Interval
+    standard_error: float | None
+    p_value: float
+    test: str
+
+
+def pass_rate(questions: Collection[Count]) -> Interval | None:
+    """Wilson's interval, on as many independent rows as the questions are worth. None if nothing was scored."""
+    scored = sum(question.scored for question in questions)
+    if not scored:
+        return None
+    rate = sum(question.passed for question in questions) / scored
+    size = _effective_size(questions, rate, scored)
+    centre, spread = rate + _Z**2 / (2 * size), _Z * math.sqrt(rate * (1 - rate) / size + (_Z / size / 2) ** 2)
+    low, high = ((centre + side * spread) / (1 + _Z**2 / size) for side in (-1, 1))
+    return Interval(rate, low if rate > 0 else 0.0, high if rate < 1 else 1.0)
+
+
+def _effective_size(questions: Collection[Count], rate: float, scored: int) -> float:
+    if rate in (0, 1) or len(questions) < 2:
+        # Nothing shows how alike replicates are, so they are taken to be the same.
+        return scored**2 / sum(question.scored**2 for question in questions)
+    squares = sum((question.passed - rate * question.scored) ** 2 for question in questions)
+    variance = squares / scored**2 * len(questions) / (len(questions) - 1)
+    # The 1 makes this the number of questions when each has one row, or rows that all agree.
+    return min(scored, 1 + rate * (1 - rate) / variance) if variance else scored
+
+
+def paired_difference(pairs: Collection[tuple[Count, Count]]) -> Paired:
+    """The mean over questions of the first's pass rate less the second's."""
+    gaps = [a.passed / a.scored - b.passed / b.scored for a, b in pairs]
+    mean, size = fmean(gaps), len(gaps)
+    error = math.sqrt(math.fsum((gap - mean) ** 2 for gap in gaps) / (size - 1) / size) if size > 1 else None
+    is_single = all(a.scored == b.scored == 1 for a, b in pairs)
+    if is_single or error is None or error < 1e-12:
+        p_value = sign_test(sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps))
+        return Paired(_bonett_price(gaps), error, p_value, "exact McNemar" if is_single else "sign")
+    margin = t_critical(ALPHA, size - 1) * error
+    return Paired(_clipped(mean, mean, margin), error, t_test(mean / error, size - 1), "paired t")
+
+
+def _bonett_price(gaps: list[float]) -> Interval:
+    """One more question won by each side keeps the interval honest where the two rarely differ."""
+    padded = [*gaps, 1.0, -1.0]
+    centre = fmean(padded)
+    return _clipped(fmean(gaps), centre, _Z * math.sqrt(fmean((gap - centre) ** 2 for gap in padded) / len(padded)))
+
+
+def _clipped(value: float, centre: float, margin: float) -> Interval:
+    return Interval(value, max(-1.0, min(value, centre - margin)), min(1.0, max(value, centre + margin)))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    adjusted, highest = list(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[index] = highest = max(highest, min(1.0, p_values[index] * (len(p_values) - rank)))
+    return adjusted
+
+
+def pass_at(k: int, questions: Collection[Count]) -> float:
+    """The chance that one of k replicates passes, over the questions that have so many."""
+    enough = [question for question in questions if question.scored >= k]
+    return fmean(1 - math.comb(scored - passed, k) / math.comb(scored, k) for passed, scored in enough)
+
+
+def consistency(questions: Collection[Count]) -> float | None:
+    """The share of the questions with several replicates on which all have the same verdict."""
+    same = [passed in (0, scored) for passed, scored in questions if scored > 1]
+    return fmean(same) if same else None
+
+
+def kappa(verdicts: Collection[tuple[bool, bool]]) -> float | None:
+    """Cohen's. None if both judges gave one and the same verdict throughout, as chance then explains it all."""
+    first, second = (fmean(pair[side] for pair in verdicts) for side in (0, 1))
+    chance = first * second + (1 - first) * (1 - second)
+    return (fmean(a == b for a, b in verdicts) - chance) / (1 - chance) if chance < 1 else None

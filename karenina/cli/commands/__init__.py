@@ -1,0 +1,1 @@
+"""What each command takes. A command imports its work only when it runs, so that --help is quick."""

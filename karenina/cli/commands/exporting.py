@@ -1,0 +1,5 @@
+"""The command that converts results."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""The commands that set up a folder to work in."""
+
+import typer
+
+app = typer.Typer()

@@ -1,6 +1,7 @@
 """The two tail probabilities that the report needs. SciPy has them, but would weigh more than all of karenina."""
 
 import math
+from functools import cache
 from itertools import count
 
 _PRECISION = 1e-14
@@ -18,6 +19,7 @@ def t_test(t: float, freedom: int) -> float:
     return _incomplete_beta(freedom / (freedom + t * t), freedom / 2, 0.5)
 
 
+@cache
 def t_critical(p: float, freedom: int) -> float:
     """The t whose two-sided p-value is `p`."""
     low, high = 0.0, 1000.0

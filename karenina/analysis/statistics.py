@@ -38,8 +38,10 @@ def pass_rate(questions: Collection[Count]) -> Interval | None:
         return None
     rate = sum(question.passed for question in questions) / scored
     size = _effective_size(questions, rate, scored)
-    centre, spread = rate + _Z**2 / (2 * size), _Z * math.sqrt(rate * (1 - rate) / size + (_Z / size / 2) ** 2)
-    low, high = ((centre + side * spread) / (1 + _Z**2 / size) for side in (-1, 1))
+    # With replicates that size is itself an estimate. Korn and Graubard allow for it with Student's t.
+    z = t_critical(ALPHA, len(questions) - 1) if scored > len(questions) > 1 and 0 < rate < 1 else _Z
+    centre, spread = rate + z**2 / (2 * size), z * math.sqrt(rate * (1 - rate) / size + (z / size / 2) ** 2)
+    low, high = ((centre + side * spread) / (1 + z**2 / size) for side in (-1, 1))
     return Interval(rate, low if rate > 0 else 0.0, high if rate < 1 else 1.0)
 
 

@@ -27,13 +27,19 @@ def test_the_tails_are_scipys(wins, losses, t):
     assert t_critical(0.05, losses) == pytest.approx(stats.t.ppf(0.975, losses))
 
 
-@given(st.integers(0, 300), st.integers(0, 300), st.integers(1, 4))
-def test_replicates_that_always_agree_add_nothing_to_wilsons_interval(passed, failed, replicates):
-    found = pass_rate([Count(replicates, replicates)] * passed + [Count(0, replicates)] * failed)
+@given(st.integers(0, 300), st.integers(0, 300))
+def test_single_replicates_get_wilsons_interval(passed, failed):
+    found = pass_rate([PASS] * passed + [FAIL] * failed)
     if passed + failed:
         assert found[1:] == pytest.approx(proportion_confint(passed, passed + failed, method="wilson"), abs=1e-9)
     else:
         assert found is None
+
+
+def test_replicates_that_always_agree_add_nothing():
+    assert pass_rate([Count(5, 5)] * 700 + [Count(0, 5)] * 300) == pytest.approx(
+        pass_rate([PASS] * 700 + [FAIL] * 300), abs=1e-4
+    )
 
 
 def test_the_interval_has_the_cluster_robust_standard_error():
@@ -49,7 +55,7 @@ def test_the_interval_has_the_cluster_robust_standard_error():
 
 
 @pytest.mark.parametrize(
-    ("questions", "replicates", "a", "b"), [(100, 5, 1.4, 0.6), (40, 3, 0.5, 0.5), (100, 10, 2.7, 0.3), (30, 8, 6, 4)]
+    ("questions", "replicates", "a", "b"), [(100, 5, 1.4, 0.6), (40, 3, 0.5, 0.5), (50, 5, 0.9, 0.1), (20, 8, 6, 4)]
 )
 def test_the_intervals_cover_the_truth_95_times_in_100(questions, replicates, a, b):
     chance, runs, covered = np.random.default_rng(7), 2000, np.zeros(2)

@@ -99,6 +99,21 @@ def test_gsm8k_gives_the_published_counts_on_both_engines(samples):
 
     found = verdicts("ray")
     assert {name: sum(part["verify_result"] for by, part in found if by == name) for name in GSM8K} == GSM8K
+    report = json.loads(karenina("report", "out.json", "--json").stdout)
+    assert {score["answerer"]: score["passed"] for score in report["scores"]} == {
+        f"langchain:{name}": n for name, n in GSM8K.items()
+    }
+    [pair] = [
+        c
+        for c in report["comparisons"]
+        if {c["a"], c["b"]} == {"langchain:6b_verification", "langchain:175b_finetuning"}
+    ]
+    assert (pair["winner"], sorted([pair["a_better"], pair["b_better"]])) == ("langchain:6b_verification", [152, 209])
+    assert (round(abs(pair["difference"]), 4), round(pair["standard_error"], 4), round(pair["p_value"], 5)) == (
+        0.0432,
+        0.0144,
+        0.00315,
+    )
     assert found == verdicts("inline")
 
 

@@ -1,0 +1,168 @@
+"""Deciding what kind of answer each row has. The column is read first, since one cell often cannot say."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+from karenina.importing.cells import CellError, cleaned, quoted, text_of, unpacked
+from karenina.importing.checks import Check
+from karenina.importing.choices import Choices, Naming, choice_check, class_check, readings
+from karenina.importing.dates import Orders, date_check
+from karenina.importing.numbers import Marks, Tolerance, number_check, written
+from karenina.importing.options import Kind, Options
+from karenina.importing.texts import MOST_WORDS, is_ordered, list_check, looks_like_list, split, text_check
+from karenina.schemas.problems import some_of
+
+_WORDS = {"yes": True, "true": True, "no": False, "false": False}
+_LETTERS = {"y": True, "t": True, "n": False, "f": False}
+_FLAGS = _WORDS | _LETTERS | {"1": True, "0": False}
+_MOST_CLASSES = 26
+_LAST_LINE = re.compile(r"(?:(?:^|\s)####|\n(?:A|Answer|Final answer):) *([^\n]+)\Z")
+_BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})+)\}")
+
+_PROSE = (
+    f"an answer of more than {MOST_WORDS} words, which no response would match, so runs leave the question out. "
+    "Shorten it, or give it the type text to demand those very words"
+)
+_COMMA = "a comma in an answer that was read as one text. If it is a list, separate the items with semicolons"
+_ALL_NEEDED = "several values, all of which a response must give. If one is enough, give --type any-of"
+_MARK = "a number such as 1,234 or 1.234, read with a decimal point. If the comma is decimal, give --decimal comma"
+_PAIR = "a decimal comma, as in 3,5. If it is a list, give --decimal point"
+_NO_OPTIONS = "a letter for an answer, but no options in the question or in columns named A, B, C"
+_BITS = "1 or 0 for an answer, read as a number. If they mean yes and no, give --type boolean"
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """A row's answer, with what bears on it. `must_choose` means that its options had columns of their own."""
+
+    place: str
+    question: str
+    value: Any
+    choices: Choices
+    must_choose: bool
+    kind: Kind | None
+    tolerance: Tolerance | None
+
+    @property
+    def text(self) -> str:
+        return text_of(self.value)
+
+
+def final_answer(cell: Any, kind: Kind | None) -> tuple[Any, Kind | None]:
+    """The answer within a worked solution or a nested record. Several wordings of it make the kind `any-of`."""
+    match value := cell if kind == "text" else unpacked(cell):
+        case {"text": wordings} | {"value": wordings}:
+            aliases = value.get("aliases")
+            given = [*(wordings if isinstance(wordings, list) else [wordings]), *(aliases or ())]
+            texts = list(dict.fromkeys(filter(None, map(text_of, given))))
+            return (texts, kind or "any-of") if len(texts) > 1 else ("".join(texts) or None, kind)
+        case dict() if isinstance(cell, dict):
+            raise CellError(f"the answer has the parts {some_of(value)}. Put the one to check in a column of its own.")
+        case [only] if kind not in ("list", "ordered-list"):
+            return cleaned(only), kind
+        case [_, *_]:
+            return value, kind
+        case str() if kind != "text" and (found := _LAST_LINE.findall(value) or _BOXED.findall(value)):
+            return cleaned(found[-1]), kind
+    return cell, kind
+
+
+class Column:
+    """The answers of a table. `classes` are the only ones possible, if the file says so."""
+
+    def __init__(self, items: Sequence[Item], options: Options, classes: Sequence[str], semicolons: bool) -> None:
+        free = [item for item in items if not item.must_choose]
+        self._marks = Marks(((i.place, i.value) for i in free if i.kind in (None, "number")), options.decimal)
+        self._orders = Orders((i.text for i in free if i.kind in (None, "date")), options.date_order)
+        self._naming = Naming(((i.text, i.choices) for i in items if i.choices), options.choice_by)
+        self._semicolons = semicolons
+        words = {_word(item.text) for item in items if not item.choices}
+        self._flags = _FLAGS if len(words) > 1 and words <= {*_WORDS, *_LETTERS} else _WORDS
+        self._classes = ["yes", "no", "maybe"] if "maybe" in words and words <= {"yes", "no", "maybe"} else classes
+        self._chosen = sorted({_word(i.text) for i in items if i.kind == "choice" and not i.choices})
+        self._doubt = _BITS if words == {"0", "1"} else _NO_OPTIONS if len(words) > 1 and words <= set("abcde") else None
+
+    def check(self, item: Item) -> Check:
+        readers: dict[Kind, Callable[[Item], Check | None]] = {
+            "choice": self._choice,
+            "boolean": self._boolean,
+            "date": lambda item: date_check(item.text, self._orders),
+            "number": self._number,
+            "list": self._list,
+            "ordered-list": self._list,
+            "any-of": lambda item: text_check(_items(item)),
+            "text": self._text,
+        }
+        for kind in [item.kind] if item.kind else ("choice", "boolean", "date", "number", "list", "text"):
+            if check := readers[kind](item):
+                return replace(check, doubt=None if item.kind else check.doubt or self._doubt)
+        raise CellError(f'{quoted(item.value)} is not of the type {item.kind}. Correct it, or use a "type" column.')
+
+    def _choice(self, item: Item) -> Check | None:
+        if item.choices:
+            # "(a) Find x. (b) Double it." has parts, not options, and its answer of 2 is no position.
+            is_position = item.text.isdigit() and "text" not in readings(item.text, item.choices)
+            if is_position and not (item.must_choose or item.kind or self._naming.given):
+                return None
+            check = choice_check(item.text, item.choices, self._naming)
+            if not check and (item.must_choose or re.fullmatch(r"[A-Z]", item.text)):
+                raise CellError(f"{quoted(item.value)} names no single one of the options {', '.join(item.choices)}")
+            return check
+        if item.kind and not self._classes and not 1 < len(self._chosen) <= _MOST_CLASSES:
+            raise CellError("has no options. Write them into the question as A) ... B) ..., or in columns A, B, C.")
+        return class_check(item.text, self._classes or (self._chosen if item.kind else ()))
+
+    def _boolean(self, item: Item) -> Check | None:
+        word = _word(item.text)
+        truth = (_FLAGS if item.kind else self._flags).get(word)
+        # NO is also a gas, and No an element.
+        if truth is None or (word == "no" and not item.kind and re.match(r"(What|Which)\b[^.?]*\?$", item.question)):
+            return None
+        description = "True if the response's final answer is yes or true, and false if it is no or false."
+        return Check("boolean", "bool", description, truth, "BooleanMatch()", "yes" if truth else "no")
+
+    def _number(self, item: Item) -> Check | None:
+        number = written(item.value, item.question, any_unit=bool(item.kind))
+        if number is None or self._marks.is_list(number) or (number.is_code and not item.kind):
+            return None
+        check = number_check(number, self._marks.value(number, item.value), item.tolerance)
+        if self._marks.is_guess(number) and (self._semicolons or "," in number.digits):
+            return replace(check, doubt=_MARK)
+        is_pair = "point" not in number.values and "." not in number.digits and not self._marks.given
+        return replace(check, doubt=_PAIR) if is_pair else check
+
+    def _list(self, item: Item) -> Check | None:
+        items, is_stored = _items(item), isinstance(item.value, list)
+        numbers = self._numbers(item.value if is_stored else items)
+        if not items or not (item.kind or is_stored or looks_like_list(item.text, item.question, items, bool(numbers))):
+            return None
+        ordered = item.kind == "ordered-list" if item.kind else is_ordered(item.text, item.question)
+        check = list_check(items, numbers, ordered=ordered)
+        return replace(check, doubt=_ALL_NEEDED) if is_stored and not numbers else check
+
+    def _numbers(self, cells: Sequence[Any]) -> list[Decimal] | None:
+        found = [(number, cell) for cell in cells if (number := written(cell)) and not (number.unit or number.is_code)]
+        if len(found) < len(cells) or any(number.is_fraction for number, _ in found):
+            return None
+        values = [self._marks.value(number, cell) for number, cell in found]
+        return values if all(abs(value) < 2**53 for value in values) else None
+
+    def _text(self, item: Item) -> Check:
+        check = text_check([item.text])
+        if len(item.text.split()) > MOST_WORDS and not item.kind:
+            return replace(check, doubt=_PROSE, is_runnable=False)
+        return replace(check, doubt=_COMMA) if ", " in item.text else check
+
+
+def _word(text: str) -> str:
+    return text.lower().rstrip(".!")
+
+
+def _items(item: Item) -> list[str]:
+    given = map(text_of, item.value) if isinstance(item.value, list) else split(item.text)
+    if not (items := list(filter(None, given))) and item.kind:
+        raise CellError(f"{quoted(item.value)} has no items")
+    return items

@@ -1,0 +1,50 @@
+"""How one answer is checked, and the template that says so."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import TypeAlias
+
+from karenina.importing.options import Kind
+
+Truth: TypeAlias = bool | int | Decimal | str | list[str] | list[Decimal]
+
+_NEEDS_IMPORTS = "StringConstraints"
+_IMPORTS = "from typing import Annotated\n\nfrom pydantic import StringConstraints\n\n\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """`annotation` and `primitive` are source, into which a cell's text goes only by `repr`.
+
+    The judge sees `annotation` and `description`, so neither may give the truth away. `reading` is for the user, and
+    so is `doubt`, which says what to look at if the reading was a close call.
+    """
+
+    kind: Kind
+    annotation: str
+    description: str
+    truth: Truth
+    primitive: str
+    reading: str
+    doubt: str | None = None
+    is_runnable: bool = True
+
+    def source(self) -> str:
+        return (
+            f"{_IMPORTS if _NEEDS_IMPORTS in self.annotation else ''}"
+            "class Answer(BaseAnswer):\n"
+            f"    answer: {self.annotation} = VerifiedField(\n"
+            f"        description={self.description!r},\n"
+            f"        ground_truth={literal(self.truth)},\n"
+            f"        verify_with={self.primitive},\n"
+            "    )\n"
+        )
+
+
+def literal(value: Truth) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, Decimal):
+        # Templates share a class only if their numbers have no exponent.
+        return f"{value:f}" if -12 < value.adjusted() < 15 else repr(float(value))
+    return repr(value)

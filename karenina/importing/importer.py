@@ -1,0 +1,169 @@
+"""From a table to a benchmark."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, get_args
+
+from karenina.benchmark import Benchmark
+from karenina.exceptions import InputError
+from karenina.importing.answers import Column, Item, final_answer
+from karenina.importing.cells import CellError, Row, Table, as_json, quoted, text_of, unpacked
+from karenina.importing.checks import Check
+from karenina.importing.choices import choices_beside, choices_in, with_choices
+from karenina.importing.columns import Roles, find_roles, key, named
+from karenina.importing.numbers import read_tolerance
+from karenina.importing.options import Kind, Options
+from karenina.importing.reading import file_name, read_table
+from karenina.schemas.problems import listing
+from karenina.storage.files import Location
+
+_KINDS: dict[str, Kind] = {key(kind): kind for kind in get_args(Kind)}
+_KINDS |= dict.fromkeys(["numeric", "int", "integer", "float"], "number")
+_KINDS |= dict.fromkeys(["bool", "yesno", "truefalse"], "boolean")
+_KINDS |= {"multiplechoice": "choice", "mcq": "choice", "string": "text", "str": "text"}
+_FAILED_FORMULA = re.compile(r"#(?:N/A|(?:DIV/0|REF|VALUE|NUM|NULL|SPILL)!|NAME\?)")
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    """A benchmark, and how it was made. `checks` has each question's row, answer and check."""
+
+    benchmark: Benchmark
+    part: str | None
+    roles: Roles
+    kept: list[str]
+    checks: list[tuple[str, str, Check]]
+    warnings: list[str]
+
+
+def import_with(location: Location, options: Options) -> Imported:
+    if options.tolerance is not None:
+        read_tolerance(options.tolerance)
+    try:
+        table = read_table(location, options)
+        roles = find_roles(table.columns, options)
+    except InputError as error:
+        raise InputError(f"{location}: {error.message.removeprefix(f'{location}: ')}") from error
+    except RecursionError as error:
+        raise InputError(f"{location}: is nested too deeply") from error
+    return _Import(location, table, _with_type_column(roles, table), options).run()
+
+
+def _with_type_column(roles: Roles, table: Table) -> Roles:
+    """A "type" column often holds subjects. It is ours only if most of its values are."""
+    values = [key(text_of(row.cells[roles.type])) for row in table.rows if roles.type in row.cells]
+    return roles if 2 * sum(value in _KINDS for value in values) > len(values) else replace(roles, type=None)
+
+
+class _Import:
+    def __init__(self, location: Location, table: Table, roles: Roles, options: Options) -> None:
+        self._location, self._table, self._roles, self._options = location, table, roles, options
+        self._problems: list[tuple[int, str]] = []
+        self._doubts: defaultdict[str, list[str]] = defaultdict(list)
+        self._ids: dict[str, str] = {}
+        self._asked: dict[str, tuple[Item, Check]] = {}
+        used = {roles.question, roles.answer, roles.id, roles.context, *roles.keywords}
+        filled = {name for row in table.rows for name in row.cells}
+        self._kept = [name for name in table.columns if name in filled - used]
+        self._benchmark = Benchmark.create(options.name or posixpath.splitext(file_name(location))[0])
+
+    def run(self) -> Imported:
+        items: dict[int, Item] = {}
+        for at, row in enumerate(self._table.rows):
+            with self._reporting(at):
+                if item := self._item(row):
+                    items[at] = item
+        classes = self._table.classes.get(self._roles.answer, [])
+        column = Column(list(items.values()), self._options, classes, self._table.has_semicolons)
+        for at, item in items.items():
+            with self._reporting(at):
+                self._add(self._table.rows[at], item, column)
+        if self._problems:
+            raise InputError(listing([problem for _, problem in sorted(self._problems)]))
+        if not self._asked:
+            raise InputError(f"{self._location}: has no row with a question and an answer")
+        checks = [(item.place, item.text, check) for item, check in self._asked.values()]
+        return Imported(self._benchmark, self._table.part, self._roles, self._kept, checks, list(self._warnings()))
+
+    @contextmanager
+    def _reporting(self, at: int) -> Iterator[None]:
+        try:
+            yield
+        except CellError as error:
+            self._problems.append((at, f"{self._location}, {self._table.rows[at].place}: {error.message}"))
+
+    def _item(self, row: Row) -> Item | None:
+        if row.fault:
+            raise CellError(row.fault)
+        roles, cells = self._roles, row.cells
+        value, kind = final_answer(cells.get(roles.answer), self._kind(row))
+        question = cells.get(roles.question)
+        if isinstance(question, list | dict):
+            raise CellError("the question is not text. Name another column with --question-column.")
+        if lack := _lack("question", question) or _lack("answer", value):
+            if not self._options.skip_incomplete:
+                raise CellError(f"{lack}, or leave such rows out with --skip-incomplete.")
+            self._doubts["no question or no answer, and was left out"].append(row.place)
+            return None
+        beside = choices_beside(row, roles)
+        choices = beside or choices_in(text_of(question))
+        parts = text_of(cells.get(roles.context or "")), with_choices(text_of(question), beside)
+        given = cells.get(roles.tolerance or "", self._options.tolerance)
+        tolerance = None if given is None else read_tolerance(given)
+        return Item(row.place, "\n\n".join(filter(None, parts)), value, choices, bool(beside), kind, tolerance)
+
+    def _kind(self, row: Row) -> Kind | None:
+        name = text_of(row.cells.get(self._roles.type or ""))
+        if name and key(name) not in _KINDS:
+            raise CellError(f"{quoted(name)} is not a type. Use {', '.join(get_args(Kind))}.")
+        return _KINDS[key(name)] if name else self._options.type
+
+    def _add(self, row: Row, item: Item, column: Column) -> None:
+        question_id = text_of(row.cells.get(self._roles.id or ""))
+        first_with_id = self._ids.setdefault(question_id, row.place) if question_id else row.place
+        check = column.check(item)
+        if earlier := self._asked.get(item.question):
+            if earlier[1].reading.casefold() != check.reading.casefold():
+                raise CellError(f"repeats the question of {earlier[0].place} with another answer. Keep one of them.")
+            self._doubts["the question and answer of an earlier row, and was left out"].append(row.place)
+            return
+        if first_with_id != row.place or question_id in self._benchmark:
+            raise CellError(f"repeats the id {quoted(question_id)} of {first_with_id}. Change it, or give --id-column.")
+        self._asked[item.question] = item, check
+        if check.doubt:
+            self._doubts[check.doubt].append(row.place)
+        keywords = [word for name in self._roles.keywords for word in _keywords(row.cells.get(name))]
+        self._benchmark.add_question(
+            {"question": item.question, "keywords": list(dict.fromkeys(keywords))},
+            raw_answer=text_of(row.cells[self._roles.answer]),
+            answer_template=check.source(),
+            question_id=question_id or None,
+            finished=check.is_runnable,
+            custom_metadata={name: as_json(row.cells[name]) for name in self._kept if name in row.cells},
+        )
+
+    def _warnings(self) -> Iterator[str]:
+        for doubt, places in self._doubts.items():
+            more = f" and {len(places) - 3:,} more" if len(places) > 3 else ""
+            yield f"{', '.join(places[:3])}{more}{': each has' if len(places) > 1 else ' has'} {doubt}."
+        if not self._roles.context and (passages := named(self._kept, ["context", "passage"])):
+            yield f'models will not see the column "{passages[0]}". To put it before the question, give --context-column.'
+        if self._options.tolerance is not None and all(check.kind != "number" for _, check in self._asked.values()):
+            yield "--tolerance changed nothing, since no answer is a single number."
+
+
+def _lack(role: str, value: Any) -> str | None:
+    if value is None:
+        return f"has no {role}. Fill it in (a formula needs its value saved by a spreadsheet program)"
+    if isinstance(value, str) and _FAILED_FORMULA.fullmatch(value):
+        return f"has the spreadsheet error {value} for its {role}. Correct it"
+    return None
+
+
+def _keywords(cell: Any) -> list[str]:
+    value = unpacked(cell)
+    return list(filter(None, map(text_of, value if isinstance(value, list) else re.split(r"[,;|\n]", text_of(value)))))

@@ -1,15 +1,17 @@
-"""Where a report's rows come from: an export, a live run's journal, or a result set."""
+"""Where rows come from: an export, a live run's journal, or a result set."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from karenina.driver.export import untried
+from karenina.driver.export import export_info
 from karenina.driver.resuming import is_finished, load_saved_run
 from karenina.schemas.problems import parse
 from karenina.schemas.verification import VerificationResult
 from karenina.storage import files
 from karenina.storage.exports import read_head_metadata, read_lines
+from karenina.storage.exports.head import Head, head_of_run
 from karenina.storage.exports.info import Untried
+from karenina.storage.exports.reader import read_all_but_rows
 from karenina.storage.journal.journal import STATE_SUFFIX
 
 
@@ -19,6 +21,8 @@ class Source:
     lines: Callable[[], Iterable[bytes]]
     """Gives each row's JSON, the same on every call."""
     untried: Sequence[Untried] = ()
+    head: Callable[[], Head] = dict
+    """Gives all that is known of the rows' run, which may be nothing."""
 
 
 def source_at(location: files.Location) -> Source:
@@ -29,10 +33,11 @@ def source_at(location: files.Location) -> Source:
     if name.endswith(STATE_SUFFIX) and not is_finished(name):
         saved = load_saved_run(name)
         plan, record = saved.plan(), saved.read_record()
-        return Source(name, lambda: record.all_lines(plan.order), untried(plan, record))
+        info = export_info(plan, record)
+        return Source(name, lambda: record.all_lines(plan.order), info.untried, lambda: head_of_run(info))
     name = name.removesuffix(STATE_SUFFIX)
     missing = [parse(Untried, item, name) for item in read_head_metadata(name).get("untried") or ()]
-    return Source(name, lambda: read_lines(name), missing)
+    return Source(name, lambda: read_lines(name), missing, lambda: read_all_but_rows(name))
 
 
 def source_of(rows: Sequence[VerificationResult]) -> Source:

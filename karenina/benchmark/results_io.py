@@ -10,14 +10,15 @@ from karenina.exceptions import InputError
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.results.result_set import VerificationResultSet
 from karenina.schemas.verification.result import VerificationResult
-from karenina.storage.exports import api_csv, api_json, check_format, read_export_metadata, read_rows
+from karenina.storage.exports import api_csv, api_json, check_format, read_export_metadata, read_rows, write_rows
+from karenina.storage.exports.head import head_of_rows
 from karenina.storage.files import Location, write_bytes
 
 Rows: TypeAlias = Iterable[VerificationResult] | Mapping[str, VerificationResult]
 
 
 class ResultsIOManager:
-    """Loads and exports rows without a benchmark. Every loader accepts every JSON shape, at a path or a URL."""
+    """Loads and exports rows without a benchmark. Every loader takes Parquet or any JSON shape, by path or URL."""
 
     @staticmethod
     def iter_from_json(file_path: Location) -> Iterator[VerificationResult]:
@@ -79,16 +80,19 @@ class StoredResults:
         global_rubric: Rubric | None = None,
     ) -> str:
         """The stored rows as JSON or CSV. In CSV, each trait of `global_rubric` gets a column."""
-        if run_name is not None and run_name not in self._runs:
-            known = ", ".join(map(repr, self._runs)) or "none"
-            raise InputError(f"no run named {run_name!r} is stored. Stored runs: {known}.")
-        rows = self.get_verification_results(question_ids, run_name).values()
+        rows = self._rows_to_export(question_ids, run_name)
         match format.lower():
             case "json":
                 return api_json(rows)
             case "csv":
                 return api_csv(rows, global_rubric)
-        raise InputError(f'format must be "json" or "csv", not {format!r}')
+        raise InputError(f'format must be "json" or "csv", not {format!r}. Only a file can be "parquet".')
+
+    def _rows_to_export(self, question_ids: Collection[str] | None, run_name: str | None) -> list[VerificationResult]:
+        if run_name is not None and run_name not in self._runs:
+            known = ", ".join(map(repr, self._runs)) or "none"
+            raise InputError(f"no run named {run_name!r} is stored. Stored runs: {known}.")
+        return list(self.get_verification_results(question_ids, run_name).values())
 
     def export_verification_results_to_file(
         self,
@@ -98,16 +102,20 @@ class StoredResults:
         format: str | None = None,
         global_rubric: Rubric | None = None,
     ) -> None:
-        """Write the stored rows, by default in the format that the file's suffix names."""
-        text = self.export_verification_results(
-            question_ids, run_name, format or check_format(file_path), global_rubric
-        )
-        write_bytes(file_path, text.encode())
+        """Write the stored rows as JSON, CSV or Parquet, by default in the format that the file's suffix names."""
+        kind = (format or check_format(file_path)).lower()
+        if kind == "parquet":
+            rows = self._rows_to_export(question_ids, run_name)
+            head = head_of_rows((row.outcome for row in rows), global_rubric)
+            write_rows(file_path, "parquet", lambda: (row.to_line() for row in rows), head)
+        else:
+            text = self.export_verification_results(question_ids, run_name, kind, global_rubric)
+            write_bytes(file_path, text.encode())
 
     def load_verification_results_from_file(
         self, file_path: Location, run_name: str | None = None
     ) -> dict[str, VerificationResult]:
-        """The rows of a JSON export of any shape, by result id. Given a `run_name`, they are also stored under it."""
+        """The rows of a Parquet or JSON export, by result id. Given a `run_name`, they are also stored under it."""
         rows = ResultsIOManager.load_from_json(file_path)
         if run_name is not None:
             self.store_verification_results(rows, run_name)

@@ -30,7 +30,7 @@ def run_job(job: Job, sink: ResultSink | None, on_progress: ProgressCallback | N
 
 
 def finished_results(output: str) -> VerificationResultSet:
-    if check_format(output) != "json":
+    if check_format(output) == "csv":
         raise InputError(
             f"{output}: already holds this run, complete. To run it again, pass overwrite=True to its sink."
         )

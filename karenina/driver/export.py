@@ -14,8 +14,13 @@ from karenina.storage.exports.info import Untried
 
 def export(plan: Plan, record: Record, output: str, rubric: Rubric | None = None) -> None:
     """`rubric` is the one to describe in the export, if not the run's global one."""
+    files.remove_drafts(output)
+    write_export(output, lambda: record.all_lines(plan.order), export_info(plan, record, rubric))
+
+
+def export_info(plan: Plan, record: Record, rubric: Rubric | None = None) -> ExportInfo:
     tally = record.tally
-    info = ExportInfo(
+    return ExportInfo(
         config=plan.setup.config,
         global_rubric=rubric or plan.setup.global_rubric,
         job_id=plan.state.job_id,
@@ -28,8 +33,6 @@ def export(plan: Plan, record: Record, output: str, rubric: Rubric | None = None
         fingerprints=plan.fingerprints,
         untried=untried(plan, record),
     )
-    files.remove_drafts(output)
-    write_export(output, lambda: record.all_lines(plan.order), info)
 
 
 def untried(plan: Plan, record: Record) -> list[Untried]:

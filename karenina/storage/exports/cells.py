@@ -1,15 +1,12 @@
 """Values as CSV cells, and rubric scores as columns."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from karenina.schemas.json_model import to_standard_json
 from karenina.schemas.verification.result import VerificationResult
-
-if TYPE_CHECKING:
-    from karenina.schemas.entities.rubric import Rubric
 
 # Spreadsheets in East Asian locales also start a formula at the full-width forms of these signs.
 _FORMULA = re.compile(r"[\t\r]|\s*+[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -34,6 +31,11 @@ def scores_of(row: VerificationResult) -> dict[str, Any]:
     return row.rubric.get_all_trait_scores() if row.rubric else {}
 
 
+def rows_with_rubrics(lines: Iterable[bytes]) -> Iterator[VerificationResult]:
+    """A table's columns depend on which traits have scores, which takes a pass of its own."""
+    return (VerificationResult.model_validate_json(line) for line in lines if b"_trait_scores" in line)
+
+
 @dataclass(frozen=True)
 class TraitColumns:
     """A column for each global trait that has a score, then one for all other traits, if any has."""
@@ -42,9 +44,13 @@ class TraitColumns:
     has_others: bool
 
     @classmethod
-    def of(cls, rows: Iterable[VerificationResult], global_rubric: "Rubric | None") -> Self:
-        declared = set(global_rubric.get_trait_names() if global_rubric is not None else ())
-        scored = {name for row in rows for name in scores_of(row)}
+    def of(cls, rows: Iterable[VerificationResult], global_traits: Collection[str] | None) -> Self:
+        """Without `global_traits`, the rows' own word is taken for which traits are global."""
+        declared, scored = set(global_traits or ()), set[str]()
+        for row in rows:
+            scored.update(scores_of(row))
+            if global_traits is None and row.rubric and row.rubric.trait_provenance:
+                declared.update(name for name, origin in row.rubric.trait_provenance.items() if origin == "global")
         # A template trait's scores are named "trait.field".
         global_names = sorted(name for name in scored if name.partition(".")[0] in declared)
         return cls(tuple(global_names), has_others=len(global_names) < len(scored))

@@ -18,8 +18,9 @@ from karenina.schemas.verification.result_components import (
     VerificationResultRubric,
     VerificationResultTemplate,
 )
-from karenina.storage.exports.cells import TraitColumns, as_json, cell, scores_of
-from karenina.storage.exports.info import ExportInfo, export_timestamp
+from karenina.storage.exports.cells import TraitColumns, as_json, cell, rows_with_rubrics, scores_of
+from karenina.storage.exports.head import Head, global_trait_names, metadata_in, says_incomplete
+from karenina.storage.exports.info import export_timestamp
 
 if TYPE_CHECKING:
     from karenina.schemas.entities.rubric import Rubric
@@ -56,14 +57,14 @@ _DEFAULTS: dict[str, Any] = {
 _PASSING_SCORE = 3
 
 
-def write(file: IO[bytes], lines: Callable[[], Iterable[bytes]], info: ExportInfo) -> None:
-    # The header depends on which traits have scores, which takes a pass of its own.
-    with_rubrics = (VerificationResult.model_validate_json(line) for line in lines() if b"_trait_scores" in line)
-    traits = TraitColumns.of(with_rubrics, info.global_rubric)
+def write(file: IO[bytes], lines: Callable[[], Iterable[bytes]], head: Head) -> None:
+    traits = TraitColumns.of(rows_with_rubrics(lines()), global_trait_names(head))
+    about = metadata_in(head)
+    job_id = _job_uuid(about.get("run_fingerprint", ""), about.get("job_id", ""))
     about_run = {
         "export_timestamp": export_timestamp(),
         "karenina_version": karenina.__version__,
-        "job_id": _job_uuid(info.run_fingerprint, info.job_id) + ("" if info.is_complete else "-incomplete"),
+        "job_id": f"{job_id}-incomplete" if says_incomplete(head) else job_id,
     }
     rows = map(VerificationResult.model_validate_json, lines())
     _write_table(file, _RUN_LAYOUT, traits, ((row, _run_fields(row) | about_run) for row in rows))
@@ -74,7 +75,8 @@ def api_csv(rows: Iterable[VerificationResult], global_rubric: "Rubric | None" =
     rows = list(rows)
     file = io.BytesIO()
     records = ((row, _api_fields(row) | {"row_index": index}) for index, row in enumerate(rows, 1))
-    _write_table(file, _API_LAYOUT, TraitColumns.of(rows, global_rubric), records)
+    traits = TraitColumns.of(rows, global_rubric.get_trait_names() if global_rubric is not None else ())
+    _write_table(file, _API_LAYOUT, traits, records)
     return file.getvalue().decode()
 
 

@@ -1,4 +1,4 @@
-"""Reading rows back from JSON of any shape: a run's export, a bare array, or `{"runs": {name: rows}}`."""
+"""Reading rows back from Parquet, or JSON of any shape: a run's export, a bare array, or `{"runs": {name: rows}}`."""
 
 import io
 import json
@@ -11,7 +11,8 @@ from karenina.exceptions import InputError
 from karenina.schemas.problems import parse
 from karenina.schemas.text import to_json
 from karenina.schemas.verification.result import VerificationResult
-from karenina.storage.exports.json_export import FORMAT_VERSION, read_head
+from karenina.storage.exports import json_export
+from karenina.storage.exports.head import FORMAT_VERSION, Head, metadata_in
 from karenina.storage.files import Location, explained, read_json, reading
 
 _OLDER_VERSIONS = ("2.0", "2.1")
@@ -30,25 +31,41 @@ def read_lines(location: Location) -> Iterator[bytes]:
     return (row if isinstance(row, bytes) else to_json(row) for row in _raw_rows(location, _unparsed))
 
 
-def read_head_metadata(location: Location) -> dict[str, Any]:
-    """The metadata of an export that karenina wrote, from its first line. Empty for any other file."""
+def read_head(location: Location) -> Head | None:
+    """The head, if it can be had without reading any rows."""
+    if _is_parquet(location):
+        from karenina.storage.exports import parquet_export
+
+        return parquet_export.read_head(location)
     with reading_lines(location) as file:
-        match read_head(file):
-            case {"metadata": dict(metadata)}:
-                return metadata
-    return {}
+        return json_export.read_head(file)
+
+
+def read_head_metadata(location: Location) -> dict[str, Any]:
+    """The metadata of an export that karenina wrote, without reading its rows. Empty for any other file."""
+    return metadata_in(read_head(location))
 
 
 def read_export_metadata(location: Location) -> dict[str, Any]:
     """The export's own `metadata`: its job, models, counts and fingerprints. Empty for the shapes that have none."""
-    with reading_lines(location) as file:
-        document = read_head(file)
-    document = document or _read_document(location)
+    if _is_parquet(location):
+        return read_head_metadata(location)
+    document = read_head(location) or _read_document(location)
     _rows_in(document, location)
-    match document:
-        case {"metadata": dict(metadata)}:
-            return metadata
-    return {}
+    return metadata_in(document)
+
+
+def read_all_but_rows(location: Location) -> Head:
+    """The head, with whatever follows the rows, as the scenario results of biocypher/karenina do."""
+    if _is_parquet(location):
+        return read_head(location) or {}
+    with reading_lines(location) as file:
+        head = json_export.read_head(file)
+        tail = head and json_export.read_tail(file)
+    document = head | tail if head and tail else _read_document(location)
+    _rows_in(document, location)
+    is_export = isinstance(document, dict) and "results" in document
+    return {key: value for key, value in document.items() if key != "results"} if is_export else {}
 
 
 @contextmanager
@@ -65,16 +82,31 @@ def _unparsed(line: bytes) -> bytes:
 
 
 def _raw_rows(location: Location, read: Callable[[bytes], object]) -> Iterator[object]:
-    streamed = yield from _stream(location, read)
-    if streamed is not None:
+    if _is_parquet(location):
+        yield from _parquet_rows(location, read)
+    elif (streamed := (yield from _stream(location, read))) is not None:
         yield from islice(_rows_in(_read_document(location), location), streamed, None)
+
+
+def _is_parquet(location: Location) -> bool:
+    return str(location).lower().endswith(".parquet")
+
+
+def _parquet_rows(location: Location, read: Callable[[bytes], object]) -> Iterator[object]:
+    from karenina.storage.exports import parquet_export
+
+    for number, line in enumerate(parquet_export.read_lines(location), 1):
+        try:
+            yield read(line)
+        except (ValueError, RecursionError):
+            raise InputError(f"{location}, row {number}: is not a whole result row") from None
 
 
 def _stream(location: Location, read: Callable[[bytes], object]) -> Generator[object, None, int | None]:
     """Yield rows while there is one a line. Returns how many that was, or None if they were all the file's rows."""
     count = 0
     with reading_lines(location) as file:
-        if (head := read_head(file)) is None:
+        if (head := json_export.read_head(file)) is None:
             return count
         _check_version(head, location)
         for line in file:
@@ -97,7 +129,9 @@ def _is_json(data: bytes) -> bool:
 
 def _read_document(location: Location) -> Any:
     if str(location).lower().endswith(".csv"):
-        raise InputError(f"{location}: a CSV export holds only part of each row, so it cannot be loaded. Use JSON.")
+        raise InputError(
+            f"{location}: a CSV export holds only part of each row, so it cannot be loaded. Use JSON or Parquet."
+        )
     return read_json(location)
 
 

@@ -1,0 +1,28 @@
+"""Adding up the tokens and dollars that a row records for each stage."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, Self
+
+from karenina.schemas.verification.result import VerificationResult
+
+
+class Usage(NamedTuple):
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+    """None unless every stage has a price."""
+
+    @classmethod
+    def of(cls, stages: Collection[Mapping[str, Any]]) -> Self:
+        def numbers(name: str) -> list[Any]:
+            return [stage[name] for stage in stages if isinstance(stage.get(name), int | float)]
+
+        costs = numbers("cost_usd")
+        cost = sum(costs) if len(costs) == len(stages) else None
+        return cls(int(sum(numbers("input_tokens"))), int(sum(numbers("output_tokens"))), cost)
+
+
+def stages_of(row: VerificationResult) -> dict[str, dict[str, Any]]:
+    """The row's usage by stage, without their total."""
+    stages = (row.template and row.template.usage_metadata) or {}
+    return {name: stage for name, stage in stages.items() if name != "total"}

@@ -11,6 +11,7 @@ from karenina.schemas.json_model import JsonModel
 from karenina.schemas.verification.result import VerificationResult
 
 if TYPE_CHECKING:
+    from karenina.analysis.frames import JudgmentResults, RubricResults, TemplateResults
     from karenina.analysis.report import Report
     from karenina.schemas.replay import ReplayStore
 
@@ -121,6 +122,30 @@ class VerificationResultSet(JsonModel):
     def get_model_names(self) -> list[str]:
         """The answerers' display strings, sorted."""
         return sorted({row.metadata.answering_model for row in self.results})
+
+    def get_summary(self) -> dict[str, Any]:
+        """Counts, tokens and pass rates, overall and for each answerer and judge."""
+        from karenina.analysis.summary import summarise
+
+        return summarise(self)
+
+    def get_template_results(self) -> "TemplateResults":
+        """The verdicts, as a table with a line for each template field."""
+        from karenina.analysis.frames import TemplateResults
+
+        return TemplateResults(self.results)
+
+    def get_rubrics_results(self, include_deep_judgment: bool = False) -> "RubricResults":
+        """The rubrics' scores, as a table with a line for each trait."""
+        from karenina.analysis.frames import RubricResults
+
+        return RubricResults(self.results, include_deep_judgment)
+
+    def get_judgment_results(self) -> "JudgmentResults":
+        """The evidence of deep judgment, as a table with a line for each excerpt."""
+        from karenina.analysis.frames import JudgmentResults
+
+        return JudgmentResults(self.results)
 
     def report(self) -> "Report":
         """Pass rates with their intervals, the comparisons of answerers, and the agreement of judges."""

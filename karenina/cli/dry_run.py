@@ -23,6 +23,8 @@ def show_estimate(job: Job) -> None:
         _show(estimates)
     if record.tally.dollars + sum(item.dollars or 0 for item in estimates) > (plan.setup.config.max_cost or math.inf):
         warn("this would pass the budget, where the run would stop")
+    if plan.setup.config.agentic_parsing or any(item.seat.model.is_agent for item in estimates):
+        warn("an agent is counted as one call. It makes one for each turn, with a longer prompt each time.")
     sure, possible = backlog.calls.total(), backlog.possible_calls.total()
     if possible:
         say(f"{possible:,} of these calls are made only where the judge's view has changed.")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from karenina.driver.extension_checks import warnings_about
 from karenina.driver.plan import Plan
+from karenina.driver.workspace_warnings import workspace_warnings
 from karenina.exceptions import InputError
 from karenina.grading.agentic.staffing import parses_workspace
 from karenina.schemas.checkpoint import Entry
@@ -141,6 +142,7 @@ def _warnings(plan: Plan, questions: Collection[Entry]) -> Iterator[str]:
         yield f"these questions have no template yet, so they will be unscored: {some_of(blank)}"
     if plan.setup.config.sufficiency_enabled and parses_workspace(plan.setup.config):
         yield "the sufficiency check is skipped: it cannot see the workspace, where agentic parsing finds the results"
+    yield from workspace_warnings(plan, questions)
     if plan.prior:
         yield from warnings_about(plan.prior, plan.setup)
     store = plan.setup.config.replay_store

@@ -57,7 +57,16 @@ def preview(job: Job) -> tuple[Plan, Record, Backlog] | None:
     if (found := _read(job, journal, _saved_state(job, journal))) is None:
         return None
     plan, record = found
-    return plan, record, find_backlog(plan, record.ledger, None)
+    backlog = find_backlog(plan, record.ledger, None)
+    Workspaces(plan, record, Baselines(plan.state.workspace_root)).check(backlog, _outputs(job), packs=False)
+    return plan, record, backlog
+
+
+def _outputs(job: Job) -> list[str]:
+    """A dry run may have no output yet."""
+    return list(
+        filter(None, [job.output, capture_folder(job) if job.output or job.config.workspace_output_dir else None])
+    )
 
 
 def _settled(job: Job) -> Job:
@@ -123,7 +132,7 @@ def _open_workspaces(
     job: Job, plan: Plan, record: Record, backlog: Backlog, stack: ExitStack
 ) -> tuple[Workspaces, Capture | None]:
     workspaces = Workspaces(plan, record, stack.enter_context(closing(Baselines(plan.state.workspace_root))))
-    workspaces.check(backlog)
+    workspaces.check(backlog, _outputs(job))
     if (folder := capture_folder(job)) is None:
         return workspaces, None
     capture = Capture(folder, workspaces)

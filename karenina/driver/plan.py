@@ -97,7 +97,14 @@ def _setup(job: Job, saved: RunState | None) -> Setup:
         {seat: price for seat, price in enumerate(map(find_price, models)) if price},
         retries_agents=job.retries_agents,
         overrides=overrides,
+        private_folders=_private_folders(job, saved),
     )
+
+
+def _private_folders(job: Job, saved: RunState | None) -> tuple[str, ...]:
+    beside = [posixpath.dirname(files.absolute(file)) for file in (job.benchmark_path, job.output, job.journal) if file]
+    folders = filter(None, [*beside, _workspace_root(job, saved), job.config.workspace_output_dir])
+    return tuple(files.absolute(folder) for folder in folders if files.local_path(folder))
 
 
 def _overrides(job: Job) -> tuple[ModelConfig, ...]:

@@ -2,6 +2,7 @@
 
 import posixpath
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,12 +26,14 @@ class Workspaces:
     record: Record
     baselines: Baselines
 
-    def check(self, backlog: Backlog) -> None:
-        """Pack those that the backlog needs, and note their fingerprints in the state."""
+    def check(self, backlog: Backlog, outputs: Sequence[str], *, packs: bool = True) -> None:
+        """Find those that the backlog needs. Packing them also notes their fingerprints in the state."""
         problems = list(filter(None, [self._problem_of_root()]))
-        for question in backlog.questions.values():
+        for question in self._needed(backlog).values():
             try:
-                self._archive(question)
+                _check_apart(self.baselines.locate(str(question.workspace_path)), outputs)
+                if packs:
+                    self._archive(question)
             except InputError as error:
                 problems.append(f'question "{question.id}": {error.message}')
         if problems:
@@ -38,7 +41,7 @@ class Workspaces:
 
     def archives(self, backlog: Backlog) -> dict[int, Path]:
         """By question, for those that have a workspace."""
-        return {index: path for index, question in backlog.questions.items() if (path := self._archive(question))}
+        return {index: path for index, question in self._needed(backlog).items() if (path := self._archive(question))}
 
     def question_of(self, unit: int) -> Entry:
         return self.plan.questions[self.plan.manifest.place(unit).question]
@@ -65,6 +68,12 @@ class Workspaces:
                         final.apply_to(Path(folder))
             elif not config.workspace_cleanup and (final := self.final_files(unit, whole=True)):
                 final.save_as(self._kept_copy(unit))
+
+    def _needed(self, backlog: Backlog) -> dict[int, Entry]:
+        buys_answers = self.plan.setup.extension in (None, "template")
+        if not (buys_answers and self.plan.setup.config.agentic_parsing):
+            return {}
+        return {index: question for index, question in backlog.questions.items() if question.workspace_path}
 
     def _archive(self, question: Entry) -> Path | None:
         if not (self.plan.setup.config.agentic_parsing and (path := question.workspace_path)):
@@ -104,3 +113,10 @@ class Workspaces:
             isinstance(trait, AgenticRubricTrait) and trait.materialize_trace and trait.persist_trace
             for trait in traits_of(self.plan.setup, question)
         )
+
+
+def _check_apart(workspace: str, outputs: Sequence[str]) -> None:
+    """A workspace that the run itself changes could not be resumed, and would show agents the results."""
+    for output in outputs:
+        if f"{output}/".startswith(f"{workspace}/"):
+            raise InputError(f"{output} is inside its workspace. Save it somewhere else.")

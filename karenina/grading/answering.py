@@ -19,7 +19,7 @@ from karenina.schemas.messages import Message
 from karenina.schemas.results.failure import Failure
 from karenina.schemas.run.answer import ANSWER_STAGE, Answer
 from karenina.schemas.traces import GAVE_UP, agent_metrics, render_trace, to_trace_dicts
-from karenina.workspaces.copies import LARGEST_CHANGE_BYTES, changes_in
+from karenina.workspaces.copies import changes_in
 from karenina.workspaces.scan import snapshot
 
 AGENT_SECONDS = 180
@@ -51,8 +51,7 @@ async def buy_answer(subject: Subject, model: Model, meter: Meter) -> Answer:
     except OSError as error:
         raise NoAnswerError(failures.no_workspace(failures.ANSWERING, error)) from None
     answer.warnings.extend(f"{name} was left out of the workspace: {why}" for name, why in changes.refused.items())
-    too_large = f"the agent wrote more than the limit of {LARGEST_CHANGE_BYTES >> 20} MiB to its workspace"
-    return replace(answer, files=changes.text, missing=too_large if changes.text is None else None)
+    return replace(answer, files=changes.text, missing=changes.too_large)
 
 
 async def _ask(subject: Subject, model: Model, meter: Meter, workspace: Path | None) -> Answer:
@@ -79,6 +78,7 @@ def _errand(subject: Subject, workspace: Path | None) -> Errand:
         max_turns=(model.agent_middleware or AgentMiddlewareConfig()).limits.model_call_limit,
         seconds=model.agent_timeout or AGENT_SECONDS,
         workspace=workspace,
+        private=subject.setup.private_folders,
     )
 
 

@@ -12,14 +12,14 @@ from karenina.workspaces.archive import differences, from_text, pack_as_text, un
 from karenina.workspaces.scan import Snapshot, snapshot
 
 # The changes are saved with the answer, in one line of the journal.
-LARGEST_CHANGE_BYTES = 100 << 20
+_LARGEST_BYTES = 100 << 20
 
 
 class Changes(NamedTuple):
-    """`text` is None if they are too large to keep."""
-
     text: str | None
     refused: dict[str, str]
+    too_large: str | None = None
+    """Why there is no `text`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,5 +45,8 @@ def changes_in(folder: Path, before: Snapshot) -> Changes:
     # An agent with a shell can delete the folder itself, or leave a link in its place.
     changed = differences(before, snapshot(folder) if folder.is_dir() and not folder.is_symlink() else {})
     refused = {name: item.mark for name, item in changed.items() if item.kind == "refused" and item.mark}
-    size = sum((folder / name).lstat().st_size for name, item in changed.items() if item.kind == "file")
-    return Changes(pack_as_text(folder, changed) if size <= LARGEST_CHANGE_BYTES else None, refused)
+    sizes = {name: (folder / name).lstat().st_size for name, item in changed.items() if item.kind == "file"}
+    if sum(sizes.values()) <= _LARGEST_BYTES:
+        return Changes(pack_as_text(folder, changed), refused)
+    limit, largest = _LARGEST_BYTES >> 20, max(sizes, key=sizes.__getitem__)
+    return Changes(None, refused, f"the agent wrote more than the limit of {limit} MiB. Its largest file is {largest}")

@@ -119,6 +119,8 @@ def test_a_file_decides_the_verdict_and_its_investigation_is_bought_once(server,
     assert again.template.usage_metadata["agentic_parsing_investigation"]["total_tokens"] == 300
 
     benchmark.update_template("q", sum_template(7351).replace("The sum", "The total"))
+    assert (only(benchmark.regrade(results, settings)).outcome, len(asked(server, "investigation"))) == ("unscored", 2)
+    settings.agentic_judge_context = "trace_and_workspace"
     assert only(benchmark.regrade(results, settings)).metadata.warnings == [NO_WORKSPACE]
     assert fence("trace", TRACE) in asked(server, "investigation")[-1].prompt
 
@@ -168,7 +170,7 @@ def test_an_empty_answer_is_graded_by_its_files_and_the_report_s_json_is_the_las
 
 def test_a_limit_is_final_until_it_is_raised_but_an_outage_is_not(server, benchmark):
     script(server, investigation=use("ls", path="/workspace"))
-    settings = parsing(server, agentic_parsing_max_turns=2)
+    settings = parsing(server, agentic_parsing_max_turns=2, agentic_judge_context="trace_and_workspace")
     row = only(results := benchmark.run_verification(settings))
     assert (row.outcome, row.metadata.failure.category) == ("unscored", "parsing")
     assert "limit of 2 turns" in row.metadata.failure.reason
@@ -177,6 +179,7 @@ def test_a_limit_is_final_until_it_is_raised_but_an_outage_is_not(server, benchm
 
     script(server, investigation=status(503))
     settings = parsing(server, agentic_parsing_max_turns=3, retry_policy=NO_RETRIES, max_requeue_count=1)
+    settings.agentic_judge_context = "trace_and_workspace"
     assert only(benchmark.regrade(results, settings)).outcome == "pending"
 
 

@@ -1,5 +1,6 @@
 """Runs in which an agent writes files, judges read them, and they are captured."""
 
+import asyncio
 import json
 import os
 import re
@@ -100,16 +101,28 @@ def test_bad_workspaces_are_refused_before_any_call(server):
         tasks(1, workspace="../x").run_verification(configured(server))
     said = karenina(*verify_arguments(*CAPTURE, output="out.csv"), code=1).stderr
     assert said == "Error: --workspace-output-dir is required when workspace capture is enabled without JSON output\n"
+    tasks(1)
+    assert "is inside its workspace" in karenina(*verify_arguments("--dry-run", output="task/out.json"), code=1).stderr
     assert server.calls() == 0
+
+
+def test_a_new_judge_does_not_fail_an_answer_whose_files_are_gone(server, caplog):
+    tasks(1)
+    benchmark = Benchmark.load("sums.jsonld")
+    prior = benchmark.run_verification(configured(server))
+    extended = benchmark.extend_template(prior, configured(server, judges=["judge", "judge-2"]))
+    assert [row.outcome for row in extended] == ["passed", "unscored"]
+    assert server.calls("judge-2") == 0
+    assert "a reused answer has no workspace" in caplog.text
 
 
 def test_the_agentic_sink_leaves_a_timeout_and_an_unread_answer_for_the_next_resume(server):
     benchmark, config = tasks(2), configured(server)
-    config.answering_models[0].agent_timeout = 6
+    config.answering_models[0].agent_timeout = 5
 
-    def failing(request):
-        if request.model == "writer" and "0 plus" in request.prompt and request.tool_results:
-            return hang()
+    async def failing(request):
+        if request.model == "writer" and "0 plus" in request.prompt:
+            await asyncio.sleep(5)
         return text("no JSON") if request.model == "judge" and not request.tools else working(request)
 
     def run():
@@ -121,11 +134,11 @@ def test_the_agentic_sink_leaves_a_timeout_and_an_unread_answer_for_the_next_res
         ("pending", "timeout"),
         ("pending", "parsing"),
     ]
-    assert server.calls("writer") == 4
+    assert server.calls("writer") == 1 + 2
     assert "ran out of time" in Path("traces/q0/answering_trace.txt").read_text()
     server.script = working
     assert [row.outcome for row in run()] == ["passed", "passed"]
-    assert server.calls("writer") == 6
+    assert server.calls("writer") == 3 + 2
     assert "The sum is 2" in Path("traces/q1/investigation_trace.txt").read_text()
     assert not Path("out.json.state").exists()
 

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import os
+import shlex
+import sys
 import tempfile
 from collections import deque
 from contextlib import AsyncExitStack
@@ -27,6 +29,7 @@ _MEGABYTES = 512
 _LONGEST_REPORT = 64 * 2**20
 _LONGEST_TMPDIR = 30
 _NO_SANDBOX = "Sandbox is required but failed to initialize"
+_DETACH = "import os, sys; os.setsid(); os.execv(sys.argv[1], sys.argv[1:])"
 _A_DAY_MS = str(24 * 3600 * 1000)
 _SWITCHES = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -78,11 +81,12 @@ def _options(session: Session, servers: dict[str, list[Tool]], scratch: Path) ->
     folder, scratch = session.folder.resolve(), scratch.resolve()
     has_bash = not session.is_read_only and not session.runtime.is_container
     commands = ["Bash"] if has_bash else []
+    is_sandboxed = has_bash and session.runtime.sandbox_enabled
     # A command line has no room for a long prompt, and every user of the machine can read it.
     (system := scratch / "system.txt").write_text(session.errand.system, encoding="utf-8", errors="replace")
     environment = _environment(session, scratch)
     return sdk.ClaudeAgentOptions(
-        cli_path=claude_program(),
+        cli_path=_launcher(scratch),
         model=session.config.model_name,
         system_prompt={"type": "file", "path": str(system)},
         # Or a question that starts with a slash would be a command, and one with "@/etc/passwd" would read that file.
@@ -98,9 +102,17 @@ def _options(session: Session, servers: dict[str, list[Tool]], scratch: Path) ->
         permission_mode="acceptEdits",
         allowed_tools=[*commands, *(f"mcp__{name}" for name in servers)],
         hooks={"PreToolUse": [_guard(session, folder, Path(environment["CLAUDE_CONFIG_DIR"]))]},
-        sandbox=claude_tools.sandbox(folder, scratch) if has_bash and session.runtime.sandbox_enabled else None,
+        sandbox=claude_tools.sandbox(folder, scratch, session.errand.private) if is_sandboxed else None,
         max_buffer_size=_LONGEST_REPORT,
     )
+
+
+def _launcher(scratch: Path) -> Path:
+    """Starts the CLI in a session of its own. It would take the terminal's Ctrl+C for the end of its answer."""
+    command = shlex.join([sys.executable, "-IS", "-c", _DETACH, str(claude_program())])
+    (script := scratch / "claude").write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
+    script.chmod(0o700)
+    return script
 
 
 def _environment(session: Session, scratch: Path) -> dict[str, str]:
@@ -146,6 +158,11 @@ async def _converse(session: Session, relay: Relay, options: sdk.ClaudeAgentOpti
         async for report in client.receive_response():
             _pass_on(report, relay, session)
             result = report if isinstance(report, sdk.ResultMessage) else None
+    except sdk.ProcessError as error:
+        if not session.turns:
+            complaints.append(f"(exit code {error.exit_code})")
+        else:
+            complaints = deque([f"it ended with the code {error.exit_code}"])
     except sdk.ClaudeSDKError as error:
         complaints.append(str(error))
     # The CLI calls it an error when the model refuses or keeps running out of tokens. For us those are answers.
@@ -158,7 +175,8 @@ async def _converse(session: Session, relay: Relay, options: sdk.ClaudeAgentOpti
     if not session.turns and not result:
         raise session.model.gate.refuse(f"the claude CLI cannot start: {why}")
     # A CLI that was killed, or that gave up on the relay, says nothing about the question.
-    raise CallError("rejected" if result and not relay.is_waiting else "connection", f"the claude CLI failed: {why}")
+    is_final = result and result.subtype != "error_during_execution" and not relay.is_waiting
+    raise CallError("rejected" if is_final else "connection", f"the claude CLI failed: {why}")
 
 
 def _pass_on(report: sdk.Message, relay: Relay, session: Session) -> None:

@@ -5,7 +5,7 @@ import re
 import stat
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -62,15 +62,14 @@ def container_bash(shell: Shell) -> Tool:
     return Tool("Bash", description, _COMMAND, call)
 
 
-def sandbox(folder: Path, scratch: Path) -> SandboxSettings:
+def sandbox(folder: Path, scratch: Path, private: Iterable[str]) -> SandboxSettings:
     """Commands get no network and write only to these two folders.
 
     Left to itself, the sandbox lets them read nearly everything: the user's keys, the benchmark with its answers, and
     other agents' workspaces.
     """
-    hidden = {path.resolve() for path in (Path.home(), Path.cwd(), Path(tempfile.gettempdir()), scratch.parent)} - {
-        Path("/")
-    }
+    places = (Path.home(), Path.cwd(), Path(tempfile.gettempdir()), scratch.parent, *map(Path, private))
+    hidden = {path.resolve() for path in places if path.is_dir()} - {Path("/")}
     on_path = [Path(entry) for entry in os.get_exec_path()]
     installed = [
         Path(sys.prefix),

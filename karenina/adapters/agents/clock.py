@@ -5,6 +5,9 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
+# A reply that comes after the time is up is paid for, and may be the answer. Its library gets this long to hand it on.
+_GRACE_SECONDS = 3.0
+
 
 class Clock:
     """Counts the time that an agent works. Waiting for a rate limit, or on a request that fails, is not its doing."""
@@ -13,6 +16,7 @@ class Clock:
         self._left, self._since = seconds, time.monotonic()
         self._waits = 0
         self._timeout: asyncio.Timeout | None = None
+        self.is_spent = False
 
     @asynccontextmanager
     async def ticking(self) -> AsyncIterator[None]:
@@ -38,18 +42,11 @@ class Clock:
         finally:
             self._change_waits(-1)
 
-    @contextmanager
-    def trying(self) -> Iterator[None]:
-        """Within `stopped`: time that counts only if the block succeeds."""
-        started = time.monotonic()
-        self._change_waits(-1)
-        try:
-            yield
-        except BaseException:
-            self._left += time.monotonic() - started
-            raise
-        finally:
-            self._change_waits(1)
+    def charge(self, seconds: float) -> None:
+        """Within `stopped`: count a request once it has worked. Until then, it cannot be told from an outage."""
+        self._left -= seconds
+        if self._left <= 0:
+            self.is_spent, self._left = True, _GRACE_SECONDS
 
     def _change_waits(self, change: int) -> None:
         now = time.monotonic()

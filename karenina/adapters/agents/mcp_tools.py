@@ -139,4 +139,4 @@ def _unreachable(session: Session, server: str, cause: BaseException) -> CallErr
     while isinstance(cause, BaseExceptionGroup):
         cause = cause.exceptions[0]
     why = session.model.redactor.line(str(cause) or type(cause).__name__)
-    return CallError("connection", f'the MCP server "{server}" cannot be reached: {why}')
+    return CallError("connection", f'the MCP server "{server}" cannot be reached: {why}. Check mcp_urls_dict.')

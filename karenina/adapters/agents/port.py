@@ -1,6 +1,6 @@
 """What an agent is given and what it leaves, whichever library runs it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ class Errand:
     workspace: Path | None = None
     is_judging: bool = False
     """A judge may read and search, but has no tool that writes, and no MCP server."""
+    private: Sequence[str] = ()
+    """What a sandbox should hide, besides the usual: the ground truth, and other agents' work."""
 
 
 @dataclass(slots=True)

@@ -49,10 +49,7 @@ async def _work(session: Session) -> None:
 def _time_out(session: Session) -> None:
     if session.is_over:
         return
-    if session.transcript.messages:
+    if session.turns:
         session.transcript.finish = "timeout"
-        return
-    # The model never replied, so this is its server's doing.
-    error = CallError("timeout", f"timed out: the agent had no reply within {session.errand.seconds:g} s")
-    session.model.gate.gave_up(error)
-    session.fail(error)
+    else:
+        session.fail(CallError("timeout", f"timed out: the agent did not start within {session.errand.seconds:g} s"))

@@ -1,5 +1,6 @@
 """One errand of one agent: all that its library needs, and the door that each of its model calls goes through."""
 
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -48,7 +49,7 @@ class Session:
 
     @property
     def is_over(self) -> bool:
-        return self.transcript.limit_reached or self.transcript.error is not None
+        return self.transcript.limit_reached or self.transcript.finish == "timeout" or self.transcript.error is not None
 
     def prompt(self, workspace_as_seen: str | None = None) -> str:
         """The user message. It names the workspace, by the path that the agent's tools know it under."""
@@ -66,14 +67,18 @@ class Session:
         if counts and self.turns >= self.errand.max_turns and not self.is_over:
             self.transcript.limit_reached = True
             self.clock.ring()
+        if self.clock.is_spent and not self.is_over:
+            self.transcript.finish = "timeout"
+            self.clock.ring()
         if self.is_over:
             raise SessionOverError
         self.turns += counts
         replies: list[T] = []
 
         async def attempt(call: Call, draft: Draft) -> None:
-            with self.clock.trying():
-                replies.append(await send(call, draft))
+            started = time.monotonic()
+            replies.append(await send(call, draft))
+            self.clock.charge(time.monotonic() - started)
             self.transcript.finish = draft.finish or "stop"
 
         try:

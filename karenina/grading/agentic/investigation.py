@@ -24,6 +24,7 @@ from karenina.workspaces.final import trace_file, write_text
 
 NO_WORKSPACE = "the answer has no workspace, so the judge was shown its trace instead"
 
+_WORKSPACE_GONE = "the answer is replayed or from an earlier run, so the workspace that its judge should read is gone"
 _UNFINISHED = {"length": "its report was cut off at its token limit", "refusal": "its model refused"}
 
 
@@ -36,6 +37,9 @@ async def investigate(
         judge.meter.recall(stage, judge.model.name, judge.model.priced(reading.usage))
         return known
     if brief.sees_workspace and not case.has_workspace:
+        if case.config.agentic_parsing and not brief.sees_trace:
+            # The results are in the files. Judged without them, a right answer would be marked wrong.
+            return Investigation(trace="", had_workspace=False, problem=_WORKSPACE_GONE)
         brief = replace(brief, sees_workspace=False, sees_trace=True)
     own = Meter()  # Investigations may run at once, and each is remembered with its own tokens.
     try:

@@ -46,7 +46,7 @@ async def _by_investigation(case: Case, schema: Schema, read: Read, notes: Agent
         failing_at=failures.PARSING,
         afresh_if_failed=case.subject.setup.retries_agents,
     )
-    if config.agentic_judge_context == "workspace_only" and not found.had_workspace:
+    if case.parses_workspace and not (found.had_workspace or found.problem):
         case.judge.meter.warn(NO_WORKSPACE)
     notes = replace(notes, trace=found.trace)
     if found.problem:

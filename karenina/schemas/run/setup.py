@@ -54,6 +54,8 @@ class Setup:
     """Whether an agent's timeout, or an answer that no judge could read, is left pending for the next resume."""
     overrides: tuple[ModelConfig, ...] = ()
     """The models that agentic traits name in place of the judge."""
+    private_folders: tuple[str, ...] = ()
+    """Those of the benchmark, the results and the workspaces, which a sandboxed agent must not read."""
 
     @property
     def adapts(self) -> bool:

@@ -214,7 +214,9 @@ async def test_no_process_outlives_a_timeout_an_interrupt_or_a_crash(server, spa
     server.script = lambda _: use("Bash", command="(setsid sleep 600 &); touch started; sleep 600")
 
     def kill_the_cli(_):
-        next(child for child in psutil.Process().children() if child.name() == "claude").kill()
+        cli = next(child for child in psutil.Process().children() if child.name() == "claude")
+        assert os.getpgid(cli.pid) != os.getpgid(0), "a terminal's Ctrl+C would reach it"
+        cli.kill()
 
     late = await interrupted(work(agent(server), workspace=space), space, lambda _: clocks[-1].ring())
     assert (late.finish, late.error, len(late.messages)) == ("timeout", None, 1)

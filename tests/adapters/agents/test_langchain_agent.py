@@ -187,12 +187,16 @@ def test_an_outage_leaves_the_row_pending_with_its_trace(ask, server, mcp, caplo
     assert (server.calls("agent"), server.calls("judge")) == ((1 + tries) * len(mcp.calls), 0)
 
 
-@pytest.mark.parametrize("stall", [use("wait", seconds=30), hang()])
-def test_a_timeout_keeps_the_trace(ask, stall):
-    row = ask(use("add", a=0, b=1), stall, agent_timeout=1)
+def test_a_timeout_keeps_the_trace(ask):
+    row = ask(use("add", a=0, b=1), use("wait", seconds=60), agent_timeout=3)
     assert row.template.response_timeout_partial
     assert results(row) == [("1", False)]
     assert not row.template.verify_result
+
+
+def test_a_request_that_hangs_is_an_outage_and_not_the_agents_time(ask):
+    row = ask(use("add", a=0, b=1), hang(), text("The sum is 1."), agent_timeout=3, request_timeout=3.5)
+    assert (row.outcome, row.metadata.retry_counts["timeout"]["used"]) == ("passed", 1)
 
 
 def test_a_server_that_dies_or_is_down_leaves_the_row_pending(ask, server, mcp, caplog):

@@ -10,6 +10,7 @@ import msgspec
 from karenina.analysis.sources import Source
 from karenina.exceptions import InputError
 from karenina.schemas.results.outcome import Outcome, outcome_of
+from karenina.schemas.results.verdict import counted
 from karenina.schemas.run.answer import ANSWER_STAGE
 from karenina.schemas.text import to_json
 from karenina.storage.journal.heads import FailureHead, IdentityHead, Tokens, identity_of, read_head
@@ -138,14 +139,7 @@ def _name(identity: IdentityHead) -> str:
 def _outcome(about: _Metadata, part: _Template) -> Outcome | None:
     failure = about.failure
     outcome = outcome_of(failure.category, failure.details, part.field_verification_error) if failure else None
-    if outcome in (Outcome.PENDING, Outcome.UNSCORED):
-        return outcome
-    if about.evaluation_mode == "rubric_only":
-        return None
-    if part.verify_result is None:
-        return outcome or Outcome.UNSCORED
-    # Not the failure, which biocypher/karenina gives to the wrong rows when it checks for sufficiency.
-    return Outcome.PASSED if part.verify_result else Outcome.WRONG
+    return counted(outcome, about.evaluation_mode, part.verify_result)
 
 
 def _reading(fields: dict[str, Any] | None) -> str | None:

@@ -2,7 +2,6 @@
 
 import logging
 import sys
-from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -37,6 +36,9 @@ def _karenina(
     if version or context.invoked_subcommand is None:
         typer.echo(f"karenina {karenina.__version__}" if version else context.get_help())
         raise typer.Exit
+    from karenina.storage.dotenv import load_dotenv
+
+    load_dotenv()
 
 
 for _module in (questions, runs, results, exporting, project):
@@ -45,7 +47,6 @@ for _module in (questions, runs, results, exporting, project):
 
 def main() -> NoReturn:
     try:
-        _load_dotenv()
         logging.getLogger("karenina").addHandler(_Notes())
         logging.getLogger("karenina").setLevel(logging.INFO)
         sys.exit(app(standalone_mode=False))
@@ -62,13 +63,6 @@ class _Notes(logging.Handler):
         from karenina.cli.terminal import note, warn
 
         (warn if record.levelno >= logging.WARNING else note)(record.getMessage())
-
-
-def _load_dotenv() -> None:
-    if Path(".env").is_file():
-        from karenina.storage.dotenv import load_dotenv
-
-        load_dotenv(".env")
 
 
 def _fail(message: str) -> NoReturn:

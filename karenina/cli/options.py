@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from karenina.cli.completion import preset_names
 from karenina.cli.groups import Group, option
 
 Interface = Literal[
@@ -18,10 +19,22 @@ Interface = Literal[
 
 
 @dataclass(frozen=True)
+class Asking(Group):
+    title = "Wizard"
+
+    interactive: bool = option("--interactive", "Ask for the settings. Flags and a preset give the defaults.", False)
+    mode: Literal["basic", "advanced"] | None = option(
+        "--mode", "basic (default), or advanced: also traits, deep judgment, examples, workers, MCP.", metavar="MODE"
+    )
+
+
+@dataclass(frozen=True)
 class Models(Group):
     title = "Models"
 
-    preset: str | None = option("--preset", "A preset's file, or its name in the presets folder.", metavar="PATH")
+    preset: str | None = option(
+        "--preset", "A preset's file, or its name in the presets folder.", metavar="PATH", autocompletion=preset_names
+    )
     interface: Interface | None = option(
         "--interface",
         f"How the models are reached: {', '.join(get_args(Interface))}. Required without a preset.",
@@ -157,7 +170,7 @@ class Pacing(Group):
 class Saving(Group):
     title = "Output"
 
-    output: str | None = option("--output", "The results: a .json or .csv file.", metavar="PATH")
+    output: str | None = option("--output", "The results: a .json, .csv or .parquet file.", metavar="PATH")
     progressive_save: bool = option(
         "--progressive-save", "Keep the journal beside the output. Running the command again resumes.", False
     )

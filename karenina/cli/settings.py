@@ -49,6 +49,16 @@ def build_config(choices: Choices, *, scores_rubrics: bool = False) -> Verificat
     else:
         _require_models(models)
         source, settings = "the options given", {"answering_models": [{}], "parsing_models": [{}]}
+    config = with_flags(settings, choices, source)
+    if not choices.recorded.manual_traces and models.interface == "manual":
+        raise InputError("--interface manual needs its answers: add --manual-traces FILE")
+    warn_of_idle_flags(choices, config, scores_rubrics or config.rubric_enabled)
+    return with_recorded(config, choices.recorded)
+
+
+def with_flags(settings: Settings, choices: Choices, source: str) -> VerificationConfig:
+    """The settings, with the typed flags laid over them. Recorded answers are not yet loaded."""
+    models, settings = choices.models, dict(settings)
     for role in ("answering", "parsing"):
         listed = settings.get(f"{role}_models") or ([{}] if getattr(models, f"{role}_model") else [])
         # Anything else is left for validation to name.
@@ -56,11 +66,7 @@ def build_config(choices: Choices, *, scores_rubrics: bool = False) -> Verificat
             settings[f"{role}_models"] = _overridden(listed, models, role)
     settings |= _grading(choices.grading, settings) | _deep_rubric(choices.deep_rubric) | _pacing(choices.pacing)
     settings |= _capture(choices.workspaces, settings)
-    config = parse(VerificationConfig, settings, source, context={"stored": True})
-    if not choices.recorded.manual_traces and models.interface == "manual":
-        raise InputError("--interface manual needs its answers: add --manual-traces FILE")
-    _warn_of_idle_flags(choices, config, scores_rubrics or config.rubric_enabled)
-    return _with_recorded(config, choices.recorded)
+    return parse(VerificationConfig, settings, source, context={"stored": True})
 
 
 def resumed_config(saved: VerificationConfig, choices: Choices, *, takes_recorded: bool) -> VerificationConfig:
@@ -75,7 +81,7 @@ def resumed_config(saved: VerificationConfig, choices: Choices, *, takes_recorde
                 parse(ModelConfig, m, f"--{role}-base-url", context={"stored": True}) for m in moved
             ]
     config = config.model_copy(update=changes)
-    return _with_recorded(config, choices.recorded) if takes_recorded else config
+    return with_recorded(config, choices.recorded) if takes_recorded else config
 
 
 def _require_models(models: Models) -> None:
@@ -101,7 +107,8 @@ def _interface_for(models: Models, role: str) -> str | None:
 def _overridden(listed: list[Settings], models: Models, role: str) -> list[Settings]:
     """Naming a model runs that one alone, on the first one's other settings. Other flags apply to each."""
     name, model_id, url = (getattr(models, f"{role}_{part}") for part in ("model", "id", "base_url"))
-    interface = _interface_for(models, role)
+    is_judged_as_listed = role == "parsing" and models.interface in ("manual", "taskeval") and listed != [{}]
+    interface = None if is_judged_as_listed else _interface_for(models, role)
     if interface == "manual":
         return [{"interface": "manual", "id": model_id, "model_name": name}]
     if model_id and not name and len(listed) > 1:
@@ -174,7 +181,7 @@ def _capture(options: Workspaces, preset: Settings) -> Settings:
     return settings
 
 
-def _warn_of_idle_flags(choices: Choices, config: VerificationConfig, scores_rubrics: bool) -> None:
+def warn_of_idle_flags(choices: Choices, config: VerificationConfig, scores_rubrics: bool) -> None:
     def idle(flags: list[str], needs: str) -> None:
         if flags:
             warn(f"{', '.join(flags)} will have no effect without {needs}")
@@ -215,7 +222,7 @@ def _pacing(pacing: Pacing) -> Settings:
     return settings | ({"async_enabled": True} if pacing.async_max_workers else {})
 
 
-def _with_recorded(config: VerificationConfig, recorded: Recorded) -> VerificationConfig:
+def with_recorded(config: VerificationConfig, recorded: Recorded) -> VerificationConfig:
     if recorded.manual_traces:
         if not any(model.interface == "manual" for model in config.answering_models):
             raise InputError("--manual-traces needs an answerer that takes them: add --interface manual")

@@ -11,7 +11,17 @@ from karenina.exceptions import InputError, MissingFileError
 from karenina.schemas.problems import parse
 from karenina.schemas.text import to_json
 from karenina.schemas.verification.config import VerificationConfig
-from karenina.storage.files import Location, exists, local_path, make_folder, read_json, write_bytes
+from karenina.storage.files import (
+    Location,
+    exists,
+    explained,
+    filesystem,
+    is_same,
+    local_path,
+    make_folder,
+    read_json,
+    write_bytes,
+)
 
 _LONGEST_NAME = 100
 _LONGEST_DESCRIPTION = 500
@@ -20,6 +30,19 @@ _LONGEST_STEM = 96
 
 def presets_folder() -> str:
     return os.environ.get("KARENINA_PRESETS_DIR") or "presets"
+
+
+def list_presets() -> dict[str, str]:
+    """The location of each preset in the presets folder, by the name that finds it."""
+    folder = presets_folder()
+    with explained(folder, "list"):
+        if path := local_path(folder):
+            found = [file.name for file in path.glob("*.json") if file.is_file()]
+        else:
+            fs, inner = filesystem(folder)
+            found = [posixpath.basename(file) for file in fs.glob(posixpath.join(inner, "*.json"))]
+    names = sorted(file.removesuffix(".json") for file in found if not file.startswith("."))
+    return {name: posixpath.join(folder, f"{name}.json") for name in names}
 
 
 def find_preset(name_or_location: Location) -> str:
@@ -32,8 +55,7 @@ def find_preset(name_or_location: Location) -> str:
     for file_name in (name, f"{name}.json", f"{_stem(name)}.json"):
         if _is_file(location := posixpath.join(folder, file_name)):
             return location
-    path = local_path(folder)
-    known = sorted(file.stem for file in path.glob("*.json")) if path else []
+    known = list_presets()
     fix = f"It has: {', '.join(known)}." if known else "Give the file's path, or set KARENINA_PRESETS_DIR."
     raise MissingFileError(f'{name}: no such preset file, here or in the folder "{folder}". {fix}')
 
@@ -56,19 +78,32 @@ def load_preset(name_or_location: Location) -> VerificationConfig:
     return parse(VerificationConfig, config, location, context={"stored": True})
 
 
-def save_preset(
-    config: VerificationConfig, name: str, description: str | None = None, presets_dir: Location | None = None
-) -> dict[str, Any]:
-    """Write a new preset, never over another. Returns its id, name, description, times and `filepath`."""
+def find_to_delete(name_or_location: Location) -> str:
+    """Outside the presets folder, only a file that reads as a preset: the name may as well be that of results."""
+    location = find_preset(name_or_location)
+    if not any(is_same(location, listed) for listed in list_presets().values()):
+        read_preset_config(location)
+    return location
+
+
+def new_preset_location(name: str, description: str | None = None, presets_dir: Location | None = None) -> str:
+    """Where such a preset would be saved. Raises if it could not be."""
     if not name.strip() or len(name) > _LONGEST_NAME:
         raise InputError(f"a preset's name should have 1 to {_LONGEST_NAME} characters")
     if description and len(description) > _LONGEST_DESCRIPTION:
         raise InputError(f"a preset's description should have at most {_LONGEST_DESCRIPTION} characters")
-    folder = presets_dir or presets_folder()
-    location = posixpath.join(folder, f"{_stem(name) or 'preset'}.json")
+    location = posixpath.join(presets_dir or presets_folder(), f"{_stem(name) or 'preset'}.json")
     if exists(location):
         raise InputError(f"{location}: this preset already exists. Choose another name, or delete it first.")
-    make_folder(folder)
+    return location
+
+
+def save_preset(
+    config: VerificationConfig, name: str, description: str | None = None, presets_dir: Location | None = None
+) -> dict[str, Any]:
+    """Write a new preset, never over another. Returns its id, name, description, times and `filepath`."""
+    location = new_preset_location(name, description, presets_dir)
+    make_folder(presets_dir or presets_folder())
     now = datetime.now(UTC).isoformat()
     about = {"id": str(uuid.uuid4()), "name": name, "description": description}
     times = {"created_at": now, "updated_at": now}

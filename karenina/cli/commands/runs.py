@@ -6,7 +6,18 @@ from typing import Annotated, Literal
 import typer
 
 from karenina.cli.groups import with_groups
-from karenina.cli.options import DeepRubric, Grading, Models, Pacing, Recorded, Reporting, Saving, Selection, Workspaces
+from karenina.cli.options import (
+    Asking,
+    DeepRubric,
+    Grading,
+    Models,
+    Pacing,
+    Recorded,
+    Reporting,
+    Saving,
+    Selection,
+    Workspaces,
+)
 
 app = typer.Typer()
 
@@ -19,6 +30,7 @@ def verify(
         str | None, typer.Option(metavar="STATE", help="Go on with a saved run, from its .state file.")
     ] = None,
     *,
+    asking: Asking,
     models: Models,
     saving: Saving,
     reporting: Reporting,
@@ -33,16 +45,20 @@ def verify(
 
     karenina verify bench.jsonld --preset configs/openai.json --output results.json --progressive-save
 
+    karenina verify bench.jsonld --interactive
+
     karenina verify --resume results.json.state
     """
     from karenina.cli import verify as command
+    from karenina.cli.request import Request
     from karenina.cli.settings import Choices
 
     choices = Choices(models, recorded, grading, deep_rubric, workspaces, pacing)
+    request = Request(asking, choices, selection, saving, reporting)
     if resume:
-        command.resume(resume, benchmark_path, choices, selection, saving, reporting)
+        command.resume(resume, benchmark_path, request)
     else:
-        command.start(benchmark_path, choices, selection, saving, reporting)
+        command.start(benchmark_path, request)
 
 
 def _extension(kind: Literal["template", "rubric", "regrade"], description: str) -> Callable[..., None]:

@@ -29,6 +29,11 @@ def staged(command: Command, folder: Path) -> Command:
     """Copy the local inputs into the folder. Returns the command as it must be run from there."""
     if not any(name in command.parameters for name in RESULTS):
         raise InputError(f"{' '.join(command.names)} is not a run, so it cannot be submitted. Use it on this machine.")
+    if "--interactive" in command.switches:
+        raise InputError(
+            "a job has nobody to answer --interactive. Save a preset here first, with "
+            "karenina verify BENCHMARK --interactive --dry-run, and submit that with --preset."
+        )
     if "ray_address" in command.values:
         raise InputError("a job runs on the cluster that it is sent to. Remove --ray-address.")
     values = dict(command.values)

@@ -3,6 +3,7 @@
 import posixpath
 import shlex
 from collections import defaultdict
+from collections.abc import Sequence
 
 from karenina.cli.terminal import counted, say, table, warn
 from karenina.exceptions import InputError
@@ -42,7 +43,7 @@ def import_to(location: str, output: str, options: Options, *, overwrite: bool) 
 
 def _show_columns(imported: Imported) -> None:
     roles = imported.roles
-    found = {
+    found: dict[str, Sequence[str | None]] = {
         "Sheet": [imported.part],
         "Question": [roles.context, roles.question],
         "Options": [roles.choices] if roles.choices else roles.options,

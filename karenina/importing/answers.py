@@ -83,7 +83,9 @@ class Column:
         self._flags = _FLAGS if len(words) > 1 and words <= {*_WORDS, *_LETTERS} else _WORDS
         self._classes = ["yes", "no", "maybe"] if "maybe" in words and words <= {"yes", "no", "maybe"} else classes
         self._chosen = sorted({_word(i.text) for i in items if i.kind == "choice" and not i.choices})
-        self._doubt = _BITS if words == {"0", "1"} else _NO_OPTIONS if len(words) > 1 and words <= set("abcde") else None
+        self._doubt = (
+            _BITS if words == {"0", "1"} else _NO_OPTIONS if len(words) > 1 and words <= set("abcde") else None
+        )
 
     def check(self, item: Item) -> Check:
         readers: dict[Kind, Callable[[Item], Check | None]] = {

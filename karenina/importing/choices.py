@@ -15,13 +15,17 @@ Choices = dict[str, str]
 
 _MARKER = re.compile(r"(?:^|(?<=[\s?:]))[(\[]?([A-Za-z])(?:[)\]]|[.:](?=\s))\s*")
 _MOST_RUNS = 5
-_LABELLED = re.compile(r"(?:(?:option|choice|answer):? )?[(\[]?(\w)(?:[)\].:]+\s*(.*)| - (.*))?", re.I | re.S)
+_LABELLED = re.compile(
+    r"(?:(?:option|choice|answer):? )?[(\[]?(\w)(?:[)\].:]+\s*(.*)| - (.*))?", re.IGNORECASE | re.DOTALL
+)
 
 
 def choices_in(text: str) -> Choices:
     """Options written into a text, as in "A) Rome B) Lima"."""
     markers = list(_MARKER.finditer(text))
-    on_own_lines = [found for found in markers if not text[max(0, found.start() - 4) : found.start()].rpartition("\n")[2].strip()]
+    on_own_lines = [
+        found for found in markers if not text[max(0, found.start() - 4) : found.start()].rpartition("\n")[2].strip()
+    ]
     return _longest_run(text, on_own_lines) or _longest_run(text, markers)
 
 
@@ -60,7 +64,9 @@ def choices_beside(row: Row, roles: Roles) -> Choices:
             return _lettered(cell)
         case str():
             separator = next((mark for mark in "\n|;" if mark in cell), ",")
-            return choices_in(cell.replace(separator, "\n") if separator != "," else cell) or _lettered(cell.split(separator))
+            return choices_in(cell.replace(separator, "\n") if separator != "," else cell) or _lettered(
+                cell.split(separator)
+            )
     return _lettered([row.cells.get(name) for name in roles.options])
 
 

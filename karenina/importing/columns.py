@@ -10,15 +10,15 @@ from karenina.importing.options import Options
 from karenina.schemas.problems import some_of
 
 # The likelier name comes first: a table with "solution" and "answer" has its working in the former.
-QUESTION = "question questions questiontext questionstem prompt problem query q input".split()
-ANSWER = (
-    "correctanswer finalanswer groundtruth expectedanswer goldanswer referenceanswer rightanswer answerkey "
-    "correctoption correctchoice answer rawanswer answers answertext expected expectedoutput gold target correct "
-    "reference truth label solution output a"
-).split()
-CHOICES = "choices options answerchoices answeroptions".split()
-KEYWORDS = "keywords keyword tags tag category categories topic topics subject domain".split()
-_ID = "id questionid qid uid uuid itemid".split()
+QUESTION = ["question", "questions", "questiontext", "questionstem", "prompt", "problem", "query", "q", "input"]
+ANSWER = [
+    *("correctanswer", "finalanswer", "groundtruth", "expectedanswer", "goldanswer", "referenceanswer", "rightanswer"),
+    *("answerkey", "correctoption", "correctchoice", "answer", "rawanswer", "answers", "answertext", "expected"),
+    *("expectedoutput", "gold", "target", "correct", "reference", "truth", "label", "solution", "output", "a"),
+]
+CHOICES = ["choices", "options", "answerchoices", "answeroptions"]
+KEYWORDS = ["keywords", "keyword", "tags", "tag", "category", "categories", "topic", "topics", "subject", "domain"]
+_ID = ["id", "questionid", "qid", "uid", "uuid", "itemid"]
 _OPTION_PREFIXES = ("", "option", "choice", "answer", "opt", "op")
 
 
@@ -59,10 +59,9 @@ def is_header(names: Sequence[str], options: Options) -> bool:
 
 
 def _candidates(columns: Sequence[str], options: Options) -> tuple[list[str], list[str]]:
-    others = [name for name in columns if name not in _option_columns(columns)]
-    return _given(columns, options.question_column, QUESTION), _given(
-        columns if options.answer_column else others, options.answer_column, ANSWER
-    )
+    taken = [] if options.answer_column else _option_columns(columns)
+    others = [name for name in columns if name not in taken]
+    return _given(columns, options.question_column, QUESTION), _given(others, options.answer_column, ANSWER)
 
 
 def _given(columns: Sequence[str], name: str | None, usual: Sequence[str]) -> list[str]:

@@ -18,7 +18,11 @@ _DAY, _MONTH = r"(?P<day>\d\d?)(?:st|nd|rd|th)?\.?", r"(?P<month>[a-z]{3,9})\.?"
 _YEAR = r"(?:,?[-/ ](?P<year>\d{3,4}|\d\d))?"
 _IN_WORDS = [
     re.compile(rf"(?:[a-z]{{3,6}}day,? )?(?:the )?{form}{_CLOCK}\.?", re.IGNORECASE)
-    for form in (rf"{_DAY}[-/ ](?:of )?{_MONTH}{_YEAR}", rf"{_MONTH}[-/ ]{_DAY}{_YEAR}", rf"{_MONTH},? (?P<year>\d{{4}})")
+    for form in (
+        rf"{_DAY}[-/ ](?:of )?{_MONTH}{_YEAR}",
+        rf"{_MONTH}[-/ ]{_DAY}{_YEAR}",
+        rf"{_MONTH},? (?P<year>\d{{4}})",
+    )
 ]
 _NAMES = parser.parserinfo()
 _ASK = "The date that the response gives as its final answer"
@@ -61,7 +65,9 @@ def date_check(text: str, orders: Orders) -> Check | None:
         if not year:
             return _partial(found.isoformat()[5:], f"{_ASK}, as its month and day: MM-DD.")
         return _whole(datetime.combine(found, parser.parse(clock).time() if clock else time()))
-    raise CellError(f"{quoted(text)} is not a day in the calendar. Correct it or --date-order, or give it the type text.")
+    raise CellError(
+        f"{quoted(text)} is not a day in the calendar. Correct it or --date-order, or give it the type text."
+    )
 
 
 def _parts(text: str, orders: Orders) -> dict[str, str] | None:
@@ -85,6 +91,8 @@ def _whole(moment: datetime) -> Check:
         day = moment.date().isoformat()
         description = f"{_ASK}, as YYYY-MM-DD. Null unless the response settles the year, the month and the day."
         return Check("date", "str", description, day, "DateMatch()", day)
-    form, truth = ("HH:MM:SS", moment.isoformat(" ", "seconds")) if moment.second else ("HH:MM", moment.isoformat(" ", "minutes"))
+    form, truth = (
+        ("HH:MM:SS", moment.isoformat(" ", "seconds")) if moment.second else ("HH:MM", moment.isoformat(" ", "minutes"))
+    )
     description = f"{_ASK}, with its time: YYYY-MM-DD {form}, on the 24-hour clock and with no time zone."
     return Check("date", "str", description, truth, "DateTolerance(tolerance=0, unit='minutes')", truth)

@@ -151,7 +151,7 @@ class _Import:
             more = f" and {len(places) - 3:,} more" if len(places) > 3 else ""
             yield f"{', '.join(places[:3])}{more}{': each has' if len(places) > 1 else ' has'} {doubt}."
         if not self._roles.context and (passages := named(self._kept, ["context", "passage"])):
-            yield f'models will not see the column "{passages[0]}". To put it before the question, give --context-column.'
+            yield f'models will not see the column "{passages[0]}". --context-column puts it before the question.'
         if self._options.tolerance is not None and all(check.kind != "number" for _, check in self._asked.values()):
             yield "--tolerance changed nothing, since no answer is a single number."
 

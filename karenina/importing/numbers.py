@@ -78,7 +78,11 @@ def written(value: Any, question: str = "", *, any_unit: bool = False) -> Writte
             bare = re.sub(r"[, ']", "", digits) if mark == "point" else re.sub(r"[. ']", "", digits).replace(",", ".")
             values[mark] = Decimal(f"{sign}{bare}e{power}")
     if found["below"]:
-        if not digits.isdigit() or len(digits) > 9 or Fraction(int(digits), int(found["below"])).numerator != int(digits):
+        if (
+            not digits.isdigit()
+            or len(digits) > 9
+            or Fraction(int(digits), int(found["below"])).numerator != int(digits)
+        ):
             return None
         values = {mark: number / int(found["below"]) for mark, number in values.items()}
     unit = "%" if unit in ("percent", "per cent") else unit or found["currency"]
@@ -155,7 +159,8 @@ def read_tolerance(value: Any) -> Tolerance:
 def number_check(number: Written, value: Decimal, tolerance: Tolerance | None) -> Check:
     is_integer = number.is_whole and value.as_tuple().exponent == 0
     # Always a float: asked for an integer, a judge would round a wrong 17.6 to a right 18.
-    exact = Check("number", "float", _description(number.unit), value, "NumericExact()", f"{literal(value)} exactly")
+    shown = f"{literal(value)} {number.unit or ''}".rstrip()
+    exact = Check("number", "float", _description(number.unit), value, "NumericExact()", f"{shown} exactly")
     if is_integer and abs(value) >= 2**53 and not (tolerance and tolerance.amount):
         description = f"{_ASK}, with every digit. Null if it is not a whole number."
         return Check("number", "int", description, int(value), "LiteralMatch()", f"{int(value)} exactly")
@@ -167,7 +172,7 @@ def number_check(number: Written, value: Decimal, tolerance: Tolerance | None) -
         return exact
     amount, mode = literal(tolerance.amount.normalize()), "relative" if tolerance.is_relative else "absolute"
     within = f"{literal((tolerance.amount * 100).normalize())}%" if tolerance.is_relative else amount
-    reading = f"{literal(value)} ± {within}"
+    reading = f"{shown} ± {within}"
     if is_chosen:
         # In floats 1.1 - 1.0 is more than 0.1, and an answer at the very edge would fail.
         amount = literal((tolerance.amount * Decimal("1.000001")).normalize())

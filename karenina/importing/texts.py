@@ -19,7 +19,8 @@ _ARTICLE = re.compile(r"^(?:the|an?) (?!(?:major|minor|flat|sharp|positive|negat
 # Without its marks, C++ would be C, and 1.2.3 would be 12.3.
 _MEANINGFUL = re.compile(r"[#$%*+/<=>@\[\\\]^_{|}~]|\d[-.,:]\d|(?<!\w)[-.]\w|\w\(|-$")
 _SEVERAL = re.compile(
-    r"\b(list|enumerate|all|both|two|three|four|five|six|seven|(what|which|who) (are|were)|(which|what|name the) \w+[^su\W]s)\b",
+    r"\b(list|enumerate|all|both|two|three|four|five|six|seven|"
+    r"(what|which|who) (are|were)|(which|what|name the) \w+[^su\W]s)\b",
     re.IGNORECASE,
 )
 _IN_ORDER = re.compile(

@@ -1,0 +1,164 @@
+"""What an imported template passes and fails, once a judge has read the response."""
+
+import ast
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from karenina.exceptions import InputError
+
+CAPITAL = "Capital of Peru? A) Rome B) Lima C) Oslo"
+VERDICTS = [
+    ("Q?", "18", [18, 18.0], [17.6, -18]),
+    ("Q?", "1,234", [1234], [1.234]),
+    ("Q?", "1\u202f234,5", [1234.5], [12345]),
+    ("Q?", "1,23,456", [123456], []),
+    ("Q?", "3,5", [3.5], [35]),
+    ("Q?", "12%", [12], [0.12]),
+    ("Q?", "-$5", [-5], [5]),
+    ("Q?", "\u22123", [-3], [3]),
+    ("Q?", "1e-3", [0.001], [0, 0.0014]),
+    ("Q?", "6.022 x 10^23", [6.02214e23], [6.03e23]),
+    ("Q?", "2.50", [2.5, 2.504], [2.51]),
+    ("Q?", "0.5", [0.5], [0.54]),
+    ("Q?", "0.333333333333333", [0.333, 1 / 3], [0.33]),
+    ("Q?", "2/3", [0.666667, 0.667], [0.66]),
+    ("Q?", "1.5 million", [1_500_000], [1.5]),
+    ("Q?", "78.4 °C", [78.37], [79]),
+    ("How many eggs are left?", "9 eggs", [9], [8]),
+    ("Q?", "1969", [1969], [1970]),
+    ("Q?", str(2**64), [2**64], [2**64 + 1]),
+    ("Q?", "She has 3 + 4 = 7.\n#### 7", [7], [3]),
+    ("Q?", r"So it is $\boxed{12}$.", [12], [1]),
+    ("Q?", "007", ["007"], ["7"]),
+    ("Q?", "3 Musketeers", ["3 musketeers"], ["3"]),
+    ("Q?", "TRUE", [True], [False]),
+    ("Is it?", "No.", [False], [True]),
+    ("What is the formula of nitric oxide?", "NO", ["NO"], ["NO2"]),
+    ("Q?", "4th of March, 2025", ["2025-03-04"], ["2025-04-03"]),
+    ("Q?", "25/12/2024", ["2024-12-25"], ["2024-12-24"]),
+    ("Q?", "March 2025", ["2025-03"], ["2025-04"]),
+    ("Q?", "Feb 29", ["02-29"], ["02-28"]),
+    ("Q?", "2025-03-04T14:30:00Z", ["2025-03-04 14:30"], ["2025-03-04 14:31"]),
+    ("Q?", "3.11.12", ["3.11.12"], ["31.1.12"]),
+    *((CAPITAL, answer, ["B"], ["A"]) for answer in ("B", "(b)", "B) Lima", "lima", "Option B")),
+    ("Pick.\nA. vitamin B. or so\nB. zinc\nC. iron", "zinc", ["B"], ["C"]),
+    (CAPITAL, "A and C", [["C", "A"]], [["A"], ["A", "B", "C"]]),
+    ("(a) Find x. (b) Double it.", "2", [2], [1]),
+    ("Q?", "Red, green and Blue", [["blue", "RED ", "Green"]], [["red", "green"]]),
+    ("Q?", "Lima, Peru; Oslo, Norway", [["Oslo, Norway", "Lima, Peru"]], [["Lima", "Oslo"]]),
+    ("Which two gases?", "oxygen and nitrogen", [["Nitrogen", "Oxygen"]], [["oxygen"]]),
+    ("Sort them.", "3, 1, 2", [[3, 1, 2]], [[1, 2, 3]]),
+    ("Q?", "(3, 5)", [[3, 5]], [[5, 3]]),
+    ("Factors?", "3, 2, 2", [[2, 2, 3]], [[2, 3]]),
+    ("Where is it?", "Paris, France", ["paris france"], ["Paris, Texas"]),
+    ("Q?", "1,3-butadiene", ["1,3-Butadiene"], ["1,2-butadiene"]),
+    ("Q?", "The Beatles", ["beatles", "the Beatles."], ["The Who"]),
+    ("Q?", "Saint-Exupéry", ["Saint Exupery", "saint-exupéry"], ["Saint"]),
+    ("Q?", "Deoxyribonucleic acid (DNA)", ["DNA", "deoxyribonucleic acid"], ["RNA"]),
+    ("Q?", "A minor", ["a minor"], ["minor"]),
+    ("Q?", "C++", ["c++"], ["C", "C#"]),
+    ("Q?", "C", ["c"], ["C++"]),
+    ("Q?", "x + 1", ["x+1"], ["x - 1"]),
+]
+
+
+@pytest.mark.parametrize(("question", "answer", "right", "wrong"), VERDICTS)
+def test_verdicts(sheet, question, answer, right, wrong):
+    found = sheet((question, answer))
+    assert [value for value in (*right, *wrong, None) if found.passes(value)] == right
+
+
+@pytest.mark.parametrize(
+    ("answers", "options", "truths"),
+    [
+        (["1,234", "2.5"], {}, [1234, 2.5]),
+        (["1.234", "1.234,5"], {}, [1234, 1234.5]),
+        (["1,234", "3,5"], {"decimal": "comma"}, [1.234, 3.5]),
+        (["1,234", "3,5"], {"decimal": "point"}, [1234, [3, 5]]),
+        (["03/04/2025", "25/12/2024"], {}, ["2025-04-03", "2024-12-25"]),
+        (["03/04/2025"], {"date_order": "mdy"}, ["2025-03-04"]),
+        (["Y", "n"], {}, [True, False]),
+        (["Y", "Fe"], {}, ["Y", "Fe"]),
+        (["1", "0"], {"type": "boolean"}, [True, False]),
+        (["Yes", "maybe"], {}, ["yes", "maybe"]),
+        (["007", "3 apples"], {"type": "number"}, [7, 3]),
+        (["1,234"], {"type": "text"}, ["1,234"]),
+    ],
+)
+def test_a_column_is_read_as_a_whole(column, answers, options, truths):
+    assert column(*answers, **options).truths == truths
+
+
+def test_problems_come_together_with_their_rows_and_fixes(sheet):
+    answers = ["1,234", "3,5", "03/04/2025", "", "#DIV/0!", "2025-02-30", "4 May 25", "ok"]
+    rows = [(n, f"Q{n}?", text) for n, text in enumerate(answers)] + [(7, "New?", "x"), (9, "Q7?", "other")]
+    with pytest.raises(InputError) as raised:
+        sheet(*rows, header=("id", "question", "answer"))
+    expected = {2: "--decimal", 4: "--date-order", 5: "--skip-incomplete", 6: "#DIV/0!", 7: "calendar", 8: "century"}
+    expected |= {10: 'id "7" of row 9', 11: "question of row 9"}
+    lines = raised.value.message.splitlines()
+    assert len(lines) == len(expected)
+    for line, (row, fix) in zip(lines, expected.items(), strict=True):
+        assert f"row {row}: " in line
+        assert fix in line
+
+
+def test_types_and_tolerances_by_row(sheet):
+    rows = [("A?", "1.0", "", ""), ("B?", "200", "", "5%"), ("C?", "USA; America", "any-of", "")]
+    found = sheet(*rows, header=("question", "answer", "Type", "tolerance"), tolerance=0.1)
+    assert [found.passes(value) for value in (1.1, 0.9, 1.11)] == [True, True, False]
+    assert [found.passes(value, 1) for value in (210, 211)] == [True, False]
+    assert [found.passes(value, 2) for value in ("america", "U.S.A.", "Peru")] == [True, True, False]
+    assert sheet(("A?", "1", "algebra"), header=("question", "answer", "type")).truths == [1]
+    with pytest.raises(InputError, match='row 2: "Lima" is not of the type number'):
+        sheet(("A?", "Lima"), type="number")
+
+
+def test_option_columns(sheet):
+    def choose(*answers, **options):
+        rows = [(f"Q{n}?", "4", "2", "6", text) for n, text in enumerate(answers)]
+        return sheet(*rows, header=("question", "A", "B", "C", "answer"), **options)
+
+    assert choose("b").questions[0]["question"] == "Q0?\n\nA. 4\nB. 2\nC. 6"
+    assert choose("0", "2").truths == ["A", "C"]
+    assert choose("3", "2").truths == choose("6", "2").truths == ["C", "B"]
+    assert choose("1", "2", choice_by="from-1").truths == ["A", "B"]
+    with pytest.raises(InputError, match="--choice-by from-0 if it is B, or --choice-by from-1 if it is A"):
+        choose("1", "2")
+    with pytest.raises(InputError, match="options A, B, C"):
+        choose("D")
+
+
+def test_close_calls_are_said(sheet, caplog):
+    found = sheet(("A?", "1"), ("A?", "1"), ("B?", ""), ("C?", "word " * 20), skip_incomplete=True)
+    assert [item.question_text for item in found.benchmark.get_finished_templates()] == ["A?"]
+    assert [message[:16] for message in caplog.messages] == ["row 4 has no que", "row 3 has the qu", "row 5 has an ans"]
+
+
+@pytest.mark.parametrize(
+    "answers", [("18", "-4000"), ("2.50", "0.25"), ("yes", "no"), ("Lima", "Oslo"), ("2020-01-02", "1999-12-31")]
+)
+def test_the_judge_cannot_tell_answers_apart_and_they_share_a_class(column, answers):
+    first, second = column(*answers).templates
+    assert first.judge_schema() == second.judge_schema()
+    assert first.answer_class is second.answer_class
+
+
+PIECES = ["'", '"', '"""', "\\", "\n", ")", "__import__('os')", "ground_truth=1,", "{", "[", "]", "#", "; ", ", ", "\0"]
+PIECES += ["1", "0", ".", ",", "/", "-", "e", "%", " ", "A) ", "May "]
+TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), min_size=1, max_size=6).map("".join)
+CALLS = {"VerifiedField", "SynonymMap", "StringConstraints", "SetContainment", "NumericExact", "NumericTolerance"}
+
+
+@given(st.lists(TEXTS, min_size=2, max_size=2), st.sampled_from([None, None, "text", "list", "any-of", "choice"]))
+def test_a_cell_never_becomes_code(column, texts, kind):
+    try:
+        found = column(*texts, type=kind)
+    except InputError:
+        assume(False)
+    for at, question in enumerate(found.questions):
+        calls = {node.func.id for node in ast.walk(ast.parse(question["answer_template"])) if type(node) is ast.Call}
+        assert all(name in CALLS or name.endswith("Match") for name in calls)
+        assert found.passes(found.truths[at], at)

@@ -1,0 +1,146 @@
+"""Files as people save them, and the command."""
+
+import json
+from datetime import date
+from pathlib import Path
+
+import fsspec
+import pytest
+
+from karenina import Benchmark
+from karenina.exceptions import InputError
+from karenina.grading.templates.template import compile_template
+from karenina.importing import import_table
+from karenina.importing.cells import MAX_BYTES
+from tests.support.model_server import text
+from tests.support.runs import config, karenina
+
+RECORDS = [{"question": "Café?", "answer": 1234}, {"question": "Wet?", "answer": True}]
+
+
+def truths(benchmark):
+    found = benchmark.get_finished_templates()
+    return {item.question_text: compile_template(item.template_code).ground_truth()["answer"] for item in found}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", "\ufeffMy quiz, 2025;;\r\n\r\n QUESTION ;Correct Answer;\r\nCafé?;1 234;\r\n;;\r\nWet?;YES;\r\n"),
+        ("t.CSV", 'sep=|\nQ|A\nCafé?|"1,234"\nQ|A\nWet?|true'),
+        ("t.tsv", 'prompt\ttarget\tnote\nCafé?\t1234\t"so" they say\nWet?\tyes\t'),
+        ("t.json", json.dumps({"info": [{"v": 1}], "data": {"test": RECORDS}})),
+        ("t.json", json.dumps({"question": {"0": "Café?", "1": "Wet?"}, "answer": {"0": 1234, "1": "yes"}})),
+        ("t.json", "\n".join(map(json.dumps, RECORDS))),
+        ("t.jsonl", "\n\n".join(json.dumps({"row": record}) for record in RECORDS)),
+    ],
+)
+def test_forms_of_one_table(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content.encode())
+    assert truths(import_table(tmp_path / name)) == {"Café?": 1234, "Wet?": True}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("t.csv", b"question,answer\nCaf\xe9?,1", r"line 2.*--encoding"),
+        ("t.csv", b"question,answer\nQ?,1,234", "row 2: has more cells"),
+        ("t.csv", b'question,answer\n"Q?,1\nR?,2', "row 2 has a quoted cell"),
+        ("t.csv", b"Frage;Antwort\nQ?;1", '--question-column.*--answer-column.*"Frage", "Antwort"'),
+        ("t.csv", b"question,answer,Answer\nQ?,1,2", "choose with --answer-column"),
+        ("t.csv", b"", "is empty"),
+        ("t.jsonl", b'{"question": "Q?", "answer": 1}\n{"ques', "line 2: is not a valid JSON"),
+        ("t.json", b"[" * 10_000, "nested too deeply"),
+        ("t.xlsx", b"PK, but no more", "as a spreadsheet"),
+        ("t.parquet", b"text", "as Parquet"),
+    ],
+    ids=range(10),
+)
+def test_refusals(tmp_path, name, content, said):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=said):
+        import_table(tmp_path / name)
+
+
+def test_size_limit_and_urls(tmp_path):
+    with (tmp_path / "big.csv").open("wb") as file:
+        file.truncate(MAX_BYTES + 1)
+    with pytest.raises(InputError, match="limit of 200 MiB"):
+        import_table(tmp_path / "big.csv")
+    fsspec.filesystem("memory").pipe("/quiz.csv", "Frage;Antwort\nCafé?;2".encode("cp1252"))
+    found = import_table("memory://quiz.csv", encoding="cp1252", question_column="frage", answer_column="Antwort")
+    assert (found.name, truths(found)) == ("quiz", {"Café?": 2})
+
+
+def test_excel(tmp_path):
+    from openpyxl import Workbook
+
+    book, path = Workbook(), tmp_path / "t.xlsx"
+    book.active.append(["Read me"])
+    quiz = book.create_sheet("Quiz")
+    rows = [["Day?", date(2025, 3, 4), "all"], ["Share?", 0.12], ["Code?", 7], ["Sum?", 0.1 + 0.2], ["Wet?", True]]
+    for row in [["Title"], ["Question", "Answer", "Topic"], *rows, ["Cost?", 2.5]]:
+        quiz.append(row)
+    quiz["B4"].number_format, quiz["B5"].number_format, quiz["B8"].number_format = "0%", "000", "0.00"
+    quiz.merge_cells("A1:C1")
+    quiz.merge_cells("C3:C8")
+    book.save(path)
+    found = import_table(path)
+    assert list(truths(found).values()) == ["2025-03-04", 12, "007", 0.3, True, 2.5]
+    assert [(item.raw_answer, item.keywords) for item in found.get_finished_templates()][-1] == ("2.50", ["all"])
+
+    book.copy_worksheet(quiz)["B3"] = "=1+1"
+    book.save(path)
+    with pytest.raises(InputError, match=r'"Quiz", "Quiz Copy"\. Choose one with --sheet'):
+        import_table(path)
+    with pytest.raises(InputError, match=r"row 3: has no answer.*formula"):
+        import_table(path, sheet="quiz copy")
+    quiz["XFD1000000"] = "stray"
+    book.save(path)
+    with pytest.raises(InputError, match="limit of 20,000,000 cells"):
+        import_table(path)
+
+
+def test_hugging_face_layouts(tmp_path):
+    import pyarrow
+    from pyarrow import parquet
+
+    def imported(record, features=None, **options):
+        metadata = {"huggingface": json.dumps({"info": {"features": features or {}}})}
+        parquet.write_table(pyarrow.Table.from_pylist([record], metadata=metadata), tmp_path / "t.parquet")
+        return import_table(tmp_path / "t.parquet", **options)
+
+    mmlu = imported({"question": "Q?", "choices": ["1", "0"], "answer": 1}, {"answer": {"names": ["A", "B"]}})
+    arc = imported({"question": "Q?", "choices": {"text": ["1", "0"], "label": ["A", "B"]}, "answerKey": "B"})
+    assert truths(mmlu) == truths(arc) == {"Q?\n\nA. 1\nB. 0": "B"}
+    assert truths(imported({"prompt": "Q?", "label": 0}, {"label": {"names": ["neg", "pos"]}})) == {"Q?": "neg"}
+    squad = {"context": "Text.", "question": "Q?", "answers": {"text": ["Lima", "in Lima"], "answer_start": [3, 0]}}
+    assert truths(imported(squad, context_column="context")) == {"Text.\n\nQ?": "Lima"}
+
+
+def test_from_the_command_to_verdicts(folder, server):
+    Path("t.json").write_text(
+        json.dumps(
+            [
+                {"ID": 1, "question": "Huge?", "answer": 2**64, "tags": "a, b", "meta": {"level": 2.5}},
+                {"ID": 2, "question": "Colours?", "answer": "red; \x1b[31m"},
+                {"ID": 3, "question": "Cost?", "answer": "$2.50"},
+            ]
+        )
+    )
+    said = karenina("import", "t.json", "--output", "b.jsonld").stdout
+    assert "2.50 $ ± 0.005" in said
+    assert "\x1b" not in said
+    assert "Saved 3 questions to b.jsonld.\nNext: karenina verify b.jsonld" in said
+    assert "--overwrite" in karenina("import", "t.json", "-o", "b.jsonld", code=1).stderr
+    assert "the table itself" in karenina("import", "t.json", "-o", "./t.json", "--overwrite", code=1).stderr
+    assert "Nothing was written" in karenina("import", "t.json", "-o", "c.jsonld", "--type", "date", code=1).stderr
+    assert sorted(path.name for path in folder.iterdir()) == ["b.jsonld", "t.json"]
+
+    benchmark = Benchmark.load("b.jsonld")
+    first = benchmark.get_question("1")
+    assert (first["keywords"], first["custom_metadata"]) == (["a", "b"], {"meta.level": 2.5})
+    read = {"Huge?": 2**64, "Colours?": ["\x1b[31M", "Red"], "Cost?": 2.6}
+    server.script = lambda request: text({"answer": next(read[name] for name in read if name in request.prompt)})
+    results = benchmark.run_verification(config(server))
+    assert [row.template.verify_result for row in results] == [True, True, False]

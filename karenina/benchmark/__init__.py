@@ -6,6 +6,7 @@ from karenina.benchmark.task_eval import TaskEval
 from karenina.benchmark.verification.sinks import (
     AgenticProgressiveFileSink,
     CompositeSink,
+    DBSink,
     InMemorySink,
     ProgressiveFileSink,
     ResultSink,
@@ -22,6 +23,7 @@ __all__ = [
     "AgenticProgressiveFileSink",
     "Benchmark",
     "CompositeSink",
+    "DBSink",
     "FinishedTemplate",
     "InMemorySink",
     "ModelConfig",

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
 from karenina.benchmark.verification.agentic import AgenticProgressiveFileSink
+from karenina.benchmark.verification.database import DBSink
 from karenina.benchmark.verification.progressive import ProgressiveFileSink
 from karenina.schemas.results import Outcome, VerificationResultSet
 from karenina.schemas.run.manifest import TaskKey
 from karenina.schemas.verification import VerificationConfig, VerificationResult
 
-__all__ = ["AgenticProgressiveFileSink", "CompositeSink", "InMemorySink", "ProgressiveFileSink", "ResultSink"]
+__all__ = ["AgenticProgressiveFileSink", "CompositeSink", "DBSink", "InMemorySink", "ProgressiveFileSink", "ResultSink"]
 
 
 @runtime_checkable

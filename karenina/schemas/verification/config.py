@@ -19,6 +19,7 @@ from pydantic import (
 
 from karenina.schemas.config.few_shot import FewShotConfig
 from karenina.schemas.config.models import DEEP_INTERFACES, ModelConfig
+from karenina.schemas.database import DBConfig
 from karenina.schemas.manual import ManualTraces
 from karenina.schemas.replay import ReplayStore
 from karenina.schemas.retry import ErrorPatternConfig, RetryPolicy
@@ -122,7 +123,7 @@ class VerificationConfig(Settings):
     replay_parse_on_hydration_mismatch: Literal["fall_through", "strict"] = "fall_through"
     replay_store: InstanceOf[ReplayStore] | None = Field(default=None, exclude=True, repr=False)
     skip_triples: frozenset[tuple[str, str, str, int | None]] | None = Field(default=None, exclude=True, repr=False)
-    db_config: Any = Field(default=None, repr=False)
+    db_config: DBConfig | None = Field(default=None, repr=False)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -141,6 +142,16 @@ class VerificationConfig(Settings):
         if texts and isinstance(given, dict | PromptConfig):
             data["prompt_config"] = texts | {key: text for key, text in dict(given).items() if text is not None}
         return data
+
+    @field_validator("db_config", mode="before")
+    @classmethod
+    def _refuse_stored_database(cls, database: object, info: ValidationInfo) -> object:
+        if database is not None and (info.context or {}).get("stored"):
+            raise ValueError(
+                "cannot be set in a file, because its URL may hold a password and only runs from Python write to a "
+                "database. Make it null here, and in Python set config.db_config = DBConfig(storage_url=...)."
+            )
+        return database
 
     @field_validator("workspace_output_dir")
     @classmethod

@@ -105,6 +105,11 @@ def as_dict(entry: Entry) -> dict[str, Any]:
     }
 
 
+def as_whole_dict(entry: Entry) -> dict[str, Any]:
+    """With the two facts that `as_dict` leaves out."""
+    return as_dict(entry) | {"finished": entry.finished, "question_dynamic_rubric": _dump(entry.dynamic_rubric)}
+
+
 def as_finished_template(entry: Entry) -> FinishedTemplate:
     return FinishedTemplate(
         question_id=entry.id,

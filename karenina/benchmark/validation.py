@@ -12,29 +12,29 @@ def has_template(entry: Entry) -> bool:
     return bool(entry.template.strip()) and not is_placeholder(entry.template)
 
 
-def check_template(source: str, question_id: str) -> None:
+def check_template(source: str, question_id: str | None = None) -> None:
     from karenina.grading.templates import compile_template
 
     try:
         compile_template(source)
     except InputError as error:
+        if question_id is None:
+            raise
         raise InputError(f"question {question_id!r}: {error}") from error
 
 
-def find_problems(checkpoint: Checkpoint) -> list[str]:
-    return [problem for entry in checkpoint.entries.values() for problem in _problems_of(entry, checkpoint)]
-
-
-def _problems_of(entry: Entry, checkpoint: Checkpoint) -> Iterator[str]:
-    try:
-        if has_template(entry):
-            check_template(entry.template, entry.id)
-    except InputError as error:
-        yield str(error)
-    try:
-        _check_trait_names(entry, checkpoint)
-    except InputError as error:
-        yield f"question {entry.id!r}: {error}"
+def find_problems(checkpoint: Checkpoint, *, templates: bool = True, rubrics: bool = True) -> Iterator[str]:
+    for entry in checkpoint.entries.values():
+        try:
+            if templates and has_template(entry):
+                check_template(entry.template, entry.id)
+        except InputError as error:
+            yield str(error)
+        try:
+            if rubrics:
+                _check_trait_names(entry, checkpoint)
+        except InputError as error:
+            yield f"question {entry.id!r}: {error}"
 
 
 def _check_trait_names(entry: Entry, checkpoint: Checkpoint) -> None:

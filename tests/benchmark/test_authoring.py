@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from karenina.benchmark.authoring import BenchmarkContents
+from karenina import Benchmark
 from karenina.exceptions import InputError
 from karenina.schemas.entities import BaseAnswer, DynamicRubric, Question, RegexRubricTrait, Rubric, VerifiedField
 from karenina.schemas.primitives import NumericExact
@@ -29,7 +29,7 @@ def rubric(*names, kind=Rubric):
 
 @pytest.fixture
 def bench():
-    bench = BenchmarkContents.create("Sums")
+    bench = Benchmark.create("Sums")
     bench.add_question("2 + 3?", "5", TEMPLATE, question_id="a")
     bench.add_question("3 + 4?", "7", question_id="b", finished=False)
     return bench
@@ -37,18 +37,18 @@ def bench():
 
 @pytest.fixture
 def reloaded(tmp_path):
-    return lambda bench: BenchmarkContents.load(bench.save(tmp_path / "bench"))
+    return lambda bench: Benchmark.load(bench.save(tmp_path / "bench"))
 
 
 def test_a_new_benchmark_is_empty():
-    bench = BenchmarkContents.create("New")
+    bench = Benchmark.create("New")
     assert (bench.description, bench.version, bench.creator) == ("", "0.1.0", "Karenina Benchmarking System")
     assert bench.id.startswith("urn:uuid:karenina-checkpoint-")
     assert (bench.is_empty, bench.is_complete, bench.get_progress(), len(bench)) == (True, False, 0, 0)
 
 
 def test_create_and_load_give_the_subclass(bench, tmp_path):
-    class Mine(BenchmarkContents):
+    class Mine(Benchmark):
         pass
 
     assert type(Mine.create("New")) is type(Mine.load(bench.save(tmp_path / "b"))) is Mine
@@ -63,21 +63,21 @@ def test_details_can_be_set_and_are_saved(bench, reloaded):
 @pytest.mark.parametrize(("detail", "value"), [("name", ""), ("name", None), ("version", 1.0)])
 def test_a_detail_that_would_not_load_again_is_refused(detail, value):
     with pytest.raises(InputError, match=f"benchmark's {detail}"):
-        BenchmarkContents(**{"name": "B", detail: value})
+        Benchmark(**{"name": "B", detail: value})
 
 
 def test_a_person_as_creator_reads_as_the_name(bench, tmp_path):
     path = Path(bench.save(tmp_path / "b"))
     path.write_text(json.dumps(json.loads(path.read_text()) | {"creator": {"@type": "Person", "name": "Ann"}}))
-    assert BenchmarkContents.load(path).creator == "Ann"
+    assert Benchmark.load(path).creator == "Ann"
 
 
 def test_the_workspace_root_is_not_saved(bench, tmp_path):
     bench.set_workspace_root("tasks")
     path = bench.save(tmp_path / "b")
     assert bench.workspace_root == Path("tasks")
-    assert BenchmarkContents.load(path).workspace_root is None
-    assert BenchmarkContents.load(path, workspace_root=tmp_path).workspace_root == tmp_path
+    assert Benchmark.load(path).workspace_root is None
+    assert Benchmark.load(path, workspace_root=tmp_path).workspace_root == tmp_path
 
 
 def test_a_question_comes_back_as_it_was_added(bench, reloaded):
@@ -104,7 +104,7 @@ def test_a_dict_holds_the_arguments(bench):
 
 def test_questions_can_be_copied_between_benchmarks(bench):
     bench.set_question_rubric("a", rubric("r"))
-    other = BenchmarkContents("Copy")
+    other = Benchmark("Copy")
     for question in bench:
         other.add_question(question)
     assert list(other) == list(bench)
@@ -184,8 +184,8 @@ def test_an_unknown_id_is_a_value_error(bench):
 
 def test_progress_counts_finished_questions(bench):
     assert (bench.finished_count, bench.get_progress(), bench.is_complete, bench.is_empty) == (1, 50, False, False)
-    assert repr(bench) == "<BenchmarkContents 'Sums' 0.1.0: 1 of 2 finished>"
-    done = BenchmarkContents("Done")
+    assert repr(bench) == "<Benchmark 'Sums' 0.1.0: 1 of 2 finished>"
+    done = Benchmark("Done")
     done.add_question("Q", "A")
     assert done.is_complete
 
@@ -297,10 +297,10 @@ def test_questions_cannot_join_scenarios(bench, tmp_path):
     path = Path(bench.save(tmp_path / "b"))
     path.write_text(json.dumps(json.loads(path.read_text()) | {"dataFeedElement": [], "hasPart": [{"name": "s"}]}))
     with pytest.raises(InputError, match="holds scenarios"):
-        BenchmarkContents.load(path).add_question("Q", "A")
+        Benchmark.load(path).add_question("Q", "A")
 
 
 @pytest.mark.parametrize(("name", "count", "finished"), [("basic", 4, 3), ("full", 6, 6), ("scenario", 0, 0)])
 def test_the_samples_are_valid(samples, name, count, finished):
-    bench = BenchmarkContents.load(samples / f"{name}.jsonld")
+    bench = Benchmark.load(samples / f"{name}.jsonld")
     assert (len(bench), bench.finished_count, bench.validate()) == (count, finished, (True, "Benchmark is valid"))

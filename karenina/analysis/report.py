@@ -21,6 +21,7 @@ from karenina.analysis.scores import (
 )
 from karenina.analysis.sources import Source
 from karenina.analysis.statistics import Count
+from karenina.storage import files
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -46,6 +47,14 @@ class Report:
         parts = {part.name: getattr(self, part.name) for part in fields(self) if part.name != "pool"}
         tables = {name: part for name, part in parts.items() if isinstance(part, list) and name != "notes"}
         return parts | {name: list(map(asdict, table)) for name, table in tables.items()}
+
+    def to_html(self, location: files.Location) -> None:
+        """Write the report to a path or URL, as one page that works offline."""
+        from karenina.analysis.html.destination import check_destination
+        from karenina.analysis.html.page import page_of
+
+        check_destination(location, [source.name for source in self.pool.sources])
+        files.write_bytes(location, page_of(self))
 
     def __repr__(self) -> str:
         heading = f"<Report: {self.rows:,} rows, {self.questions:,} questions>"
@@ -101,6 +110,6 @@ def _comparisons(counts: dict[tuple[str, str], dict[str, Count]], labels: dict[s
 
 def _caveats(scores: list[Score], comparisons: list[Comparison]) -> Iterator[str]:
     if pending := sum(score.pending for score in scores):
-        yield f"The run is not finished: {pending:,} triples are pending, and these figures may change."
+        yield f"The run is not finished, so these figures may change. Pending triples: {pending:,}."
     if not comparisons and len({score.answerer for score in scores if score.scored}) > 1:
         yield "No answerers are compared: no two have a question that the same judge scored."

@@ -4,10 +4,11 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from karenina.analysis.html.destination import check_destination
 from karenina.analysis.report import Report, build_report
 from karenina.analysis.scores import Rate, TraitScore
 from karenina.analysis.sources import source_at
-from karenina.cli.terminal import counted, money, percent, say, span, table
+from karenina.cli.terminal import counted, money, note, percent, say, span, table
 from karenina.schemas.text import to_json
 
 _MOST_LISTED = 10
@@ -15,14 +16,24 @@ _MOST_KEYWORDS = 20
 _LONGEST_CELL = 60
 
 
-def report(locations: Sequence[str], *, as_json: bool) -> None:
+def report(locations: Sequence[str], *, as_json: bool, html: str | None) -> None:
+    if html is not None:
+        check_destination(html, locations)
     found = build_report([source_at(location) for location in dict.fromkeys(locations)])
+    if html is not None:
+        found.to_html(html)
     if as_json:
         sys.stdout.buffer.write(to_json(found.to_dict(), indent=2) + b"\n")
-        return
+    else:
+        _print(found)
+    if html is not None:
+        note(f"Saved the page to {html}.")
+
+
+def _print(found: Report) -> None:
     say(f"{counted(found.rows, 'row')} on {counted(found.questions, 'question')}")
-    for note in found.notes:
-        say(note)
+    for remark in found.notes:
+        say(remark)
     for section in (_scores, _comparisons, _replicates, _agreement, _keywords, _traits, _suspects, _usage):
         section(found)
 

@@ -11,6 +11,9 @@ app = typer.Typer()
 def report(
     results: Annotated[list[str], typer.Argument(help="Exports, or the .state file of a run that is going on.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also write a page that works offline, to a path or URL.")
+    ] = None,
 ) -> None:
     """Say how the models did, which of them differ, and how far the judges agree.
 
@@ -18,4 +21,4 @@ def report(
     """
     from karenina.cli.report import report as show
 
-    show(results, as_json=as_json)
+    show(results, as_json=as_json, html=html)

@@ -1,0 +1,210 @@
+"""The page's figures, a section at a time. One that does not apply gives nothing."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from karenina.analysis.contrasts import Comparison, shown_p
+from karenina.analysis.html.answers import Answers
+from karenina.analysis.html.breakdowns import keywords, traits
+from karenina.analysis.html.charts import RATES, Scale, around_zero, rate_bar
+from karenina.analysis.html.markup import Html, joined, table, tag
+from karenina.analysis.html.selection import LISTED
+from karenina.analysis.html.text import DASH, money, opening, percent, points, span
+from karenina.analysis.scores import Score
+
+if TYPE_CHECKING:
+    from karenina.analysis.report import Report
+
+
+class Section(NamedTuple):
+    id: str
+    title: str
+    lead: str
+    body: Html
+
+
+@dataclass(frozen=True)
+class Sections:
+    report: "Report"
+    answers: Answers
+
+    def __iter__(self) -> Iterator[Section]:
+        for key, title, lead, parts in (
+            ("scores", "Pass rates", "A dot is a pass rate, and its bar is the 95% interval.", self._scores()),
+            (
+                "comparisons",
+                "Comparisons",
+                "The gap in percentage points, paired by question. A filled dot is a significant gap, and a hollow "
+                "one is too close to call. The split counts the questions on which each did better.",
+                self._comparisons(),
+            ),
+            (
+                "replicates",
+                "Replicates",
+                "pass@k is the chance that one of k tries passes. A question is consistent if all tries end alike.",
+                self._replicates(),
+            ),
+            ("judges", "Judges", "Kappa is agreement beyond chance: 1 is perfect, and 0 is none.", self._judges()),
+            ("keywords", "Keywords", "Pass rates with their 95% intervals.", self._by_judge(keywords)),
+            (
+                "rubric",
+                "Rubric",
+                "A yes-or-no trait shows its share of yes, with a 95% interval.",
+                self._by_judge(traits),
+            ),
+            (
+                "suspects",
+                "Failed by all",
+                "No answerer passed these questions. Where the answers agree, check the ground truth.",
+                self._suspects(),
+            ),
+            ("usage", "Cost and time", "An answer is counted once, however many judges read it.", self._usage()),
+        ):
+            if body := joined(parts):
+                yield Section(key, title, lead, body)
+
+    def _name(self, model: str) -> Html:
+        return tag("bdi", self.report.labels[model])
+
+    def _both(self, a: str, word: str, b: str) -> Html:
+        return joined([self._name(a), tag("span.faint", f" {word} "), self._name(b)])
+
+    def _judged(self) -> Iterator[tuple[str, Html]]:
+        """Each judge, with a heading if there are several."""
+        judges = dict.fromkeys(score.judge for score in self.report.scores)
+        for judge in judges:
+            yield judge, tag("h3", "As judged by ", self._name(judge)) if len(judges) > 1 else Html()
+
+    def _pair(self, score: Score) -> list[str]:
+        return [self._name(score.answerer), self._name(score.judge)]
+
+    def _scores(self) -> Iterator[Html]:
+        for judge, heading in self._judged():
+            scores = [s for s in self.report.scores if s.judge == judge and (s.scored or s.unscored or s.pending)]
+            rows = [
+                [
+                    self._name(s.answerer),
+                    rate_bar(s.rate, s.low, s.high),
+                    tag("b", percent(s.rate)),
+                    span(s.low, s.high),
+                    f"{s.passed:,}/{s.scored:,}",
+                    *(tag("b.warn" if count else "span.faint", f"{count:,}") for count in (s.unscored, s.pending)),
+                ]
+                for s in sorted(scores, key=lambda s: 1 if s.rate is None else -s.rate)
+            ]
+            figures = ["Pass rate", "95% CI", "Passed", "Unscored", "Pending"]
+            yield from _headed(heading, table("Pass rates", ["Answerer"], figures, rows, axis=RATES.axis()))
+
+    def _comparisons(self) -> Iterator[Html]:
+        if not self.report.comparisons:
+            return
+        scale = around_zero(end for pair in self.report.comparisons for end in (pair.low, pair.high))
+        for judge, heading in self._judged():
+            rates = {score.answerer: score.rate or 0 for score in self.report.scores if score.judge == judge}
+            pairs = [pair for pair in self.report.comparisons if pair.judge == judge]
+            pairs.sort(key=lambda pair: sorted([-rates[pair.a], -rates[pair.b]]))
+            figures = ["Gap", "95% CI", "Adjusted p" if len(pairs) > 1 else "p", "Split", "Questions"]
+            rows = [self._comparison(pair, scale) for pair in pairs]
+            yield from _headed(heading, table("Comparisons", ["Pair"], figures, rows, axis=scale.axis(), most=200))
+
+    def _comparison(self, pair: Comparison, scale: Scale) -> list[str]:
+        """The one that leads is named first."""
+        a, b, gap, low, high, split = (
+            pair.a,
+            pair.b,
+            pair.difference,
+            pair.low,
+            pair.high,
+            (pair.a_better, pair.b_better),
+        )
+        if gap < 0:
+            a, b, gap, low, high, split = b, a, -gap, -high, -low, (pair.b_better, pair.a_better)
+        verb, verdict = ("beats", "") if pair.winner else ("and", "Too close to call · ")
+        return [
+            joined([self._both(a, verb, b), tag("small", f"{verdict}{pair.test} test")]),
+            scale.bar(gap, low, high, pair.conclusion, is_hollow=not pair.winner),
+            tag("b", points(gap)),
+            f"{points(low)} to {points(high)}",
+            shown_p(pair.p_adjusted).removeprefix("= "),
+            f"{split[0]:,} to {split[1]:,}",
+            f"{pair.questions:,}",
+        ]
+
+    def _replicates(self) -> Iterator[Html]:
+        scores = [score for score in self.report.scores if score.pass_at_k]
+        ks = sorted({k for score in scores for k in score.pass_at_k})
+        rows = [[*self._pair(s), *(percent(s.pass_at_k.get(k)) for k in ks), percent(s.consistency)] for s in scores]
+        yield table("Replicates", ["Answerer", "Judge"], [*(f"pass@{k}" for k in ks), "Consistent"], rows)
+
+    def _judges(self) -> Iterator[Html]:
+        pairs, places = self.report.agreement, self.answers.places
+        rows = [
+            [
+                self._both(pair.a, "and", pair.b),
+                tag("b", percent(pair.rate)),
+                DASH if pair.kappa is None else f"{pair.kappa:.2f}",
+                f"{pair.answers:,}",
+                f"{len(pair.disputed):,}",
+            ]
+            for pair in pairs
+        ]
+        yield table("Agreement", ["Judges"], ["Agree", "Kappa", "Answers", "Disputed"], rows)
+        disputes = [(pair, dispute) for pair in pairs for dispute in pair.disputed]
+        held = [
+            (places[unit], p, d) for p, d in disputes if (unit := (d.question_id, d.answerer, d.replicate)) in places
+        ]
+        listed = sorted(held, key=lambda item: item[0])[:LISTED]
+        asked = {dispute.question_id for *_, dispute in listed}
+        texts = {fact.question.id: fact.question.text for fact in self.report.pool.facts if fact.question.id in asked}
+        rows = [
+            [
+                self._link(dispute.question_id, texts[dispute.question_id], data_answer=place),
+                *map(self._name, (dispute.answerer, dispute.passed_by, p.b if dispute.passed_by == p.a else p.a)),
+            ]
+            for place, p, dispute in listed
+        ]
+        names = ["Question", "Answerer", "Passed by", "Failed by"]
+        yield from _headed(tag("h3", "Disputed answers"), table("Disputes", names, [], rows, total=len(disputes)))
+
+    def _link(self, question: str, text: str, **attributes: object) -> Html:
+        if (number := self.answers.questions.get(question)) is None:
+            return joined([opening(text), tag("small", "Its rows are not in this page")])
+        return tag("a", opening(text) or question, href="#answers", data_question=number, **attributes)
+
+    def _by_judge(self, breakdown: Callable[["Report", str], Html]) -> Iterator[Html]:
+        for judge, heading in self._judged():
+            yield from _headed(heading, breakdown(self.report, judge))
+
+    def _suspects(self) -> Iterator[Html]:
+        suspects = self.report.failed_by_all
+        rows = [
+            [
+                self._link(s.question_id, s.question),
+                opening(s.expected or DASH),
+                opening(s.commonest or DASH),
+                f"{s.agreeing:,} of {s.answers:,}" if s.commonest else DASH,
+            ]
+            for s in suspects[:LISTED]
+        ]
+        names = ["Question", "Expected", "Commonest answer"]
+        yield table("Failed by all", names, ["Given by"], rows, total=len(suspects))
+
+    def _usage(self) -> Iterator[Html]:
+        rows = [
+            [self._name(u.model), u.role, f"{u.input_tokens:,}", f"{u.output_tokens:,}", money(u.cost_usd)]
+            for u in self.report.usage
+            if u.input_tokens is not None
+        ]
+        yield table("Tokens and cost", ["Model", "Role"], ["Tokens in", "Tokens out", "Cost"], rows)
+        rows = [
+            [*self._pair(s), f"{s.median_seconds:,.2f} s", f"{s.p95_seconds:,.2f} s"]
+            for s in self.report.scores
+            if s.p95_seconds is not None
+        ]
+        times = table("Time", ["Answerer", "Judge"], ["Median", "95th percentile"], rows)
+        yield from _headed(tag("h3", "Time to answer and grade a row"), times)
+
+
+def _headed(heading: Html, body: Html) -> Sequence[Html]:
+    return (heading, body) if body else ()

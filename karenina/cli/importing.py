@@ -5,7 +5,8 @@ import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
-from karenina.cli.terminal import counted, say, table, warn
+from karenina.cli.terminal import say, table, warn
+from karenina.display import counted, opening
 from karenina.exceptions import InputError
 from karenina.importing.cells import quoted
 from karenina.importing.importer import Imported, import_with
@@ -69,8 +70,7 @@ def _show_checks(imported: Imported) -> None:
         examples = {(found[2].primitive, found[2].description): found for found in reversed(checks)}
         chosen = [found for found in checks if examples[found[2].primitive, found[2].description] is found]
         for at, (place, text, check) in enumerate(chosen[:_EXAMPLES]):
-            reading = " ".join(check.reading.split())
-            reading = reading if len(reading) <= _LONGEST_READING else f"{reading[: _LONGEST_READING - 3]}..."
+            reading = opening(check.reading, _LONGEST_READING)
             lines.append([*(("", "") if at else (kind, len(checks))), place, quoted(text), reading])
     say()
     table(["type", "questions", "example", "answer", "passes"], lines, names=5)

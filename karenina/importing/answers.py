@@ -9,8 +9,8 @@ from typing import Any
 from karenina.importing.cells import CellError, cleaned, quoted, text_of, unpacked
 from karenina.importing.checks import Check
 from karenina.importing.choices import Choices, Naming, choice_check, class_check, readings
-from karenina.importing.dates import Orders, date_check
-from karenina.importing.numbers import Marks, Tolerance, number_check, written
+from karenina.importing.dates import Orders, date_check, serial_date
+from karenina.importing.numbers import Marks, Tolerance, as_negative, number_check, written
 from karenina.importing.options import Kind, Options
 from karenina.importing.texts import MOST_WORDS, is_ordered, list_check, looks_like_list, split, text_check
 from karenina.schemas.problems import some_of
@@ -20,6 +20,8 @@ _LETTERS = {"y": True, "t": True, "n": False, "f": False}
 _FLAGS = _WORDS | _LETTERS | {"1": True, "0": False}
 _MOST_CLASSES = 26
 _LAST_LINE = re.compile(r"(?:(?:^|\s)####|\n(?:A|Answer|Final answer):) *([^\n]+)\Z")
+_ASKS_WHEN = re.compile(r"(?:^|[.\n] ?)when (?:did|was|is|were|will|does)\b|\b(?:what|which) date\b", re.IGNORECASE)
+_ASKS_WHETHER = re.compile(r"(?:is|are|was|were|do|does|did|can|could|has|have|will|would|should) ", re.IGNORECASE)
 _BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})+)\}")
 
 _PROSE = (
@@ -27,6 +29,9 @@ _PROSE = (
     "Shorten it, or give it the type text to demand those very words"
 )
 _COMMA = "a comma in an answer that was read as one text. If it is a list, separate the items with semicolons"
+_STRAY = "an answer that was read as text, in a column of numbers. If it is a number, write it alone"
+_TWO = "an answer that was read as a list of two. If it is one name, give it the type text"
+_FORMULA = "a formula, which only the same spelling will match. Give other spellings with the type any-of"
 _ALL_NEEDED = "several values, all of which a response must give. If one is enough, give --type any-of"
 _MARK = "a number such as 1,234 or 1.234, read with a decimal point. If the comma is decimal, give --decimal comma"
 _PAIR = "a decimal comma, as in 3,5. If it is a list, give --decimal point"
@@ -79,6 +84,8 @@ class Column:
         self._orders = Orders((i.text for i in free if i.kind in (None, "date")), options.date_order)
         self._naming = Naming(((i.text, i.choices) for i in items if i.choices), options.choice_by)
         self._semicolons = semicolons
+        self._mostly_numbers = 4 * sum(bool(written(item.value)) for item in free) > 3 * len(free)
+        self._only_dates = all(re.fullmatch(r"\d{5}|\d+([-/.])\d+\1\d+", item.text) for item in free)
         words = {_word(item.text) for item in items if not item.choices}
         self._flags = _FLAGS if len(words) > 1 and words <= {*_WORDS, *_LETTERS} else _WORDS
         self._classes = ["yes", "no", "maybe"] if "maybe" in words and words <= {"yes", "no", "maybe"} else classes
@@ -91,7 +98,7 @@ class Column:
         readers: dict[Kind, Callable[[Item], Check | None]] = {
             "choice": self._choice,
             "boolean": self._boolean,
-            "date": lambda item: date_check(item.text, self._orders),
+            "date": self._date,
             "number": self._number,
             "list": self._list,
             "ordered-list": self._list,
@@ -118,7 +125,9 @@ class Column:
         return class_check(item.text, self._classes or (self._chosen if item.kind else ()))
 
     def _boolean(self, item: Item) -> Check | None:
-        word = _word(item.text)
+        # "Yes, it is" answers a question, and "Yes, Minister" may be a title.
+        has_reason = item.kind or _ASKS_WHETHER.match(item.question)
+        word = _word(re.split(r"[,;.] ", item.text)[0] if has_reason else item.text)
         truth = (_FLAGS if item.kind else self._flags).get(word)
         # NO is also a gas, and No an element.
         if truth is None or (word == "no" and not item.kind and re.match(r"(What|Which)\b[^.?]*\?$", item.question)):
@@ -126,8 +135,21 @@ class Column:
         description = "True if the response's final answer is yes or true, and false if it is no or false."
         return Check("boolean", "bool", description, truth, "BooleanMatch()", "yes" if truth else "no")
 
+    def _date(self, item: Item) -> Check | None:
+        day = serial_date(item.text)
+        if (
+            day
+            and not item.kind
+            and (_ASKS_WHEN.search(item.question) or (self._only_dates and not self._mostly_numbers))
+        ):
+            raise CellError(f"{item.text} may be a spreadsheet's number for {day}. Give it the type date or number.")
+        return date_check(day if day and item.kind else item.text, self._orders)
+
     def _number(self, item: Item) -> Check | None:
-        number = written(item.value, item.question, any_unit=bool(item.kind))
+        negative = as_negative(item.text)
+        if negative and not item.kind:
+            raise CellError(f"{quoted(item.value)} may mean {negative}. Give it the type number if so, or else text.")
+        number = written(negative or item.value, item.question, any_unit=bool(item.kind))
         if number is None or self._marks.is_list(number) or (number.is_code and not item.kind):
             return None
         check = number_check(number, self._marks.value(number, item.value), item.tolerance)
@@ -143,6 +165,8 @@ class Column:
             return None
         ordered = item.kind == "ordered-list" if item.kind else is_ordered(item.text, item.question)
         check = list_check(items, numbers, ordered=ordered)
+        if not (is_stored or numbers) and len(items) == 2 and ";" not in item.text:
+            return replace(check, doubt=_TWO)
         return replace(check, doubt=_ALL_NEEDED) if is_stored and not numbers else check
 
     def _numbers(self, cells: Sequence[Any]) -> list[Decimal] | None:
@@ -156,6 +180,10 @@ class Column:
         check = text_check([item.text])
         if len(item.text.split()) > MOST_WORDS and not item.kind:
             return replace(check, doubt=_PROSE, is_runnable=False)
+        if self._mostly_numbers:
+            return replace(check, doubt=_STRAY)
+        if re.search(r"\\[a-z]|[=^]", item.text):
+            return replace(check, doubt=_FORMULA)
         return replace(check, doubt=_COMMA) if ", " in item.text else check
 
 

@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -55,8 +56,8 @@ def check_size(size: int, rows: int = 0) -> None:
 def cleaned(value: Any) -> Any:
     """None for a blank. A fraction becomes a Decimal, which knows how many digits it was given."""
     if isinstance(value, str):
-        text = value if value.isascii() else value.translate(_INVISIBLE)
-        return text.replace("\r\n", "\n").replace("\r", "\n").strip() or None
+        text = value if value.isascii() else unicodedata.normalize("NFC", value.translate(_INVISIBLE))
+        return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\0").strip() or None
     if isinstance(value, float) and math.isfinite(value):
         # Past 15 digits there is only the noise of arithmetic, as in 0.1 + 0.2.
         return int(value) if value.is_integer() and abs(value) < 2**53 else Decimal(f"{value:.15g}")

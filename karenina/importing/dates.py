@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 
 from dateutil import parser
 
@@ -48,6 +48,11 @@ class Orders:
 def _year_last(text: str) -> re.Match[str] | None:
     # 3.11.12 is a version, and 3-5-10 a score.
     return None if re.fullmatch(r"\d[-.]\d\d?[-.]\d\d|\d\d[-.]\d[-.]\d\d", text) else _YEAR_LAST.fullmatch(text)
+
+
+def serial_date(text: str) -> str | None:
+    """The day that a number such as 45720 stands for, in a cell that lost its date format."""
+    return str(date(1899, 12, 30) + timedelta(int(text))) if re.fullmatch(r"[1-7][0-9]{4}", text) else None
 
 
 def date_check(text: str, orders: Orders) -> Check | None:

@@ -25,6 +25,7 @@ _KINDS: dict[str, Kind] = {key(kind): kind for kind in get_args(Kind)}
 _KINDS |= dict.fromkeys(["numeric", "int", "integer", "float"], "number")
 _KINDS |= dict.fromkeys(["bool", "yesno", "truefalse"], "boolean")
 _KINDS |= {"multiplechoice": "choice", "mcq": "choice", "string": "text", "str": "text"}
+_MARKS_A_GAP = ("nan", "n/a", "<na>")
 _FAILED_FORMULA = re.compile(r"#(?:N/A|(?:DIV/0|REF|VALUE|NUM|NULL|SPILL)!|NAME\?)")
 
 
@@ -104,7 +105,7 @@ class _Import:
         question = cells.get(roles.question)
         if isinstance(question, list | dict):
             raise CellError("the question is not text. Name another column with --question-column.")
-        if lack := _lack("question", question) or _lack("answer", value):
+        if lack := _lack("question", question, None) or _lack("answer", value, kind):
             if not self._options.skip_incomplete:
                 raise CellError(f"{lack}, or leave such rows out with --skip-incomplete.")
             self._doubts["no question or no answer, and was left out"].append(row.place)
@@ -156,10 +157,14 @@ class _Import:
             yield "--tolerance changed nothing, since no answer is a single number."
 
 
-def _lack(role: str, value: Any) -> str | None:
+def _lack(role: str, value: Any, kind: Kind | None) -> str | None:
     if value is None:
         return f"has no {role}. Fill it in (a formula needs its value saved by a spreadsheet program)"
-    if isinstance(value, str) and _FAILED_FORMULA.fullmatch(value):
+    if isinstance(value, str) and kind != "text" and value.lower() in _MARKS_A_GAP:
+        return f'has "{value}" for its {role}. Fill it in (if that is the answer, give it the type text)'
+    if role == "question" and isinstance(value, str) and key(value) in ("total", "grandtotal"):
+        return "is a total, not a question. Delete it"
+    if isinstance(value, str) and kind != "text" and _FAILED_FORMULA.fullmatch(value):
         return f"has the spreadsheet error {value} for its {role}. Correct it"
     return None
 

@@ -12,6 +12,7 @@ from karenina.importing.checks import Check, literal
 from karenina.importing.options import Mark
 
 _SIGNS = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019\u00d7", "--   'x")
+_SIGNS |= {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # Full-width forms.
 _CURRENCY = r"(?:US|[ACR])?[$€£¥₹]|USD|EUR|GBP|CHF|JPY"
 _NUMBER = re.compile(
     rf"(?P<sign>[-+]?) ?(?P<currency>{_CURRENCY})? ?(?P<late_sign>-?)(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?)"
@@ -64,8 +65,8 @@ class Tolerance:
 
 def written(value: Any, question: str = "", *, any_unit: bool = False) -> Written | None:
     """A word after the number must be a unit, or what the question counts: "3 Musketeers" is text."""
-    text = text_of(value).translate(_SIGNS)
-    found = _NUMBER.fullmatch(text) if len(text) < _LONGEST else None
+    text = text_of(value)
+    found = _NUMBER.fullmatch(text := _plain(text)) if len(text) < _LONGEST else None
     if not found:
         return None
     unit, digits = found["unit"], found["digits"]
@@ -88,6 +89,20 @@ def written(value: Any, question: str = "", *, any_unit: bool = False) -> Writte
     unit = "%" if unit in ("percent", "per cent") else unit or found["currency"]
     is_whole = not (found["power"] or found["scale"] or found["below"])
     return Written(values, digits, unit, is_whole, bool(found["below"])) if values else None
+
+
+def _plain(text: str) -> str:
+    """Less typography and LaTeX, and with 1 1/2 as 3/2."""
+    text = re.sub(r"^\$(.+)\$$", r"\1", text.translate(_SIGNS))
+    text = re.sub(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r" \1/\2", text).replace("\\%", "%").strip()
+    mixed = re.fullmatch(r"(-?)(\d+) (\d+)/(\d+)", text)
+    return f"{mixed[1]}{int(mixed[2]) * int(mixed[4]) + int(mixed[3])}/{mixed[4]}" if mixed else text
+
+
+def as_negative(text: str) -> str | None:
+    """-3 for (3) or 3-, which is what they mean in accounts, though not in a list of options or in chemistry."""
+    found = re.fullmatch(r"\(([$€£]?[\d.]+(?:,\d{3})*(?:\.\d+)?)\)|([\d.,]+)-", text)
+    return f"-{found[1] or found[2]}" if found else None
 
 
 def _is_unit(word: str, text: str, question: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 
 from karenina.exceptions import InputError
 from karenina.importing.cells import MAX_BYTES, Table, check_size
@@ -38,7 +39,7 @@ def read_table(location: files.Location, options: Options) -> Table:
     if suffix == ".parquet":
         return read_parquet(data)
     text = _decoded(data, options.encoding)
-    if suffix == ".json":
+    if suffix == ".json" or (suffix == ".jsonl" and re.match(r"\s*\[\s*\{", text)):
         return read_json(text, options)
     return read_json_lines(text) if suffix in (".jsonl", ".ndjson") else read_delimited(text, options)
 
@@ -52,6 +53,6 @@ def _decoded(data: bytes, encoding: str) -> str:
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise InputError(f"is not {encoding.removesuffix('-sig')} text (line {line}). {fix}") from error
-    if "\0" in text[:1000]:
+    if "\0" in text[:4]:  # UTF-16 with no byte-order mark is valid UTF-8.
         raise InputError(f"is not {encoding.removesuffix('-sig')} text. {fix}")
     return text

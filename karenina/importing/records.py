@@ -1,5 +1,6 @@
 """Tables stored as records: JSON, JSON Lines and Parquet."""
 
+import io
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -69,7 +70,7 @@ def _by_row(columns: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def read_json_lines(text: str) -> Table:
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = [(number, line) for number, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip()]
     check_size(0, len(lines))
     return _table((f"line {number}", _decoded(line)) for number, line in lines)
 
@@ -126,7 +127,7 @@ def _table(records: Iterable[tuple[str, Any]]) -> Table:
             rows.append(Row(place, filled))
         check_size(0, len(rows))
     if not columns:
-        raise InputError("holds no records")
+        raise InputError(f"{rows[0].place} {rows[0].fault}" if rows else "holds no records")
     return Table(list(columns), rows)
 
 

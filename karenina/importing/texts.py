@@ -50,7 +50,7 @@ def text_check(texts: Sequence[str]) -> Check:
 
 
 def _spellings(text: str, is_strict: bool) -> set[str]:
-    forms = {text, unicodedata.normalize("NFC", text), text.translate(_TYPOGRAPHY), text.removesuffix(".")}
+    forms = {text, text.translate(_TYPOGRAPHY), text.removesuffix(".")}
     forms |= {_ARTICLE.sub("", form) for form in forms}
     if is_strict:
         tight = {re.sub(r" ?([-+*/=<>^,]) ?", r"\1", form) for form in forms}

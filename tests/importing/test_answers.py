@@ -24,6 +24,8 @@ VERDICTS = [
     ("Q?", "0.5", [0.5], [0.54]),
     ("Q?", "0.333333333333333", [0.333, 1 / 3], [0.33]),
     ("Q?", "2/3", [0.666667, 0.667], [0.66]),
+    ("Q?", r"$-1\frac{1}{2}$", [-1.5], [-5.5]),
+    ("Is it wet?", "Yes, it is.", [True], [False]),
     ("Q?", "1.5 million", [1_500_000], [1.5]),
     ("Q?", "78.4 °C", [78.37], [79]),
     ("How many eggs are left?", "9 eggs", [9], [8]),
@@ -79,6 +81,8 @@ def test_verdicts(sheet, question, answer, right, wrong):
         (["1,234", "3,5"], {"decimal": "point"}, [1234, [3, 5]]),
         (["03/04/2025", "25/12/2024"], {}, ["2025-04-03", "2024-12-25"]),
         (["03/04/2025"], {"date_order": "mdy"}, ["2025-03-04"]),
+        (["45720"], {"type": "date"}, ["2025-03-04"]),
+        (["(3)", "4-", "１２"], {"type": "number"}, [-3, -4, 12]),
         (["Y", "n"], {}, [True, False]),
         (["Y", "Fe"], {}, ["Y", "Fe"]),
         (["1", "0"], {"type": "boolean"}, [True, False]),
@@ -105,6 +109,20 @@ def test_problems_come_together_with_their_rows_and_fixes(sheet):
         assert fix in line
 
 
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        ([("A?", "(3)")], "may mean -3"),
+        ([("A?", "NaN")], 'has "NaN" for its answer'),
+        ([("A?", "1"), ("Total", "1")], "row 3: is a total"),
+        ([("A?", "25404"), ("B?", "2025-03-04")], "number for 1969-07-20"),
+    ],
+)
+def test_what_spreadsheets_leave_behind(sheet, rows, said):
+    with pytest.raises(InputError, match=said):
+        sheet(*rows)
+
+
 def test_types_and_tolerances_by_row(sheet):
     rows = [("A?", "1.0", "", ""), ("B?", "200", "", "5%"), ("C?", "USA; America", "any-of", "")]
     found = sheet(*rows, header=("question", "answer", "Type", "tolerance"), tolerance=0.1)
@@ -114,6 +132,8 @@ def test_types_and_tolerances_by_row(sheet):
     assert sheet(("A?", "1", "algebra"), header=("question", "answer", "type")).truths == [1]
     with pytest.raises(InputError, match='row 2: "Lima" is not of the type number'):
         sheet(("A?", "Lima"), type="number")
+    with pytest.raises(InputError, match="number for 1969-07-20"):
+        sheet(("When did Apollo 11 land?", "25404"))
 
 
 def test_option_columns(sheet):

@@ -2,7 +2,8 @@
 
 import math
 
-from karenina.cli.terminal import counted, money, say, table, warn
+from karenina.cli.terminal import say, table, warn
+from karenina.display import counted, money
 from karenina.driver import estimate as guess
 from karenina.driver.job import Job
 from karenina.driver.opening import preview
@@ -42,7 +43,7 @@ def _show(estimates: list[guess.Estimate]) -> None:
         else "unknown"
     )
     rows = [
-        [e.seat.identity.label, e.seat.role, e.calls, e.input_tokens, e.output_tokens, _cost(e.dollars)]
+        [e.seat.identity.label, e.seat.role, e.calls, e.input_tokens, e.output_tokens, money(e.dollars)]
         for e in estimates
     ]
     say()
@@ -56,7 +57,3 @@ def _show(estimates: list[guess.Estimate]) -> None:
             f"{guess.JUDGE_PROMPT_TOKENS} tokens of instructions and replies of {guess.JUDGE_REPLY_TOKENS}. "
             "A reasoning model can write ten times that."
         )
-
-
-def _cost(dollars: float | None) -> str:
-    return "unknown" if dollars is None else money(dollars)

@@ -1,7 +1,8 @@
 """`karenina export`."""
 
 from karenina.analysis.conversion import convert
-from karenina.cli.terminal import counted, say, warn
+from karenina.cli.terminal import say, warn
+from karenina.display import counted
 
 
 def export(results: str, output: str, *, overwrite: bool) -> None:

@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator
 
 from karenina.cli.prompts import NoAnswerError, confirm
-from karenina.cli.terminal import counted, say, table
+from karenina.cli.terminal import say, table
+from karenina.display import counted
 from karenina.exceptions import InputError
 from karenina.schemas import ModelConfig, VerificationConfig
 from karenina.schemas.config.masking import masked

@@ -12,7 +12,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from karenina.cli.terminal import err, money, note, plain
+from karenina.cli.terminal import err, note, plain
+from karenina.display import money
 from karenina.driver.run import Run
 from karenina.engine.messages import PoolStatus, Status
 

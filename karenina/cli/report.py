@@ -8,7 +8,8 @@ from karenina.analysis.html.destination import check_destination
 from karenina.analysis.report import Report, build_report
 from karenina.analysis.scores import Rate, TraitScore
 from karenina.analysis.sources import source_at
-from karenina.cli.terminal import counted, money, note, percent, say, span, table
+from karenina.cli.terminal import note, say, table
+from karenina.display import counted, money, opening, percent, span
 from karenina.schemas.text import to_json
 
 _MOST_LISTED = 10
@@ -59,8 +60,7 @@ def _rate(score: Rate) -> list[str]:
 
 
 def _short(text: str | None) -> str:
-    line = " ".join((text or "-").split())
-    return line if len(line) <= _LONGEST_CELL else f"{line[: _LONGEST_CELL - 3]}..."
+    return opening(text or "-", _LONGEST_CELL)
 
 
 def _scores(found: Report) -> None:
@@ -170,7 +170,7 @@ def _usage(found: Report) -> None:
             u.role,
             u.input_tokens,
             u.output_tokens,
-            "unknown" if u.cost_usd is None else money(u.cost_usd),
+            money(u.cost_usd),
         ]
         for u in found.usage
         if u.input_tokens is not None

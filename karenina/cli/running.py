@@ -9,7 +9,8 @@ from karenina.cli.dry_run import show_estimate
 from karenina.cli.options import Reporting
 from karenina.cli.progress import showing_progress
 from karenina.cli.summary import show_plan, show_summary
-from karenina.cli.terminal import complain, counted, note, say, warn
+from karenina.cli.terminal import complain, note, say, warn
+from karenina.display import counted
 from karenina.driver.job import Job
 from karenina.driver.opening import open_run
 from karenina.driver.run import Ending, Run

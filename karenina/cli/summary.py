@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from karenina.analysis.statistics import Count, pass_rate
-from karenina.cli.terminal import counted, money, percent, say, span, table, warn
+from karenina.cli.terminal import say, table, warn
+from karenina.display import counted, money, percent, span
 from karenina.driver.engines import cluster_address, workers_of
 from karenina.driver.run import Ending, Run
 from karenina.driver.tally import Spend, Tally

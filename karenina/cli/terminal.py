@@ -1,9 +1,7 @@
 """Printing. Text from users and models is shown as it is, and never acts on the terminal."""
 
 import io
-import math
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TextIO
@@ -12,7 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from karenina.display import visible
+
 _PIPE_WIDTH = 10_000
 
 
@@ -34,7 +33,7 @@ out, err = _console(sys.stdout), _console(sys.stderr)
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text), style)
+    return Text(visible(text), style)
 
 
 def say(text: str = "", style: str = "") -> None:
@@ -63,24 +62,3 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, names: int
     for row in rows:
         grid.add_row(*(plain(f"{cell:,}" if isinstance(cell, int) else str(cell)) for cell in row))
     out.print(grid)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def percent(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{fraction:.1%}"
-
-
-def span(low: float | None, high: float | None) -> str:
-    return "-" if low is None or high is None else f"{100 * low:.1f}-{100 * high:.1f}"
-
-
-def money(dollars: float) -> str:
-    """Cents, or enough digits that a small cost does not look like none."""
-    return (
-        f"${dollars:,.2f}"
-        if dollars >= 1 or not dollars
-        else f"${dollars:.{max(4, 1 - math.floor(math.log10(dollars)))}f}"
-    )

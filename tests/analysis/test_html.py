@@ -2,31 +2,27 @@
 
 import json
 import os
-import shutil
 from pathlib import Path
 
 import fsspec
 import pytest
-from playwright.sync_api import sync_playwright
 
 from karenina.exceptions import InputError, KareninaError
 from karenina.schemas.results import VerificationResultSet
+from tests.support.browser import chromium
 from tests.support.result_rows import make_row
 from tests.support.runs import karenina
 
 pytestmark = pytest.mark.usefixtures("folder")
 
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"  # noqa: E501
 HOSTILE = "</script><!--<script>alert(1)</script><img src=x onerror=alert(1)>\"'&amp; $data [red]\x1b[31m\u202e\ud800"
 AS_SHOWN = HOSTILE[:-7] + r"\x1b[31m\u202e\ud800"
 
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET.split())
+    with chromium() as running:
+        yield running
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ from functools import cache
 from pathlib import Path
 
 from tests.benchmarks.harness import bare_loop, fake, inspect, timed, verify
-from tests.support.runs import COMMAND, model, preset, sums
+from tests.support.browser import chromium
+from tests.support.runs import COMMAND, model, preset, sums, verify_arguments
 from tests.support.s3 import KEY, SECRET, Relay, running_store
 
 
@@ -98,6 +99,25 @@ def journal_of_export(export, base, rows):
             results.write(row.to_line())
 
 
+def report():
+    with fake() as server:
+        sums(10_000, "sums.jsonld")
+        preset(server, ["adder-wrong20", "adder-wrong30"], ["judge", "judge-wrong5"], replicate_count=5)
+        timed([*COMMAND, *verify_arguments("--engine", "ray", "--async-workers", 256, "--overwrite")])
+    for command in ("report out.json", "report out.json --html out.html", "export out.json out.parquet --overwrite"):
+        run = timed([*COMMAND, *command.split()])
+        yield f"{command}, on 200,000 rows: {run.seconds:.1f} s, {run.peak_mb:.0f} MB"
+    yield f"the page of {Path('out.html').stat().st_size / 1e6:.1f} MB opens in {seconds_to_open('out.html'):.2f} s"
+
+
+def seconds_to_open(path):
+    with chromium() as browser:
+        page, started = browser.new_page(), time.perf_counter()
+        page.goto(Path(path).resolve().as_uri())
+        page.screenshot()
+        return time.perf_counter() - started
+
+
 def long_answers():
     with fake("--answer-bytes", 200_000) as server:
         run = verify(server, 2000)
@@ -136,7 +156,9 @@ def start_up():
     )
 
 
-ALL = {f.__name__: f for f in (endpoint, langchain, slots, auto, limits, scale, long_answers, s3_bytes, start_up)}
+ALL = {
+    f.__name__: f for f in (endpoint, langchain, slots, auto, limits, scale, report, long_answers, s3_bytes, start_up)
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--inspect", type=os.path.abspath, help="the python of a venv with inspect-ai and openai")

@@ -10,8 +10,8 @@ from karenina.analysis.facts import Fact
 from karenina.analysis.html.details import Row, answer_of, question_of, shown, verdict_of
 from karenina.analysis.html.markup import Html
 from karenina.analysis.html.selection import LISTED, Answer, Kind, Unit, most_telling_first
-from karenina.analysis.html.text import counted
 from karenina.analysis.sources import Source
+from karenina.display import counted
 from karenina.exceptions import InputError
 from karenina.schemas.text import quick_json
 from karenina.storage.journal.heads import read_head

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from karenina.analysis.html.charts import rate_bar
 from karenina.analysis.html.markup import Html, joined, table, tag
-from karenina.analysis.html.text import DASH, counted, opening, percent, span
+from karenina.analysis.html.text import DASH, span
 from karenina.analysis.scores import KeywordScore, TraitScore
+from karenina.display import counted, opening, percent
 
 if TYPE_CHECKING:
     from karenina.analysis.report import Report

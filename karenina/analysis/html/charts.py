@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from karenina.analysis.html.markup import Html, joined, tag
-from karenina.analysis.html.text import MINUS, percent, span
+from karenina.analysis.html.text import MINUS, span
+from karenina.display import percent
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from karenina.analysis.contrasts import shown_p
-from karenina.analysis.html.text import counted, percent, span
+from karenina.analysis.html.text import span
 from karenina.analysis.scores import Score
+from karenina.display import counted, percent
 
 if TYPE_CHECKING:
     from karenina.analysis.report import Report

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from karenina.analysis.facts import Fact
-from karenina.analysis.html.text import counted, cut, visible
+from karenina.analysis.html.text import cut
+from karenina.display import counted, visible
 from karenina.schemas.text import to_json
 from karenina.schemas.traces import AI_HEADER
 from karenina.storage.journal.heads import FailureHead

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import islice
 
-from karenina.analysis.html.text import counted, cut, visible
+from karenina.analysis.html.text import cut
+from karenina.display import counted, visible
 
 _LONGEST_TEXT = 1000
 _UNFOLDED = 12

@@ -12,7 +12,7 @@ from karenina.analysis.html.answers import Answers
 from karenina.analysis.html.conclusion import cautions, conclusion
 from karenina.analysis.html.markup import Html, joined, tag
 from karenina.analysis.html.sections import Sections
-from karenina.analysis.html.text import counted
+from karenina.display import counted
 
 if TYPE_CHECKING:
     from karenina.analysis.report import Report

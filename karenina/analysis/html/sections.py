@@ -10,8 +10,9 @@ from karenina.analysis.html.breakdowns import keywords, traits
 from karenina.analysis.html.charts import RATES, Scale, around_zero, rate_bar
 from karenina.analysis.html.markup import Html, joined, table, tag
 from karenina.analysis.html.selection import LISTED
-from karenina.analysis.html.text import DASH, money, opening, percent, points, span
+from karenina.analysis.html.text import DASH, points, span
 from karenina.analysis.scores import Score
+from karenina.display import money, opening, percent
 
 if TYPE_CHECKING:
     from karenina.analysis.report import Report

@@ -36,7 +36,9 @@ class _Item(NamedTuple):
 def run_config(config: VerificationConfig, answering_model: ModelConfig | str | None) -> VerificationConfig:
     if not isinstance(config, VerificationConfig):
         raise InputError("config should be a VerificationConfig. VerificationConfig.from_preset loads one.")
-    if unusable := [name for name in ("agentic_parsing", "replay_store", "skip_triples") if getattr(config, name)]:
+    if unusable := [
+        name for name in ("agentic_parsing", "replay_store", "skip_triples", "db_config") if getattr(config, name)
+    ]:
         raise InputError(f"TaskEval scores its logs and has no workspace, so it cannot use {some_of(unusable)}")
     if isinstance(answering_model, ModelConfig):
         names = answering_model.model_dump(include={"id", "model_name", "system_prompt"})

@@ -6,9 +6,10 @@ from typing import get_args
 from karenina.adapters.search import KEY_VARIABLE, check_search
 from karenina.cli.fields import changed, edit
 from karenina.cli.prompts import ask, choose, confirm, heading, one_of, required
-from karenina.cli.terminal import counted, note
+from karenina.cli.terminal import note
 from karenina.cli.wizard.basics import typed_positions
 from karenina.cli.wizard.form import Form
+from karenina.display import counted
 from karenina.schemas import VerificationConfig
 from karenina.schemas.config import FewShotConfig
 from karenina.schemas.problems import parse

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from karenina.cli.prompts import ask, heading, shortened
 from karenina.cli.selection import positions
-from karenina.cli.terminal import counted, note
+from karenina.cli.terminal import note
 from karenina.cli.wizard.form import Form
+from karenina.display import counted
 from karenina.exceptions import InputError
 from karenina.schemas import VerificationConfig
 

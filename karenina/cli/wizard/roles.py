@@ -5,9 +5,10 @@ from dataclasses import replace
 from karenina.adapters.setup import check_ready
 from karenina.cli.fields import changed
 from karenina.cli.prompts import ask, confirm, heading, required, until_accepted
-from karenina.cli.terminal import counted, warn
+from karenina.cli.terminal import warn
 from karenina.cli.wizard.form import Form
 from karenina.cli.wizard.model import Place, ask_model
+from karenina.display import counted
 from karenina.exceptions import InputError
 from karenina.schemas import ModelConfig
 from karenina.storage.manual_traces import load_manual_traces

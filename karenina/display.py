@@ -1,0 +1,37 @@
+"""Words and figures as people are shown them, on a terminal or a page."""
+
+import math
+import re
+
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str) -> str:
+    """Spell out what a terminal or browser would hide or obey: escapes, changes of direction and lone surrogates."""
+    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def opening(text: str, most: int = 140) -> str:
+    """The start of a text, on one line."""
+    line = " ".join(text.split())
+    return line if len(line) <= most else f"{line[: most - 3]}..."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{fraction:.1%}"
+
+
+def span(low: float | None, high: float | None, dash: str = "-") -> str:
+    return "-" if low is None or high is None else f"{100 * low:.1f}{dash}{100 * high:.1f}"
+
+
+def money(dollars: float | None) -> str:
+    """Cents, or enough digits that a small cost does not look like none."""
+    if dollars is None:
+        return "unknown"
+    digits = 2 if dollars >= 1 or not dollars else max(4, 1 - math.floor(math.log10(dollars)))
+    return f"${dollars:,.{digits}f}"

@@ -1,10 +1,9 @@
 """Opening a run: claim the output, read what is saved, check everything, and only then write."""
 
-import posixpath
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,23 +14,20 @@ from karenina.driver.engines import cluster_address, with_cluster_defaults
 from karenina.driver.extension import as_saved
 from karenina.driver.given import answers_in
 from karenina.driver.job import Job
+from karenina.driver.output import check_not_newer, clear, is_exported, journal_for, saved_state
 from karenina.driver.plan import Plan, make_plan
 from karenina.driver.readiness import check_readiness, check_rubrics
 from karenina.driver.record import Record
 from karenina.driver.run import Run
 from karenina.driver.workspaces import Workspaces
 from karenina.engine.collector import collecting_rarely
-from karenina.exceptions import InputError, MissingFileError
 from karenina.schemas.results import Outcome
 from karenina.schemas.run.state import RunState
-from karenina.schemas.text import fingerprint
 from karenina.storage import files
-from karenina.storage.exports import check_format, is_complete_export
+from karenina.storage.exports import check_format
 from karenina.storage.journal.claim import Claim, claimed
 from karenina.storage.journal.journal import Journal
 from karenina.workspaces.baselines import Baselines
-
-_TEMPORARY_PREFIX = "karenina-run-"
 
 
 @contextmanager
@@ -40,10 +36,10 @@ def open_run(job: Job) -> Iterator[Run | None]:
     if job.output:
         check_format(job.output)
     job = _settled(job)
-    capture_folder(job)
+    capture_folder(job)  # Like the format, a fault of the command itself comes before those of its files.
     with (
         collecting_rarely(),
-        _journal_of(job) as journal,
+        journal_for(job) as journal,
         claimed(job.output or journal.base) as claim,
         ExitStack() as stack,
     ):
@@ -54,39 +50,22 @@ def preview(job: Job) -> tuple[Plan, Record, Backlog] | None:
     """What `open_run` would find. It claims, writes and calls nothing."""
     job = _settled(job)
     journal = Journal(job.journal or str(Path(tempfile.gettempdir(), uuid.uuid4().hex)))
-    if (found := _read(job, journal, _saved_state(job, journal))) is None:
+    if (found := _read(job, journal, saved_state(job, journal))) is None:
         return None
     plan, record = found
     backlog = find_backlog(plan, record.ledger, None)
-    Workspaces(plan, record, Baselines(plan.state.workspace_root)).check(backlog, _outputs(job), packs=False)
+    outputs = _outputs(job) if job.output else []
+    Workspaces(plan, record, Baselines(plan.state.workspace_root)).check(backlog, outputs, packs=False)
     return plan, record, backlog
 
 
 def _outputs(job: Job) -> list[str]:
-    """A dry run may have no output yet."""
-    return list(
-        filter(None, [job.output, capture_folder(job) if job.output or job.config.workspace_output_dir else None])
-    )
+    return list(filter(None, [job.output, capture_folder(job)]))
 
 
 def _settled(job: Job) -> Job:
     output, journal = (location and files.absolute(location) for location in (job.output, job.journal))
     return replace(job, output=output, journal=journal, config=with_cluster_defaults(job.config))
-
-
-@contextmanager
-def _journal_of(job: Job) -> Iterator[Journal]:
-    folder = Path(tempfile.gettempdir(), _TEMPORARY_PREFIX + uuid.uuid4().hex[:12])
-    if job.journal is None:
-        folder.mkdir(mode=0o700)
-    journal = Journal(job.journal or str(folder / posixpath.basename(job.output or "results.json")))
-    try:
-        yield journal
-    finally:
-        journal.close()
-        if (folder := Path(journal.base).parent).name.startswith(_TEMPORARY_PREFIX):
-            with suppress(OSError):  # It still holds an unfinished run.
-                folder.rmdir()
 
 
 def _read(job: Job, journal: Journal, saved: RunState | None) -> tuple[Plan, Record] | None:
@@ -99,14 +78,14 @@ def _read(job: Job, journal: Journal, saved: RunState | None) -> tuple[Plan, Rec
     if saved:
         record.catch_up()
         check_same_run(plan, saved, journal)
-        _check_not_newer(job, plan)
-    elif job.is_progressive and not job.overwrite and _is_exported(plan, journal):
+        check_not_newer(job, plan)
+    elif job.is_progressive and not job.overwrite and is_exported(plan, journal):
         return None
     return plan, record
 
 
 def _open(job: Job, journal: Journal, claim: Claim, stack: ExitStack) -> Run | None:
-    saved = _saved_state(job, journal)
+    saved = saved_state(job, journal)
     if (found := _read(job, journal, saved)) is None:
         journal.delete()  # What a run that was killed while it tidied up left behind.
         return None
@@ -119,7 +98,7 @@ def _open(job: Job, journal: Journal, claim: Claim, stack: ExitStack) -> Run | N
     check_readiness(plan, backlog, need_keys=not cluster_address(job.config))
     workspaces, capture = _open_workspaces(job, plan, record, backlog, stack)
     if not saved:
-        _clear(job, journal)
+        clear(job, journal)
         _store_prior(plan, record)
     record.add_answers(plan.given())
     if record.add_rows(plan.earlier):
@@ -140,46 +119,6 @@ def _open_workspaces(
     return workspaces, capture
 
 
-def _saved_state(job: Job, journal: Journal) -> RunState | None:
-    if job.overwrite:
-        return None
-    if job.output and job.journal is None and files.exists(state := Journal(job.output).state_location):
-        raise InputError(
-            f"{job.output}: an unfinished run is saved beside it. Go on with: karenina verify --resume {state}\n"
-            "Or choose another output, or discard that run with --overwrite."
-        )
-    saved = journal.read_state()
-    if job.resumes and not saved:
-        raise MissingFileError(f"{journal.state_location}: no such state file")
-    return saved
-
-
-def _is_exported(plan: Plan, journal: Journal) -> bool:
-    """Whether the output holds this run. Raises if going on would destroy the results of another."""
-    if is_complete_export(journal.base, fingerprint(plan.fingerprints)):
-        return True
-    if files.size(journal.base):
-        raise InputError(
-            f"{journal.base}: exists, and is not the finished export of this run. "
-            "Choose another output, or replace it with --overwrite (in Python, overwrite=True)."
-        )
-    journal.refresh()
-    if journal.rows.size():
-        raise InputError(
-            f"{journal.rows.location}: holds rows, but {journal.state_location} is missing. "
-            "Put that back to resume, or discard the rows with --overwrite."
-        )
-    return False
-
-
-def _check_not_newer(job: Job, plan: Plan) -> None:
-    """A run that saved to a temporary folder has not held its output since, and another may have written it."""
-    output = None if job.is_progressive else job.output
-    is_newer = output and files.exists(output) and files.modified(output) > plan.state.start_time
-    if output and is_newer and not is_complete_export(output, fingerprint(plan.fingerprints)):
-        raise InputError(f"{output}: was written after this run began. Move it away, or give another --output.")
-
-
 def _store_prior(plan: Plan, record: Record) -> None:
     if plan.prior:
         record.add_answers(answers_in(plan.prior.rows(), plan.manifest))
@@ -187,9 +126,3 @@ def _store_prior(plan: Plan, record: Record) -> None:
         finished = {row.task_key: row for row in plan.earlier if row.outcome is not Outcome.PENDING}
         rows = plan.prior.as_part_of(plan.setup.run_name, plan.manifest.replicates)
         record.add_prior(finished.get(row.task_key, row) for row in rows)
-
-
-def _clear(job: Job, journal: Journal) -> None:
-    journal.delete()
-    if job.overwrite and job.output and not job.is_progressive:
-        Journal(job.output).delete()

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from karenina.grading import failures
+from karenina.grading import failures, guards
 from karenina.grading.case import Case
 from karenina.grading.checks import check_abstention, check_sufficiency
 from karenina.grading.failures import GradingError
@@ -12,7 +12,7 @@ from karenina.grading.parsing import parse
 from karenina.grading.time_limit import StuckError
 from karenina.schemas.results.failure import Failure, FailureCategory, FailureGroup
 from karenina.schemas.results.outcome import Outcome, outcome_of
-from karenina.schemas.traces import GAVE_UP, NoFinalMessageError
+from karenina.schemas.traces import NoFinalMessageError
 
 Stage = Callable[[Case, Findings], Awaitable[Findings]]
 
@@ -35,43 +35,6 @@ def _with_error(found: Findings, error: GradingError) -> Findings:
     """A verdict already reached outranks a later error, unless another try could complete the row."""
     is_pending = outcome_of(error.failure.category, error.failure.details, None) is Outcome.PENDING
     return found if found.failure and not is_pending else replace(found, failure=error.failure)
-
-
-def _guarded(found: Findings, failure: Failure) -> Findings:
-    """The first guard to fire names the failure."""
-    return replace(found, passed=False, verified=True, failure=found.failure or failure)
-
-
-async def _answer_exists(case: Case, found: Findings) -> Findings:
-    if case.answer.missing:
-        raise GradingError(failures.unexpected(failures.ANSWERING, case.answer.missing))
-    return found
-
-
-async def _agent_came_to_an_end(case: Case, found: Findings) -> Findings:
-    answer, model = case.answer, case.subject.answerer.model
-    if answer.limit_reached:
-        reason = "the agent reached its limit before it answered"
-        found = _guarded(found, failures.guard(FailureCategory.RECURSION_LIMIT, reason))
-    if model.mcp_urls_dict and answer.needs_reading and not answer.is_out_of_time and case.final_message is None:
-        reason = "the agent's trace does not end with an answer"
-        found = _guarded(found, failures.guard(FailureCategory.TRACE_VALIDATION, reason))
-    if GAVE_UP in answer.trace and (last := case.final_message) and last.startswith(GAVE_UP):
-        found = replace(_guarded(found, failures.gave_up(last, pending=False)), is_over=True)
-    return found
-
-
-async def _part_may_be_scored(case: Case, found: Findings) -> Findings:
-    answer, config = case.answer, case.config
-    if found.failure or not answer.is_partial:
-        return found
-    if answer.is_out_of_time:
-        has_material = config.use_full_trace_for_template or case.parses_workspace or case.final_message
-        if not (has_material and case.template and config.allow_partial_trace_scoring):
-            raise GradingError(failures.out_of_time())
-    if not config.allow_partial_trace_scoring:
-        raise GradingError(failures.left_unscored(timed_out=answer.finish == "timeout"))
-    return found
 
 
 async def _abstention(case: Case, found: Findings) -> Findings:
@@ -169,9 +132,9 @@ async def _agentic_traits(case: Case, found: Findings) -> Findings:
 
 
 _STAGES: tuple[Stage, ...] = (
-    _answer_exists,
-    _agent_came_to_an_end,
-    _part_may_be_scored,
+    guards.answer_exists,
+    guards.agent_came_to_an_end,
+    guards.part_may_be_scored,
     _abstention,
     _sufficiency,
     _template,

@@ -49,7 +49,7 @@ def _blank_fields(source: str) -> list[str] | None:
 def _is_our_import(node: ast.stmt) -> bool:
     if not isinstance(node, ast.ImportFrom) or any(name.asname for name in node.names):
         return False
-    return (node.module or "").partition(".")[0] in ("karenina", "typing", "datetime")
+    return (node.module or "").partition(".")[0] in ("karenina", "typing", "datetime", "pydantic")
 
 
 def _blank_field(node: ast.stmt) -> str | None:

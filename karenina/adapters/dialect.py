@@ -6,7 +6,7 @@ from typing import Any
 
 from karenina.adapters.faults import NO_CREDIT, TOO_LONG, Fault
 from karenina.adapters.port import Call, Request
-from karenina.adapters.setup import is_claude, options_of, parser_url, provider_of
+from karenina.adapters.settings import is_claude, options_of, parser_url, provider_of
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import DEFAULT_TEMPERATURE
 

@@ -10,10 +10,12 @@ from karenina.adapters.content import reply_of
 from karenina.adapters.deadline import within
 from karenina.adapters.dialect import Concession, Dialect
 from karenina.adapters.faults import BAD_KEY, NO_CREDIT, NO_MODEL, Fault
+from karenina.adapters.interfaces import load_agent, open_transport
 from karenina.adapters.meter import Meter
 from karenina.adapters.port import Backoff, Call, CallError, Draft, Gate, Reply, Request, Send, Transport, Usage
+from karenina.adapters.readiness import check_ready
 from karenina.adapters.redaction import Redactor
-from karenina.adapters.setup import check_ready, find_key, key_source, load_agent, open_transport, own_timeout
+from karenina.adapters.settings import find_key, key_source, own_timeout
 from karenina.exceptions import InputError
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.price import Price

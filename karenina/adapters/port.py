@@ -1,7 +1,7 @@
 """What goes to a model and what comes back, whichever interface carries it."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -84,19 +84,6 @@ class Gate(Protocol):
 
     def refuse(self, reason: str) -> CallError:
         """The model can never work as it is set up. Returns the error to raise."""
-
-
-class OpenGate:
-    """A gate without limits."""
-
-    def admit(self, request: Request) -> AbstractAsyncContextManager[Attempt]:
-        return nullcontext(Attempt())
-
-    def gave_up(self, error: CallError) -> None:
-        """There is nobody to tell."""
-
-    def refuse(self, reason: str) -> CallError:
-        return CallError("stopped", reason)
 
 
 @dataclass(frozen=True, slots=True)

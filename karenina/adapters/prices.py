@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from karenina.adapters.setup import base_url
+from karenina.adapters.settings import base_url
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.price import Price, Rates
 

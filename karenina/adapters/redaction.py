@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from karenina.adapters.setup import base_url
+from karenina.adapters.settings import base_url
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.masking import MASK, masked
 

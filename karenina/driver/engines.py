@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from karenina.adapters.setup import find_key
+from karenina.adapters.settings import find_key
 from karenina.driver.backlog import Backlog
 from karenina.driver.plan import Plan
 from karenina.driver.record import Record

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
-from karenina.adapters.setup import check_ready
+from karenina.adapters.readiness import check_ready
 from karenina.driver.backlog import Backlog
 from karenina.driver.plan import Plan
 from karenina.exceptions import InputError

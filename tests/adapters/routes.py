@@ -4,10 +4,11 @@ import pytest
 
 from karenina.adapters.meter import Meter
 from karenina.adapters.model import Model
-from karenina.adapters.port import CallError, OpenGate, Request
+from karenina.adapters.port import CallError, Request
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.messages import Message
 from karenina.schemas.verification.config import VerificationConfig
+from tests.support.gates import OpenGate
 
 KEY = "secret-0123456789"
 SCHEMA = {"type": "object", "properties": {"total": {"type": "integer"}}, "required": ["total"]}

@@ -7,8 +7,8 @@ import time
 from hypothesis import given
 from hypothesis import strategies as st
 
-from karenina.adapters.completions import CompletionReader
 from karenina.adapters.content import reply_of
+from karenina.adapters.endpoint.completions import CompletionReader
 from karenina.adapters.meter import Meter
 from karenina.adapters.port import Draft, Reply, Usage
 from tests.adapters.routes import answer, both_calls, failure, fill, on

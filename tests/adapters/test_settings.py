@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from karenina.adapters.meter import Meter
-from karenina.adapters.setup import base_url, check_ready
+from karenina.adapters.readiness import check_ready
+from karenina.adapters.settings import base_url
 from karenina.exceptions import InputError
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.verification.config import VerificationConfig

@@ -10,9 +10,9 @@ from karenina.adapters.agents.port import Errand
 from karenina.adapters.agents.running import run_agent
 from karenina.adapters.meter import Meter
 from karenina.adapters.model import Model
-from karenina.adapters.port import OpenGate
 from karenina.schemas import ModelConfig, VerificationConfig
 from karenina.schemas.messages import ToolResultContent
+from tests.support.gates import OpenGate
 from tests.support.runs import QUICK_RETRIES
 
 KEY = "dummy-key-0123456789"

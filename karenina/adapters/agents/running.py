@@ -7,10 +7,10 @@ from pathlib import Path
 from karenina.adapters.agents.clock import Clock
 from karenina.adapters.agents.port import Errand, Transcript
 from karenina.adapters.agents.session import Session, SessionOverError
+from karenina.adapters.interfaces import load_agent
 from karenina.adapters.meter import Meter
 from karenina.adapters.model import Model
 from karenina.adapters.port import CallError
-from karenina.adapters.setup import load_agent
 
 
 async def run_agent(model: Model, errand: Errand, meter: Meter, stage: str) -> Transcript:

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from karenina.adapters.agents.containers import WORKSPACE, Container, engine_environment
-from karenina.adapters.agents.processes import clean_environment, memory_slot, new_mark, owned_processes
+from karenina.adapters.agents.memory import memory_slot
+from karenina.adapters.agents.processes import clean_environment, new_mark, owned_processes
 from karenina.adapters.agents.reaper import kill_marked
 from karenina.adapters.agents.session import Session
 

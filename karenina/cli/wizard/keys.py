@@ -2,7 +2,8 @@
 
 import re
 
-from karenina.adapters.setup import base_url, check_ready, find_key, key_source
+from karenina.adapters.readiness import check_ready
+from karenina.adapters.settings import base_url, find_key, key_source
 from karenina.cli.fields import changed
 from karenina.cli.prompts import ask
 from karenina.exceptions import InputError

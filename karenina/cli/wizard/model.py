@@ -4,7 +4,8 @@ import itertools
 from dataclasses import dataclass
 from typing import get_args
 
-from karenina.adapters.setup import base_url, check_ready
+from karenina.adapters.readiness import check_ready
+from karenina.adapters.settings import base_url
 from karenina.cli.fields import changed, edit
 from karenina.cli.prompts import ask, choose, required
 from karenina.cli.wizard.form import Form

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from karenina.adapters.setup import check_ready
+from karenina.adapters.readiness import check_ready
 from karenina.cli.fields import changed
 from karenina.cli.prompts import ask, confirm, heading, required, until_accepted
 from karenina.cli.terminal import warn

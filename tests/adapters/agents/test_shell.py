@@ -9,17 +9,17 @@ import psutil
 import pytest
 import uvloop
 
-from karenina.adapters.agents import processes
+from karenina.adapters.agents import memory
 from karenina.adapters.agents.clock import Clock
 from karenina.adapters.agents.containers import Container
+from karenina.adapters.agents.memory import memory_slot, node_megabytes
 from karenina.adapters.agents.port import Errand
-from karenina.adapters.agents.processes import memory_slot, node_megabytes
 from karenina.adapters.agents.session import Session, SessionOverError
 from karenina.adapters.agents.shell import MAX_OUTPUT_BYTES, open_shell
 from karenina.adapters.meter import Meter
 from karenina.adapters.model import Model
-from karenina.adapters.port import OpenGate
 from karenina.schemas import VerificationConfig
+from tests.support.gates import OpenGate
 from tests.support.runs import offline, wait_for
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -151,8 +151,8 @@ async def test_an_engine_that_is_down_stops_the_model(contained, from_the_start)
 
 @pytest.mark.parametrize(("megabytes", "most"), [(512, 2), (10**6, 1)])
 async def test_slots_fit_the_memory_and_a_session_may_ask_twice(megabytes, most, monkeypatch):
-    monkeypatch.setattr(processes, "node_megabytes", lambda: 2200)
-    monkeypatch.setattr(processes, "_POLL_SECONDS", 0.005)
+    monkeypatch.setattr(memory, "node_megabytes", lambda: 2200)
+    monkeypatch.setattr(memory, "_POLL_SECONDS", 0.005)
     inside, crowds = set(), []
 
     async def agent(own):
@@ -168,7 +168,7 @@ async def test_slots_fit_the_memory_and_a_session_may_ask_twice(megabytes, most,
 
 
 async def test_waiting_for_another_lanes_slot_is_not_the_agents_time(folder, monkeypatch):
-    monkeypatch.setattr(processes, "node_megabytes", lambda: 1)
+    monkeypatch.setattr(memory, "node_megabytes", lambda: 1)
     own = session()
     async with memory_slot(own, 1):
         [share] = Path(os.environ["TMPDIR"]).glob("karenina-memory-*/0")

@@ -13,12 +13,12 @@ from langchain.agents.middleware import (
 from langchain.agents.middleware.tool_call_limit import ToolCallLimitExceededError
 from langchain_core.messages.utils import count_tokens_approximately
 
-from karenina.adapters.agents.langchain_turns import Turns, langchain_tool, run_graph, transport_of
+from karenina.adapters.agents.langchain.summaries import context_size, summarizer
+from karenina.adapters.agents.langchain.turns import Turns, langchain_tool, run_graph, transport_of
 from karenina.adapters.agents.port import ToolError
 from karenina.adapters.agents.session import Session
-from karenina.adapters.agents.summaries import context_size, summarizer
-from karenina.adapters.langchain import LangChainTransport
-from karenina.adapters.setup import provider_of
+from karenina.adapters.langchain.transport import LangChainTransport
+from karenina.adapters.settings import provider_of
 from karenina.schemas.config import (
     AgentLimitConfig,
     AgentMiddlewareConfig,

@@ -10,8 +10,8 @@ from contextvars import ContextVar
 
 import httpx2
 
-from karenina.adapters.completions import CompletionReader
 from karenina.adapters.content import finish_of, take_content
+from karenina.adapters.endpoint.completions import CompletionReader
 from karenina.adapters.faults import garbled, inner_fault
 from karenina.adapters.port import Draft, Usage
 

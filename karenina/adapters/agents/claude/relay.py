@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, suppress
 from aiohttp import web
 
 from karenina.adapters.agents.session import Session, SessionOverError
-from karenina.adapters.claude import ClaudeTransport
-from karenina.adapters.claude_messages import Json, as_stream, traced
+from karenina.adapters.claude.messages import Json, as_stream, traced
+from karenina.adapters.claude.transport import ClaudeTransport
 from karenina.schemas.messages import Message, ToolUseContent
 
 _LARGEST_REQUEST = 64 * 2**20

@@ -9,12 +9,12 @@ from deepagents.middleware.summarization import DEEPAGENTS_DEFAULT_SUMMARY_PROMP
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
 
-from karenina.adapters.agents.deep_backends import Files, FilesAndShell
-from karenina.adapters.agents.langchain_turns import Turns, langchain_tool, run_graph, transport_of
+from karenina.adapters.agents.langchain.deep_backends import Files, FilesAndShell
+from karenina.adapters.agents.langchain.summaries import context_size, summarizer
+from karenina.adapters.agents.langchain.turns import Turns, langchain_tool, run_graph, transport_of
 from karenina.adapters.agents.session import Session
 from karenina.adapters.agents.shell import open_shell
-from karenina.adapters.agents.summaries import context_size, summarizer
-from karenina.adapters.langchain import LangChainTransport
+from karenina.adapters.langchain.transport import LangChainTransport
 from karenina.schemas.problems import some_of
 
 # Where deepagents puts long tool results and summarised history. It is kept in memory, and out of the workspace.

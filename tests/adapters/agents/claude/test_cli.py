@@ -11,7 +11,7 @@ import pytest
 from karenina.adapters.agents.clock import Clock
 from karenina.adapters.agents.needs import sandbox_problem
 from karenina.adapters.meter import Meter
-from karenina.adapters.setup import check_ready
+from karenina.adapters.readiness import check_ready
 from karenina.exceptions import InputError
 from karenina.schemas import ModelConfig
 from karenina.schemas.messages import ToolUseContent

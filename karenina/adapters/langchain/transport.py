@@ -13,13 +13,13 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.messages.ai import UsageMetadata
 from pydantic import ValidationError
 
-from karenina.adapters.completions import CompletionReader
 from karenina.adapters.content import finish_of, take_content
+from karenina.adapters.endpoint.completions import CompletionReader
 from karenina.adapters.faults import Fault, garbled
-from karenina.adapters.langchain_faults import fault_of
+from karenina.adapters.langchain.whole_bodies import keep_body, kept_bodies, read_body
 from karenina.adapters.port import Call, Draft, Usage
+from karenina.adapters.sdk_faults import fault_of
 from karenina.adapters.strict_schema import response_format, strict_schema
-from karenina.adapters.whole_bodies import keep_body, kept_bodies, read_body
 from karenina.schemas.text import to_json
 
 _MESSAGES: dict[str, type[BaseMessage]] = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
@@ -188,7 +188,7 @@ class LangChainTransport:
 
 def _chat_model(provider: str, model: str, options: dict[str, Any], is_endpoint: bool) -> BaseChatModel:
     if provider == "openai":
-        from karenina.adapters.chat_openai import endpoint_chat, openai_chat
+        from karenina.adapters.langchain.chat_openai import endpoint_chat, openai_chat
 
         if is_endpoint:
             return endpoint_chat(model, options, has_key=options.get("api_key") != _NO_KEY)

@@ -14,15 +14,16 @@ from typing import Any, cast
 
 import claude_agent_sdk as sdk
 
-from karenina.adapters.agents import claude_tools
-from karenina.adapters.agents.claude_relay import Relay
-from karenina.adapters.agents.claude_tools import READING, WRITING
+from karenina.adapters.agents.claude import cli_tools
+from karenina.adapters.agents.claude.cli_tools import READING, WRITING
+from karenina.adapters.agents.claude.relay import Relay
+from karenina.adapters.agents.memory import memory_slot
 from karenina.adapters.agents.needs import claude_program, sandbox_problem
 from karenina.adapters.agents.port import Tool
-from karenina.adapters.agents.processes import clean_environment, memory_slot, owned_processes
+from karenina.adapters.agents.processes import clean_environment, owned_processes
 from karenina.adapters.agents.session import Session
 from karenina.adapters.agents.shell import open_shell
-from karenina.adapters.claude import ClaudeTransport
+from karenina.adapters.claude.transport import ClaudeTransport
 from karenina.adapters.port import CallError
 
 _MEGABYTES = 512
@@ -57,14 +58,14 @@ async def run(session: Session) -> None:
         await stack.enter_async_context(memory_slot(session, _MEGABYTES))
         servers = {"tools": session.tools} if session.tools else {}
         if session.runtime.is_container and not session.is_read_only:
-            servers["container"] = [claude_tools.container_bash(await stack.enter_async_context(open_shell(session)))]
-        names = {claude_tools.name_in_cli(name, tool): tool.name for name, tools in servers.items() for tool in tools}
+            servers["container"] = [cli_tools.container_bash(await stack.enter_async_context(open_shell(session)))]
+        names = {cli_tools.name_in_cli(name, tool): tool.name for name, tools in servers.items() for tool in tools}
         relay = Relay(session, transport, names)
         url = await stack.enter_async_context(relay.listening())
         scratch = stack.enter_context(_scratch_folder())
         options = _options(session, servers, Path(scratch))
         if options.sandbox:
-            stack.enter_context(claude_tools.without_leftovers(session.folder))
+            stack.enter_context(cli_tools.without_leftovers(session.folder))
         # Innermost, so that the CLI is dead before the SDK closes it, which would give it seconds to go on working.
         with owned_processes() as mark:
             options.env |= mark | {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": relay.token}
@@ -97,12 +98,12 @@ def _options(session: Session, servers: dict[str, list[Tool]], scratch: Path) ->
         skills=[],
         extra_args={"no-session-persistence": None},
         tools=[*READING, *(() if session.is_read_only else WRITING), *commands],
-        mcp_servers={name: claude_tools.serve(name, tools) for name, tools in servers.items()},
+        mcp_servers={name: cli_tools.serve(name, tools) for name, tools in servers.items()},
         strict_mcp_config=True,
         permission_mode="acceptEdits",
         allowed_tools=[*commands, *(f"mcp__{name}" for name in servers)],
         hooks={"PreToolUse": [_guard(session, folder, Path(environment["CLAUDE_CONFIG_DIR"]))]},
-        sandbox=claude_tools.sandbox(folder, scratch, session.errand.private) if is_sandboxed else None,
+        sandbox=cli_tools.sandbox(folder, scratch, session.errand.private) if is_sandboxed else None,
         max_buffer_size=_LONGEST_REPORT,
     )
 
@@ -134,7 +135,7 @@ def _environment(session: Session, scratch: Path) -> dict[str, str]:
 def _guard(session: Session, folder: Path, config: Path) -> sdk.HookMatcher:
     async def check(use: Any, _id: str | None, _context: sdk.HookContext) -> sdk.HookJSONOutput:
         why = await asyncio.to_thread(
-            claude_tools.objection, use["tool_name"], use["tool_input"], folder, config, session.runtime.read_max_bytes
+            cli_tools.objection, use["tool_name"], use["tool_input"], folder, config, session.runtime.read_max_bytes
         )
         if why is None:
             return {}

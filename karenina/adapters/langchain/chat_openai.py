@@ -10,8 +10,8 @@ from langchain_core.utils import get_pydantic_field_names
 from langchain_openai import ChatOpenAI
 from openai import omit
 
-from karenina.adapters.completions import reasoning_in
-from karenina.adapters.endpoint import CLIENT_OPTIONS
+from karenina.adapters.endpoint.completions import reasoning_in
+from karenina.adapters.endpoint.transport import CLIENT_OPTIONS
 
 # The options that still go to the client on an endpoint: those that its plain route honours, and our own tuning.
 _FOR_THE_CLIENT = frozenset(

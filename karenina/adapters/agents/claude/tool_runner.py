@@ -9,8 +9,8 @@ from anthropic.types.beta import BetaMessage, BetaToolParam
 
 from karenina.adapters.agents.port import Tool, ToolError
 from karenina.adapters.agents.session import Session, SessionOverError
-from karenina.adapters.claude import CACHED, ClaudeTransport, settings_of, system_of
-from karenina.adapters.claude_messages import Json, traced
+from karenina.adapters.claude.messages import Json, traced
+from karenina.adapters.claude.transport import CACHED, ClaudeTransport, settings_of, system_of
 from karenina.adapters.port import Call, Draft
 from karenina.schemas.messages import Message, ToolUseContent
 

@@ -18,7 +18,7 @@ from karenina.adapters.agents.port import Tool, ToolError
 from karenina.adapters.agents.session import Session
 from karenina.adapters.content import reply_of
 from karenina.adapters.dialect import sendable
-from karenina.adapters.langchain import LangChainTransport
+from karenina.adapters.langchain.transport import LangChainTransport
 from karenina.adapters.port import Call, CallError, Draft, Reply
 from karenina.schemas.messages import Content, Message, Role, TextContent, ThinkingContent, ToolUseContent
 

@@ -6,7 +6,8 @@ import pytest
 
 from karenina.adapters.meter import Meter
 from karenina.adapters.port import Usage
-from karenina.adapters.setup import check_ready, parser_url
+from karenina.adapters.readiness import check_ready
+from karenina.adapters.settings import parser_url
 from karenina.exceptions import InputError
 from karenina.schemas import ModelConfig
 from karenina.schemas.traces import render_trace

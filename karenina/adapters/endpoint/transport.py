@@ -8,7 +8,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
-from karenina.adapters.completions import CompletionReader
+from karenina.adapters.endpoint.completions import CompletionReader
 from karenina.adapters.faults import Fault, http_fault, type_names
 from karenina.adapters.port import Call, Draft
 from karenina.adapters.strict_schema import response_format

@@ -6,10 +6,10 @@ from typing import Any
 import httpx2
 from anthropic import AsyncAnthropic, AsyncStream, DefaultAioHttpClient, transform_schema
 
-from karenina.adapters.claude_messages import Json, MessageReader
+from karenina.adapters.claude.messages import Json, MessageReader
 from karenina.adapters.faults import Fault
-from karenina.adapters.langchain_faults import fault_of
 from karenina.adapters.port import Call, Draft, Transport
+from karenina.adapters.sdk_faults import fault_of
 from karenina.adapters.strict_schema import strict_schema
 
 CACHED = {"type": "ephemeral"}

@@ -11,10 +11,10 @@ from langchain_core.messages import AnyMessage, get_buffer_string
 
 from karenina.adapters.agents.session import Session
 from karenina.adapters.content import reply_of
-from karenina.adapters.langchain import LangChainTransport
+from karenina.adapters.langchain.transport import LangChainTransport
+from karenina.adapters.langchain.whole_bodies import kept_bodies
 from karenina.adapters.port import Call, Draft
-from karenina.adapters.setup import provider_of
-from karenina.adapters.whole_bodies import kept_bodies
+from karenina.adapters.settings import provider_of
 
 _LISTING_SECONDS = 10
 _LISTED_SIZES: WeakKeyDictionary[LangChainTransport, int | None] = WeakKeyDictionary()

@@ -1,0 +1,1 @@
+"""The agents that run as LangGraph graphs: LangChain's own, and deepagents'."""

@@ -1,0 +1,18 @@
+"""For a model that is called outside a run."""
+
+from contextlib import nullcontext
+
+from karenina.adapters.port import Attempt, CallError
+
+
+class OpenGate:
+    """A gate without limits."""
+
+    def admit(self, request):
+        return nullcontext(Attempt())
+
+    def gave_up(self, error):
+        """There is nobody to tell."""
+
+    def refuse(self, reason):
+        return CallError("stopped", reason)

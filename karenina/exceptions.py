@@ -2,6 +2,21 @@
 
 from typing import Any
 
+__all__ = [
+    "InputError",
+    "KareninaError",
+    "ManualTraceError",
+    "MissingFileError",
+    "OutputBusyError",
+    "ReplayError",
+    "ReplayHydrationError",
+    "ReplayMissError",
+    "ReplayPersistenceError",
+    "StorageError",
+    "StreamingTimeoutError",
+    "VerificationBatchError",
+]
+
 
 class KareninaError(Exception):
     """The base of every error below. The command line prints these without a traceback."""

@@ -7,6 +7,8 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 
 class Role(StrEnum):
+    """Who a message is from."""
+
     SYSTEM = "system"
     USER = "user"
     ASSISTANT = "assistant"

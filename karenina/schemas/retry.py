@@ -11,6 +11,8 @@ from karenina.schemas.settings import Settings
 
 
 class ErrorCategory(StrEnum):
+    """Why a call failed, which decides how it is retried. A `permanent` error never is."""
+
     CONNECTION = "connection"
     TIMEOUT = "timeout"
     RATE_LIMIT = "rate_limit"

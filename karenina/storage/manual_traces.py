@@ -6,6 +6,8 @@ from karenina.exceptions import ManualTraceError
 from karenina.schemas.manual import ManualTraces
 from karenina.storage.files import Location, exists, local_path, read_json
 
+__all__ = ["load_manual_traces"]
+
 
 def load_manual_traces(location: Location) -> ManualTraces:
     """Read the file at `location` or, failing that, under `./traces`."""

@@ -15,6 +15,8 @@ _COLUMNS = """attribute_name gt_attribute_value llm_attribute_value attribute_ma
 
 
 class JudgmentResults(View):
+    """The evidence that deep judgment found for each template field."""
+
     def to_dataframe(self) -> "pd.DataFrame":
         """A line for each excerpt of each deeply judged field. A field with no excerpt has one line."""
         return self._frame(_COLUMNS, _lines)

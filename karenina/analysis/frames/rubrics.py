@@ -44,6 +44,8 @@ class Score(NamedTuple):
 
 
 class RubricResults(View):
+    """The rows' trait scores, as a table or aggregated."""
+
     def __init__(self, results: Sequence[VerificationResult], include_deep_judgment: bool = False) -> None:
         super().__init__(results)
         self.include_deep_judgment = include_deep_judgment

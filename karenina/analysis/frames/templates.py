@@ -24,6 +24,8 @@ _USAGE = """usage_stage input_tokens output_tokens total_tokens cost_usd model_u
 
 
 class TemplateResults(View):
+    """The rows' verdicts, field by field, with their regex checks and token usage."""
+
     def to_dataframe(self) -> "pd.DataFrame":
         """A line for each field of each row. A row with no fields, such as one that failed early, has one line."""
         return self._frame(f"{_FIELD} {_VERDICT}", _field_lines)

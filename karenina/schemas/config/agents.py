@@ -9,6 +9,8 @@ from karenina.schemas.settings import Fraction, Settings
 
 
 class AgentLimitConfig(Settings):
+    """How many calls to its model and to its tools an agent may make."""
+
     model_call_limit: NonNegativeInt = 25
     tool_call_limit: NonNegativeInt = 50
     exit_behavior: Literal["end", "continue"] = "end"
@@ -35,6 +37,8 @@ class ModelRetryConfig(Settings):
 
 
 class ToolRetryConfig(Settings):
+    """How a failed call to a tool is tried again, and what happens if it keeps failing."""
+
     max_retries: NonNegativeInt = 3
     backoff_factor: PositiveFloat = 2.0
     initial_delay: NonNegativeFloat = 1.0
@@ -61,6 +65,8 @@ class PromptCachingConfig(Settings):
 
 
 class AgentMiddlewareConfig(Settings):
+    """An agent's limits, retries, summaries and prompt caching."""
+
     limits: AgentLimitConfig = Field(default_factory=AgentLimitConfig)
     model_retry: ModelRetryConfig = Field(default_factory=ModelRetryConfig)
     tool_retry: ToolRetryConfig = Field(default_factory=ToolRetryConfig)

@@ -37,13 +37,10 @@ from karenina.schemas.text import to_json
 
 # Scripts written for biocypher/karenina import the few-shot and agent settings from here too.
 __all__ = [
-    "DEEP_INTERFACES",
-    "DEFAULT_TEMPERATURE",
     "AgentLimitConfig",
     "AgentMiddlewareConfig",
     "AgentRuntimeConfig",
     "FewShotConfig",
-    "Interface",
     "ModelConfig",
     "ModelRetryConfig",
     "PromptCachingConfig",

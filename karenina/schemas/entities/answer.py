@@ -12,6 +12,8 @@ from karenina.schemas.plain_data import plain_data
 from karenina.schemas.primitives.base import TracePrimitive, VerificationPrimitive
 from karenina.schemas.primitives.composition import Condition
 
+__all__ = ["BaseAnswer", "capture_answer_source"]
+
 
 class BaseAnswer(BaseModel):
     """Subclass this to write a template: the judge fills its fields, and code checks them.

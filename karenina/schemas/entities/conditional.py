@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 from karenina.schemas.plain_data import plain_data
 from karenina.schemas.primitives.base import Primitive
 
+__all__ = ["ConditionalGroundTruth", "GroundTruthCase"]
+
 
 class GroundTruthCase(BaseModel):
     """One possible ground truth. `verify_with`, if given, replaces the field's primitive."""

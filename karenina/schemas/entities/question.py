@@ -9,6 +9,8 @@ from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.entities.traits import NonEmpty
 from karenina.schemas.text import md5_hex
 
+__all__ = ["FinishedTemplate", "Question"]
+
 
 def now() -> str:
     """The time as checkpoints write it: local, with no zone."""

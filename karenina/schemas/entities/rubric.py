@@ -12,7 +12,6 @@ from karenina.schemas.entities.judged_traits import AgenticRubricTrait, LLMRubri
 from karenina.schemas.entities.traits import MetricRubricTrait, Trait
 
 __all__ = [
-    "TRAIT_CLASSES",
     "AgenticRubricTrait",
     "CallableRubricTrait",
     "DynamicRubric",
@@ -21,10 +20,8 @@ __all__ = [
     "RegexRubricTrait",
     "Rubric",
     "Trait",
-    "TraitLists",
     "merge_dynamic_rubrics",
     "merge_rubrics",
-    "trait_type",
 ]
 
 TRAIT_CLASSES: dict[str, type[Trait]] = {
@@ -145,6 +142,7 @@ def merge_rubrics(
 def merge_dynamic_rubrics(
     global_rubric: DynamicRubric | None, question_rubric: DynamicRubric | None
 ) -> DynamicRubric | None:
+    """The global traits together with the question's own, or None if there is neither rubric."""
     return _merge(global_rubric, question_rubric)
 
 

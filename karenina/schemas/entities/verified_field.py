@@ -10,6 +10,8 @@ from karenina.schemas.entities.conditional import ConditionalGroundTruth
 from karenina.schemas.plain_data import plain_data
 from karenina.schemas.primitives.base import Primitive, TracePrimitive
 
+__all__ = ["VerifiedField"]
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Expectation:

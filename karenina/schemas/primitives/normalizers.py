@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 
 from pydantic import BaseModel, ConfigDict
 
+__all__ = ["Normalizer", "SynonymMap", "apply_normalizer", "apply_normalizers"]
+
 
 class SynonymMap(BaseModel):
     """Replaces the whole text when it is a key of `mapping`."""
@@ -26,6 +28,7 @@ _NAMED: dict[str, Callable[[str], str]] = {
 
 
 def apply_normalizer(normalizer: Normalizer, text: str) -> str:
+    """Rewrite the text by a SynonymMap, or by a named rule such as `lowercase`."""
     if isinstance(normalizer, SynonymMap):
         return normalizer.mapping.get(text, text)
     if normalizer not in _NAMED:
@@ -34,6 +37,7 @@ def apply_normalizer(normalizer: Normalizer, text: str) -> str:
 
 
 def apply_normalizers(normalizers: Iterable[Normalizer], text: str) -> str:
+    """Rewrite the text by each of them, in order."""
     for normalizer in normalizers:
         text = apply_normalizer(normalizer, text)
     return text

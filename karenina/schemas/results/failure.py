@@ -5,12 +5,16 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, computed_field, field_validator, model_validator
 
+__all__ = ["Caveat", "Failure", "FailureCategory", "FailureGroup"]
+
 MAX_REASON_LENGTH = 500
 # The stages at which a row fails for want of an answer.
 ANSWERING_STAGE, GAVE_UP_STAGE = "GenerateAnswer", "PlaceholderRetryAutoFail"
 
 
 class FailureGroup(StrEnum):
+    """The broad kinds of failure. Each category belongs to one."""
+
     CONTENT = "content"
     AUTOFAIL = "autofail"
     RETRY_EXHAUSTED = "retry"
@@ -19,6 +23,8 @@ class FailureGroup(StrEnum):
 
 
 class FailureCategory(StrEnum):
+    """What kept a row from passing. `content` is a wrong answer."""
+
     CONTENT = "content"
     RECURSION_LIMIT = "recursion_limit"
     TRACE_VALIDATION = "trace_validation"

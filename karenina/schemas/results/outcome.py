@@ -14,6 +14,8 @@ _OUTAGE = re.compile(
 
 
 class Outcome(StrEnum):
+    """How a row counts. Only `passed` and `wrong` enter a pass rate."""
+
     PASSED = "passed"
     WRONG = "wrong"
     UNSCORED = "unscored"

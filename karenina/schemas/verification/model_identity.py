@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict
 
 from karenina.schemas.config.models import ModelConfig
 
+__all__ = ["ModelIdentity"]
+
 
 class ModelIdentity(BaseModel):
     """`config_id` is the model's id where that differs from its name; `tools` are its MCP servers."""

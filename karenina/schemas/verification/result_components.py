@@ -10,6 +10,14 @@ from karenina.schemas.json_model import JsonModel
 from karenina.schemas.results.failure import Caveat, Failure
 from karenina.schemas.verification.model_identity import ModelIdentity
 
+__all__ = [
+    "VerificationResultDeepJudgment",
+    "VerificationResultDeepJudgmentRubric",
+    "VerificationResultMetadata",
+    "VerificationResultRubric",
+    "VerificationResultTemplate",
+]
+
 
 class VerificationResultMetadata(JsonModel):
     """Which triple the row is for, and how it ended. `failure` is None if it passed."""

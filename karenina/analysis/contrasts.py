@@ -1,7 +1,8 @@
 """Answerer against answerer, judge against judge, and every answerer against the ground truth."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
@@ -12,7 +13,7 @@ from karenina.analysis.statistics import ALPHA, Count, Paired, holm, kappa, pair
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """`difference` is a's pass rate less b's, over the `questions` that both have scored, with its 95% interval."""
+    """`a` leads by `difference`, from `low` to `high`, over the `questions` that both have scored."""
 
     a: str
     b: str
@@ -69,11 +70,7 @@ def comparisons_of(
     judge: str, counts: Mapping[str, dict[str, Count]], labels: Mapping[str, str]
 ) -> Iterator[Comparison]:
     """`counts` are by answerer, and then by question."""
-    shared = {
-        (a, b): pairs
-        for a, b in combinations(counts, 2)
-        if (pairs := [(count, counts[b][question]) for question, count in counts[a].items() if question in counts[b]])
-    }
+    shared = dict(filter(None, (_leader_first(a, b, counts) for a, b in combinations(counts, 2))))
     tests = [paired_difference(pairs) for pairs in shared.values()]
     for ((a, b), pairs), test, adjusted in zip(shared.items(), tests, holm([t.p_value for t in tests]), strict=True):
         leads = [first.passed * second.scored - second.passed * first.scored for first, second in pairs]
@@ -91,17 +88,24 @@ def comparisons_of(
             p_adjusted=adjusted,
             a_better=sum(lead > 0 for lead in leads),
             b_better=sum(lead < 0 for lead in leads),
-            winner=None if adjusted >= ALPHA else a if test.difference.value > 0 else b,
+            winner=a if adjusted < ALPHA else None,
             conclusion=_conclusion(labels[a], labels[b], test, adjusted),
         )
 
 
+def _leader_first(
+    a: str, b: str, counts: Mapping[str, dict[str, Count]]
+) -> tuple[tuple[str, str], list[tuple[Count, Count]]] | None:
+    pairs = [(count, counts[b][question]) for question, count in counts[a].items() if question in counts[b]]
+    if math.fsum(first.passed / first.scored - second.passed / second.scored for first, second in pairs) < 0:
+        return (b, a), [(second, first) for first, second in pairs]
+    return ((a, b), pairs) if pairs else None
+
+
 def _conclusion(a: str, b: str, test: Paired, adjusted: float) -> str:
     gap, low, high = (100 * value for value in test.difference)
-    if gap < 0:
-        a, b, gap, low, high = b, a, -gap, -high, -low
     evidence = (
-        f"(95% CI {low:.1f} to {high:.1f}, {'p' if adjusted == test.p_value else 'adjusted p'} {shown_p(adjusted)})"
+        f"(95% CI {low:z.1f} to {high:.1f}, {'p' if adjusted == test.p_value else 'adjusted p'} {shown_p(adjusted)})"
     )
     if adjusted < ALPHA:
         return f"{a} beats {b} by {gap:.1f} points {evidence}."
@@ -129,30 +133,32 @@ def agreement_of(facts: Sequence[Fact]) -> Iterator[Agreement]:
             yield Agreement(a=a, b=b, answers=len(both), rate=rate, kappa=kappa(both.values()), disputed=disputed)
 
 
-def suspects_of(facts: Sequence[Fact]) -> list[Suspect]:
-    """The likeliest to have a wrong ground truth come first: those on which the most answers agree."""
-    scored = [fact for fact in facts if fact.is_scored]
-    passed, answerers = {fact.question.id for fact in scored if fact.passed}, {fact.answerer for fact in scored}
-    failed: dict[str, list[Fact]] = defaultdict(list)
+def suspects_of(facts: Sequence[Fact], unfinished: Set[str]) -> list[Suspect]:
+    """The likeliest to have a wrong ground truth come first: those on which the most answers agree.
+
+    `unfinished` are the answerers that have yet to try some questions.
+    """
+    passed = {fact.question.id for fact in facts if fact.passed}
+    others: dict[str, list[Fact]] = defaultdict(list)
     for fact in facts:
-        if fact.question.id not in passed and fact.answerer in answerers:
-            failed[fact.question.id].append(fact)
-    found = [_suspect([fact for fact in rows if fact.is_scored]) for rows in failed.values() if _all_have_failed(rows)]
+        if fact.question.id not in passed:
+            others[fact.question.id].append(fact)
+    found = []
+    for rows in others.values():
+        wrong = [fact for fact in rows if fact.is_scored]
+        if {fact.answerer for fact in wrong} == {fact.answerer for fact in rows} | unfinished:
+            found.append(_suspect(wrong))
     return sorted(found, key=lambda suspect: -suspect.agreeing)
 
 
-def _all_have_failed(facts: list[Fact]) -> bool:
-    return {fact.answerer for fact in facts if fact.is_scored} == {fact.answerer for fact in facts}
-
-
 def _suspect(facts: list[Fact]) -> Suspect:
-    question, readings = facts[0].question, {fact.unit: fact.reading for fact in facts}
-    commonest, agreeing = next(iter(Counter(filter(None, readings.values())).most_common(1)), (None, 0))
+    question, readings = facts[0].question, dict.fromkeys((fact.unit, fact.reading) for fact in facts)
+    commonest, agreeing = next(iter(Counter(reading for _, reading in readings if reading).most_common(1)), (None, 0))
     return Suspect(
         question_id=question.id,
         question=question.text,
         expected=question.expected,
         commonest=commonest,
         agreeing=agreeing,
-        answers=len(readings),
+        answers=len({unit for unit, _ in readings}),
     )

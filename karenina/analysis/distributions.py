@@ -1,6 +1,8 @@
-"""The two tail probabilities that the report needs. SciPy has them, but would weigh more than all of karenina."""
+"""The tail probabilities that the report needs. SciPy has them, but would weigh more than all of karenina."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from itertools import count
 
@@ -12,6 +14,17 @@ def sign_test(wins: int, losses: int) -> float:
     """The exact two-sided p-value of so uneven a split between two equally likely outcomes."""
     fewer, more = sorted((wins, losses))
     return 1.0 if more - fewer <= 1 else min(1.0, 2 * _incomplete_beta(0.5, more, fewer + 1))
+
+
+def sign_flip_test(gaps: Sequence[int]) -> float:
+    """The exact two-sided p-value of the gaps' sum, if each was as likely to have gone the other way."""
+    ways = Counter([0])
+    for gap in gaps:
+        ways = Counter({total + gap: n for total, n in ways.items()}) + Counter(
+            {total - gap: n for total, n in ways.items()}
+        )
+    seen = abs(sum(gaps))
+    return sum(n for total, n in ways.items() if abs(total) >= seen) / ways.total()
 
 
 def t_test(t: float, freedom: int) -> float:

@@ -10,10 +10,11 @@ import msgspec
 from karenina.analysis.sources import Source
 from karenina.exceptions import InputError
 from karenina.schemas.results.outcome import Outcome, outcome_of
+from karenina.schemas.results.usage import Usage
 from karenina.schemas.results.verdict import counted
 from karenina.schemas.run.answer import ANSWER_STAGE
 from karenina.schemas.text import to_json
-from karenina.storage.journal.heads import FailureHead, IdentityHead, Tokens, identity_of, read_head
+from karenina.storage.journal.heads import FailureHead, IdentityHead, identity_of, read_head
 
 _LONGEST_READING = 300
 
@@ -30,6 +31,7 @@ class _Metadata(msgspec.Struct):
     run_name: str | None = None
     failure: FailureHead | None = None
     execution_time: float = 0.0
+    timestamp: str = ""
     evaluation_mode: str | None = None
 
 
@@ -38,8 +40,7 @@ class _Template(msgspec.Struct):
     verify_result: bool | None = None
     field_verification_error: str | None = None
     parsed_llm_response: dict[str, Any] | None = None
-    usage_metadata: dict[str, Tokens] | None = None
-    usage_unavailable: bool = False
+    usage_metadata: dict[str, dict[str, Any]] | None = None
 
 
 class _Rubric(msgspec.Struct):
@@ -65,12 +66,6 @@ class Question(msgspec.Struct, frozen=True, gc=False):
     template_id: str
 
 
-class Spend(msgspec.Struct, frozen=True, gc=False):
-    input_tokens: int
-    output_tokens: int
-    dollars: float | None
-
-
 class Fact(msgspec.Struct, gc=False):
     question: Question
     answerer: str
@@ -83,9 +78,10 @@ class Fact(msgspec.Struct, gc=False):
     reading: str | None
     """What the judge read in a wrong answer."""
     traits: dict[str, bool | float | str] | None
-    answer_spend: Spend | None
-    judge_spend: Spend | None
+    answer_spend: Usage | None
+    judge_spend: Usage | None
     seconds: float
+    timestamp: str
     run: str | None
     source: int
     line: int
@@ -113,6 +109,7 @@ def facts_in(source: Source, number: int) -> Iterator[Fact]:
             about.question_id, about.question_text, about.raw_answer, about.keywords or (), about.template_id
         )
         outcome, stages = _outcome(about, part), part.usage_metadata or {}
+        judging = [stages[stage] for stage in stages if stage not in (ANSWER_STAGE, "total")]
         yield Fact(
             questions.setdefault(question, question),
             _name(about.answering),
@@ -122,9 +119,10 @@ def facts_in(source: Source, number: int) -> Iterator[Fact]:
             hash(part.raw_llm_response),
             _reading(part.parsed_llm_response) if outcome is Outcome.WRONG else None,
             _traits(row.rubric) if row.rubric else None,
-            _spend([stages[ANSWER_STAGE]]) if ANSWER_STAGE in stages else None,
-            _spend([stages[stage] for stage in stages if stage not in (ANSWER_STAGE, "total")]),
+            Usage.of([stages[ANSWER_STAGE]]) if ANSWER_STAGE in stages else None,
+            Usage.of(judging) if judging else None,
             about.execution_time,
+            sys.intern(about.timestamp),
             about.run_name and sys.intern(about.run_name),
             number,
             index,
@@ -146,6 +144,7 @@ def _reading(fields: dict[str, Any] | None) -> str | None:
     if not fields or all(value is None for value in fields.values()):
         return None
     value = next(iter(fields.values())) if len(fields) == 1 else fields
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
     return (value if isinstance(value, str) else to_json(value).decode())[:_LONGEST_READING]
 
 
@@ -163,14 +162,3 @@ def _traits(rubric: _Rubric) -> dict[str, bool | float | str]:
     labels = {name: label for name, label in (rubric.llm_trait_labels or {}).items() if scores.pop(name, 0) != -1}
     numbers = {name: score for name, score in scores.items() if isinstance(score, int | float) and score == score}
     return {sys.intern(name): score for name, score in {**numbers, **labels}.items()}
-
-
-def _spend(stages: list[Tokens]) -> Spend | None:
-    if not stages:
-        return None
-    costs = [stage.cost_usd for stage in stages if stage.cost_usd is not None]
-    return Spend(
-        sum(stage.input_tokens or 0 for stage in stages),
-        sum(stage.output_tokens or 0 for stage in stages),
-        sum(costs) if len(costs) == len(stages) else None,
-    )

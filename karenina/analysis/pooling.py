@@ -1,11 +1,14 @@
 """Putting the rows of several files together, so that none counts twice and no two experiments are mixed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from karenina.analysis.facts import Fact, facts_in
+from msgspec.structs import replace
+
+from karenina.analysis.facts import Fact, Question, facts_in
 from karenina.analysis.sources import Source
+from karenina.display import counted
 from karenina.exceptions import InputError
 from karenina.schemas.problems import some_of
 from karenina.schemas.results import Outcome
@@ -25,32 +28,61 @@ class Pool:
 
 def pool(sources: Sequence[Source]) -> Pool:
     facts = [fact for number, source in enumerate(sources) for fact in facts_in(source, number)]
+    notes = list(_tell_questions_apart(sources, facts))
     untried = _untried(sources, facts)
     if not facts and not untried:
         raise InputError(
             f"{', '.join(source.name for source in sources)}: holds no rows, so there is nothing to report"
         )
-    notes = list(_tell_runs_apart(sources, facts))
+    notes += _tell_runs_apart(sources, facts)
     kept: dict[tuple[str, str, int, str], Fact] = {}
+    flips = 0
     for fact in facts:
-        key = (*fact.unit, fact.judge)
-        if fact.outcome is not Outcome.PENDING or key not in kept:
-            kept[key] = fact
-    if repeats := len(facts) - len(kept):
-        notes.append(f"Where a judge graded the same answer twice, only the later row counts. Left out: {repeats:,}.")
+        if (other := kept.setdefault(key := (*fact.unit, fact.judge), fact)) is not fact:
+            flips += other.is_scored and fact.is_scored and other.passed != fact.passed
+            older, kept[key] = sorted([other, fact], key=_worth)
+            kept[key].traits = (older.traits or {}) | (kept[key].traits or {})
+    if flips:
+        notes.append(f"A judge's verdicts on the same answer differ in {counted(flips, 'case')}. The newer row counts.")
     facts = list(kept.values())
-    return Pool(sources, facts, untried, [*notes, *_edited_questions(facts)])
+    return Pool(sources, facts, untried, [*notes, *_edited_templates(facts)])
+
+
+def _worth(fact: Fact) -> tuple[bool, bool, str]:
+    """Of two rows of one triple, the one that counts is final, then has a verdict, then is the newer."""
+    return fact.outcome is not Outcome.PENDING, fact.outcome is not None, fact.timestamp
 
 
 def _untried(sources: Sequence[Source], facts: list[Fact]) -> dict[tuple[str, str], int]:
-    """A later file that has the same pair of models may well have finished those triples."""
-    last = {(fact.answerer, fact.judge): fact.source for fact in facts}
-    return {
-        pair: item.count
-        for number, source in enumerate(sources)
-        for item in source.untried
-        if last.get(pair := (item.answering.display_string, item.parsing.display_string), 0) <= number
-    }
+    """Another file may have finished them: one that has more of the same models' rows, on the same questions."""
+    if not any(source.untried for source in sources):
+        return {}
+    rows = Counter((fact.source, fact.answerer, fact.judge) for fact in facts)
+    questions: dict[int, set[str]] = defaultdict(set)
+    for fact in facts:
+        questions[fact.source].add(fact.question.id)
+    found = {}
+    for number, source in enumerate(sources):
+        wider = [other for other in range(len(sources)) if set() < questions[number] <= questions[other]]
+        for item in source.untried:
+            pair = item.answering.display_string, item.parsing.display_string
+            since = max((rows[other, *pair] - rows[number, *pair] for other in wider), default=0)
+            found[pair] = max(0, item.count - since)
+    return found
+
+
+def _tell_questions_apart(sources: Sequence[Source], facts: list[Fact]) -> Iterator[str]:
+    """Two sheets that are both numbered from 1 share their ids, but not their questions."""
+    texts: dict[str, str] = {}
+    renamed: dict[tuple[str, str], Question] = {}
+    for fact in facts:
+        question = fact.question
+        if texts.setdefault(question.id, question.text) != question.text:
+            own = replace(question, id=f"{question.id} [{sources[fact.source].name}]")
+            fact.question = renamed.setdefault((question.id, question.text), own)
+    if renamed:
+        ids = dict.fromkeys(question for question, _ in renamed)
+        yield f"The ids {some_of(ids)} stand for different questions in different files, which are counted apart."
 
 
 def _tell_runs_apart(sources: Sequence[Source], facts: list[Fact]) -> Iterator[str]:
@@ -86,12 +118,8 @@ def _groups(runs: dict[_Run, list[Fact]]) -> list[list[_Run]]:
     return [members for members, _ in groups]
 
 
-def _edited_questions(facts: list[Fact]) -> Iterator[str]:
-    versions: dict[str, tuple[str, str]] = {}
-    edited: dict[str, None] = {}
-    for question in (fact.question for fact in facts):
-        version = question.text, question.template_id
-        if versions.setdefault(question.id, version) != version:
-            edited[question.id] = None
-    if edited:
-        yield f"Not all rows have the same text and template for {some_of(edited)}, so they may not be comparable."
+def _edited_templates(facts: list[Fact]) -> Iterator[str]:
+    templates: dict[str, str] = {}
+    questions = (fact.question for fact in facts)
+    if edited := dict.fromkeys(q.id for q in questions if templates.setdefault(q.id, q.template_id) != q.template_id):
+        yield f"Not all rows were checked by the same template for {some_of(edited)}, so they may not be comparable."

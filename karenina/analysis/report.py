@@ -1,5 +1,6 @@
 """All that can be concluded from one or more runs."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields
@@ -10,9 +11,9 @@ from karenina.analysis.facts import Fact
 from karenina.analysis.pooling import Pool, pool
 from karenina.analysis.scores import (
     KeywordScore,
+    ModelUsage,
     Score,
     TraitScore,
-    Usage,
     counts_of,
     keyword_scores,
     score_of,
@@ -21,6 +22,7 @@ from karenina.analysis.scores import (
 )
 from karenina.analysis.sources import Source
 from karenina.analysis.statistics import Count
+from karenina.display import counted
 from karenina.storage import files
 
 
@@ -36,7 +38,7 @@ class Report:
     agreement: list[Agreement]
     keywords: list[KeywordScore]
     traits: list[TraitScore]
-    usage: list[Usage]
+    usage: list[ModelUsage]
     failed_by_all: list[Suspect]
     labels: dict[str, str]
     """A shorter name for each model."""
@@ -81,7 +83,7 @@ def build_report(sources: Sequence[Source]) -> Report:
         keywords=[score for pair, facts in pairs.items() for score in keyword_scores(*pair, facts, counts[pair])],
         traits=[score for pair, facts in pairs.items() for score in trait_scores(*pair, facts)],
         usage=list(usage_of(pooled.facts)),
-        failed_by_all=suspects_of(pooled.facts),
+        failed_by_all=suspects_of(pooled.facts, {answerer for (answerer, _), count in pooled.untried.items() if count}),
         labels=labels,
         pool=pooled,
     )
@@ -97,8 +99,8 @@ def _by_pair(pooled: Pool) -> dict[tuple[str, str], list[Fact]]:
 
 
 def _labels(names: Iterable[str]) -> dict[str, str]:
-    """Each name less its interface, unless only that tells two apart."""
-    short = {name: name.partition(":")[2] for name in names}
+    """Each name less its interface and the command line's default id, unless only those tell two apart."""
+    short = {name: re.sub(r" \((answering|parsing)-1\)", "", name.partition(":")[2]) for name in names}
     uses = Counter(short.values())
     return {name: label if uses[label] == 1 else name for name, label in short.items()}
 
@@ -111,5 +113,8 @@ def _comparisons(counts: dict[tuple[str, str], dict[str, Count]], labels: dict[s
 def _caveats(scores: list[Score], comparisons: list[Comparison]) -> Iterator[str]:
     if pending := sum(score.pending for score in scores):
         yield f"The run is not finished, so these figures may change. Pending triples: {pending:,}."
+    if unscored := sum(score.unscored for score in scores):
+        left_out = counted(unscored, "row")
+        yield f"The figures leave out {left_out} that could not be scored. If those are harder, the rates are too high."
     if not comparisons and len({score.answerer for score in scores if score.scored}) > 1:
         yield "No answerers are compared: no two have a question that the same judge scored."

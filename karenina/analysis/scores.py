@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Literal
 
-from karenina.analysis.facts import Fact, Spend
+from karenina.analysis.facts import Fact
 from karenina.analysis.statistics import Count, consistency, pass_at, pass_rate
 from karenina.schemas.results import Outcome
-
-_MOST_KS = 5
+from karenina.schemas.results.usage import Usage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +57,7 @@ class TraitScore:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Usage:
+class ModelUsage:
     """What the rows record. An answer counts once, however many judges read it. None is unknown."""
 
     model: str
@@ -95,13 +94,11 @@ def _rate(answerer: str, judge: str, counts: Sequence[Count]) -> Rate:
 def score_of(answerer: str, judge: str, facts: Sequence[Fact], counts: Sequence[Count], untried: int) -> Score:
     outcomes = Counter(fact.outcome for fact in facts)
     seconds = sorted(fact.seconds for fact in facts if fact.outcome is not Outcome.PENDING)
-    most = max((count.scored for count in counts), default=0)
-    ks = range(1, most + 1) if most <= _MOST_KS else (1, 2, _MOST_KS, most)
     return Score(
         **vars(_rate(answerer, judge, counts)),
         unscored=outcomes[Outcome.UNSCORED],
         pending=outcomes[Outcome.PENDING] + untried,
-        pass_at_k={k: pass_at(k, counts) for k in ks if most > 1},
+        pass_at_k=pass_at(counts),
         consistency=consistency(counts),
         median_seconds=median(seconds) if seconds else None,
         p95_seconds=seconds[len(seconds) * 95 // 100] if seconds else None,
@@ -145,9 +142,9 @@ def trait_scores(answerer: str, judge: str, facts: Sequence[Fact]) -> Iterator[T
         )
 
 
-def usage_of(facts: Sequence[Fact]) -> Iterator[Usage]:
-    answers: dict[str, dict[tuple[str, int], Spend]] = defaultdict(dict)
-    judgings: dict[str, list[Spend]] = defaultdict(list)
+def usage_of(facts: Sequence[Fact]) -> Iterator[ModelUsage]:
+    answers: dict[str, dict[tuple[str, int], Usage]] = defaultdict(dict)
+    judgings: dict[str, list[Usage]] = defaultdict(list)
     for fact in facts:
         own, judged = answers[fact.answerer], judgings[fact.judge]
         if fact.answer_spend:
@@ -158,9 +155,9 @@ def usage_of(facts: Sequence[Fact]) -> Iterator[Usage]:
     yield from (_usage(name, "judge", spends) for name, spends in judgings.items())
 
 
-def _usage(model: str, role: Literal["answerer", "judge"], spends: list[Spend]) -> Usage:
-    costs = [spend.dollars for spend in spends if spend.dollars is not None]
-    return Usage(
+def _usage(model: str, role: Literal["answerer", "judge"], spends: list[Usage]) -> ModelUsage:
+    costs = [spend.cost_usd for spend in spends if spend.cost_usd is not None]
+    return ModelUsage(
         model=model,
         role=role,
         input_tokens=sum(spend.input_tokens for spend in spends) if spends else None,

@@ -2,13 +2,18 @@
 
 import math
 from collections.abc import Collection, Sequence
-from statistics import NormalDist, fmean
+from statistics import NormalDist, fmean, multimode
 from typing import NamedTuple
 
-from karenina.analysis.distributions import sign_test, t_critical, t_test
+from karenina.analysis.distributions import sign_flip_test, sign_test, t_critical, t_test
 
 ALPHA = 0.05
 _Z = NormalDist().inv_cdf(1 - ALPHA / 2)
+# With no more questions than this on which two answerers differ, the t test finds differences too readily.
+_FEW_GAPS = 50
+# Gaps are counted in these parts of one, which is exact for up to ten replicates.
+_STEPS = 2520
+_MOST_KS = 5
 
 
 class Count(NamedTuple):
@@ -60,23 +65,30 @@ def paired_difference(pairs: Collection[tuple[Count, Count]]) -> Paired:
     gaps = [a.passed / a.scored - b.passed / b.scored for a, b in pairs]
     mean, size = fmean(gaps), len(gaps)
     error = math.sqrt(math.fsum((gap - mean) ** 2 for gap in gaps) / (size - 1) / size) if size > 1 else None
-    is_single = all(a.scored == b.scored == 1 for a, b in pairs)
-    if is_single or error is None or error < 1e-12:
-        p_value = sign_test(sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps))
-        return Paired(_bonett_price(gaps), error, p_value, "exact McNemar" if is_single else "sign")
+    steps = [step for gap in gaps if (step := round(gap * _STEPS))]
+    if len({abs(step) for step in steps}) <= 1:
+        is_single = all(a.scored == b.scored == 1 for a, b in pairs)
+        p_value = sign_test(sum(step > 0 for step in steps), sum(step < 0 for step in steps))
+        return Paired(_padded(gaps, p_value), error, p_value, "exact McNemar" if is_single else "exact sign-flip")
+    if len(steps) <= _FEW_GAPS or error is None:
+        return Paired(_padded(gaps, p_value := sign_flip_test(steps)), error, p_value, "exact sign-flip")
     margin = t_critical(ALPHA, size - 1) * error
-    return Paired(_clipped(mean, mean, margin), error, t_test(mean / error, size - 1), "paired t")
+    return Paired(
+        Interval(mean, max(-1, mean - margin), min(1, mean + margin)), error, t_test(mean / error, size - 1), "paired t"
+    )
 
 
-def _bonett_price(gaps: list[float]) -> Interval:
-    """One more question won by each side keeps the interval honest where the two rarely differ."""
-    padded = [*gaps, 1.0, -1.0]
+def _padded(gaps: list[float], p_value: float) -> Interval:
+    """Bonett and Price's: one more question won by each side keeps the interval honest where the two rarely differ."""
+    mean, usual = fmean(gaps), math.sqrt(fmean([gap * gap for gap in gaps if gap] or [1.0]))
+    padded = [*gaps, usual, -usual]
     centre = fmean(padded)
-    return _clipped(fmean(gaps), centre, _Z * math.sqrt(fmean((gap - centre) ** 2 for gap in padded) / len(padded)))
-
-
-def _clipped(value: float, centre: float, margin: float) -> Interval:
-    return Interval(value, max(-1.0, min(value, centre - margin)), min(1.0, max(value, centre + margin)))
+    margin = _Z * math.sqrt(fmean((gap - centre) ** 2 for gap in padded) / len(padded))
+    low, high = max(-1.0, min(mean, centre - margin)), min(1.0, max(mean, centre + margin))
+    # The interval is approximate and the test exact, so at zero the test decides.
+    if p_value >= ALPHA:
+        return Interval(mean, min(low, 0.0), max(high, 0.0))
+    return Interval(mean, max(low, 0.0), high) if mean > 0 else Interval(mean, low, min(high, 0.0))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -86,10 +98,16 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def pass_at(k: int, questions: Collection[Count]) -> float:
-    """The chance that one of k replicates passes, over the questions that have so many."""
-    enough = [question for question in questions if question.scored >= k]
-    return fmean(1 - math.comb(scored - passed, k) / math.comb(scored, k) for passed, scored in enough)
+def pass_at(questions: Collection[Count]) -> dict[int, float]:
+    """By k, the chance that one of k replicates passes. Every k has the same questions: those with the usual number."""
+    usual = max(multimode(question.scored for question in questions), default=1)
+    enough = [question for question in questions if question.scored >= usual]
+    ks = range(1, usual + 1) if usual <= _MOST_KS else (1, 2, _MOST_KS, usual)
+    return {
+        k: fmean(1 - math.comb(scored - passed, k) / math.comb(scored, k) for passed, scored in enough)
+        for k in ks
+        if usual > 1
+    }
 
 
 def consistency(questions: Collection[Count]) -> float | None:

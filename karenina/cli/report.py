@@ -41,6 +41,11 @@ def _print(found: Report) -> None:
 
 def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], *, names: int) -> None:
     if rows := list(rows):
+        at = header.index("judge") if "judge" in header else 0
+        if at and len(judges := {row[at] for row in rows}) == 1:
+            # Model names are long, and a terminal is narrow.
+            title, names = f"{title}, as judged by {judges.pop()}", names - 1
+            header, rows = [*header[:at], *header[at + 1 :]], [[*row[:at], *row[at + 1 :]] for row in rows]
         say()
         say(title, "bold underline")
         table(header, rows, names=names)
@@ -65,7 +70,16 @@ def _short(text: str | None) -> str:
 
 def _scores(found: Report) -> None:
     header = ["answerer", "judge", "pass rate", "95% CI", "passed", "unscored", "pending"]
-    _section("Scores", header, ([*_pair(found, s), *_rate(s), s.unscored, s.pending] for s in found.scores), names=2)
+    _section(
+        "Scores",
+        header,
+        (
+            [*_pair(found, s), *_rate(s), s.unscored, s.pending]
+            for s in found.scores
+            if s.scored or s.unscored or s.pending
+        ),
+        names=2,
+    )
 
 
 def _comparisons(found: Report) -> None:
@@ -74,12 +88,12 @@ def _comparisons(found: Report) -> None:
         say(f"Comparisons, as judged by {found.labels[judge]}", "bold underline")
         for pair in (pair for pair in found.comparisons if pair.judge == judge):
             say(pair.conclusion)
-            wins = " to ".join(f"{n:,}" for n in sorted([pair.a_better, pair.b_better], reverse=True))
+            wins = f"{pair.a_better:,} to {pair.b_better:,}"
             error = (
                 f"; standard error {100 * pair.standard_error:.2f} points" if pair.standard_error is not None else ""
             )
             say(
-                f"  {counted(pair.questions, 'question')}, split {wins} where they differ{error}; {pair.test} test",
+                f"  {counted(pair.questions, 'question')} that both have scored, split {wins}{error}; {pair.test} test",
                 "dim",
             )
 
@@ -159,8 +173,10 @@ def _suspects(found: Report) -> None:
         for s in found.failed_by_all[:_MOST_LISTED]
     )
     header = ["id", "question", "expected", "commonest answer", "given by"]
-    _section("Failed by every answerer: check the ground truth", header, rows, names=4)
+    _section("Failed by every answerer", header, rows, names=4)
     _more(len(found.failed_by_all), _MOST_LISTED, "question")
+    if any(suspect.agreeing > 1 for suspect in found.failed_by_all):
+        say("Where the answers agree, check the ground truth. To apply a correction: karenina regrade --help")
 
 
 def _usage(found: Report) -> None:

@@ -52,7 +52,7 @@ def test_answerers_are_compared_on_the_questions_that_both_have_scored():
         "large beats small by 83.3 points (95% CI 40.6 to 100.0, adjusted p = 0.00586).",
         "tiny and small are too close to call: tiny leads by 8.3 points (95% CI -16.8 to 31.1, p = 1).",
     ]
-    assert report.notes == ["The run is not finished, so these figures may change. Pending triples: 1."]
+    assert [note[:30] for note in report.notes] == ["The run is not finished, so th", "The figures leave out 1 row th"]
 
 
 def test_judges_disputes_and_questions_that_all_fail():
@@ -110,6 +110,23 @@ def test_files_are_pooled_without_counting_twice_or_mixing_runs():
     report = build_report([june, july])
     assert [report.labels[score.answerer] for score in report.scores] == ["small [june.json]", "small [july.json]"]
     assert report.comparisons[0].difference == pytest.approx(1 / 3)
+
+
+def test_the_newer_verdict_counts_in_any_order_and_a_rubric_only_adds_to_it():
+    old, new = saved("old.json", graded("+-")), saved("new.json", graded("++", metadata={"timestamp": "2027"}))
+    scored = {
+        "metadata": {"evaluation_mode": "rubric_only", "timestamp": "2028"},
+        "rubric": {"regex_trait_scores": {"a": True}},
+    }
+    report = build_report([new, old, saved("rubric.json", graded("++", verify_result=None, **scored))])
+    assert (report.scores[0].passed, report.traits[0].scored) == (2, 2)
+    assert report.notes == ["A judge's verdicts on the same answer differ in 1 case. The newer row counts."]
+
+
+def test_two_sheets_with_the_same_ids_are_not_paired():
+    hard = graded("---", answerer="large", metadata={"question_text": "Why?"})
+    report = build_report([saved("easy.json", graded("+++")), saved("hard.json", hard)])
+    assert (report.questions, report.comparisons) == (6, [])
 
 
 @pytest.mark.parametrize(

@@ -89,12 +89,42 @@ def test_mcnemar_and_kappa_are_statsmodels(cells):
 
 
 def test_replicates_get_scipys_paired_t_test():
-    first, second = np.random.default_rng(2).binomial(4, [[0.6], [0.5]], (2, 50))
+    first, second = np.random.default_rng(2).binomial(4, [[0.6], [0.5]], (2, 200))
     found, known = (
         paired_difference([(Count(a, 4), Count(b, 4)) for a, b in zip(first, second, strict=True)]),
         stats.ttest_rel(first / 4, second / 4),
     )
     assert (found.p_value, *found.difference[1:]) == pytest.approx((known.pvalue, *known.confidence_interval()))
+
+
+def test_few_gaps_get_scipys_exact_permutation_test():
+    first, second = np.array([3, 3, 3, 3, 2, 1, 0, 3]), np.array([0, 0, 1, 0, 0, 1, 1, 2])
+    found = paired_difference([(Count(a, 3), Count(b, 3)) for a, b in zip(first, second, strict=True)])
+    assert found.p_value == pytest.approx(
+        stats.permutation_test([first - second], np.sum, permutation_type="samples").pvalue
+    )
+
+
+@given(st.integers(0, 15), st.integers(0, 15), st.integers(1, 40))
+def test_identical_replicates_change_no_conclusion_and_the_interval_agrees_with_the_test(won, lost, tied):
+    single, tripled = (
+        paired_difference(
+            [(Count(a * n, n), Count(b * n, n)) for a, b in [(1, 0)] * won + [(0, 1)] * lost + [(1, 1)] * tied]
+        )
+        for n in (1, 3)
+    )
+    assert single[:3] == tripled[:3]
+    _, low, high = single.difference
+    assert (low >= 0 or high <= 0) if single.p_value < 0.05 else low <= 0 <= high
+
+
+def test_a_difference_on_few_questions_is_not_overstated():
+    chance, gap = np.random.default_rng(3), 0.05
+    runs = (
+        [(Count(3, 3), Count(int(n), 3)) for n in chance.choice([3, 0, 1], 50, p=[0.94, 0.03, 0.03])]
+        for _ in range(1000)
+    )
+    assert np.mean([low <= gap <= high for _, low, high in (paired_difference(run).difference for run in runs)]) >= 0.93
 
 
 def test_holm_is_statsmodels():
@@ -104,6 +134,6 @@ def test_holm_is_statsmodels():
 
 def test_pass_at_k_is_the_share_of_draws_that_hold_a_pass():
     draws = list(itertools.combinations([True, True, False, False, False], 3))
-    assert pass_at(3, [Count(2, 5), Count(1, 2)]) == pytest.approx(sum(map(any, draws)) / len(draws))
+    assert pass_at([Count(2, 5), Count(1, 2)])[3] == pytest.approx(sum(map(any, draws)) / len(draws))
     assert consistency([Count(2, 5), Count(0, 2), Count(3, 3), PASS]) == pytest.approx(2 / 3)
     assert kappa([(True, True)] * 3) is None

@@ -106,7 +106,7 @@ def _lines(source: Source, wanted: dict[int, tuple[int, Fact]]) -> Iterator[tupl
 
 def _row(source: Source, fact: Fact, line: bytes) -> Row:
     row = read_head(line, Row)
-    if row is None or row.metadata.question_id != fact.question.id or hash(row.answer) != fact.answer:
+    if row is None or not fact.question.id.startswith(row.metadata.question_id) or hash(row.answer) != fact.answer:
         raise InputError(
             f"{source.name}, row {fact.line + 1}: is damaged, or changed since it was counted. Make the report again."
         )

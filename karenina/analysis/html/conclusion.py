@@ -1,13 +1,12 @@
 """What the report comes to, in words."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from karenina.analysis.contrasts import shown_p
 from karenina.analysis.html.text import span
 from karenina.analysis.scores import Score
-from karenina.display import counted, percent
+from karenina.display import percent
 
 if TYPE_CHECKING:
     from karenina.analysis.report import Report
@@ -58,20 +57,11 @@ def _finding(report: "Report", scores: list[Score]) -> Finding:
         claim = f"{name} beats the other {len(scores) - 1} answerers" if has_won else "No answerer beats all the others"
         return Finding(claim, claim, f"{passes} In its closest comparison, {closest.conclusion}")
     a, b = report.labels[closest.a], report.labels[closest.b]
-    claim = (
-        f"{name} beats {b if best.answerer == closest.a else a}" if has_won else f"{a} and {b} are too close to call"
-    )
-    other = scores[1] if best is scores[0] else scores[0]
-    side = 100 if best.answerer == closest.a else -100
-    low, high = sorted([side * closest.low, side * closest.high])
+    claim = f"{a} beats {b}" if has_won else f"{' and '.join(sorted([a, b]))} are too close to call"
+    rates = {score.answerer: percent(score.rate) for score in scores}
     sequel = (
-        f"Its pass rate is {rate} against {percent(other.rate)}. Question by question, it leads by "
-        f"{side * closest.difference:.1f} points (95% CI {low:.1f} to {high:.1f}, p {shown_p(closest.p_adjusted)})."
+        f"The pass rate of {a} is {rates[closest.a]} against {rates[closest.b]}. Question by question, it leads by "
+        f"{100 * closest.difference:z.1f} points (95% CI {100 * closest.low:z.1f} to {100 * closest.high:.1f}, "
+        f"p {shown_p(closest.p_adjusted)})."
     )
-    return Finding(claim, claim, closest.conclusion, sequel if has_won else None)
-
-
-def cautions(report: "Report") -> Iterator[str]:
-    yield from report.notes
-    if unscored := sum(score.unscored for score in report.scores):
-        yield f"The pass rates leave out {counted(unscored, 'row')} that could not be scored."
+    return Finding(claim, claim, closest.conclusion, sequel)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import karenina
 from karenina.analysis.html.answers import Answers
-from karenina.analysis.html.conclusion import cautions, conclusion
+from karenina.analysis.html.conclusion import conclusion
 from karenina.analysis.html.markup import Html, joined, tag
 from karenina.analysis.html.sections import Sections
 from karenina.display import counted
@@ -32,7 +32,7 @@ def page_of(report: "Report") -> bytes:
         "headline": headline,
         "evidence": joined(tag("p.evidence", sentence) for sentence in evidence),
         "extent": _extent(report),
-        "cautions": joined(tag("p.caution", note) for note in cautions(report)),
+        "cautions": joined(tag("p.caution", note) for note in report.notes),
         "links": joined(tag("a", section.title, href=f"#{section.id}") for section in sections),
         "sections": joined(
             tag("section", tag("h2", section.title), tag("p.lead", section.lead), section.body, id=section.id)

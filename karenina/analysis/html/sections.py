@@ -18,6 +18,29 @@ if TYPE_CHECKING:
     from karenina.analysis.report import Report
 
 
+_HEADINGS = {
+    "scores": ("Pass rates", "A dot is a pass rate, and its bar is the 95% interval."),
+    "comparisons": (
+        "Comparisons",
+        "The gap in percentage points, paired by question. A filled dot is a significant gap, and a hollow one is too "
+        "close to call. The split counts the questions on which each did better.",
+    ),
+    "replicates": (
+        "Replicates",
+        "pass@k is the chance that one of k tries passes. A question is consistent if all tries end alike.",
+    ),
+    "judges": ("Judges", "Kappa is agreement beyond chance: 1 is perfect, and 0 is none."),
+    "keywords": ("Keywords", "Pass rates with their 95% intervals."),
+    "rubric": ("Rubric", "A yes-or-no trait shows its share of yes, with a 95% interval."),
+    "suspects": (
+        "Failed by all",
+        "No answerer passed these questions. Where the answers agree, check the ground truth. Once it is corrected, "
+        "karenina regrade applies it without buying the answers again.",
+    ),
+    "usage": ("Cost and time", "An answer is counted once, however many judges read it."),
+}
+
+
 class Section(NamedTuple):
     id: str
     title: str
@@ -31,39 +54,17 @@ class Sections:
     answers: Answers
 
     def __iter__(self) -> Iterator[Section]:
-        for key, title, lead, parts in (
-            ("scores", "Pass rates", "A dot is a pass rate, and its bar is the 95% interval.", self._scores()),
-            (
-                "comparisons",
-                "Comparisons",
-                "The gap in percentage points, paired by question. A filled dot is a significant gap, and a hollow "
-                "one is too close to call. The split counts the questions on which each did better.",
-                self._comparisons(),
-            ),
-            (
-                "replicates",
-                "Replicates",
-                "pass@k is the chance that one of k tries passes. A question is consistent if all tries end alike.",
-                self._replicates(),
-            ),
-            ("judges", "Judges", "Kappa is agreement beyond chance: 1 is perfect, and 0 is none.", self._judges()),
-            ("keywords", "Keywords", "Pass rates with their 95% intervals.", self._by_judge(keywords)),
-            (
-                "rubric",
-                "Rubric",
-                "A yes-or-no trait shows its share of yes, with a 95% interval.",
-                self._by_judge(traits),
-            ),
-            (
-                "suspects",
-                "Failed by all",
-                "No answerer passed these questions. Where the answers agree, check the ground truth.",
-                self._suspects(),
-            ),
-            ("usage", "Cost and time", "An answer is counted once, however many judges read it.", self._usage()),
-        ):
-            if body := joined(parts):
-                yield Section(key, title, lead, body)
+        parts = {
+            "scores": self._scores(),
+            "comparisons": self._comparisons(),
+            "replicates": self._replicates(),
+            "judges": self._judges(),
+            "keywords": self._by_judge(keywords),
+            "rubric": self._by_judge(traits),
+            "suspects": self._suspects(),
+            "usage": self._usage(),
+        }
+        return (Section(key, *_HEADINGS[key], body) for key, part in parts.items() if (body := joined(part)))
 
     def _name(self, model: str) -> Html:
         return tag("bdi", self.report.labels[model])
@@ -110,25 +111,14 @@ class Sections:
             yield from _headed(heading, table("Comparisons", ["Pair"], figures, rows, axis=scale.axis(), most=200))
 
     def _comparison(self, pair: Comparison, scale: Scale) -> list[str]:
-        """The one that leads is named first."""
-        a, b, gap, low, high, split = (
-            pair.a,
-            pair.b,
-            pair.difference,
-            pair.low,
-            pair.high,
-            (pair.a_better, pair.b_better),
-        )
-        if gap < 0:
-            a, b, gap, low, high, split = b, a, -gap, -high, -low, (pair.b_better, pair.a_better)
         verb, verdict = ("beats", "") if pair.winner else ("and", "Too close to call · ")
         return [
-            joined([self._both(a, verb, b), tag("small", f"{verdict}{pair.test} test")]),
-            scale.bar(gap, low, high, pair.conclusion, is_hollow=not pair.winner),
-            tag("b", points(gap)),
-            f"{points(low)} to {points(high)}",
+            joined([self._both(pair.a, verb, pair.b), tag("small", f"{verdict}{pair.test} test")]),
+            scale.bar(pair.difference, pair.low, pair.high, pair.conclusion, is_hollow=not pair.winner),
+            tag("b", points(pair.difference)),
+            f"{points(pair.low)} to {points(pair.high)}",
             shown_p(pair.p_adjusted).removeprefix("= "),
-            f"{split[0]:,} to {split[1]:,}",
+            f"{pair.a_better:,} to {pair.b_better:,}",
             f"{pair.questions:,}",
         ]
 

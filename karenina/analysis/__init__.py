@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from karenina.analysis.contrasts import Agreement, Comparison, Dispute, Suspect
     from karenina.analysis.report import Report
-    from karenina.analysis.scores import KeywordScore, Score, TraitScore, Usage
+    from karenina.analysis.scores import KeywordScore, ModelUsage, Score, TraitScore
     from karenina.storage.files import Location
 
 __all__ = [
@@ -14,11 +14,11 @@ __all__ = [
     "Comparison",
     "Dispute",
     "KeywordScore",
+    "ModelUsage",
     "Report",
     "Score",
     "Suspect",
     "TraitScore",
-    "Usage",
     "load_report",
 ]
 

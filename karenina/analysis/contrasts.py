@@ -36,6 +36,8 @@ class Comparison:
 
 @dataclass(frozen=True, kw_only=True)
 class Dispute:
+    """An answer that one of two judges passed and the other failed."""
+
     question_id: str
     answerer: str
     replicate: int

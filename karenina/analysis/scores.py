@@ -28,6 +28,8 @@ class Rate:
 
 @dataclass(frozen=True, kw_only=True)
 class Score(Rate):
+    """One answerer's pass rate under one judge, with the rows that it leaves out."""
+
     unscored: int
     pending: int
     pass_at_k: dict[int, float]
@@ -39,6 +41,8 @@ class Score(Rate):
 
 @dataclass(frozen=True, kw_only=True)
 class KeywordScore(Rate):
+    """The pass rate over the questions that have one keyword."""
+
     keyword: str
 
 

@@ -17,6 +17,8 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class TextContent:
+    """What is said, as opposed to thought or done."""
+
     text: str
 
 
@@ -30,6 +32,8 @@ class ThinkingContent:
 
 @dataclass(frozen=True, slots=True)
 class ToolUseContent:
+    """A call to the tool `name`. Its result refers to it by `id`."""
+
     id: str
     name: str
     input: dict[str, Any] = field(default_factory=dict)
@@ -37,6 +41,8 @@ class ToolUseContent:
 
 @dataclass(frozen=True, slots=True)
 class ToolResultContent:
+    """What a tool gave back for one call."""
+
     tool_use_id: str
     content: str
     is_error: bool = False
@@ -48,6 +54,8 @@ C = TypeVar("C", bound=Content)
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One turn of a conversation, as blocks of content."""
+
     role: Role
     content: Sequence[Content]
     usage_metadata: dict[str, Any] | None = None

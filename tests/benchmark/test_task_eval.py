@@ -11,9 +11,9 @@ from karenina.ports.messages import Message, ToolUseContent
 from karenina.schemas import CallableRubricTrait, LLMRubricTrait, Question, RegexRubricTrait, Rubric
 from karenina.schemas.entities import BaseAnswer, DynamicRubric, VerifiedField
 from karenina.schemas.primitives import NumericExact
+from tests.manual.pages import blocks
 from tests.support.model_server import status, text
 from tests.support.runs import config, model, preset, sum_template
-from tests.test_manual import blocks
 
 pytestmark = pytest.mark.usefixtures("folder")
 

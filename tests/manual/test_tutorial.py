@@ -1,26 +1,14 @@
-"""The manual's examples, and the tutorial of biocypher/karenina, run as they are printed."""
+"""The tutorial of biocypher/karenina runs as it is printed."""
 
 import re
-import shlex
 import subprocess
 import sys
-from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from tests.support.faults import on_ray
-from tests.support.model_server import default_reply, text
-from tests.support.runs import karenina, preset, sums
-
-ROOT = Path(__file__).parents[1]
+from tests.support.model_server import text
 
 pytestmark = pytest.mark.usefixtures("folder")
-
-
-def blocks(page, language):
-    fenced = re.findall(r"^```(\w*)\n(.*?)^```$", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
-    return [code for kind, code in fenced if kind == language]
 
 
 def python(code):
@@ -34,42 +22,6 @@ def tutorial_cells(reference):
     [page] = reference.glob("*/000_*.txt")
     cells = page.read_text().split("Copied!")[1:]
     return [re.match(r"\s*(.{40,}?\n)\1", cell, re.DOTALL)[1] for cell in cells]
-
-
-def test_the_demo_prints_what_the_readme_shows():
-    Path("configs").symlink_to(ROOT / "configs")
-    done = karenina(*shlex.split(blocks("README.md", "bash")[0].rpartition("bin/karenina ")[2]))
-    assert [line.rstrip() for line in done.said.splitlines()] == blocks("README.md", "")[0].splitlines()
-
-
-def test_the_readme_takes_a_sheet_to_a_comparison(server, monkeypatch):
-    Path("configs").symlink_to(ROOT / "configs")
-    Path("questions.csv").write_text(
-        "Question;Answer\n" + "".join(f"What is {n} plus 1?;{n + 1}\n" for n in range(100))
-    )
-    Path(".env").write_text("OPENAI_API_KEY=dummy")
-    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
-
-    def script(request):
-        if request.schema:
-            return default_reply(replace(request, body=request.body | {"model": "judge"}))
-        return text("The sum is 0.") if "nano" in request.model and "7 plus" in request.prompt else None
-
-    server.script = script
-    commands = [shlex.split(line)[1:] for block in blocks("README.md", "bash")[2:] for line in block.splitlines()]
-    *_, report, _, judged = (
-        karenina(*words, *(on_ray(8) if words[0] == "verify" else ())).stdout for words in commands
-    )
-    assert "gpt-4.1-mini beats gpt-4.1-nano by 10.0 points" in report
-    assert "beats" in Path("report.html").read_text()
-    assert re.search(r"gpt-4.1-mini +gpt-4.1 \(parsing-1\) +100.0% +1.00 +200", judged)
-    assert server.calls() == 200 * 3
-
-
-def test_the_python_examples(server):
-    sums(2, "bench.jsonld")
-    preset(server)
-    assert python(blocks("docs/running.md", "python")[0]) == "2 of 2\n"
 
 
 def test_the_tutorial(reference):

@@ -1,0 +1,7 @@
+"""python -m tests.manual: write docs/cli.md and docs/config.md again."""
+
+from tests.manual.pages import ROOT
+from tests.manual.reference import GENERATED
+
+for page, text in GENERATED.items():
+    (ROOT / page).write_text(text(), encoding="utf-8")

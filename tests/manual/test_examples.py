@@ -1,0 +1,136 @@
+"""Every example in the manual is run, or at least read, by the real thing. The README's run in test_readme.py."""
+
+import json
+import os
+import re
+import runpy
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from unittest import mock
+
+import duckdb
+import openpyxl
+import pytest
+
+from karenina.cli.app import app
+from karenina.cli.submit.command import Command
+from karenina.replay import ReplayStore
+from karenina.schemas import ModelConfig, RegexRubricTrait, Rubric, VerificationConfig
+from karenina.schemas.verification.config import DeepJudgmentRubricCustomConfig
+from tests.manual.pages import PAGES, blocks, commands
+from tests.support.model_server import status
+from tests.support.runs import preset, sums
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+# A command that holds one of these is only parsed here.
+NEEDS_MORE = {
+    "s3://": "a bucket: tests/faults/test_storage.py",
+    "head:": "a cluster: tests/cli/test_submit.py",
+    "--interactive": "a person: tests/cli/test_wizard.py",
+    "agentic.json": "agents: tests/workspaces/test_runs.py",
+}
+COMMANDS = [
+    pytest.param(page, words, id=f"{page} {' '.join(words)}"[:80]) for page in PAGES for words in commands(page)
+]
+
+
+def having(language):
+    return [page for page in PAGES if blocks(page, language)]
+
+
+def run(*words):
+    with mock.patch.dict(os.environ):
+        return app(list(words), standalone_mode=False) or 0
+
+
+def provide(server, example):
+    """The files that the example takes for granted: two sums, presets for them, and the results that it reads."""
+    benchmark = sums(2)
+    benchmark.set_global_rubric(Rubric.from_traits([RegexRubricTrait(name="says_sum", pattern="sum")]))
+    benchmark.save("bench.jsonld")
+    for path in ("preset.json", "p.json", "same.json", "configs/openai.json", "presets/NAME.json"):
+        Path(path).parent.mkdir(exist_ok=True)
+        preset(server, path=path)
+    preset(server, judges=("judge", "judge-2"), path="two-judges.json")
+    if "questions.xlsx" in example:
+        book = openpyxl.Workbook()
+        for row in [("question", "answer"), ("What is 1 plus 1?", 2)]:
+            book.active.append(row)
+        book.save("questions.xlsx")
+    verify = ["verify", "bench.jsonld", "--preset", "preset.json", "--progressive-save", "--output"]
+    if "results.json.state" in example:
+        server.script = lambda request: status(401) if request.model == "judge" else None
+        assert run(*verify, "results.json") == 1
+        server.script = None
+        return
+    for name in ("june.json", "results.json", "results.parquet"):
+        is_written = re.search(rf'(--output |FileSink\("|^export \S+ ){name}', example)
+        if name in example and not is_written:
+            assert run(*verify, name) == 0
+
+
+def execute(page):
+    """A page's blocks are one script. It is a file, so that a template class has a source."""
+    Path("example.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    runpy.run_path("example.py", run_name="__main__")
+
+
+@pytest.mark.parametrize("page", having("python"))
+def test_python_runs_and_prints_what_its_comments_say(page, server, capsys):
+    code = "\n".join(blocks(page, "python"))
+    provide(server, code)
+    capsys.readouterr()
+    execute(page)
+    printed = capsys.readouterr().out.splitlines()
+    assert [line for line in re.findall(r"^print\(.*\)  # (.+)", code, re.MULTILINE) if line not in printed] == []
+
+
+def test_the_query_of_a_database(server):
+    provide(server, "")
+    execute("docs/database.md")
+    [query] = blocks("docs/database.md", "sql")
+    with closing(sqlite3.connect("results.db")) as database:
+        assert [row[2:] for row in database.execute(query)] == [(1.0, 2)]
+
+
+def test_the_query_of_parquet(server):
+    provide(server, "")
+    benchmark = sums(2)
+    benchmark.update_question_metadata("q0", keywords=["easy"])
+    benchmark.save("bench.jsonld")
+    assert run("verify", "bench.jsonld", "--preset", "preset.json", "--output", "results.parquet") == 0
+    [query] = blocks("docs/dataframes.md", "sql")
+    assert duckdb.sql(query).fetchall() == [("easy", 1.0)]
+
+
+@pytest.mark.parametrize(("page", "words"), COMMANDS)
+def test_a_command_parses_and_runs(page, words, server):
+    if not words[0].startswith("-"):
+        command = Command.parse(words)
+        assert command.names[0] == words[0]
+        if words[0] == "submit":
+            Command.parse(command.values["arguments"])
+    line = " ".join(words)
+    if not page.endswith("README.md") and not any(sign in line for sign in NEEDS_MORE):
+        provide(server, line)
+        assert run(*words) == 0
+
+
+@pytest.mark.parametrize("block", [block for page in PAGES for block in blocks(page, "json")], ids=lambda _: "json")
+def test_json_is_valid(block):
+    """A block may be a whole file, or some of the settings of a run or a model."""
+    data = json.loads(block)
+    model = {"id": "m", "model_name": "m", "model_provider": "openai"}
+    Path("block.json").write_text(block)
+    if "entries" in data:
+        assert ReplayStore.load("block.json").entries
+    elif "config" in data:
+        VerificationConfig.from_preset("block.json")
+    elif "question_specific" in data:
+        DeepJudgmentRubricCustomConfig.model_validate(data)
+    elif data.keys() <= ModelConfig.model_fields.keys():
+        ModelConfig.model_validate(model | data)
+    else:
+        VerificationConfig.model_validate({"answering_models": [model], "parsing_models": [model]} | data)

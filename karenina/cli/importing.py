@@ -35,11 +35,8 @@ def import_to(location: str, output: str, options: Options, *, overwrite: bool) 
     _show_checks(imported)
     for warning in imported.warnings:
         warn(warning)
-    unfinished = sum(not check.is_runnable for _, _, check in imported.checks)
-    aside = f", {unfinished:,} of them unfinished" if unfinished else ""
-    say(f"Saved {counted(len(imported.checks), 'question')} to {output}{aside}.")
-    if unfinished < len(imported.checks):
-        say(f"Next: karenina verify {shlex.quote(output)} --preset PRESET.json --output results.json")
+    say(f"Saved {counted(len(imported.checks), 'question')} to {output}.")
+    say(f"Next: karenina verify {shlex.quote(output)} --preset PRESET.json --output results.json")
 
 
 def _show_columns(imported: Imported) -> None:
@@ -75,3 +72,8 @@ def _show_checks(imported: Imported) -> None:
     say()
     table(["type", "questions", "example", "answer", "passes"], lines, names=5)
     say()
+    if by_words := sum(check.is_by_words for _, _, check in imported.checks):
+        verb = "passes" if by_words == 1 else "pass"
+        say(f'{counted(by_words, "answer")} {verb} only on the same words: "Shakespeare" fails "William Shakespeare".')
+        say("To have the judge compare just those by meaning, import again with --text-by meaning --overwrite.")
+        say()

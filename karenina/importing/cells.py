@@ -27,6 +27,17 @@ class CellError(InputError):
 
 
 @dataclass(frozen=True, slots=True)
+class Rounded:
+    """A spreadsheet's number whose format hides digits. As text it is what the user saw."""
+
+    shown: str
+    in_full: Decimal | str
+
+    def __str__(self) -> str:
+        return self.shown
+
+
+@dataclass(frozen=True, slots=True)
 class Row:
     """`place` is what the user's editor calls it. A blank cell is absent. `fault` says why it cannot be used."""
 
@@ -86,6 +97,8 @@ def text_of(value: Any) -> str:
 
 def as_json(value: Any) -> Any:
     match value:
+        case Rounded():
+            return as_json(value.in_full)
         case Decimal() if math.isfinite(value):
             return float(value)
         case float() if not math.isfinite(value):
@@ -110,6 +123,7 @@ def unpacked(value: Any) -> Any:
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if isinstance(found := ast.literal_eval(spaced), list | dict):
+            repr(found)  # Raises for a number, written as 0x..., with too many digits to print.
             return found
     return value
 

@@ -8,16 +8,14 @@ from karenina.importing.options import Kind
 
 Truth: TypeAlias = bool | int | Decimal | str | list[str] | list[Decimal]
 
-_NEEDS_IMPORTS = "StringConstraints"
-_IMPORTS = "from typing import Annotated\n\nfrom pydantic import StringConstraints\n\n\n"
-
 
 @dataclass(frozen=True, slots=True)
 class Check:
     """`annotation` and `primitive` are source, into which a cell's text goes only by `repr`.
 
-    The judge sees `annotation` and `description`, so neither may give the truth away. `reading` is for the user, and
-    so is `doubt`, which says what to look at if the reading was a close call.
+    The judge sees `annotation` and `description`, so only the kind `meaning` may have the answer there. `reading` is
+    for the user, and so is `doubt`, which says what to look at if the reading was a close call. `is_by_words` marks
+    what fails on a synonym, and `--text-by meaning` would replace.
     """
 
     kind: Kind
@@ -27,11 +25,12 @@ class Check:
     primitive: str
     reading: str
     doubt: str | None = None
-    is_runnable: bool = True
+    is_by_words: bool = False
+    preamble: str = ""
 
     def source(self) -> str:
         return (
-            f"{_IMPORTS if _NEEDS_IMPORTS in self.annotation else ''}"
+            f"{self.preamble}"
             "class Answer(BaseAnswer):\n"
             f"    answer: {self.annotation} = VerifiedField(\n"
             f"        description={self.description!r},\n"

@@ -14,8 +14,8 @@ from karenina.importing.answers import Column, Item, final_answer
 from karenina.importing.cells import CellError, Row, Table, as_json, quoted, text_of, unpacked
 from karenina.importing.checks import Check
 from karenina.importing.choices import choices_beside, choices_in, with_choices
+from karenina.importing.closeness import read_tolerance
 from karenina.importing.columns import Roles, find_roles, key, named
-from karenina.importing.numbers import read_tolerance
 from karenina.importing.options import Kind, Options
 from karenina.importing.reading import file_name, read_table
 from karenina.schemas.problems import listing
@@ -25,7 +25,7 @@ _KINDS: dict[str, Kind] = {key(kind): kind for kind in get_args(Kind)}
 _KINDS |= dict.fromkeys(["numeric", "int", "integer", "float"], "number")
 _KINDS |= dict.fromkeys(["bool", "yesno", "truefalse"], "boolean")
 _KINDS |= {"multiplechoice": "choice", "mcq": "choice", "string": "text", "str": "text"}
-_MARKS_A_GAP = ("nan", "n/a", "<na>")
+_MARKS_A_GAP = re.compile(r"(?i:nan|n/a|n\.a\.|<na>|tb[acd]|todo)|NA|\?+|[-\u2013\u2014]+")  # Na is sodium.
 _FAILED_FORMULA = re.compile(r"#(?:N/A|(?:DIV/0|REF|VALUE|NUM|NULL|SPILL)!|NAME\?)")
 
 
@@ -66,6 +66,7 @@ class _Import:
         self._problems: list[tuple[int, str]] = []
         self._doubts: defaultdict[str, list[str]] = defaultdict(list)
         self._ids: dict[str, str] = {}
+        self._spellings: dict[str, str] = {}
         self._asked: dict[str, tuple[Item, Check]] = {}
         used = {roles.question, roles.answer, roles.id, roles.context, *roles.keywords}
         filled = {name for row in table.rows for name in row.cells}
@@ -137,13 +138,14 @@ class _Import:
         self._asked[item.question] = item, check
         if check.doubt:
             self._doubts[check.doubt].append(row.place)
-        keywords = [word for name in self._roles.keywords for word in _keywords(row.cells.get(name))]
+        words = (word for name in self._roles.keywords for word in _keywords(row.cells.get(name)))
+        keywords = [self._spellings.setdefault(word.casefold(), word) for word in words]
         self._benchmark.add_question(
             {"question": item.question, "keywords": list(dict.fromkeys(keywords))},
             raw_answer=text_of(row.cells[self._roles.answer]),
             answer_template=check.source(),
             question_id=question_id or None,
-            finished=check.is_runnable,
+            finished=True,
             custom_metadata={name: as_json(row.cells[name]) for name in self._kept if name in row.cells},
         )
 
@@ -160,7 +162,7 @@ class _Import:
 def _lack(role: str, value: Any, kind: Kind | None) -> str | None:
     if value is None:
         return f"has no {role}. Fill it in (a formula needs its value saved by a spreadsheet program)"
-    if isinstance(value, str) and kind != "text" and value.lower() in _MARKS_A_GAP:
+    if isinstance(value, str) and kind != "text" and _MARKS_A_GAP.fullmatch(value):
         return f'has "{value}" for its {role}. Fill it in (if that is the answer, give it the type text)'
     if role == "question" and isinstance(value, str) and key(value) in ("total", "grandtotal"):
         return "is a total, not a question. Delete it"

@@ -1,14 +1,13 @@
-"""Numbers as people write them, and how close an answer has to be."""
+"""Numbers as people write them."""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from karenina.importing.cells import CellError, quoted, text_of
-from karenina.importing.checks import Check, literal
+from karenina.importing.cells import CellError, Rounded, quoted, text_of
 from karenina.importing.options import Mark
 
 _SIGNS = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019\u00d7", "--   'x")
@@ -20,21 +19,32 @@ _NUMBER = re.compile(
     r"(?: (?P<scale>thousand|million|billion|trillion))? ?(?P<unit>(?:[^\W\d]|[%°$€£¥₹])[^,;|\n]{0,24}?)?\.?"
 )
 _SCALES = {None: 0, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_SUFFIXES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion"}
+_MONEY = re.compile(rf"{_CURRENCY}|dollars?|euros?")
 _UNIT = re.compile(
-    rf"{_CURRENCY}|%|° ?[CF]?|(?:[kcmnµμ]?[mgsLl]|[kMG]?(?:Hz|Pa|J|W|B)|K|N|V|h|min|mol|k?cal|k?Da|[kM]?eV|bp|kb|ft|mi|"
-    r"lbs?|oz|mph|mmHg|atm)(?:\^?[23²³])?(?:/(?:s|h|L|mL|mol|kg|c?m)(?:\^?[23²³])?)?|per ?cent|degrees(?: \w+)?|feet|"
-    r"inches|(?:second|minute|hour|day|week|month|year|dollar|euro|cent|mile|pound|(?:kilo|centi|milli)?"
-    r"(?:met(?:er|re)|gram|lit(?:er|re)))s?"
+    rf"{_MONEY.pattern}|%|° ?[CF]?|(?:[kcdmnpµμu]?(?:[mgsLlM]|mol)|[kMGTm]?(?:Hz|Pa|J|W|Wh|B|V|N|Ω)|K|mA|h|hrs?|min|"
+    r"sec|k?cal|k?Da|[kMG]?eV|[kM]?bp|kb|ft|mi|lbs?|oz|mph|kph|mmHg|atm|bar|psi|bpm|rpm|ppm|dB|IU|ha|AU)(?:\^?[23²³])?"
+    r"(?:/(?:s|h|min|day|[md]?[Ll]|mol|k?g|c?m)(?:\^?[23²³])?){0,2}|per ?cent|degrees(?: \w+)?|"
+    r"(?:square |cubic )?(?:feet|foot|inch(?:es)?|(?:kilo|centi|milli|micro|nano)?(?:second|minute|hour|day|week|month|"
+    r"year|light[- ]year|cent|mile|yard|acre|hectare|pound|ounce|ton(?:ne)?|gallon|met(?:er|re)|gram|lit(?:er|re)|"
+    r"mole|molar|joule|watt|volt|newton|calorie|kelvin|byte|bit)s?)(?: per (?:second|minute|hour))?"
 )
+_LEAD = re.compile(r"(?i)(?:[a-z] ?(?:= ?|(?=≈)))?(?P<rough>[~≈] ?|(?:about|around|roughly|approx(?:imately|\.)?) )?")
+_ONES = "one two three four five six seven eight nine"
+_TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_WORDS = {word: at for at, word in enumerate(f"zero {_ONES} {_TEENS}".split())}
+_WORDS |= {word: 10 * at for at, word in enumerate(_TENS.split(), 2)}
+_WORDS |= {
+    f"{ten}{gap}{one}": _WORDS[ten] + _WORDS[one] for ten in _TENS.split() for one in _ONES.split() for gap in "- "
+}
+_WORDS |= {f"{one} hundred": 100 * _WORDS[one] for one in _ONES.split()}
 _GROUPED = {
     "point": re.compile(r"(?:[0-9]*|[1-9]\d{0,2}([, '])\d{3}(?:\1\d{3})*|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d+)?"),
     "comma": re.compile(r"(?:[0-9]*|[1-9]\d{0,2}([. '])\d{3}(?:\1\d{3})*)(?:,\d+)?"),
 }
 _ADDRESS = re.compile(r"(?:(?:1\d\d|2[0-5]\d)\.){3}\d{3}")
 _LONGEST = 400
-_UNROUNDED_FROM = 12
-_ASK = "The number that the response gives as its final answer"
-_FORM = "Do not round it; write a fraction as a decimal of at least six significant digits."
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +54,17 @@ class Written:
     values: dict[Mark, Decimal]
     digits: str
     unit: str | None = None
-    is_whole: bool = False
     is_fraction: bool = False
+    is_scaled: bool = False
+    is_rough: bool = False
+    hides_digits: bool = False
+
+    def is_whole(self, value: Decimal) -> bool:
+        return not (self.is_fraction or self.is_scaled) and value.as_tuple().exponent == 0
+
+    @property
+    def is_money(self) -> bool:
+        return bool(_MONEY.fullmatch(self.unit or ""))
 
     @property
     def is_ambiguous(self) -> bool:
@@ -57,17 +76,14 @@ class Written:
         return bool(re.match(r"0\d", self.digits) or _ADDRESS.fullmatch(self.digits))
 
 
-@dataclass(frozen=True, slots=True)
-class Tolerance:
-    amount: Decimal
-    is_relative: bool
-
-
 def written(value: Any, question: str = "", *, any_unit: bool = False) -> Written | None:
     """A word after the number must be a unit, or what the question counts: "3 Musketeers" is text."""
-    text = text_of(value)
-    found = _NUMBER.fullmatch(text := _plain(text)) if len(text) < _LONGEST else None
-    if not found:
+    if len(text := text_of(value)) >= _LONGEST:
+        return None
+    text = _improper(plain(text))
+    lead = _LEAD.match(text)
+    found = _NUMBER.fullmatch(text := _in_figures(text[lead.end() :])) if lead else None
+    if not (lead and found):
         return None
     unit, digits = found["unit"], found["digits"]
     if unit and not any_unit and not _is_unit(unit, text, question):
@@ -87,16 +103,42 @@ def written(value: Any, question: str = "", *, any_unit: bool = False) -> Writte
             return None
         values = {mark: number / int(found["below"]) for mark, number in values.items()}
     unit = "%" if unit in ("percent", "per cent") else unit or found["currency"]
-    is_whole = not (found["power"] or found["scale"] or found["below"])
-    return Written(values, digits, unit, is_whole, bool(found["below"])) if values else None
+    if not values:
+        return None
+    return Written(
+        values,
+        digits,
+        unit,
+        is_fraction=bool(found["below"]),
+        # A stored 0.0000001 prints as 1E-7, which nobody wrote.
+        is_scaled=power > 0 or (power < 0 and isinstance(value, str)),
+        is_rough=bool(lead["rough"]),
+        hides_digits=isinstance(value, Rounded),
+    )
 
 
-def _plain(text: str) -> str:
-    """Less typography and LaTeX, and with 1 1/2 as 3/2."""
+def plain(text: str) -> str:
+    """Less typography and LaTeX."""
     text = re.sub(r"^\$(.+)\$$", r"\1", text.translate(_SIGNS))
-    text = re.sub(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r" \1/\2", text).replace("\\%", "%").strip()
+    text = re.sub(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r" \1/\2", text).replace("\\%", "%")
+    return re.sub("^- ", "-", text.strip().replace("  ", " "))
+
+
+def _improper(text: str) -> str:
+    """1 1/2 as 3/2."""
     mixed = re.fullmatch(r"(-?)(\d+) (\d+)/(\d+)", text)
     return f"{mixed[1]}{int(mixed[2]) * int(mixed[4]) + int(mixed[3])}/{mixed[4]}" if mixed else text
+
+
+def _in_figures(text: str) -> str:
+    """Eight as 8, and $5M as $5 million. Without a currency, 5M may be a concentration and 4K a screen."""
+    if short := re.fullmatch(rf"(-?(?:{_CURRENCY}) ?[\d.,]+) ?([kKmMbB]|bn)|([\d.,]+)(k|bn)", text):
+        return f"{short[1] or short[3]} {_SUFFIXES[(short[2] or short[4]).lower()]}"
+    words = text.removesuffix(".").split(" ")
+    for length in (2, 1):
+        if (number := _WORDS.get(" ".join(words[:length]).lower())) is not None:
+            return " ".join([str(number), *words[length:]])
+    return text
 
 
 def as_negative(text: str) -> str | None:
@@ -161,55 +203,3 @@ def _evidence(text: str) -> str | None:
     if len(number.values) > 1 or number.is_code:
         return None
     return "point" if "point" in number.values else "grouped by points" if "." in number.digits else "comma"
-
-
-def read_tolerance(value: Any) -> Tolerance:
-    number = written(value)
-    if number is None or number.unit not in (None, "%") or min(number.values.values()) < 0:
-        raise CellError(f"the tolerance {quoted(value)} should be a distance such as 0.5, or a share such as 1%")
-    amount = min(number.values.values())
-    return Tolerance(amount / 100, True) if number.unit else Tolerance(amount, False)
-
-
-def number_check(number: Written, value: Decimal, tolerance: Tolerance | None) -> Check:
-    is_integer = number.is_whole and value.as_tuple().exponent == 0
-    # Always a float: asked for an integer, a judge would round a wrong 17.6 to a right 18.
-    shown = f"{literal(value)} {number.unit or ''}".rstrip()
-    exact = Check("number", "float", _description(number.unit), value, "NumericExact()", f"{shown} exactly")
-    if is_integer and abs(value) >= 2**53 and not (tolerance and tolerance.amount):
-        description = f"{_ASK}, with every digit. Null if it is not a whole number."
-        return Check("number", "int", description, int(value), "LiteralMatch()", f"{int(value)} exactly")
-    if value and not -300 < value.adjusted() < 300:
-        raise CellError(f"{value:.3g} is too large or too small to compare as a number. Give it the type text.")
-    is_chosen = tolerance is not None
-    tolerance = tolerance or Tolerance(Decimal(0) if is_integer else _implied(value, number.is_fraction), False)
-    if not tolerance.amount:
-        return exact
-    amount, mode = literal(tolerance.amount.normalize()), "relative" if tolerance.is_relative else "absolute"
-    within = f"{literal((tolerance.amount * 100).normalize())}%" if tolerance.is_relative else amount
-    reading = f"{shown} ± {within}"
-    if is_chosen:
-        # In floats 1.1 - 1.0 is more than 0.1, and an answer at the very edge would fail.
-        amount = literal((tolerance.amount * Decimal("1.000001")).normalize())
-    return replace(exact, primitive=f"NumericTolerance(tolerance={amount}, mode={mode!r})", reading=reading)
-
-
-def _implied(value: Decimal, is_fraction: bool) -> Decimal:
-    """Whatever rounds to the number as it is written, so 2.50 takes 2.504."""
-    _, digits, exponent = value.as_tuple()
-    if len(digits) >= _UNROUNDED_FROM and value != value.to_integral() and (is_fraction or int(exponent) < -6):
-        # Nobody rounded 0.333333333333, and no response will match its digits.
-        return min(Decimal(5).scaleb(value.adjusted() - 3), Decimal("0.005"))
-    # One digit is an exact figure: 0.54 is not a right answer for 0.5.
-    return Decimal(0) if is_fraction or len(digits) == 1 else Decimal(5).scaleb(int(exponent) - 1)
-
-
-def _description(unit: str | None) -> str:
-    if unit == "%":
-        return f"{_ASK}, as a percentage without the % sign. Convert a proportion to a percentage. {_FORM}"
-    if unit:
-        return f"{_ASK}, in {unit}. Convert it if the response uses another unit of the same quantity. {_FORM}"
-    return (
-        f"{_ASK}, in the unit that the question asks for. "
-        f"A probability is out of one unless the question asks for a percentage. {_FORM}"
-    )

@@ -5,10 +5,11 @@ from typing import Literal, get_args, get_origin
 
 from karenina.exceptions import InputError
 
-Kind = Literal["number", "boolean", "date", "choice", "list", "ordered-list", "any-of", "text"]
+Kind = Literal["number", "boolean", "date", "choice", "list", "ordered-list", "any-of", "text", "meaning"]
 Mark = Literal["point", "comma"]
 DateOrder = Literal["dmy", "mdy"]
 ChoiceBy = Literal["label", "text", "from-0", "from-1"]
+TextBy = Literal["words", "meaning"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,7 @@ class Options:
     decimal: Mark | None = None
     date_order: DateOrder | None = None
     choice_by: ChoiceBy | None = None
+    text_by: TextBy | None = None
 
     def __post_init__(self) -> None:
         for item in fields(self):

@@ -95,7 +95,7 @@ def read_parquet(data: bytes) -> Table:
             if pyarrow.types.is_float32(column.type):  # Widened directly, 0.1 would be 0.10000000149.
                 stored = stored.set_column(at, column.name, stored[at].cast("string").cast("float64"))
         records = stored.to_pylist()
-    except (pyarrow.ArrowException, OSError) as error:
+    except (pyarrow.ArrowException, OSError, OverflowError, ValueError) as error:
         raise InputError(f"cannot be read as Parquet ({error})") from error
     classes = _class_labels(file.schema_arrow.metadata or {})
     for name, labels in classes.items():

@@ -1,6 +1,7 @@
 """Files as people save them, and the command."""
 
 import json
+import zipfile
 from datetime import date
 from pathlib import Path
 
@@ -101,6 +102,65 @@ def test_excel(tmp_path):
         import_table(path)
 
 
+def workbook(path, *cells):
+    from openpyxl import Workbook
+
+    book = Workbook()
+    book.active.append(["Question", "Answer"])
+    for row, (value, form) in enumerate(cells, 2):
+        book.active.append([f"Q{row}?", value])
+        book.active.cell(row, 2).number_format = form
+    book.save(path)
+    return path
+
+
+def test_excel_is_read_as_it_is_shown(tmp_path, caplog):
+    day = date(2020, 3, 1)
+    cells = [(3.14159, "0.00"), (0.125, "0%"), (0.125, "0.00"), (1234.4, "#,##0"), (2.5, "0.0#"), (1500, "#,##0,")]
+    found = import_table(workbook(tmp_path / "t.xlsx", *cells, (day, "mmm yyyy"), (day, "d-mmm"), (day, "yyyy")))
+    assert list(truths(found).values()) == [3.14, 13, 0.13, 1234, 2.5, 1500, "2020-03", "03-01", 2020]
+    assert caplog.messages[0].startswith("row 2, row 3, row 4 and 1 more: each has digits that the cell's format hides")
+    for item, stored in zip(found.get_finished_templates(), [3.14159, 12.5, 0.125, 1234.4], strict=False):
+        template = compile_template(item.template_code)
+        verdicts = [template.verify(template.read({"answer": value}), "").passed for value in (stored, stored * 0.95)]
+        assert verdicts == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        (b"<v>7</v>", b"<v>1e300</v>", "as a spreadsheet"),
+        (b'<c r="B2" s="1"', b'<c s="1" r="XFD1048576"', "limit of 20,000,000 cells"),
+        (b'r="B2"', b'r="ZZZZZZZ9"', "limit of 20,000,000 cells"),
+    ],
+)
+def test_damaged_workbooks(tmp_path, old, new, said):
+    whole = workbook(tmp_path / "whole.xlsx", (7, "[h]:mm"))
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(tmp_path / "t.xlsx", "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name).replace(old, new))
+    with pytest.raises(InputError, match=said):
+        import_table(tmp_path / "t.xlsx")
+
+
+def test_a_workbook_that_does_not_unpack(tmp_path):
+    path, name = workbook(tmp_path / "t.xlsx"), b"xl/worksheets/sheet1.xml"
+    before, _, after = path.read_bytes().partition(name)
+    path.write_bytes(before + name + b"\xff" + after[1:])
+    with pytest.raises(InputError, match="as a spreadsheet"):
+        import_table(path)
+
+
+def test_parquet_values_that_python_cannot_hold(tmp_path):
+    import pyarrow
+    from pyarrow import parquet
+
+    for answers in (pyarrow.array([2**31 - 1], pyarrow.date32()), pyarrow.array([b"\xff"]).view(pyarrow.string())):
+        parquet.write_table(pyarrow.table({"question": ["Q?"], "answer": answers}), tmp_path / "t.parquet")
+        with pytest.raises(InputError, match="as Parquet"):
+            import_table(tmp_path / "t.parquet")
+
+
 def test_hugging_face_layouts(tmp_path):
     import pyarrow
     from pyarrow import parquet
@@ -123,15 +183,18 @@ def test_from_the_command_to_verdicts(folder, server):
         json.dumps(
             [
                 {"ID": 1, "question": "Huge?", "answer": 2**64, "tags": "a, b", "meta": {"level": 2.5}},
-                {"ID": 2, "question": "Colours?", "answer": "red; \x1b[31m"},
+                {"ID": 2, "question": "Which colours?", "answer": "red; \x1b[31m"},
                 {"ID": 3, "question": "Cost?", "answer": "$2.50"},
+                {"ID": 4, "question": "Heart?", "answer": "It pumps blood."},
             ]
         )
     )
     said = karenina("import", "t.json", "--output", "b.jsonld").stdout
     assert "2.50 $ ± 0.005" in said
+    assert "1 answer passes only on the same words" in said
+    assert "--text-by meaning" in said
     assert "\x1b" not in said
-    assert "Saved 3 questions to b.jsonld.\nNext: karenina verify b.jsonld" in said
+    assert "Saved 4 questions to b.jsonld.\nNext: karenina verify b.jsonld" in said
     assert "--overwrite" in karenina("import", "t.json", "-o", "b.jsonld", code=1).stderr
     assert "the table itself" in karenina("import", "t.json", "-o", "./t.json", "--overwrite", code=1).stderr
     assert "Nothing was written" in karenina("import", "t.json", "-o", "c.jsonld", "--type", "date", code=1).stderr
@@ -140,7 +203,7 @@ def test_from_the_command_to_verdicts(folder, server):
     benchmark = Benchmark.load("b.jsonld")
     first = benchmark.get_question("1")
     assert (first["keywords"], first["custom_metadata"]) == (["a", "b"], {"meta.level": 2.5})
-    read = {"Huge?": 2**64, "Colours?": ["\x1b[31M", "Red"], "Cost?": 2.6}
+    read = {"Huge?": 2**64, "Which colours?": ["\x1b[31M", "Red"], "Cost?": 2.6, "Heart?": True}
     server.script = lambda request: text({"answer": next(read[name] for name in read if name in request.prompt)})
     results = benchmark.run_verification(config(server))
-    assert [row.template.verify_result for row in results] == [True, True, False]
+    assert [row.template.verify_result for row in results] == [True, True, False, True]

@@ -1,1 +1,1 @@
-"""One async port for models, a file per interface, and one retry layer."""
+"""One async port for models, a package per way to reach them, and one retry layer."""

@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from karenina.exceptions import InputError
+from karenina.extras import require
 
 _PACKAGES = ("onnxruntime", "tokenizers", "huggingface_hub", "numpy")
 # Where sentence-transformers cuts a text for all-MiniLM-L6-v2.
@@ -36,11 +36,7 @@ async def similarity_off_loop(name: str, first: str, second: str) -> float:
 
 @cache
 def _embedder(name: str) -> Callable[[str], Any]:
-    if not all(map(find_spec, _PACKAGES)):
-        raise InputError(
-            'The embedding check and SemanticMatch need the extra "embeddings". '
-            "Run `pip install '.[embeddings]'` in karenina's folder."
-        )
+    require("embeddings", "the embedding check or SemanticMatch", *_PACKAGES)
     try:
         embed = _load(*_files(name))
         embed("A model that loads may still want other inputs.")

@@ -4,13 +4,14 @@ import html
 import json
 import re
 import string
-import time
 from collections.abc import Iterable, Mapping, Sequence
-from email.utils import parsedate_to_datetime
 from typing import cast
 
 from karenina.adapters.port import Kind
+from karenina.adapters.retry_after import wait_asked_for
 from karenina.schemas.retry import ErrorPatternConfig
+
+LARGEST_REPLY = 64 * 2**20
 
 
 def _words(pattern: str) -> re.Pattern[str]:
@@ -61,8 +62,6 @@ _IMPLIED_STATUS = (
 _QUOTED_INPUT = re.compile(r""", ['"](?:flagged_)?input['"]: """)
 _LONGEST_BODY = 4000
 _KEY_CHARACTERS = f"{string.ascii_letters}{string.digits}-_.+/="
-_LONGEST_RESET = 60.0
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 class Fault(Exception):  # noqa: N818 - it is what a CallError is made from, and never leaves this package
@@ -112,7 +111,7 @@ def http_fault(status: int, body: object, headers: Mapping[str, str], names: Ite
         kind or "rejected",
         f"HTTP {status}: {detail}" if detail else f"HTTP {status}",
         status=status,
-        retry_after=_retry_after(headers) or (_reset(headers) if status == 429 else None),
+        retry_after=wait_asked_for(status, headers),
         type_names=[*names, _TYPE_NAMES.get(status, "InternalServerError" if status >= 500 else "APIStatusError")],
         explained=kind is not None,
     )
@@ -131,6 +130,14 @@ def inner_fault(error: object, names: Iterable[str] = ()) -> Fault:
 
 def garbled(body: str) -> Fault:
     return Fault("server_error", f"the reply is not a chat completion: {_describe(body) or '(empty)'}")
+
+
+def ended_early(names: Iterable[str] = ()) -> Fault:
+    return Fault("connection", "the stream ended before the reply did", type_names=[*names, "APIConnectionError"])
+
+
+def too_large() -> Fault:
+    return Fault("rejected", f"the reply is larger than {LARGEST_REPLY // 2**20} MB")
 
 
 def _kind(status: int, detail: str) -> Kind | None:
@@ -181,24 +188,3 @@ def _plain(page: str) -> str:
         return page
     title = re.search(r"<title>([^<]+)", page, re.IGNORECASE)
     return html.unescape(title[1] if title else re.sub(r"<[^<>]*>", " ", page)).strip()
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "")):
-            return float(value) * unit
-    try:
-        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return None
-
-
-def _reset(headers: Mapping[str, str]) -> float | None:
-    """When OpenAI's used-up allowance is full again. Part of it returns sooner, hence the cap."""
-    waits = [
-        sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"(\d+(?:\.\d+)?)(ms|s|m|h)", reset))
-        for allowance in ("requests", "tokens")
-        if headers.get(f"x-ratelimit-remaining-{allowance}") == "0"
-        and (reset := headers.get(f"x-ratelimit-reset-{allowance}"))
-    ]
-    return min(max(waits), _LONGEST_RESET) if waits else None

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from karenina.adapters.faults import Fault, http_fault, inner_fault, type_names
+from karenina.adapters.faults import Fault, ended_early, http_fault, inner_fault, type_names
 from karenina.adapters.port import Kind
 
 _STATUS_BY_TYPE = {
@@ -35,6 +35,9 @@ _KIND_BY_WORDS: tuple[tuple[str, Kind], ...] = (
 
 
 def fault_of(error: Exception) -> Fault:
+    # An SDK wraps what our own HTTP client raises.
+    if own := next((cause for cause in _causes(error) if isinstance(cause, Fault)), None):
+        return own
     names = type_names(error)
     return _of_reply(error, names) or _of_network(error, names) or _of_anything_else(error, names)
 
@@ -64,7 +67,7 @@ def _of_network(error: Exception, names: list[str]) -> Fault | None:
 def _of_anything_else(error: Exception, names: list[str]) -> Fault:
     text = f"{type(error).__name__}: {error}"
     if "No generation chunks" in text:
-        return Fault("connection", "the stream ended before the reply did", type_names=[*names, "APIConnectionError"])
+        return ended_early(names)
     if isinstance(error, LookupError | AttributeError | json.JSONDecodeError | UnicodeDecodeError):
         return Fault("server_error", f"the reply is not a chat completion: {text}", type_names=names)
     for words, kind in _KIND_BY_WORDS:

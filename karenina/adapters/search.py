@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from karenina.exceptions import InputError
+from karenina.extras import install_hint
 from karenina.schemas.config.masking import MASK
 
 KEY_VARIABLE = "TAVILY_API_KEY"
@@ -37,7 +38,7 @@ def check_search(tool: object, *, need_key: bool) -> None:
             "A preset or a saved run holds only a function's name, so pass the function again."
         )
     if find_spec("tavily") is None:
-        raise InputError("searching with Tavily needs its client. Run: pip install '.[search]' in karenina's folder")
+        raise InputError(f"searching with Tavily needs its client. {install_hint('search')}")
     if need_key and not os.environ.get(KEY_VARIABLE, "").strip():
         raise InputError(_NO_KEY)
 

@@ -8,15 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from karenina.engine.agenda import Agenda
 from karenina.engine.dispatcher import Dispatcher, Rules
 from karenina.engine.health import Health
 from karenina.engine.limits.governor import Governor
-from karenina.engine.messages import Grant, Loan, Packed, Pulse, Report, Roster, RowLine, Status
+from karenina.engine.messages import Grant, Loan, Packed, Pulse, Report, Roster, Status
 from karenina.engine.sink import FULL_BYTES, Sink
-from karenina.grading.history import History
-from karenina.grading.rows import crashed_row
-from karenina.grading.subject import Subject
-from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.setup import Setup
 from karenina.schemas.run.state import RunState
 from karenina.storage.journal.journal import Journal
@@ -49,20 +46,15 @@ class Work:
 
 class Hub:
     def __init__(self, work: Work) -> None:
-        self._setup, self._questions, self._manifest = work.setup, work.questions, work.ledger.manifest
+        self._setup = work.setup
         self._sink = Sink(work.journal, work.state, work.ledger)
+        self._agenda = Agenda(work.setup, work.questions, self._sink)
         self._baselines = work.baselines
-        self._deferred: set[int] = set()
         self._flushing: asyncio.Task[None] | None = None
         self._health = [Health() for _ in work.setup.seats]
-        self._stopped: dict[int, str] = {}
         self._governor = Governor(work.setup, work.spent, time.monotonic())
-        self._dispatcher = Dispatcher(
-            filter(self._has_work, work.units),
-            lambda unit: self._manifest.place(unit).answerer,
-            self._has_work,
-            work.rules,
-        )
+        has_work = self._agenda.has_work
+        self._dispatcher = Dispatcher(filter(has_work, work.units), self._agenda.answerer_of, has_work, work.rules)
         self._adapt()
         self._epoch = uuid.uuid4().hex
         self._roster = Roster(joined=frozenset(), dead={}, halt=False)
@@ -84,7 +76,7 @@ class Hub:
         self._take_pulses(report.pulses)
         self._dispatcher.settle(report.lane, report.held)
         self._start_lending()
-        loans = [self._loan(unit) for unit in self._dispatcher.lend(report.lane)] if self._may_lend(report.lane) else []
+        loans = self._loans(report.lane)
         if self._is_idle() or self._is_halted():
             self._sink.hurry()
         return Grant(
@@ -96,9 +88,7 @@ class Hub:
             allowance=self._governor.allowance(report.lane, report.demand, len(self._heard), now)
             if self._lending
             else None,
-            stopped=dict.fromkeys(range(len(self._health)), _OVER_BUDGET)
-            if self._is_over_budget()
-            else dict(self._stopped),
+            stopped=self._closed_seats(),
             halted=self._is_halted(),
             finished=self._is_finished(),
             pause=max(len(self._heard) / _REPORTS_PER_SECOND, min(len(report.held) * _PAUSE_PER_UNIT, _LONGEST_PAUSE)),
@@ -121,7 +111,7 @@ class Hub:
             self._heard.pop(lane, None)
             self._governor.forget(lane)
             if (killer := self._dispatcher.bury(lane, with_node=roster.dead[lane])) is not None:
-                self._condemn(killer)
+                self._agenda.condemn(killer)
         for lane in roster.spent.keys() - self._heard.keys():
             self._governor.budget.note(lane, roster.spent[lane])
         self._roster = roster
@@ -144,14 +134,14 @@ class Hub:
         for row in report.rows:
             self._sink.add_row(row)
             if row.is_deferred:
-                self._deferred.add(row.triple)
+                self._agenda.deferred.add(row.triple)
         self._nodes[report.node] += len(report.rows)
 
     def _take_pulses(self, pulses: dict[int, Pulse]) -> None:
         for seat, pulse in pulses.items():
             reason = self._health[seat].stop_reason(pulse, time.monotonic())
-            if reason and seat not in self._stopped:
-                self._stopped[seat] = reason
+            if reason and seat not in self._agenda.stopped:
+                self._agenda.stopped[seat] = reason
                 self._dispatcher.prune()
 
     def _adapt(self) -> None:
@@ -162,6 +152,11 @@ class Hub:
         """Unlike a halt, this lets the calls in flight finish: they are paid for."""
         return self._governor.budget.is_spent
 
+    def _closed_seats(self) -> dict[int, str]:
+        if self._is_over_budget():
+            return dict.fromkeys(range(len(self._health)), _OVER_BUDGET)
+        return dict(self._agenda.stopped)
+
     def _has_stopped_lending(self) -> bool:
         return self._is_halted() or self._is_over_budget()
 
@@ -170,6 +165,10 @@ class Hub:
         if not self._lending and self._flushing and self._roster.joined <= self._heard.keys():
             self._lending = True
             self._dispatcher.prune()
+
+    def _loans(self, lane: int) -> list[Loan]:
+        units = self._dispatcher.lend(lane) if self._may_lend(lane) else ()
+        return [self._agenda.loan(unit, suspect=self._dispatcher.is_suspect(unit)) for unit in units]
 
     def _may_lend(self, lane: int) -> bool:
         has_room = self._sink.unsaved_bytes < 4 * FULL_BYTES
@@ -188,44 +187,6 @@ class Hub:
     def _is_finished(self) -> bool:
         return self._is_idle() and not self._sink.unsaved_bytes
 
-    def _open_triples(self, unit: int) -> dict[int, int]:
-        triples = self._sink.ledger.open_triples(unit)
-        return (
-            {j: triple for j, triple in triples.items() if triple not in self._deferred} if self._deferred else triples
-        )
-
-    def _live_triples(self, unit: int) -> dict[int, int]:
-        triples, judges = self._open_triples(unit), self._setup.judges
-        return {judge: triple for judge, triple in triples.items() if judges[judge].number not in self._stopped}
-
-    def _has_work(self, unit: int) -> bool:
-        if self._sink.ledger.has_answer(unit):
-            return bool(self._live_triples(unit))
-        # Answers go on when a judge has stopped, and wait in the journal for it.
-        return self._manifest.place(unit).answerer not in self._stopped and bool(self._open_triples(unit))
-
-    def _loan(self, unit: int) -> Loan:
-        place, triples = self._manifest.place(unit), self._live_triples(unit)
-        return Loan(
-            unit,
-            place,
-            self._questions[place.question],
-            triples,
-            self._sink.answer_of(unit),
-            {judge: rows for judge, triple in triples.items() if any(rows := self._sink.history_of(triple))},
-            suspect=self._dispatcher.is_suspect(unit),
-        )
-
-    def _condemn(self, unit: int) -> None:
-        place, line = self._manifest.place(unit), self._sink.answer_of(unit)
-        question = self._questions[place.question]
-        subject = Subject(self._setup, question.unpack(), place, question.fingerprint)
-        answer = Answer.from_line(line) if line else None
-        for judge, triple in self._sink.ledger.open_triples(unit).items():
-            row = crashed_row(subject, self._setup.judges[judge], answer)
-            row = History.from_lines(*self._sink.history_of(triple)).merged(row, self._setup)
-            self._sink.add_row(RowLine(triple, row.outcome, self._sink.ledger.digests[unit], row.to_line()))
-
     def _status(self) -> Status:
         now, dispatcher = time.monotonic(), self._dispatcher
         return Status(
@@ -236,7 +197,7 @@ class Hub:
             lanes_wanted=0
             if self._has_stopped_lending()
             else min(dispatcher.workers, dispatcher.waiting + dispatcher.in_flight),
-            stopped=dict(self._stopped),
+            stopped=dict(self._agenda.stopped),
             storage_error=self._sink.error,
             pools=self._governor.status(),
             spent=dict(self._governor.budget.by_lane),

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import ray
 import uvloop
-from ray.exceptions import NodeDiedError, RayActorError, RayError, RayTaskError
+from ray.exceptions import NodeDiedError, OutOfMemoryError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import karenina
@@ -130,7 +130,9 @@ class RayEngine:
                 await self._hub.load.remote(self._work, StorageAccess.here())
         except RayTaskError as error:
             raise error.cause if isinstance(error.cause, KareninaError) else error from None
-        except RayActorError as error:
-            cause = str(error).strip().splitlines()[-1]
+        # An actor that Ray's memory monitor kills does not end in a RayActorError.
+        except (RayActorError, OutOfMemoryError) as error:
+            is_memory = isinstance(error, OutOfMemoryError)
+            cause = "its node ran out of memory" if is_memory else str(error).strip().splitlines()[-1]
             raise KareninaError(f"the process that saves results could not be kept alive: {cause}") from error
         return cast(Status, status)

@@ -118,6 +118,35 @@ async def test_an_oversized_reply_is_rejected(server, connect):
     assert (error.kind, error.message) == ("rejected", "the reply is larger than 64 MB")
 
 
+@on("openai", "anthropic", "claude")
+@both_calls
+async def test_the_sdks_keep_to_the_size_limit_too(server, connect, call, monkeypatch):
+    monkeypatch.setattr("karenina.adapters.sdk_client.LARGEST_REPLY", 1000)
+    server.script = lambda _: text("word " * 300)
+    error = await failure(call(connect()))
+    assert (error.kind, error.message, server.calls()) == ("rejected", "the reply is larger than 64 MB", 1)
+
+
+@on("anthropic", "claude")
+@both_calls
+async def test_cache_writes_are_counted(server, connect, call):
+    usage = {"input_tokens": 1, "output_tokens": 2, "cache_creation_input_tokens": 400}
+    usage["cache_creation"] = {"ephemeral_5m_input_tokens": 400, "ephemeral_1h_input_tokens": 0}
+    message = {"type": "message", "role": "assistant", "content": [{"type": "text", "text": "3"}], "usage": usage}
+    server.script = lambda _: raw(json.dumps(message))
+    assert (await call(connect())).usage == Usage(401, 2, cache_write_tokens=400)
+
+
+@on("endpoint", "openai")
+async def test_a_service_tier_hides_no_tokens(server, connect):
+    usage = {"prompt_tokens": 9, "completion_tokens": 5}
+    usage["prompt_tokens_details"] = {"cached_tokens": 6, "cache_write_tokens": 2}
+    usage["completion_tokens_details"] = {"reasoning_tokens": 4}
+    choice = {"message": {"role": "assistant", "content": "{}"}, "finish_reason": "stop"}
+    server.script = lambda _: raw(json.dumps({"choices": [choice], "usage": usage, "service_tier": "flex"}))
+    assert (await fill(connect())).usage == Usage(9, 5, cached_tokens=6, reasoning_tokens=4, cache_write_tokens=2)
+
+
 @given(st.lists(st.text()), st.sampled_from(["\n", "\r\n"]), st.integers(1, 40))
 def test_a_stream_reads_the_same_wherever_it_is_cut(pieces, newline, size):
     choices = [*({"delta": {"content": piece}} for piece in pieces), {"finish_reason": "stop"}]

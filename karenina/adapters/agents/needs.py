@@ -55,18 +55,8 @@ def sandbox_problem(config: ModelConfig) -> str | None:
 @cache
 def _complaint_of(bwrap: str) -> str | None:
     """Where bubblewrap may not run, as in most containers, the CLI starts all the same and every command fails."""
-    trial = [
-        bwrap,
-        "--unshare-user",
-        "--unshare-pid",
-        "--unshare-net",
-        "--ro-bind",
-        "/",
-        "/",
-        "--proc",
-        "/proc",
-        "true",
-    ]
+    unshared = ("--unshare-user", "--unshare-pid", "--unshare-net")
+    trial = [bwrap, *unshared, "--ro-bind", "/", "/", "--proc", "/proc", "true"]
     try:
         done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
     except OSError as error:

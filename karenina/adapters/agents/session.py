@@ -64,9 +64,8 @@ class Session:
         returns the reply or raises a Fault. A call that only serves the loop, such as a summary, does not count
         towards the limit.
         """
-        if counts and self.turns >= self.errand.max_turns and not self.is_over:
-            self.transcript.limit_reached = True
-            self.clock.ring()
+        if counts and self.turns >= self.errand.max_turns:
+            self.reach_limit()
         if self.clock.is_spent and not self.is_over:
             self.transcript.finish = "timeout"
             self.clock.ring()
@@ -79,7 +78,9 @@ class Session:
             started = time.monotonic()
             replies.append(await send(call, draft))
             self.clock.charge(time.monotonic() - started)
-            self.transcript.finish = draft.finish or "stop"
+            # A subagent's reply may land after the time ran out, and must not make a cut-off trace look whole.
+            if counts and not self.is_over:
+                self.transcript.finish = draft.finish or "stop"
 
         try:
             with self.clock.stopped():
@@ -106,6 +107,12 @@ class Session:
             self.transcript.error = error
             self.clock.ring()
         return SessionOverError()
+
+    def reach_limit(self) -> None:
+        """End the errand, because the agent wants more steps than it may take."""
+        if not self.is_over:
+            self.transcript.limit_reached = True
+            self.clock.ring()
 
     def _request(self) -> Request:
         return Request([Message.system(self.errand.system), Message.user(self.errand.prompt)])

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from karenina.adapters.content import finish_of, reply_of, take_content
-from karenina.adapters.faults import Fault, garbled, inner_fault
+from karenina.adapters.faults import ended_early, garbled, inner_fault
 from karenina.adapters.port import Draft, Usage
 from karenina.schemas.messages import Message, ToolUseContent
 
@@ -50,7 +51,7 @@ class MessageReader:
 
     def whole(self) -> Json:
         if self._draft.finish is None:
-            raise Fault("connection", "the stream ended before the reply did", type_names=["APIConnectionError"])
+            raise ended_early()
         return self._message
 
     def _extend(self, block: Json, delta: Json) -> None:
@@ -107,4 +108,16 @@ def traced(message: Json, names: dict[str, str] | None = None) -> Message:
         for block in message["content"]
         if block["type"] == "tool_use"
     ]
-    return Message.assistant(reply.text, calls, thinking=reply.reasoning)
+    said, usage = Message.assistant(reply.text, calls, thinking=reply.reasoning), _usage(message.get("usage") or {})
+    return replace(said, usage_metadata=_usage_metadata(usage)) if usage else said
+
+
+def _usage_metadata(usage: Usage) -> Json:
+    """In LangChain's shape, which the other interfaces' traces have."""
+    return {
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+        "input_token_details": {"cache_read": usage.cached_tokens, "cache_creation": usage.cache_write_tokens},
+        "output_token_details": {"reasoning": usage.reasoning_tokens},
+    }

@@ -3,19 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import httpx2
-from anthropic import AsyncAnthropic, AsyncStream, DefaultAioHttpClient, transform_schema
+from anthropic import AsyncAnthropic, AsyncStream, transform_schema
 
 from karenina.adapters.claude.messages import Json, MessageReader
 from karenina.adapters.faults import Fault
 from karenina.adapters.port import Call, Draft, Transport
+from karenina.adapters.sdk_client import NO_KEY, http_client
 from karenina.adapters.sdk_faults import fault_of
 from karenina.adapters.strict_schema import strict_schema
 
 CACHED = {"type": "ephemeral"}
 _OAUTH_PREFIX, _OAUTH_BETA = "sk-ant-oat", "oauth-2025-04-20"
-# Without a key of its own, the client would look for one in the environment and the user's files.
-_NO_KEY = "no-key"
 
 
 class ClaudeTransport:
@@ -28,13 +26,12 @@ class ClaudeTransport:
         self._betas = [_OAUTH_BETA] if key and key.startswith(_OAUTH_PREFIX) else []
         self.client = AsyncAnthropic(
             # The SDK sends it as a bearer token, so OAuth and gateway tokens work here too.
-            api_key=key or _NO_KEY,
+            api_key=key or NO_KEY,
             base_url=base_url,
             max_retries=0,
             # The caller's deadline is the only timer, since it alone allows for a blocked event loop.
             timeout=None,
-            # A redirect would take the prompt, and the key's header, to an address that nobody gave.
-            http_client=DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0), follow_redirects=False),
+            http_client=http_client("anthropic"),
         )
 
     async def send(self, call: Call, draft: Draft) -> None:

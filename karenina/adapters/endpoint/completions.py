@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from karenina.adapters.content import finish_of, take_content
-from karenina.adapters.faults import Fault, garbled, inner_fault
+from karenina.adapters.faults import Fault, ended_early, garbled, inner_fault
 from karenina.adapters.port import Draft, Finish, Usage
 
 
@@ -43,7 +43,7 @@ class CompletionReader:
             if fault.status is not None:
                 raise
         if self._draft.finish is None:
-            raise Fault("connection", "the stream ended before the reply did", type_names=["APIConnectionError"])
+            raise ended_early()
 
     def _end_marker(self) -> None:
         self.done = True
@@ -90,6 +90,7 @@ def _usage(usage: dict[str, Any]) -> Usage | None:
     sent, received = usage.get("prompt_tokens"), usage.get("completion_tokens")
     if not isinstance(sent, int) or not isinstance(received, int):
         return None
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    details = usage.get("prompt_tokens_details") or {}
+    cached, written = int(details.get("cached_tokens") or 0), int(details.get("cache_write_tokens") or 0)
     reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-    return Usage(sent, received, int(cached or 0), int(reasoning or 0))
+    return Usage(sent, received, cached, int(reasoning or 0), cache_write_tokens=written)

@@ -9,12 +9,11 @@ import aiohttp
 from yarl import URL
 
 from karenina.adapters.endpoint.completions import CompletionReader
-from karenina.adapters.faults import Fault, http_fault, type_names
+from karenina.adapters.faults import LARGEST_REPLY, Fault, http_fault, too_large, type_names
 from karenina.adapters.port import Call, Draft
 from karenina.adapters.strict_schema import response_format
 from karenina.schemas.text import quick_json
 
-LARGEST_REPLY = 64 * 2**20
 _CONNECT_SECONDS = 30
 # Under uvicorn's 5 s, so that we never send on a connection that vLLM is closing.
 _IDLE_SECONDS = 4
@@ -135,5 +134,5 @@ async def _read_events(content: aiohttp.StreamReader, reader: CompletionReader) 
 async def _more(content: aiohttp.StreamReader) -> bytes:
     data = await content.readany()
     if content.total_bytes > LARGEST_REPLY:
-        raise Fault("rejected", f"the reply is larger than {LARGEST_REPLY // 2**20} MB")
+        raise too_large()
     return data

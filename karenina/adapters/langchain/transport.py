@@ -3,32 +3,26 @@
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from copy import copy
-from importlib import import_module
 from typing import Any, Self
 
 import httpx2
 from langchain.chat_models import init_chat_model
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
-from langchain_core.messages.ai import UsageMetadata
 from pydantic import ValidationError
 
-from karenina.adapters.content import finish_of, take_content
-from karenina.adapters.endpoint.completions import CompletionReader
-from karenina.adapters.faults import Fault, garbled
+from karenina.adapters.faults import Fault, ended_early, garbled
+from karenina.adapters.langchain.messages import take_message, take_unparsed
 from karenina.adapters.langchain.whole_bodies import keep_body, kept_bodies, read_body
-from karenina.adapters.port import Call, Draft, Usage
+from karenina.adapters.port import Call, Draft
+from karenina.adapters.sdk_client import NO_KEY, http_client
 from karenina.adapters.sdk_faults import fault_of
 from karenina.adapters.strict_schema import response_format, strict_schema
-from karenina.schemas.text import to_json
 
 _MESSAGES: dict[str, type[BaseMessage]] = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
 # The providers whose clients we know well enough to tune, and the SDK under each.
 _SDKS = {"openai": "openai", "azure_openai": "openai", "anthropic": "anthropic"}
 _MAX_TOKENS_OPTIONS = {"ollama": "num_predict"}
-_FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "stopReason")
-# Without a key of its own, a client sends the provider's to whatever address it was given.
-_NO_KEY = "no-key"
 _BARE_CALL = Call([], None, None, None, "max_tokens", stream=False, stream_usage=False)
 
 
@@ -48,7 +42,7 @@ class LangChainTransport:
         if base_url:
             self._options["base_url"] = base_url
         if key or (base_url and provider in ("openai", "anthropic")):
-            self._options["api_key"] = key or _NO_KEY
+            self._options["api_key"] = key or NO_KEY
         if provider == "anthropic" and options.get("effort"):
             self._options.setdefault("thinking", {"type": "adaptive", "display": "summarized"})
         if self._sdk:
@@ -92,7 +86,7 @@ class LangChainTransport:
                     read_body(self._sdk, bodies[-1], Draft())
                     raise garbled(bodies[-1].decode(errors="replace")) from None
                 raise fault_of(error) from None
-        _take(message, draft)
+        take_message(message, draft)
         draft.finish = draft.finish or "stop"
         return message
 
@@ -107,27 +101,20 @@ class LangChainTransport:
             if call.stream:
                 await self._stream(chat, messages, draft)
             else:
-                _take(await chat.ainvoke(messages, **self._structure(call)), draft)
+                take_message(await chat.ainvoke(messages, **self._structure(call)), draft)
                 draft.finish = draft.finish or "stop"
         except Fault:
             raise
         # Each provider's package has errors of its own, and they share no base.
         except Exception as error:  # noqa: BLE001
-            if not _take_unparsed(error, draft) and draft.finish is None:
+            if not take_unparsed(error, draft) and draft.finish is None:
                 raise fault_of(error) from None
 
     def _tune(self, sdk: str) -> None:
         # The caller's deadline is the only timer, since it alone allows for a blocked event loop.
         self._options |= {"stream_chunk_timeout": None, "require_finish_signal": False}
         if self._options.keys().isdisjoint({"http_async_client", "async_client", f"{sdk}_proxy"}):
-            # aiohttp takes less CPU than the default client, and reads a limit of 0 as none.
-            self._http = import_module(sdk).DefaultAioHttpClient(
-                limits=httpx2.Limits(max_connections=0),
-                # A redirect would take the prompt, and Anthropic's key header, to an address that nobody gave.
-                follow_redirects=False,
-                event_hooks={"response": [keep_body]},
-            )
-            self._options["http_async_client"] = self._http
+            self._http = self._options["http_async_client"] = http_client(sdk, keep_body)
 
     def _build(self, settings: dict[str, Any]) -> BaseChatModel:
         try:
@@ -180,9 +167,9 @@ class LangChainTransport:
         chunks: Any = chat.astream(messages)
         async with aclosing(chunks):
             async for chunk in chunks:
-                _take(chunk, draft)
+                take_message(chunk, draft)
         if draft.finish is None and self._sdk:
-            raise Fault("connection", "the stream ended before the reply did", type_names=["APIConnectionError"])
+            raise ended_early()
         draft.finish = draft.finish or "stop"
 
 
@@ -191,42 +178,7 @@ def _chat_model(provider: str, model: str, options: dict[str, Any], is_endpoint:
         from karenina.adapters.langchain.chat_openai import endpoint_chat, openai_chat
 
         if is_endpoint:
-            return endpoint_chat(model, options, has_key=options.get("api_key") != _NO_KEY)
+            return endpoint_chat(model, options, has_key=options.get("api_key") != NO_KEY)
         return openai_chat(model, options)
     chat: BaseChatModel = init_chat_model(model, model_provider=provider, **options)
     return chat
-
-
-def _take(message: AIMessage, draft: Draft) -> None:
-    take_content(message.content, draft)
-    if reasoning := message.additional_kwargs.get("reasoning_content"):
-        draft.reasoning.append(str(reasoning))
-    if refusal := message.additional_kwargs.get("refusal"):
-        draft.text.append(str(refusal))
-    if message.usage_metadata:
-        draft.usage = _added(draft.usage or Usage(0, 0), message.usage_metadata)
-    if facts := message.response_metadata:
-        common = facts.get("normalized_finish_reason")
-        own = next(filter(None, map(facts.get, _FINISH_KEYS)), None)
-        if reason := common if common in ("length", "refusal", "content_filter") else own or common:
-            draft.finish = finish_of(str(reason))
-
-
-def _added(usage: Usage, more: UsageMetadata) -> Usage:
-    return Usage(
-        usage.input_tokens + more["input_tokens"],
-        usage.output_tokens + more["output_tokens"],
-        usage.cached_tokens + (more.get("input_token_details", {}).get("cache_read") or 0),
-        usage.reasoning_tokens + (more.get("output_token_details", {}).get("reasoning") or 0),
-        cache_write_tokens=usage.cache_write_tokens + (more.get("input_token_details", {}).get("cache_creation") or 0),
-    )
-
-
-def _take_unparsed(error: Exception, draft: Draft) -> bool:
-    """Given a schema, OpenAI's SDK raises for a cut-off or filtered reply. That is still a reply, and was paid for."""
-    if type(error).__name__ not in ("LengthFinishReasonError", "ContentFilterFinishReasonError"):
-        return False
-    if completion := getattr(error, "completion", None):
-        CompletionReader(draft).read_whole(to_json(completion.model_dump(warnings=False)))
-    draft.finish = draft.finish or "refusal"
-    return True

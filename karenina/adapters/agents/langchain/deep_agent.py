@@ -56,7 +56,7 @@ async def _work(session: Session, files: Files) -> None:
         # The subagent that deepagents would add by itself calls the model directly.
         subagents=[{**GENERAL_PURPOSE_SUBAGENT, "middleware": list(middleware)}],
     )
-    await run_graph(agent, session.prompt(str(files.mount)))
+    await run_graph(session, agent, session.prompt(str(files.mount)))
 
 
 async def _sized_chat(session: Session, transport: LangChainTransport) -> BaseChatModel:

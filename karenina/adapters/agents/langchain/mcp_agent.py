@@ -10,7 +10,6 @@ from langchain.agents.middleware import (
     ToolCallLimitMiddleware,
     ToolRetryMiddleware,
 )
-from langchain.agents.middleware.tool_call_limit import ToolCallLimitExceededError
 from langchain_core.messages.utils import count_tokens_approximately
 
 from karenina.adapters.agents.langchain.summaries import context_size, summarizer
@@ -44,10 +43,7 @@ async def run(session: Session) -> None:
     ]
     tools = [langchain_tool(tool) for tool in session.tools]
     agent = create_agent(transport.chat, tools, system_prompt=session.errand.system or None, middleware=middleware)
-    try:
-        await run_graph(agent, session.prompt())
-    except ToolCallLimitExceededError:
-        session.transcript.limit_reached = True
+    await run_graph(session, agent, session.prompt())
 
 
 def _tool_limit(limits: AgentLimitConfig) -> _Middleware:

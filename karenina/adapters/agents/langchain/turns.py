@@ -8,10 +8,12 @@ from typing import Any
 from uuid import uuid4
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse, ToolCallRequest
+from langchain.agents.middleware.tool_call_limit import ToolCallLimitExceededError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
+from langgraph.errors import GraphRecursionError
 from langgraph.types import Command
 
 from karenina.adapters.agents.port import Tool, ToolError
@@ -118,9 +120,12 @@ async def transport_of(session: Session, model: str | None = None) -> LangChainT
     return transport.variant(model or config.model_name, as_endpoint=as_endpoint)
 
 
-async def run_graph(agent: Runnable[Any, Any], prompt: str) -> None:
-    """The session's limits end a run, so LangGraph's own is out of reach."""
-    await agent.ainvoke({"messages": [HumanMessage(sendable(prompt))]}, {"recursion_limit": sys.maxsize})
+async def run_graph(session: Session, agent: Runnable[Any, Any], prompt: str) -> None:
+    """LangGraph's step limit is lifted, but a subagent keeps the 9,999 steps that it was built with."""
+    try:
+        await agent.ainvoke({"messages": [HumanMessage(sendable(prompt))]}, {"recursion_limit": sys.maxsize})
+    except (GraphRecursionError, ToolCallLimitExceededError):
+        session.reach_limit()
 
 
 def _said(message: AIMessage, reply: Reply) -> Message:

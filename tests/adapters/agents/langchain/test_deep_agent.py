@@ -3,6 +3,7 @@ import re
 
 import psutil
 import pytest
+from langchain.agents import create_agent
 
 from karenina.adapters.agents.port import Errand
 from karenina.adapters.agents.running import run_agent
@@ -92,6 +93,15 @@ def test_a_subagent_is_metered_recorded_and_limited(ask, server):
     assert row.template.raw_llm_response.count("--- Tool Message") == 2
     row = ask(delegating, agent_middleware={"limits": {"model_call_limit": 2}})
     assert (row.metadata.failure.category, server.calls("agent")) == ("recursion_limit", 4 + 2)
+
+
+def test_a_subagent_at_langgraphs_step_limit_has_reached_a_limit(ask, monkeypatch):
+    def impatient(*arguments, **options):
+        return create_agent(*arguments, **options).with_config(recursion_limit=1)
+
+    monkeypatch.setattr("deepagents.middleware.subagents.create_agent", impatient)
+    row = ask(in_turn(use("task", description="Add.", subagent_type="general-purpose")))
+    assert row.metadata.failure.category == "recursion_limit"
 
 
 @on("openai", "anthropic")

@@ -41,7 +41,8 @@ def filesystem(url: Location) -> tuple["AbstractFileSystem", str]:
     # A cached listing would hide what another process wrote.
     options: dict[str, Any] = {"use_listings_cache": False}
     if os.fspath(url).startswith("s3://"):
-        # s3fs retries too. With botocore's retries inside its own, one request to a dead store takes six minutes.
+        # One retry, for the 5xx that s3fs gives up on. With botocore's four inside s3fs's own, a request to a
+        # dead store takes six minutes.
         options["config_kwargs"] = {"retries": {"max_attempts": 1}} | conf.get("s3", {}).get("config_kwargs", {})
     try:
         found: tuple[AbstractFileSystem, str] = url_to_fs(os.fspath(url), **options)

@@ -14,7 +14,8 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 60.0
 
 _AT_ONCE = 16
-_LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+_LOST_RACE = ("PreconditionFailed", "NoSuchKey")
+_CONFLICT_WAITS = (0.1, 0.4, 1.5)
 
 
 class Version(NamedTuple):
@@ -53,16 +54,28 @@ def delete_all(urls: Sequence[str]) -> None:
 def put_if(url: str, data: bytes, previous: Version | None) -> bool:
     """Write the object if it is still at `previous`, or with None if there is none. False if it is not."""
     with explained(url, "write"):
-        fs, path = filesystem(url)
-        try:
-            if previous is None:
-                fs.pipe_file(path, data, mode="create")
-            else:
-                fs.pipe_file(path, data, **({"IfMatch": previous.tag} if previous.tag else {}))
-        except OSError as error:
-            if isinstance(error, FileExistsError) or _code(error) in _LOST_RACE:
-                return False
-            raise
+        for wait in _CONFLICT_WAITS:
+            try:
+                return _put_once(url, data, previous)
+            except OSError as error:
+                # A write is still under way, perhaps an earlier try of this one. Nobody has won yet.
+                if _code(error) != "ConditionalRequestConflict":
+                    raise
+            time.sleep(wait)
+        return _put_once(url, data, previous)
+
+
+def _put_once(url: str, data: bytes, previous: Version | None) -> bool:
+    fs, path = filesystem(url)
+    try:
+        if previous is None:
+            fs.pipe_file(path, data, mode="create")
+        else:
+            fs.pipe_file(path, data, **({"IfMatch": previous.tag} if previous.tag else {}))
+    except OSError as error:
+        if isinstance(error, FileExistsError) or _code(error) in _LOST_RACE:
+            return False
+        raise
     return True
 
 

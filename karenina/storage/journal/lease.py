@@ -70,7 +70,8 @@ class Lease:
         if held is None:
             return None
         # Its holder's clock can only shorten the wait to a few renewals, since that clock may be wrong.
-        age = max(time.time() - float(_read(held).get("renewed_at", 0)), 0)
+        renewed_at = _read(held).get("renewed_at")
+        age = max(time.time() - renewed_at, 0) if isinstance(renewed_at, int | float) else LAPSE_SECONDS
         left = max(LAPSE_SECONDS - age, 3 * _RENEW_SECONDS)
         _log.info("Another run has claimed %s. Waiting up to %.0f s to see if it is still alive.", self._output, left)
         deadline = time.monotonic() + left
@@ -92,7 +93,7 @@ class Lease:
         return held is not None and _read(held).get("owner") == self._owner["owner"]
 
 
-def _read(held: Version) -> dict[str, str | float]:
+def _read(held: Version) -> dict[str, object]:
     with suppress(ValueError, TypeError):
         return dict(json.loads(held.data))
     return {}

@@ -1,0 +1,26 @@
+"""What a real store does only under load."""
+
+from types import SimpleNamespace
+
+import pytest
+from botocore.exceptions import ClientError
+from s3fs.errors import translate_boto_error
+
+from karenina.exceptions import StorageError
+from karenina.storage import objects
+
+
+def test_a_conflict_is_no_lost_race(monkeypatch):
+    conflicts, stored = [1, 2], []
+
+    def pipe_file(path, data, mode):
+        if conflicts and conflicts.pop():
+            raise translate_boto_error(ClientError({"Error": {"Code": "ConditionalRequestConflict"}}, "PutObject"))
+        stored.append(data)
+
+    monkeypatch.setattr(objects, "filesystem", lambda url: (SimpleNamespace(pipe_file=pipe_file), url))
+    monkeypatch.setattr(objects, "_CONFLICT_WAITS", (0, 0))
+    assert (objects.put_if("s3://bucket/a", b"1", None), stored) == (True, [b"1"])
+    conflicts += [1, 2, 3]
+    with pytest.raises(StorageError, match="cannot write it"):
+        objects.put_if("s3://bucket/a", b"2", None)

@@ -51,7 +51,7 @@ def test_forms_of_one_table(tmp_path, name, content):
         ("t.csv", b"question,answer,Answer\nQ?,1,2", "choose with --answer-column"),
         ("t.csv", b"", "is empty"),
         ("t.jsonl", b'{"question": "Q?", "answer": 1}\n{"ques', "line 2: is not a valid JSON"),
-        ("t.json", b"[" * 10_000, "nested too deeply"),
+        pytest.param("t.json", b"[" * 1_000_000, "nested too deeply", id="deep"),
         ("t.xlsx", b"PK, but no more", "as a spreadsheet"),
         ("t.parquet", b"text", "as Parquet"),
     ],

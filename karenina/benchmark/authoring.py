@@ -4,8 +4,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from karenina.benchmark.contents import BenchmarkContents
-from karenina.benchmark.entries import NewQuestion, TemplateLike, as_finished_template, new_entry, source_of
-from karenina.benchmark.validation import check_template, has_template
+from karenina.benchmark.entries import (
+    NewQuestion,
+    TemplateLike,
+    as_finished_template,
+    has_template,
+    new_entry,
+    source_of,
+)
+from karenina.benchmark.validation import check_template
 from karenina.exceptions import InputError
 from karenina.schemas.entities.question import FinishedTemplate, Question
 from karenina.schemas.problems import parse

@@ -1,29 +1,27 @@
 """The public `Benchmark`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from karenina.benchmark.authoring import Authoring
 from karenina.benchmark.listeners import ProgressCallback
 from karenina.benchmark.metadata import Metadata
-from karenina.benchmark.out_of_scope import Scoped
+from karenina.benchmark.out_of_scope import ExplainsOmissions
 from karenina.benchmark.overview import Overview
 from karenina.benchmark.queries import Queries
-from karenina.benchmark.results_io import StoredResults
 from karenina.benchmark.rubrics import Rubrics
-from karenina.benchmark.running import finished_results, run_job
-from karenina.benchmark.verification.database import with_databases
-from karenina.benchmark.verification.sinks import CompositeSink, ProgressiveFileSink, ResultSink, members
+from karenina.benchmark.running import check_config, finished_results, run_job
+from karenina.benchmark.stored_results import StoredResults
+from karenina.benchmark.verification.sinks import CompositeSink, ProgressiveFileSink, ResultSink
 from karenina.driver.job import Job
 from karenina.driver.prior import Prior
 from karenina.driver.resuming import is_finished, journal_of
-from karenina.exceptions import InputError
 from karenina.schemas.results import VerificationResultSet
 from karenina.schemas.verification import VerificationConfig
 from karenina.storage.files import Location
 
 
-class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, Scoped):
+class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, ExplainsOmissions):
     """Questions with their templates and rubrics, and the ways to run them. Running one executes its code."""
 
     def run_verification(
@@ -42,7 +40,7 @@ class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, 
         `progress_callback` gets a percentage and a message at the start and for each row.
         """
         job = self._job(config, question_ids, run_name, async_enabled)
-        results = _run(job, sink, progress_callback)
+        results = run_job(job, sink, progress_callback)
         self.store_verification_results(results)
         return results
 
@@ -62,10 +60,9 @@ class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, 
         `sink` is fed as well as the saved run's files. A DBSink also gets the rows that were saved before.
         """
         if is_finished(state_path):
-            output = journal_of(state_path).base
-            return with_databases(self.name, config, members(sink), lambda _: finished_results(output))
+            return finished_results(self.name, journal_of(state_path).base, config, sink)
         saver = ProgressiveFileSink.load_for_resume(state_path)
-        sinks = CompositeSink([saver, *members(sink)])
+        sinks = saver if sink is None else CompositeSink([saver, sink])
         return self.run_verification(
             config or saver.config, question_ids, run_name, async_enabled, progress_callback, sinks
         )
@@ -118,23 +115,10 @@ class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, 
         job = self._job(config, question_ids, run_name, async_enabled)
         return self._extend(job, Prior("regrade", lambda: prior_results), sink, progress_callback, store)
 
-    def clear_verification_results(
-        self, question_ids: Collection[str] | None = None, run_name: str | None = None
-    ) -> int:
-        """Forget the rows that `get_verification_results` would give, and return how many. No file is touched."""
-        doomed = self.get_verification_results(question_ids, run_name)
-        questions = {row.metadata.question_id for row in doomed.values()}
-        for name in [name for name in self._runs if run_name in (None, name)]:
-            if kept := {key: row for key, row in self._runs[name].items() if row.metadata.question_id not in questions}:
-                self._runs[name] = kept
-            else:
-                del self._runs[name]
-        return len(doomed)
-
     def _extend(
         self, job: Job, prior: Prior, sink: ResultSink | None, on_progress: ProgressCallback | None, store: bool
     ) -> VerificationResultSet:
-        results = _run(replace(job, prior=prior), sink, on_progress)
+        results = run_job(replace(job, prior=prior), sink, on_progress)
         if store:
             self.store_verification_results(results)
         return results
@@ -146,8 +130,7 @@ class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, 
         run_name: str | None,
         async_enabled: bool | None,
     ) -> Job:
-        if not isinstance(config, VerificationConfig):
-            raise InputError("config should be a VerificationConfig. VerificationConfig.from_preset loads one.")
+        check_config(config)
         return Job(
             checkpoint=self._checkpoint,
             config=config if async_enabled is None else config.model_copy(update={"async_enabled": async_enabled}),
@@ -156,10 +139,3 @@ class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, 
             run_name=run_name,
             workspace_root=str(self.workspace_root) if self.workspace_root else None,
         )
-
-
-def _run(job: Job, sink: ResultSink | None, on_progress: ProgressCallback | None) -> VerificationResultSet:
-    def run(autosave: ResultSink | None) -> VerificationResultSet:
-        return run_job(job, CompositeSink([*members(sink), autosave]) if autosave else sink, on_progress)
-
-    return with_databases(job.checkpoint.name, job.config, members(sink), run)

@@ -11,12 +11,20 @@ from karenina.schemas.entities.answer import BaseAnswer
 from karenina.schemas.entities.question import FinishedTemplate, Question
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric, Trait, TraitLists
 from karenina.schemas.problems import parse
-from karenina.schemas.template_source import inspect_source, placeholder_template
+from karenina.schemas.template_source import inspect_source, is_placeholder, placeholder_template
 
 TemplateLike: TypeAlias = str | type[BaseAnswer]
 R = TypeVar("R", bound=TraitLists)
 
 _PREVIEW_LENGTH = 100
+
+
+def has_template(entry: Entry) -> bool:
+    return bool(entry.template.strip()) and not is_placeholder(entry.template)
+
+
+def has_rubric(entry: Entry) -> bool:
+    return bool(entry.rubric or entry.dynamic_rubric)
 
 
 def source_of(template: object) -> str:
@@ -97,7 +105,7 @@ def as_dict(entry: Entry) -> dict[str, Any]:
         "author": deepcopy(entry.author),
         "sources": deepcopy(entry.sources),
         "custom_metadata": deepcopy(entry.custom_metadata),
-        "question_rubric": _dump(entry.rubric),
+        "question_rubric": rubric_as_dict(entry.rubric),
         "keywords": list(entry.keywords or ()),
         "few_shot_examples": deepcopy(entry.few_shot_examples),
         "answer_notes": entry.answer_notes,
@@ -107,7 +115,10 @@ def as_dict(entry: Entry) -> dict[str, Any]:
 
 def as_whole_dict(entry: Entry) -> dict[str, Any]:
     """With the two facts that `as_dict` leaves out."""
-    return as_dict(entry) | {"finished": entry.finished, "question_dynamic_rubric": _dump(entry.dynamic_rubric)}
+    return as_dict(entry) | {
+        "finished": entry.finished,
+        "question_dynamic_rubric": rubric_as_dict(entry.dynamic_rubric),
+    }
 
 
 def as_finished_template(entry: Entry) -> FinishedTemplate:
@@ -118,13 +129,13 @@ def as_finished_template(entry: Entry) -> FinishedTemplate:
         raw_answer=entry.raw_answer,
         template_code=entry.template,
         last_modified=entry.date_modified,
-        question_rubric=_dump(entry.rubric),
-        question_dynamic_rubric=_dump(entry.dynamic_rubric),
+        question_rubric=rubric_as_dict(entry.rubric),
+        question_dynamic_rubric=rubric_as_dict(entry.dynamic_rubric),
         keywords=entry.keywords,
         few_shot_examples=entry.few_shot_examples,
         workspace_path=entry.workspace_path,
     )
 
 
-def _dump(rubric: TraitLists | None) -> dict[str, Any] | None:
+def rubric_as_dict(rubric: TraitLists | None) -> dict[str, Any] | None:
     return rubric.model_dump() if rubric else None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from karenina.benchmark.verification.database import Autosave, DBSink
+from karenina.benchmark.verification.database import DBSink
 from karenina.benchmark.verification.sinks import ResultSink
 from karenina.driver.run import Run
 from karenina.schemas import VerificationResult, VerificationResultSet
@@ -19,14 +19,12 @@ log = logging.getLogger("karenina")
 
 class Listeners:
     def __init__(self, run: Run, sinks: Sequence[ResultSink], on_progress: ProgressCallback | None) -> None:
-        self.run, self.on_progress, self._fed = run, on_progress, sinks
-        self.sinks = [sink for sink in sinks if not isinstance(sink, Autosave)]
-        """Those that the caller gave. Only they keep a run that was cut short from raising."""
+        self.run, self.on_progress, self.sinks = run, on_progress, sinks
 
     @contextmanager
     def listening(self) -> Iterator[None]:
         run = self.run
-        for sink in self._fed:
+        for sink in self.sinks:
             if run.plan.prior and run.plan.prior.kind == "template":
                 kept = run.plan.prior.as_part_of(run.plan.setup.run_name, run.plan.manifest.replicates)
                 sink.seed_prior_results(VerificationResultSet(results=list(kept)))
@@ -38,12 +36,12 @@ class Listeners:
             self._catch_up()
             yield
         finally:
-            for sink in self._fed:
+            for sink in self.sinks:
                 with _logged(sink):
                     sink.on_finalize(all_complete=not run.tally.pending)
 
     def on_line(self, line: bytes) -> None:
-        if self._fed or self.on_progress:
+        if self.sinks or self.on_progress:
             self._deliver(VerificationResult.model_validate_json(line))
 
     def on_pending(self, rows: Iterable[VerificationResult]) -> None:
@@ -53,13 +51,13 @@ class Listeners:
 
     def _catch_up(self) -> None:
         """A database is written in batches, so after a crash it lacks the journal's last rows."""
-        if databases := [sink for sink in self._fed if isinstance(sink, DBSink)]:
+        if databases := [sink for sink in self.sinks if isinstance(sink, DBSink)]:
             for row in map(VerificationResult.model_validate_json, self.run.lines()):
                 for sink in databases:
                     sink.on_result(row)
 
     def _deliver(self, row: VerificationResult) -> None:
-        for sink in self._fed:
+        for sink in self.sinks:
             with _logged(sink):
                 sink.on_result(row)
         self._tell(f"{row.outcome.capitalize()}: {row.metadata.question_id}")

@@ -6,8 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from karenina.benchmark.contents import BenchmarkContents
-from karenina.benchmark.entries import as_whole_dict
-from karenina.benchmark.validation import has_template
+from karenina.benchmark.entries import as_whole_dict, has_rubric, has_template
 from karenina.exceptions import InputError
 from karenina.schemas.entities.question import Question
 from karenina.schemas.problems import parse
@@ -36,10 +35,14 @@ class Metadata(BenchmarkContents):
         entry = self._entry(question_id)
         fields = as_whole_dict(entry)
         kept = {name: fields[name] for name in ("id", *_EDITABLE, "date_created", "date_modified", "finished")}
-        return kept | {"has_template": has_template(entry), "has_rubric": bool(entry.rubric or entry.dynamic_rubric)}
+        return kept | {"has_template": has_template(entry), "has_rubric": has_rubric(entry)}
 
     def update_question_metadata(self, question_id: str, **changes: Any) -> None:
-        """Replace the fields that are named. The question keeps its id, even if its text changes."""
+        """Replace the fields that are named. The question keeps its id, even if its text changes.
+
+        Changing `raw_answer` leaves the template's ground truth as it is, and that is what decides the verdict. To
+        change the right answer, also call `update_template`.
+        """
         entry = self._entry(question_id)
         if unknown := [name for name in changes if name not in _EDITABLE]:
             raise InputError(

@@ -26,5 +26,5 @@ class _ExplainingType(_Explaining, type):
     """For what is asked of the class, as in `Benchmark.load_from_db`."""
 
 
-class Scoped(_Explaining, metaclass=_ExplainingType):
+class ExplainsOmissions(_Explaining, metaclass=_ExplainingType):
     """Its AttributeError says so if a method was left out on purpose."""

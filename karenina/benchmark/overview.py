@@ -7,8 +7,8 @@ from copy import deepcopy
 from typing import Any
 
 from karenina.benchmark.contents import BenchmarkContents
-from karenina.benchmark.entries import as_whole_dict
-from karenina.benchmark.validation import find_problems, has_template
+from karenina.benchmark.entries import as_whole_dict, has_rubric, has_template, rubric_as_dict
+from karenina.benchmark.validation import rubric_problem, template_problem
 from karenina.schemas.checkpoint import Entry
 from karenina.schemas.problems import listing
 from karenina.storage.exports.cells import cell
@@ -22,17 +22,20 @@ class Overview(BenchmarkContents):
 
     def validate(self) -> tuple[bool, str]:
         """Check every template, and that each question's rubrics fit with the global ones."""
-        problems = list(find_problems(self._checkpoint))
+        entries = self._checkpoint.entries.values()
+        found = ((template_problem(entry), rubric_problem(entry, self._checkpoint)) for entry in entries)
+        problems = [problem for pair in found for problem in pair if problem]
         return not problems, listing(problems) or "Benchmark is valid"
 
     def validate_templates(self) -> tuple[bool, list[str]]:
         """Whether every template that is there can be built, and a message for each that cannot."""
-        problems = list(find_problems(self._checkpoint, rubrics=False))
+        problems = list(filter(None, map(template_problem, self._checkpoint.entries.values())))
         return not problems, problems
 
     def validate_rubrics(self) -> tuple[bool, list[str]]:
         """Whether each question's rubrics fit with the global ones, and a message for each whose do not."""
-        problems = list(find_problems(self._checkpoint, templates=False))
+        entries = self._checkpoint.entries.values()
+        problems = [problem for entry in entries if (problem := rubric_problem(entry, self._checkpoint))]
         return not problems, problems
 
     def check_readiness(self) -> dict[str, Any]:
@@ -54,7 +57,7 @@ class Overview(BenchmarkContents):
             "question_count": len(self),
             "finished_count": self.finished_count,
             "has_template_count": sum(map(has_template, entries)),
-            "has_rubric_count": sum(bool(entry.rubric or entry.dynamic_rubric) for entry in entries),
+            "has_rubric_count": sum(map(has_rubric, entries)),
             "has_global_rubric": bool(checkpoint.global_rubric or checkpoint.global_dynamic_rubric),
             "progress_percentage": self.get_progress(),
             "is_complete": self.is_complete,
@@ -63,11 +66,11 @@ class Overview(BenchmarkContents):
     def to_dict(self) -> dict[str, Any]:
         """The details, global rubrics and questions as plain data. `add_questions` takes its `questions`."""
         checkpoint = self._checkpoint
-        rubrics = {"global_rubric": checkpoint.global_rubric, "global_dynamic_rubric": checkpoint.global_dynamic_rubric}
         return {
             **self._details(),
             "custom_properties": deepcopy(checkpoint.custom_properties),
-            **{name: rubric.model_dump() if rubric else None for name, rubric in rubrics.items()},
+            "global_rubric": rubric_as_dict(checkpoint.global_rubric),
+            "global_dynamic_rubric": rubric_as_dict(checkpoint.global_dynamic_rubric),
             "questions": list(map(as_whole_dict, checkpoint.entries.values())),
         }
 

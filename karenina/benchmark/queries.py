@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from karenina.benchmark import validation
+from karenina.benchmark import entries
 from karenina.benchmark.contents import BenchmarkContents
 from karenina.benchmark.entries import as_dict, as_whole_dict
 from karenina.exceptions import InputError
@@ -37,8 +37,8 @@ class Queries(BenchmarkContents):
         def fits(entry: Entry) -> bool:
             return (
                 finished in (None, entry.finished)
-                and (has_template is None or has_template == validation.has_template(entry))
-                and has_rubric in (None, bool(entry.rubric or entry.dynamic_rubric))
+                and (has_template is None or has_template == entries.has_template(entry))
+                and has_rubric in (None, entries.has_rubric(entry))
                 and author in (None, (entry.author or {}).get("name"))
                 and (custom_filter is None or bool(custom_filter(as_whole_dict(entry))))
             )

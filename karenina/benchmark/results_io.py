@@ -1,18 +1,14 @@
-"""Results in Python: loading and exporting them, and keeping a benchmark's runs in memory."""
+"""Loading and exporting rows from Python."""
 
-import uuid
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cached_property
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
-from karenina.exceptions import InputError
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.results.result_set import VerificationResultSet
 from karenina.schemas.verification.result import VerificationResult
-from karenina.storage.exports import api_csv, api_json, check_format, read_export_metadata, read_rows, write_rows
-from karenina.storage.exports.head import head_of_rows
-from karenina.storage.files import Location, write_bytes
+from karenina.storage.exports import api_csv, api_json, read_export_metadata, read_rows
+from karenina.storage.files import Location
 
 Rows: TypeAlias = Iterable[VerificationResult] | Mapping[str, VerificationResult]
 
@@ -28,7 +24,7 @@ class ResultsIOManager:
     @staticmethod
     def load_from_json(file_path: Location) -> dict[str, VerificationResult]:
         """The rows by result id."""
-        return _by_key(_keyed(read_rows(file_path)))
+        return by_unique_key(keyed(read_rows(file_path)))
 
     @staticmethod
     def load_result_set_from_json(file_path: Location) -> VerificationResultSet:
@@ -36,97 +32,19 @@ class ResultsIOManager:
 
     @staticmethod
     def export_to_json(results: Rows) -> str:
-        return api_json(row for _, row in _keyed(results))
+        return api_json(row for _, row in keyed(results))
 
     @staticmethod
     def export_to_csv(results: Rows, global_rubric: Rubric | None = None) -> str:
         """Each trait of `global_rubric` gets a column; all other traits share one."""
-        return api_csv((row for _, row in _keyed(results)), global_rubric)
+        return api_csv((row for _, row in keyed(results)), global_rubric)
 
 
-class StoredResults:
-    """The part of a Benchmark that keeps rows by run name. They are not saved with the checkpoint."""
-
-    @cached_property
-    def _runs(self) -> dict[str, dict[str, VerificationResult]]:
-        return {}
-
-    def store_verification_results(self, results: Rows, run_name: str | None = None) -> None:
-        """Keep the rows as the run `run_name`, by default the run that each row names. Replaces a run of that name."""
-        unnamed = f"run_{uuid.uuid4().hex[:8]}"
-        runs = defaultdict[str, list[tuple[str, VerificationResult]]](list, {run_name: []} if run_name else {})
-        for key, row in _keyed(results):
-            runs[run_name or row.metadata.run_name or unnamed].append((key, row))
-        self._runs.update({name: _by_key(rows) for name, rows in runs.items()})
-
-    def get_verification_results(
-        self, question_ids: Collection[str] | None = None, run_name: str | None = None
-    ) -> dict[str, VerificationResult]:
-        """The stored rows of one run or of all, by result id (or by their keys, if they were stored as a dict)."""
-        runs = self._runs.values() if run_name is None else [self._runs.get(run_name, {})]
-        wanted = {question_ids} if isinstance(question_ids, str) else set(question_ids or ())
-        return _by_key(
-            (key, row)
-            for run in runs
-            for key, row in run.items()
-            if question_ids is None or row.metadata.question_id in wanted
-        )
-
-    def export_verification_results(
-        self,
-        question_ids: Collection[str] | None = None,
-        run_name: str | None = None,
-        format: str = "json",
-        global_rubric: Rubric | None = None,
-    ) -> str:
-        """The stored rows as JSON or CSV. In CSV, each trait of `global_rubric` gets a column."""
-        rows = self._rows_to_export(question_ids, run_name)
-        match format.lower():
-            case "json":
-                return api_json(rows)
-            case "csv":
-                return api_csv(rows, global_rubric)
-        raise InputError(f'format must be "json" or "csv", not {format!r}. Only a file can be "parquet".')
-
-    def _rows_to_export(self, question_ids: Collection[str] | None, run_name: str | None) -> list[VerificationResult]:
-        if run_name is not None and run_name not in self._runs:
-            known = ", ".join(map(repr, self._runs)) or "none"
-            raise InputError(f"no run named {run_name!r} is stored. Stored runs: {known}.")
-        return list(self.get_verification_results(question_ids, run_name).values())
-
-    def export_verification_results_to_file(
-        self,
-        file_path: Location,
-        question_ids: Collection[str] | None = None,
-        run_name: str | None = None,
-        format: str | None = None,
-        global_rubric: Rubric | None = None,
-    ) -> None:
-        """Write the stored rows as JSON, CSV or Parquet, by default in the format that the file's suffix names."""
-        kind = (format or check_format(file_path)).lower()
-        if kind == "parquet":
-            rows = self._rows_to_export(question_ids, run_name)
-            head = head_of_rows((row.outcome for row in rows), global_rubric)
-            write_rows(file_path, "parquet", lambda: (row.to_line() for row in rows), head)
-        else:
-            text = self.export_verification_results(question_ids, run_name, kind, global_rubric)
-            write_bytes(file_path, text.encode())
-
-    def load_verification_results_from_file(
-        self, file_path: Location, run_name: str | None = None
-    ) -> dict[str, VerificationResult]:
-        """The rows of a Parquet or JSON export, by result id. Given a `run_name`, they are also stored under it."""
-        rows = ResultsIOManager.load_from_json(file_path)
-        if run_name is not None:
-            self.store_verification_results(rows, run_name)
-        return rows
-
-
-def _keyed(results: Rows) -> Iterable[tuple[str, VerificationResult]]:
+def keyed(results: Rows) -> Iterable[tuple[str, VerificationResult]]:
     return results.items() if isinstance(results, Mapping) else ((row.metadata.result_id, row) for row in results)
 
 
-def _by_key(pairs: Iterable[tuple[str, VerificationResult]]) -> dict[str, VerificationResult]:
+def by_unique_key(pairs: Iterable[tuple[str, VerificationResult]]) -> dict[str, VerificationResult]:
     """Repeated keys get a suffix: a run and its extension share rows, and so result ids."""
     rows: dict[str, VerificationResult] = {}
     repeats = Counter[str]()

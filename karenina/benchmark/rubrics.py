@@ -1,7 +1,7 @@
 """A benchmark's rubrics: those of all its questions, and each question's own."""
 
 from karenina.benchmark.contents import BenchmarkContents
-from karenina.benchmark.entries import own_copy, with_trait
+from karenina.benchmark.entries import has_rubric, own_copy, with_trait
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric, Trait
 
 
@@ -49,7 +49,7 @@ class Rubrics(BenchmarkContents):
         checkpoint = self._checkpoint
         removed = [checkpoint.global_rubric, checkpoint.global_dynamic_rubric]
         checkpoint.global_rubric = checkpoint.global_dynamic_rubric = None
-        for entry in [entry for entry in checkpoint.entries.values() if entry.rubric or entry.dynamic_rubric]:
+        for entry in list(filter(has_rubric, checkpoint.entries.values())):
             removed += [entry.rubric, entry.dynamic_rubric]
             self._change(entry, rubric=None, dynamic_rubric=None)
         return sum(rubric is not None for rubric in removed)

@@ -1,15 +1,9 @@
 """Checks of a benchmark that go further than loading does, since they run its templates."""
 
-from collections.abc import Iterator
-
+from karenina.benchmark.entries import has_template
 from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Checkpoint, Entry
 from karenina.schemas.entities.rubric import merge_dynamic_rubrics, merge_rubrics
-from karenina.schemas.template_source import is_placeholder
-
-
-def has_template(entry: Entry) -> bool:
-    return bool(entry.template.strip()) and not is_placeholder(entry.template)
 
 
 def check_template(source: str, question_id: str | None = None) -> None:
@@ -23,18 +17,21 @@ def check_template(source: str, question_id: str | None = None) -> None:
         raise InputError(f"question {question_id!r}: {error}") from error
 
 
-def find_problems(checkpoint: Checkpoint, *, templates: bool = True, rubrics: bool = True) -> Iterator[str]:
-    for entry in checkpoint.entries.values():
-        try:
-            if templates and has_template(entry):
-                check_template(entry.template, entry.id)
-        except InputError as error:
-            yield str(error)
-        try:
-            if rubrics:
-                _check_trait_names(entry, checkpoint)
-        except InputError as error:
-            yield f"question {entry.id!r}: {error}"
+def template_problem(entry: Entry) -> str | None:
+    try:
+        if has_template(entry):
+            check_template(entry.template, entry.id)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def rubric_problem(entry: Entry, checkpoint: Checkpoint) -> str | None:
+    try:
+        _check_trait_names(entry, checkpoint)
+    except InputError as error:
+        return f"question {entry.id!r}: {error}"
+    return None
 
 
 def _check_trait_names(entry: Entry, checkpoint: Checkpoint) -> None:

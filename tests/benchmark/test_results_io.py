@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from karenina.benchmark.results_io import ResultsIOManager, StoredResults
+from karenina.benchmark.results_io import ResultsIOManager
+from karenina.benchmark.stored_results import StoredResults
 from karenina.exceptions import InputError
 from karenina.schemas.results import VerificationResultSet
 from tests.support.result_rows import make_row

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
-from karenina.benchmark.entries import NewQuestion, R, new_entry
-from karenina.benchmark.validation import has_template
+from karenina.benchmark.entries import NewQuestion, R, has_template, new_entry
 from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Entry
 from karenina.schemas.entities.question import now

@@ -1,16 +1,16 @@
 """Scopes as ordinary runs whose answers are given: one run for the questions with a template, one for the rest."""
 
-import signal
 import time
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from karenina.benchmark.entries import has_template
 from karenina.benchmark.listeners import log
+from karenina.benchmark.running import check_config, raise_if_interrupted
 from karenina.benchmark.task_eval.results import StepEval
 from karenina.benchmark.task_eval.scope import Functions, MergeStrategy, Scope, traits_of
-from karenina.benchmark.validation import has_template
 from karenina.driver.engines import cluster_address
 from karenina.driver.job import Job
 from karenina.driver.opening import open_run, preview
@@ -34,8 +34,7 @@ class _Item(NamedTuple):
 
 
 def run_config(config: VerificationConfig, answering_model: ModelConfig | str | None) -> VerificationConfig:
-    if not isinstance(config, VerificationConfig):
-        raise InputError("config should be a VerificationConfig. VerificationConfig.from_preset loads one.")
+    check_config(config)
     if unusable := [
         name for name in ("agentic_parsing", "replay_store", "skip_triples", "db_config") if getattr(config, name)
     ]:
@@ -152,8 +151,7 @@ def _run(jobs: Sequence[Job]) -> tuple[dict[str, list[VerificationResult]], str]
             finally:
                 run.record.journal.delete()  # There is no benchmark to resume it with.
         dollars += run.tally.dollars
-        if ending.signal:
-            raise KeyboardInterrupt if ending.signal == signal.SIGINT else SystemExit(128 + ending.signal)
+        raise_if_interrupted(ending)
         if job.config.max_cost and dollars >= job.config.max_cost and (ending.problems or job is not jobs[-1]):
             return rows, f"the budget is spent: ${dollars:,.4f} of ${job.config.max_cost:,g}. Raise max_cost."
         if ending.problems or ending.timed_out:

@@ -1,8 +1,6 @@
 """The progressive sink for runs whose answers are long and dear."""
 
 import posixpath
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal
 
@@ -45,18 +43,12 @@ class AgenticProgressiveFileSink(ProgressiveFileSink):
         self.trace_layout = trace_layout
         self.keep_progress_sidecars, self.write_partial_export = keep_progress_sidecars, write_partial_export
 
-    @contextmanager
-    def leading(self, job: Job) -> Iterator[Job]:
-        with super().leading(job) as led:
-            keeps, exports = self.keep_progress_sidecars, self.write_partial_export
-            yield replace(led, retries_agents=True, keeps_journal=keeps, exports_partial=exports)
-
     def get_latest_result_set(self) -> VerificationResultSet:
         """Each triple's last row."""
         return self.get_result_set()
 
     def on_result(self, result: VerificationResult) -> None:
-        super().on_result(result if self._is_led else _deferred_if_due(result.model_copy(deep=True)))
+        super().on_result(result if self._is_in_run else _deferred_if_due(result.model_copy(deep=True)))
         if self.trace_output_dir and result.template:
             name = safe_name(result.metadata.question_id)
             name += f"__{safe_name(result.metadata.result_id)}" if self.trace_layout == "result" else ""
@@ -68,6 +60,10 @@ class AgenticProgressiveFileSink(ProgressiveFileSink):
             for kind, trace in traces.items():
                 if trace:
                     files.write_bytes(posixpath.join(folder, f"{kind}_trace.txt"), trace.encode(errors="replace"))
+
+    def _saving_here(self, job: Job) -> Job:
+        keeps, exports = self.keep_progress_sidecars, self.write_partial_export
+        return replace(super()._saving_here(job), retries_agents=True, keeps_journal=keeps, exports_partial=exports)
 
     def _finish(self, *, is_complete: bool) -> None:
         if is_complete and not self.keep_progress_sidecars:

@@ -162,25 +162,22 @@ class DBSink:
                         del self._waiting[key]
 
 
-class Autosave(DBSink):
-    """The sink that a config's `db_config` asks for."""
-
-
-def with_databases(
-    benchmark_name: str,
-    config: VerificationConfig | None,
-    sinks: Sequence[object],
-    run: Callable[[Autosave | None], VerificationResultSet],
-) -> VerificationResultSet:
-    """Call `run` with the config's sink, if it has one, once every database has proved that it can be written."""
-    autosave = None
+def autosave_sinks(config: VerificationConfig | None) -> list[DBSink]:
+    """The sink that a config's `db_config` asks for, if it does."""
     if config and config.db_config is not None and flag(os.environ.get("AUTOSAVE_DATABASE", "").strip() or "true"):
         # Parsed again because a value that was assigned has not been validated.
-        autosave = Autosave(parse(DBConfig, config.db_config, "db_config"))
-    databases = [sink for sink in (*sinks, autosave) if isinstance(sink, DBSink)]
+        return [DBSink(parse(DBConfig, config.db_config, "db_config"))]
+    return []
+
+
+def run_with_databases(
+    benchmark_name: str, sinks: Sequence[object], run: Callable[[], VerificationResultSet]
+) -> VerificationResultSet:
+    """Call `run` once every database among the sinks has proved that it can be written."""
+    databases = [sink for sink in sinks if isinstance(sink, DBSink)]
     for sink in databases:
         sink._attach(benchmark_name)
-    results = run(autosave)
+    results = run()
     # A run that was complete already feeds no sink, and it may have died before its last rows were written.
     for sink in databases:
         if not sink._has_started:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -40,13 +40,13 @@ class ProgressiveFileSink:
         overwrite: bool = False,
     ) -> None:
         check_format(output_path)
-        self.config, self.global_rubric, self.overwrite = config, global_rubric, overwrite
+        self.config, self.global_rubric, self._overwrite = config, global_rubric, overwrite
         self.benchmark_path = str(benchmark_path) if benchmark_path else None
-        self.output: str | None = files.absolute(output_path)
-        self.journal = Journal(self.output)
-        self.resumes = False
-        self._is_led = self._is_claimed = False
-        self.last_run: VerificationResultSet | None = None
+        self._output: str | None = files.absolute(output_path)
+        self._journal = Journal(self._output)
+        self._resumes = False
+        self._is_in_run = self._is_claimed = False
+        self._last_run: VerificationResultSet | None = None
         self._prior: list[VerificationResult] = []
         self._writing = ExitStack()
 
@@ -75,37 +75,20 @@ class ProgressiveFileSink:
         config = saved.config.with_manual_traces(manual_traces) if manual_traces else saved.config
         config = (config_updater and config_updater(config)) or config
         sink = cls(saved.journal.base, config, saved.state.benchmark_path, global_rubric)
-        sink.output, sink.resumes = saved.output, True
+        sink._output, sink._resumes = saved.output, True
         return sink
-
-    @contextmanager
-    def leading(self, job: Job) -> Iterator[Job]:
-        """The job, saving here. While it runs, it does the writing, and the sink's own methods do none."""
-        self._is_led = True
-        try:
-            yield replace(
-                job,
-                benchmark_path=self.benchmark_path or job.benchmark_path,
-                output=self.output,
-                journal=self.journal.base,
-                resumes=self.resumes,
-                overwrite=self.overwrite,
-                exported_rubric=self.global_rubric,
-            )
-        finally:
-            self._is_led = False
 
     @property
     def output_path(self) -> Path | str:
-        return _as_given(self.output or self.journal.base)
+        return _path_or_url(self._output or self._journal.base)
 
     @property
     def state_path(self) -> Path | str:
-        return _as_given(self.journal.state_location)
+        return _path_or_url(self._journal.state_location)
 
     @property
     def jsonl_path(self) -> Path | str:
-        return _as_given(self.journal.rows.location)
+        return _path_or_url(self._journal.rows.location)
 
     @property
     def completed_count(self) -> int:
@@ -113,12 +96,12 @@ class ProgressiveFileSink:
 
     @property
     def total_tasks(self) -> int:
-        state = self.journal.read_state()
-        return state.total_tasks if state else len(self.last_run or ())
+        state = self._journal.read_state()
+        return state.total_tasks if state else len(self._last_run or ())
 
     def iter_results(self) -> Iterator[VerificationResult]:
         if (saved := self._saved()) is None:
-            return iter(self.last_run or ())
+            return iter(self._last_run or ())
         return map(VerificationResult.model_validate_json, saved.read_record().all_lines(saved.plan().order))
 
     def get_result_set(self) -> VerificationResultSet:
@@ -126,61 +109,84 @@ class ProgressiveFileSink:
 
     def write_final_export(self) -> Path | str:
         """Export the rows saved so far. The export says whether they are all of the run's."""
-        output = self.output or self.journal.base
-        with nullcontext() if self._is_led or self._is_claimed else claimed(output):
+        output = self._output or self._journal.base
+        with nullcontext() if self._is_in_run or self._is_claimed else claimed(output):
             if saved := self._saved():
                 export(saved.plan(), saved.read_record(), output, self.global_rubric)
-            elif self.last_run is None:
+            elif self._last_run is None:
                 raise InputError(f"{self.state_path}: no run is saved here, so there is nothing to export")
         return self.output_path
 
     def seed_prior_results(self, prior_results: VerificationResultSet) -> None:
-        self._prior = [] if self._is_led else list(prior_results)
+        self._prior = [] if self._is_in_run else list(prior_results)
 
     def completed_triples(self) -> set[TaskKey]:
-        if self._saved() is None and not self.last_run:
+        if self._saved() is None and not self._last_run:
             return set()
         return {row.task_key for row in self.iter_results() if row.outcome is not Outcome.PENDING}
 
     def on_start(self, manifest: list[str], config: VerificationConfig) -> None:
         # Only once, or trying again with this sink would discard what this try buys.
-        overwrite, self.overwrite = self.overwrite, False
-        if self._is_led:
+        overwrite, self._overwrite = self._overwrite, False
+        if self._is_in_run:
             return
-        self._writing.enter_context(claimed(self.journal.base))
+        self._writing.enter_context(claimed(self._journal.base))
         self._is_claimed = True
         self._writing.callback(setattr, self, "_is_claimed", False)
         is_new = overwrite or self._saved() is None
         if is_new:
-            self.journal.delete()
-        self._writing.enter_context(self.journal.writing())
+            self._journal.delete()
+        self._writing.enter_context(self._journal.writing())
         if is_new:
             tasks = [*(row.task_key for row in self._prior), *map(parse_task_id, manifest)]
-            facts = {"job_id": str(uuid.uuid4()), "benchmark_path": self.benchmark_path, "output_path": self.output}
-            self.journal.rows.append(b"".join(row.to_line() for row in self._prior))
-            self.journal.write_state(state_for_tasks(tasks, config, **facts))
+            facts = {"job_id": str(uuid.uuid4()), "benchmark_path": self.benchmark_path, "output_path": self._output}
+            self._journal.rows.append(b"".join(row.to_line() for row in self._prior))
+            self._journal.write_state(state_for_tasks(tasks, config, **facts))
 
     def on_result(self, result: VerificationResult) -> None:
-        if not self._is_led:
-            self.journal.rows.append(result.to_line())
+        if not self._is_in_run:
+            self._journal.rows.append(result.to_line())
 
     def on_finalize(self, *, all_complete: bool) -> None:
         with self._writing:
-            if not self._is_led and self._is_claimed:
+            if not self._is_in_run and self._is_claimed:
                 self._finish(is_complete=all_complete and self.completed_count == self.total_tasks)
+
+    def _saving_here(self, job: Job) -> Job:
+        return replace(
+            job,
+            benchmark_path=self.benchmark_path or job.benchmark_path,
+            output=self._output,
+            journal=self._journal.base,
+            resumes=self._resumes,
+            overwrite=self._overwrite,
+            exported_rubric=self.global_rubric,
+        )
 
     def _finish(self, *, is_complete: bool) -> None:
         if is_complete:
-            self.last_run = self.get_result_set()
+            self._last_run = self.get_result_set()
             self.write_final_export()
-            self.journal.delete()
+            self._journal.delete()
 
     def _saved(self) -> SavedRun | None:
         # A journal of its own, since reading must not disturb one that is open for writing.
-        journal = Journal(self.journal.base)
+        journal = Journal(self._journal.base)
         state = journal.read_state()
         return SavedRun(journal, state) if state else None
 
 
-def _as_given(location: str) -> Path | str:
+def run_saving_to(
+    sink: ProgressiveFileSink, job: Job, run: Callable[[Job], VerificationResultSet]
+) -> VerificationResultSet:
+    """Run the job with the sink's files. The run does the writing, so meanwhile the sink's own methods do none."""
+    sink._is_in_run = True
+    try:
+        sink._last_run = run(sink._saving_here(job))
+    finally:
+        sink._is_in_run = False
+    return sink._last_run
+
+
+def _path_or_url(location: str) -> Path | str:
     return files.local_path(location) or location

@@ -1,6 +1,6 @@
 """Sinks receive a run's rows. A `ProgressiveFileSink` also makes the run resumable."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Protocol, runtime_checkable
 
 from karenina.benchmark.verification.agentic import AgenticProgressiveFileSink
@@ -86,10 +86,3 @@ class CompositeSink:
     def on_finalize(self, *, all_complete: bool) -> None:
         for sink in self.sinks:
             sink.on_finalize(all_complete=all_complete)
-
-
-def members(sink: ResultSink | None) -> Sequence[ResultSink]:
-    """The sinks behind any composites, so that one's error cannot keep a row from the next."""
-    if isinstance(sink, CompositeSink):
-        return [member for inner in sink.sinks for member in members(inner)]
-    return [] if sink is None else [sink]

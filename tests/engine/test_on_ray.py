@@ -52,7 +52,8 @@ def test_a_local_ray_is_quiet_stays_on_loopback_and_leaves_nothing(server):
         said = run.communicate()[0].splitlines()
     assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
     assert sum(title.startswith("ray::lane") for title in titles) >= 2
-    assert (run.returncode, said[0], len(said)) == (0, "Plan  40 triples: 0 saved, 40 to run on Ray, 4 workers", 10)
+    assert (run.returncode, said[0], len(said)) == (0, "Plan  40 triples: 0 saved, 40 to run on Ray, 4 workers", 11)
+    assert said[-1] == "Next: karenina report out.json --html report.html"
     wait_for(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family), seconds=3)
     check_whole(export(), 40)
     assert server.peak_overall == 4

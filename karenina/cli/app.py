@@ -11,9 +11,27 @@ import karenina
 from karenina.cli.commands import exporting, project, questions, results, runs
 from karenina.exceptions import KareninaError
 
+# In the order of use. Each fits on a line of 80 columns.
+_SUMMARIES = {
+    "init": "Set up a folder to work in.",
+    "import": "Make a benchmark from a table of questions and answers.",
+    "verify": "Run a benchmark, or resume a run.",
+    "verify-status": "Show how far a saved run has got.",
+    "report": "Compare the models, in the terminal or on a page.",
+    "extend": "Add judges, answerers, replicates or rubrics to a run.",
+    "regrade": "Grade a run's answers again, after correcting a template.",
+    "export": "Convert results to Parquet, CSV or JSON.",
+    "submit": "Send a run to a Ray cluster.",
+    "preset": "List, show and delete saved settings.",
+}
+
 
 class _Commands(TyperGroup):
     """The list of commands is plain text: Rich's panels would double the time that it takes to appear."""
+
+    def format_commands(self, _ctx: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_SUMMARIES.items()))
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         self.rich_markup_mode = None

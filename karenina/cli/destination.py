@@ -5,10 +5,11 @@ import posixpath
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from karenina.cli.options import Saving
+from karenina.cli.options import RunOptions, Saving
 from karenina.cli.prompts import ask, confirm
 from karenina.driver.capture import capture_folder
 from karenina.driver.job import Job
@@ -18,18 +19,24 @@ from karenina.storage import files
 from karenina.storage.exports import check_format
 from karenina.storage.journal.claim import claimed
 from karenina.storage.journal.journal import STATE_SUFFIX
+from karenina.storage.presets import find_preset
 
 _DEFAULT_STEM = "verification_results"
+_DATED = "%Y%m%d_%H%M%S"
 
 
-def saved_as(job: Job, saving: Saving, inputs: Sequence[str | None], *, dry_run: bool) -> Job:
-    """The job with its output. `inputs` are the files that it reads, which the output must not replace."""
-    if dry_run and not saving.output:
-        return job
+@contextmanager
+def destination(job: Job, options: RunOptions, also_read: str | None = None) -> Iterator[Job]:
+    """The job with its output, which may be neither one of its inputs nor the file `also_read`."""
+    saving = options.saving
     check_saving(saving)
-    if saving.run_root:
-        return _at(_in_new_folder(saving.run_root, saving), job, saving, inputs)
-    return _at(saving.output or _unnamed(job, saving, inputs), job, saving, inputs)
+    if options.feedback.dry_run and not saving.output:
+        yield job
+    elif saving.run_root:
+        with _dated_folder(saving.run_root, saving.run_label or "run") as folder:
+            yield _at(posixpath.join(folder, "results.json"), job, options, also_read)
+    else:
+        yield _at(saving.output or _unnamed(job, options), job, options, also_read)
 
 
 def check_saving(saving: Saving) -> None:
@@ -39,12 +46,12 @@ def check_saving(saving: Saving) -> None:
         raise InputError("--run-root chooses the output, so it cannot be combined with --output")
 
 
-def ask_output(job: Job, saving: Saving, inputs: Sequence[str | None]) -> str:
+def ask_output(job: Job, options: RunOptions, also_read: str | None = None) -> str:
     """Ask until the name is one that the run will accept."""
+    saving = options.saving
 
     def usable(output: str) -> str:
-        check_format(output)
-        placed = _at(output, job, saving, inputs)
+        placed = _at(output, job, options, also_read)
         capture_folder(placed)
         with claimed(files.absolute(output)):
             if _is_taken(output):
@@ -54,8 +61,7 @@ def ask_output(job: Job, saving: Saving, inputs: Sequence[str | None]) -> str:
             raise InputError(f"{output}: is kept. Choose another output.")
         return output
 
-    names = (f"{_DEFAULT_STEM}{f'_{number}' if number > 1 else ''}.json" for number in itertools.count(1))
-    default = saving.output or next(itertools.filterfalse(_is_taken, names))
+    default = saving.output or next(itertools.filterfalse(_is_taken, _numbered(_DEFAULT_STEM, ".json")))
     return ask("Output file (.json, .csv or .parquet)", default, usable)
 
 
@@ -63,24 +69,42 @@ def _is_taken(output: str) -> bool:
     return files.exists(output) or files.exists(output + STATE_SUFFIX)
 
 
-def _at(output: str, job: Job, saving: Saving, inputs: Sequence[str | None]) -> Job:
-    if any(files.is_same(output, location) for location in inputs if location):
+def _at(output: str, job: Job, options: RunOptions, also_read: str | None) -> Job:
+    preset = options.models.preset and find_preset(options.models.preset)
+    named = [*options.recorded.given().values(), options.deep_rubric.deep_judgment_rubric_config]
+    if any(files.is_same(output, read) for read in (job.benchmark_path, preset, *named, also_read) if read):
         raise InputError(f"{output}: is also an input of this run. Choose another output.")
+    check_format(output)
+    saving = options.saving
     is_progressive = saving.progressive_save or saving.run_root
     return replace(job, output=output, journal=output if is_progressive else None, overwrite=saving.overwrite)
 
 
-def _in_new_folder(root: str, saving: Saving) -> str:
-    label = re.sub(r"[^\w.-]+", "-", saving.run_label or "run")
-    folder = posixpath.join(root, f"{time.strftime('%Y%m%d_%H%M%S')}_{label}")
-    files.make_folder(folder)
-    return posixpath.join(folder, "results.json")
+@contextmanager
+def _dated_folder(root: str, label: str) -> Iterator[str]:
+    """A new folder. If the run puts nothing in it, it is removed, and so is a root that was made for it."""
+    name = re.sub(r"[^\w.-]+", "-", f"{time.strftime(_DATED)}_{label}")
+    folder = next(itertools.filterfalse(files.exists, _numbered(posixpath.join(root, name))))
+    path = files.local_path(folder)
+    made = list(itertools.takewhile(lambda each: not files.exists(each), [path, *path.parents])) if path else []
+    try:
+        files.make_folder(folder)
+        yield folder
+    finally:
+        for each in made:
+            with suppress(OSError):
+                each.rmdir()
 
 
-def _unnamed(job: Job, saving: Saving, inputs: Sequence[str | None]) -> str:
-    if saving.progressive_save:
+def _numbered(stem: str, suffix: str = "") -> Iterator[str]:
+    yield stem + suffix
+    yield from (f"{stem}_{number}{suffix}" for number in itertools.count(2))
+
+
+def _unnamed(job: Job, options: RunOptions) -> str:
+    if options.saving.progressive_save:
         raise InputError("--progressive-save needs --output, beside which it saves")
     if sys.stdin.isatty():
-        return ask_output(job, saving, inputs)
-    capture_folder(job)
-    return f"{_DEFAULT_STEM}_{time.strftime('%Y%m%d_%H%M%S')}.json"
+        return ask_output(job, options)
+    capture_folder(job)  # It refuses to capture without a place that the user chose.
+    return f"{_DEFAULT_STEM}_{time.strftime(_DATED)}.json"

@@ -1,10 +1,11 @@
-"""`--dry-run`."""
+"""`--dry-run`: the calls, tokens and cost ahead."""
 
 import math
 
+from karenina.cli.plan import headline
 from karenina.cli.terminal import say, table, warn
 from karenina.display import counted, money
-from karenina.driver import estimate as guess
+from karenina.driver.estimate import ANSWER_TOKENS, JUDGE_PROMPT_TOKENS, JUDGE_REPLY_TOKENS, Estimate, estimate
 from karenina.driver.job import Job
 from karenina.driver.opening import preview
 from karenina.driver.readiness import problems_of_models
@@ -15,12 +16,12 @@ def show_estimate(job: Job) -> None:
         say(f"{job.output} already holds this run, complete. There would be no call.")
         return
     plan, record, backlog = found
-    say(f"Plan  {counted(record.tally.total, 'triple')}: {record.tally.done:,} saved, {backlog.triples:,} to run")
+    say(headline(record.tally, backlog))
     if backlog.given:
         say(f"      Reuses {counted(backlog.given, 'answer')}.")
     for warning in [*backlog.warnings, *problems_of_models(plan, backlog, need_keys=True)]:
         warn(warning)
-    if estimates := guess.estimate(plan, record, backlog, backlog.calls + backlog.possible_calls):
+    if estimates := estimate(plan, record, backlog, backlog.calls + backlog.possible_calls):
         _show(estimates)
     if record.tally.dollars + sum(item.dollars or 0 for item in estimates) > (plan.setup.config.max_cost or math.inf):
         warn("this would pass the budget, where the run would stop")
@@ -33,7 +34,7 @@ def show_estimate(job: Job) -> None:
     say(f"{ahead} ahead. This was a dry run: nothing was called or written.")
 
 
-def _show(estimates: list[guess.Estimate]) -> None:
+def _show(estimates: list[Estimate]) -> None:
     known = [item.dollars for item in estimates if item.dollars is not None]
     total = (
         money(sum(known))
@@ -53,7 +54,7 @@ def _show(estimates: list[guess.Estimate]) -> None:
         say("Where this run has already called a model, its tokens are the averages so far.")
     if not all(item.is_measured for item in estimates):
         say(
-            f"They assume 4 characters a token, answers of {guess.ANSWER_TOKENS} tokens, and judge calls with "
-            f"{guess.JUDGE_PROMPT_TOKENS} tokens of instructions and replies of {guess.JUDGE_REPLY_TOKENS}. "
+            f"They assume 4 characters a token, answers of {ANSWER_TOKENS} tokens, and judge calls with "
+            f"{JUDGE_PROMPT_TOKENS} tokens of instructions and replies of {JUDGE_REPLY_TOKENS}. "
             "A reasoning model can write ten times that."
         )

@@ -3,17 +3,17 @@
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 from karenina.adapters.providers import PROVIDERS
-from karenina.cli.fields import changed, edit
-from karenina.cli.prompts import NoAnswerError, ask, choose, confirm, heading, required
+from karenina.cli.editing import changed, edit
+from karenina.cli.prompts import NoAnswerError, ask, confirm, heading, required
+from karenina.cli.settings.config import read_workers
 from karenina.cli.terminal import say
 from karenina.exceptions import InputError, KareninaError
 from karenina.schemas import ModelConfig
 from karenina.schemas.config.masking import masked
 from karenina.schemas.verification.config import WORKERS_VARIABLE
-from karenina.schemas.verification.environment import count_or_auto, flag
+from karenina.schemas.verification.environment import flag
 from karenina.storage import files
 from karenina.storage.dotenv import DOTENV, assignment, merge_dotenv, read_dotenv
 from karenina.storage.project import DEFAULTS, MCP_FOLDER_VARIABLE, Defaults, load_defaults, save_defaults
@@ -97,9 +97,8 @@ def _ask_defaults(path: Path) -> Defaults:
     except KareninaError:  # It is about to be replaced.
         defaults = Defaults()
     heading("The model that the wizard suggests")
-    interfaces = get_args(Defaults.model_fields["default_interface"].annotation)
-    interface = choose("Interface", interfaces, defaults.default_interface, str)
-    defaults = changed(defaults, default_interface=interface)
+    defaults = edit(defaults, "default_interface", "Interface")
+    interface = defaults.default_interface
     if interface.startswith("langchain"):
         defaults = changed(defaults, default_provider=ask("Provider", defaults.default_provider, _provider))
     if interface == "openai_endpoint":
@@ -129,9 +128,9 @@ def _ask_variables(held: dict[str, str]) -> dict[str, str]:
         _ASYNC: str(is_async := confirm("Run several units at once?", flag(held[_ASYNC]))).lower(),
     }
     workers = held[WORKERS_VARIABLE]
-    return variables | {
-        WORKERS_VARIABLE: ask("Workers (a number, or auto)", workers, _workers) if is_async else workers
-    }
+    if is_async:
+        workers = str(ask("Workers (a number, or auto)", workers, read_workers))
+    return variables | {WORKERS_VARIABLE: workers}
 
 
 def _folder(text: str) -> str:
@@ -139,13 +138,6 @@ def _folder(text: str) -> str:
         raise InputError("a folder's name should hold no control characters")
     files.local_path(text)  # It raises for the home of an unknown user.
     return text
-
-
-def _workers(text: str) -> str:
-    try:
-        return str(count_or_auto(text))
-    except ValueError:
-        raise InputError('should be a whole number of 1 or more, or "auto"') from None
 
 
 def _dotenv_text(variables: dict[str, str]) -> str:

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from karenina.cli.completion import preset_names
 from karenina.cli.groups import Group, option
 
+# The schema's own list would import pydantic, which --help must not wait for.
 Interface = Literal[
     "langchain",
     "openrouter",
@@ -19,7 +20,7 @@ Interface = Literal[
 
 
 @dataclass(frozen=True)
-class Asking(Group):
+class Wizard(Group):
     title = "Wizard"
 
     interactive: bool = option("--interactive", "Ask for the settings. Flags and a preset give the defaults.", False)
@@ -40,7 +41,7 @@ class Models(Group):
         f"How the models are reached: {', '.join(get_args(Interface))}. Required without a preset.",
         metavar="NAME",
     )
-    answering_model: str | None = option("--answering-model", "The model that answers.", metavar="NAME")
+    answering_model: str | None = option("--answering-model", "The answerer.", metavar="NAME")
     answering_provider: str | None = option("--answering-provider", "Its LangChain provider.", metavar="NAME")
     answering_id: str | None = option("--answering-id", "Its id in the results. Default: answering-1.", metavar="ID")
     answering_base_url: str | None = option("--answering-base-url", "The answerers' server.", metavar="URL")
@@ -48,7 +49,9 @@ class Models(Group):
     parsing_provider: str | None = option("--parsing-provider", "Its LangChain provider.", metavar="NAME")
     parsing_id: str | None = option("--parsing-id", "Its id in the results. Default: parsing-1.", metavar="ID")
     parsing_base_url: str | None = option("--parsing-base-url", "The judges' server.", metavar="URL")
-    temperature: float | None = option("--temperature", "For every model.", min=0.0, max=2.0)
+    temperature: float | None = option(
+        "--temperature", "For every model, from 0 to 2. Default: 0.1.", metavar="NUMBER", min=0.0, max=2.0
+    )
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,9 @@ class Selection(Group):
 class Grading(Group):
     title = "Grading"
 
-    replicate_count: int | None = option("--replicate-count", "Answers to each question, from each model.", min=1)
+    replicate_count: int | None = option(
+        "--replicate-count", "Answers to each question, from each model. Default: 1.", metavar="N", min=1
+    )
     evaluation_mode: Literal["template_only", "template_and_rubric", "rubric_only"] | None = option(
         "--evaluation-mode", "template_only (default), template_and_rubric or rubric_only.", metavar="MODE"
     )
@@ -83,10 +88,14 @@ class Grading(Group):
         "--embedding-check/--no-embedding-check", "Look again at wrong answers that are close in meaning."
     )
     embedding_check_threshold: float | None = option(
-        "--embedding-threshold", "How close. Default: EMBEDDING_CHECK_THRESHOLD, or 0.85.", min=0.0, max=1.0
+        "--embedding-threshold",
+        "How close, from 0 to 1. Default: EMBEDDING_CHECK_THRESHOLD, or 0.85.",
+        metavar="NUMBER",
+        min=0.0,
+        max=1.0,
     )
     embedding_check_model: str | None = option(
-        "--embedding-model", "Default: EMBEDDING_CHECK_MODEL, or all-MiniLM-L6-v2.", metavar="NAME"
+        "--embedding-model", "What measures it. Default: EMBEDDING_CHECK_MODEL, or all-MiniLM-L6-v2.", metavar="NAME"
     )
     deep_judgment: bool | None = option("--deep-judgment/--no-deep-judgment", "Have the judge quote evidence first.")
     use_full_trace_for_template: bool | None = option(
@@ -108,19 +117,23 @@ class DeepRubric(Group):
         "--deep-judgment-rubric-excerpts/--no-deep-judgment-rubric-excerpts", "Quote evidence. Default: on."
     )
     deep_judgment_rubric_max_excerpts_default: int | None = option(
-        "--deep-judgment-rubric-max-excerpts", "Quotes for each trait. Default: 7.", min=0
+        "--deep-judgment-rubric-max-excerpts", "Quotes for each trait. Default: 7.", metavar="N", min=0
     )
     deep_judgment_rubric_fuzzy_match_threshold_default: float | None = option(
-        "--deep-judgment-rubric-fuzzy-threshold", "How exact a quote must be. Default: 0.8.", min=0.0, max=1.0
+        "--deep-judgment-rubric-fuzzy-threshold",
+        "How exact a quote must be, from 0 to 1. Default: 0.8.",
+        metavar="NUMBER",
+        min=0.0,
+        max=1.0,
     )
     deep_judgment_rubric_excerpt_retry_attempts_default: int | None = option(
-        "--deep-judgment-rubric-retry-attempts", "Further tries at quoting. Default: 2.", min=0
+        "--deep-judgment-rubric-retry-attempts", "Further tries at quoting. Default: 2.", metavar="N", min=0
     )
     deep_judgment_rubric_search: bool | None = option(
         "--deep-judgment-rubric-search/--no-deep-judgment-rubric-search", "Check the quotes against a web search."
     )
     deep_judgment_rubric_search_tool: str | None = option(
-        "--deep-judgment-rubric-search-tool", "Default: tavily.", metavar="NAME"
+        "--deep-judgment-rubric-search-tool", "What searches. Default: tavily.", metavar="NAME"
     )
     deep_judgment_rubric_config: str | None = option(
         "--deep-judgment-rubric-config", "Settings by trait, for the mode custom.", metavar="PATH"
@@ -132,7 +145,7 @@ class Workspaces(Group):
     title = "Workspaces"
 
     workspace_root: str | None = option(
-        "--workspace-root", "The folder or URL that holds them. Default: the benchmark's folder.", metavar="PATH"
+        "--workspace-root", "The folder or URL that holds them. Default: the benchmark's folder.", metavar="DIR"
     )
     workspace_output_mode: Literal["none", "full", "produced"] | None = option(
         "--workspace-output-mode",
@@ -140,7 +153,7 @@ class Workspaces(Group):
         metavar="MODE",
     )
     workspace_output_dir: str | None = option(
-        "--workspace-output-dir", "Where. Default: workspaces/ beside a JSON output.", metavar="PATH"
+        "--workspace-output-dir", "Where. Default: workspaces/ beside a JSON output.", metavar="DIR"
     )
     workspace_output_exclude: list[str] | None = option(
         "--workspace-output-exclude", "Leave out what matches, such as '*.log'. Repeatable.", metavar="PATTERN"
@@ -148,7 +161,7 @@ class Workspaces(Group):
 
 
 @dataclass(frozen=True)
-class Pacing(Group):
+class Execution(Group):
     title = "Execution"
 
     engine: Literal["auto", "ray", "inline"] | None = option(
@@ -170,20 +183,37 @@ class Pacing(Group):
 class Saving(Group):
     title = "Output"
 
-    output: str | None = option("--output", "The results: a .json, .csv or .parquet file.", metavar="PATH")
+    output: str | None = option("--output", "The results: a .json, .csv or .parquet file.", short="-o", metavar="PATH")
     progressive_save: bool = option(
         "--progressive-save", "Keep the journal beside the output. Running the command again resumes.", False
     )
     overwrite: bool = option("--overwrite", "Discard what is saved at the output, and start afresh.", False)
-    run_name: str | None = option("--run-name", "The name in each row.", metavar="NAME")
+    run_name: str | None = option(
+        "--run-name", "The name in each row. Default: cli-verification, or an extended run's own.", metavar="NAME"
+    )
     run_root: str | None = option("--run-root", "Save progressively in a new dated folder here.", metavar="DIR")
     run_label: str | None = option("--run-label", "Added to that folder's name.", metavar="TEXT")
 
 
 @dataclass(frozen=True)
-class Reporting(Group):
+class Feedback(Group):
     title = "Output"
 
     verbose: bool = option("--verbose", "Show progress even when not on a terminal.", False)
     dry_run: bool = option("--dry-run", "Show the calls, tokens and cost ahead, and call nothing.", False)
     strict: bool = option("--strict", "Exit 1 if any triple is still pending.", False)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """All that verify, extend and regrade share, in the order of --help."""
+
+    models: Models
+    saving: Saving
+    feedback: Feedback
+    selection: Selection
+    recorded: Recorded
+    grading: Grading
+    deep_rubric: DeepRubric
+    workspaces: Workspaces
+    execution: Execution

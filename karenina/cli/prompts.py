@@ -8,12 +8,13 @@ from contextlib import suppress
 from typing import TypeVar
 
 from karenina.cli.terminal import complain, err, note, plain
+from karenina.display import opening
 from karenina.exceptions import InputError, KareninaError
 from karenina.schemas.config.masking import masked
 
 T = TypeVar("T")
 
-_LONGEST_SHOWN = 60
+LONGEST_SHOWN = 60
 _TRIES_IN_A_PIPE = 10
 
 
@@ -23,7 +24,7 @@ class NoAnswerError(InputError):
 
 def ask(label: str, default: str, read: Callable[[str], T], *, hint: str | None = None, hidden: bool = False) -> T:
     """What `read` makes of the entry, which it refuses by raising. `hint` is shown in place of the default."""
-    shown = shortened(masked(default)) if hint is None else hint
+    shown = opening(masked(default), LONGEST_SHOWN) if hint is None else hint
     prompt = plain(f"{label} [{shown}]: " if shown else f"{label}: ").plain
     return until_accepted(label, lambda: read(_line(label, prompt, hidden) or default))
 
@@ -56,8 +57,12 @@ def yes_or_no(text: str) -> bool:
 
 def choose(label: str, choices: Sequence[str], default: str, read: Callable[[str], T]) -> T:
     """`read` is given the choice, which was named by its number, its name, or enough of that."""
-    note("  " + "  ".join(f"{number}) {choice}" for number, choice in enumerate(choices, 1)))
+    show_numbered(choices)
     return ask(label, default, lambda text: read(one_of(choices, text)))
+
+
+def show_numbered(choices: Sequence[str]) -> None:
+    note("  " + "  ".join(f"{number}) {choice}" for number, choice in enumerate(choices, 1)))
 
 
 def one_of(choices: Sequence[str], text: str) -> str:
@@ -79,11 +84,6 @@ def required(text: str) -> str:
 
 def heading(title: str) -> None:
     err.print(plain(f"\n{title}", "bold"))
-
-
-def shortened(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= _LONGEST_SHOWN else f"{line[: _LONGEST_SHOWN - 3]}..."
 
 
 def _line(label: str, prompt: str, hidden: bool) -> str:

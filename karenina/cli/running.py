@@ -6,24 +6,22 @@ import signal
 import typer
 
 from karenina.cli.dry_run import show_estimate
-from karenina.cli.options import Reporting
+from karenina.cli.options import Feedback
+from karenina.cli.plan import show_plan
 from karenina.cli.progress import showing_progress
-from karenina.cli.summary import show_plan, show_summary
-from karenina.cli.terminal import complain, note, say, warn
+from karenina.cli.summary import resume_hint, show_summary
+from karenina.cli.terminal import complain, note, say
 from karenina.display import counted
 from karenina.driver.job import Job
 from karenina.driver.opening import open_run
 from karenina.driver.run import Ending, Run
 from karenina.exceptions import KareninaError
-from karenina.storage import files
+from karenina.storage.exports import check_format
 from karenina.storage.journal.journal import STATE_SUFFIX
 
-# A run that is killed prints no hint, so a costly one says beforehand where its journal is.
-_WORTH_FINDING = 100
 
-
-def run_job(job: Job, reporting: Reporting) -> None:
-    if reporting.dry_run:
+def run_job(job: Job, feedback: Feedback) -> None:
+    if feedback.dry_run:
         show_estimate(job)
         return
     with open_run(job) as run:
@@ -31,9 +29,9 @@ def run_job(job: Job, reporting: Reporting) -> None:
             say(f"{job.output} already holds this run, complete. Nothing was called. To run it again: --overwrite")
             return
         state = job.journal + STATE_SUFFIX if job.journal else run.record.journal.state_location
-        hint = f"To resume: karenina verify --resume {shlex.quote(state)}"
+        hint = resume_hint(state)
         try:
-            ending = _see_through(run, reporting)
+            ending = _see_through(run, feedback)
         except KareninaError as error:
             if run.discard_if_worthless():
                 raise
@@ -46,16 +44,12 @@ def run_job(job: Job, reporting: Reporting) -> None:
             cause = "Interrupted by user." if ending.signal == signal.SIGINT else "Terminated."
             note(f"{_saved(run)}\n{cause}\n{hint}")
             raise typer.Exit(128 + ending.signal)
-        _conclude(run, ending, str(job.output), hint, strict=reporting.strict)
+        _conclude(run, ending, str(job.output), hint, strict=feedback.strict)
 
 
-def _see_through(run: Run, reporting: Reporting) -> Ending:
+def _see_through(run: Run, feedback: Feedback) -> Ending:
     show_plan(run)
-    if not (run.job.journal or run.job.overwrite) and run.job.output and files.size(run.job.output):
-        warn(f"{run.job.output} exists, and will be replaced once this run is complete")
-    if not run.job.journal and run.backlog.calls.total() >= _WORTH_FINDING:
-        say(f"      Until it is done, it is saved in {run.record.journal.state_location}")
-    with showing_progress(run, verbose=reporting.verbose) as update:
+    with showing_progress(run, verbose=feedback.verbose) as update:
         ending = run.execute(on_progress=update)
     if not ending.signal:
         show_summary(run, ending)
@@ -66,6 +60,8 @@ def _see_through(run: Run, reporting: Reporting) -> Ending:
 def _conclude(run: Run, ending: Ending, output: str, hint: str, *, strict: bool) -> None:
     if not run.tally.pending:
         say(f"Saved {counted(run.tally.kept + run.tally.done, 'result')} to {output}.")
+        if check_format(output) != "csv":  # A CSV file does not hold whole rows, so nothing reads it back.
+            say(f"Next: karenina report {shlex.quote(output)} --html report.html")
         return
     for problem in ending.problems:
         complain(problem)

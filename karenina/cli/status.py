@@ -1,13 +1,12 @@
 """`karenina verify-status`."""
 
-import shlex
 import sys
 import time
 from collections.abc import Iterator
 from itertools import compress
 from typing import Any
 
-from karenina.cli.summary import show_causes, show_tally
+from karenina.cli.summary import resume_hint, show_causes, show_tally
 from karenina.cli.terminal import say
 from karenina.driver.record import Record
 from karenina.driver.resuming import SavedRun, load_saved_run
@@ -31,7 +30,7 @@ def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: b
         say("\n  ".join(["Pending questions:", *dict.fromkeys(key[0] for key in _pending(record))]) + "\n")
     if tasks:
         say("\n  ".join(["Pending triples:", *map(task_id, _pending(record))]) + "\n")
-    say(f"To resume: karenina verify --resume {shlex.quote(state_location)}")
+    say(resume_hint(state_location))
 
 
 def _as_data(state_location: str, saved: SavedRun, record: Record) -> dict[str, Any]:

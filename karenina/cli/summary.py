@@ -1,12 +1,12 @@
-"""What a run says before it starts and after it ends."""
+"""How a run went, or how it stands: verdicts, tokens, cost, and the causes of missing rows."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from karenina.analysis.statistics import Count, pass_rate
-from karenina.cli.terminal import say, table, warn
+from karenina.cli.terminal import say, table
 from karenina.display import counted, money, percent, span
-from karenina.driver.engines import cluster_address, workers_of
 from karenina.driver.run import Ending, Run
 from karenina.driver.tally import Spend, Tally
 from karenina.schemas.results import Outcome
@@ -14,52 +14,6 @@ from karenina.schemas.run.setup import Seat, Setup
 
 _MOST_CAUSES = 3
 _MOST_FLIPS = 50
-_MANY_CALLS = 200
-
-
-def show_plan(run: Run) -> None:
-    tally, workers = run.tally, workers_of(run.job.config)
-    address = cluster_address(run.job.config)
-    engine = "inline" if run.engine == "inline" else f"on Ray at {address}" if address else "on Ray"
-    how = (
-        f" {engine}, {'workers as the models allow' if workers == 'auto' else counted(workers, 'worker')}"
-        if run.backlog.triples
-        else ""
-    )
-    say(f"Plan  {counted(tally.total, 'triple')}: {tally.done:,} saved, {run.backlog.triples:,} to run{how}")
-    if run.backlog.given or run.plan.prior:
-        say(f"      {_reuse(run)}")
-    if workers == 2 and run.backlog.calls.total() >= _MANY_CALLS:
-        say("      Two workers are slow for a run of this size. Add: --async-workers auto")
-    for warning in run.backlog.warnings:
-        warn(warning)
-
-
-def _reuse(run: Run) -> str:
-    backlog = run.backlog
-    answers = sum(backlog.calls[seat.number] for seat in run.plan.setup.answerers)
-    kept = f"{counted(run.tally.kept, 'row')} unchanged and " if run.plan.prior else ""
-    bought = f"{counted(answers, 'answer')} and {counted(backlog.calls.total() - answers, 'judge call')}"
-    possible = backlog.possible_calls.total()
-    more = f", and up to {possible:,} where the judge's view has changed" if possible else ""
-    return f"Reuses {kept}{counted(backlog.given, 'answer')}. Buys {bought}{more}."
-
-
-def _show_flips(run: Run) -> None:
-    tally = run.tally
-    say(f"{counted(len(tally.flips), 'verdict')} flipped.")
-    names = {seat.identity.canonical_key: seat.identity.label for seat in run.plan.setup.seats}
-    rows = []
-    for triple in sorted(tally.flips)[:_MOST_FLIPS]:
-        question, answerer, judge, replicate = run.plan.manifest.task_key(triple)
-        rows.append(
-            [question, names[answerer], names[judge], replicate or "", tally.before[triple], tally.flips[triple]]
-        )
-    if rows:
-        table(["question", "answerer", "judge", "replicate", "was", "now"], rows, names=6)
-    if len(tally.flips) > _MOST_FLIPS:
-        say(f"and {len(tally.flips) - _MOST_FLIPS:,} more")
-    say()
 
 
 def show_summary(run: Run, ending: Ending) -> None:
@@ -95,6 +49,27 @@ def show_tally(setup: Setup, tally: Tally) -> None:
         total = [["total", "", "", "", _cost(tally.spend)]] if tally.dollars and len(spent) > 1 else []
         table(["model", "role", "tokens in", "tokens out", "cost"], spent + total, names=2)
         say()
+
+
+def resume_hint(state: str) -> str:
+    return f"To resume: karenina verify --resume {shlex.quote(state)}"
+
+
+def _show_flips(run: Run) -> None:
+    tally = run.tally
+    say(f"{counted(len(tally.flips), 'verdict')} flipped.")
+    names = {seat.identity.canonical_key: seat.identity.label for seat in run.plan.setup.seats}
+    rows = []
+    for triple in sorted(tally.flips)[:_MOST_FLIPS]:
+        question, answerer, judge, replicate = run.plan.manifest.task_key(triple)
+        rows.append(
+            [question, names[answerer], names[judge], replicate or "", tally.before[triple], tally.flips[triple]]
+        )
+    if rows:
+        table(["question", "answerer", "judge", "replicate", "was", "now"], rows, names=6)
+    if len(tally.flips) > _MOST_FLIPS:
+        say(f"and {len(tally.flips) - _MOST_FLIPS:,} more")
+    say()
 
 
 def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:

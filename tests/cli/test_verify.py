@@ -7,7 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
+from karenina.cli.app import app
 from karenina.schemas.text import md5_hex
 from tests.support.model_server import status, text
 from tests.support.runs import COMMAND, check_whole, export, karenina, model, preset, rows, sums, verify_arguments
@@ -29,11 +31,11 @@ def test_a_run_says_what_it_did(server):
     assert [line.rstrip() for line in done.stdout.splitlines()] == [
         "Plan  12 triples: 0 saved, 12 to run inline, 2 workers",
         "",
-        "answerer     judge    passed  wrong  unscored  pending  pass rate",
-        "adder        judge         3      0         0        0     100.0%",
-        "adder        judge-2       3      0         0        0     100.0%",
-        "adder-wrong  judge         0      3         0        0       0.0%",
-        "adder-wrong  judge-2       0      3         0        0       0.0%",
+        "answerer     judge    passed  wrong  unscored  pending  pass rate      95% CI",
+        "adder        judge         3      0         0        0     100.0%  43.9-100.0",
+        "adder        judge-2       3      0         0        0     100.0%  43.9-100.0",
+        "adder-wrong  judge         0      3         0        0       0.0%    0.0-56.1",
+        "adder-wrong  judge-2       0      3         0        0       0.0%    0.0-56.1",
         "",
         "model        role      tokens in  tokens out     cost",
         "adder        answerer        300         150  unknown",
@@ -42,6 +44,7 @@ def test_a_run_says_what_it_did(server):
         "judge-2      judge           600         300  unknown",
         "",
         "Saved 12 results to out.json.",
+        "Next: karenina report out.json --html report.html",
     ]
     check_whole(export(), 12)
     assert {row["metadata"]["run_name"] for row in rows()} == {"cli-verification"}
@@ -159,6 +162,16 @@ def test_any_text_is_saved_and_stays_text(ready, server):
     assert "[bold]" in done.stdout
 
 
+def test_each_run_in_a_root_has_its_own_folder_and_a_next_step_that_works(ready, typed, monkeypatch):
+    monkeypatch.setattr("karenina.cli.destination._DATED", "today")
+    for folder in ("today_my-label", "today_my-label_2"):
+        said = typed("verify sums.jsonld --preset preset.json --run-root 'my runs' --run-label my/label").out
+        check_whole(export(f"my runs/{folder}/results.json"), 4)
+    said += typed(f"regrade 'my runs/{folder}/results.json' sums.jsonld --preset preset.json -o again.parquet").out
+    steps = [line.removeprefix("Next: karenina ") for line in said.splitlines() if line.startswith("Next: ")]
+    assert ["100.0%" in typed(step).out for step in steps] == [True, True]
+
+
 def test_a_terminal_gets_a_progress_bar(ready, server):
     server.latency = 0.2
     ours, theirs = pty.openpty()
@@ -193,3 +206,13 @@ def test_help_imports_nothing_heavy():
     assert "verify-status" in done.stdout
     assert "typer" in imported
     assert not imported & {"ray", "langchain", "langchain_core", "pydantic", "aiohttp"}
+
+
+def test_help_lists_every_command_whole_in_the_order_of_use(typed, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = typed("").out.partition("Commands:\n")[2].splitlines()
+    names = [line.split()[0] for line in lines]
+    assert names[:5] == ["init", "import", "verify", "verify-status", "report"]
+    assert sorted(names) == sorted(get_command(app).commands)
+    assert all(line.endswith(".") and "..." not in line for line in lines)
+    assert ("rubric" in typed("extend").out, "delete" in typed("preset").out) == (True, True)

@@ -5,19 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from karenina.cli.commands import family
 from karenina.cli.groups import with_groups
-from karenina.cli.options import (
-    Asking,
-    DeepRubric,
-    Grading,
-    Models,
-    Pacing,
-    Recorded,
-    Reporting,
-    Saving,
-    Selection,
-    Workspaces,
-)
+from karenina.cli.options import RunOptions, Wizard
 
 app = typer.Typer()
 
@@ -25,21 +15,15 @@ app = typer.Typer()
 @app.command()
 @with_groups
 def verify(
-    benchmark_path: Annotated[str | None, typer.Argument(help="The checkpoint. Not needed with --resume.")] = None,
+    benchmark_path: Annotated[
+        str | None, typer.Argument(help="The benchmark's checkpoint (.jsonld). Not needed with --resume.")
+    ] = None,
     resume: Annotated[
         str | None, typer.Option(metavar="STATE", help="Go on with a saved run, from its .state file.")
     ] = None,
     *,
-    asking: Asking,
-    models: Models,
-    saving: Saving,
-    reporting: Reporting,
-    selection: Selection,
-    recorded: Recorded,
-    grading: Grading,
-    deep_rubric: DeepRubric,
-    workspaces: Workspaces,
-    pacing: Pacing,
+    wizard: Wizard,
+    options: RunOptions,
 ) -> None:
     """Run a benchmark, and export a row for each question, answerer, judge and replicate.
 
@@ -49,45 +33,32 @@ def verify(
 
     karenina verify --resume results.json.state
     """
-    from karenina.cli import verify as command
-    from karenina.cli.request import Request
-    from karenina.cli.settings import Choices
+    from karenina.cli.verify import resume_run, start_run
 
-    choices = Choices(models, recorded, grading, deep_rubric, workspaces, pacing)
-    request = Request(asking, choices, selection, saving, reporting)
     if resume:
-        command.resume(resume, benchmark_path, request)
+        resume_run(resume, benchmark_path, wizard, options)
     else:
-        command.start(benchmark_path, request)
+        start_run(benchmark_path, wizard, options)
 
 
 def _extension(kind: Literal["template", "rubric", "regrade"], description: str) -> Callable[..., None]:
     def command(
-        prior: Annotated[str, typer.Argument(help="The JSON export of a finished run. It is never changed.")],
-        benchmark_path: Annotated[str, typer.Argument(help="The checkpoint.")],
-        *,
-        models: Models,
-        saving: Saving,
-        reporting: Reporting,
-        selection: Selection,
-        recorded: Recorded,
-        grading: Grading,
-        deep_rubric: DeepRubric,
-        workspaces: Workspaces,
-        pacing: Pacing,
+        prior: Annotated[
+            str, typer.Argument(help="The JSON or Parquet export of a finished run. It is never changed.")
+        ],
+        benchmark_path: Annotated[str, typer.Argument(help="The benchmark's checkpoint (.jsonld).")],
+        options: RunOptions,
     ) -> None:
-        from karenina.cli.extend import extend
-        from karenina.cli.settings import Choices
+        from karenina.cli.extend import extend_run
 
-        choices = Choices(models, recorded, grading, deep_rubric, workspaces, pacing)
-        extend(kind, (prior, benchmark_path), choices, selection, saving, reporting)
+        extend_run(kind, prior, benchmark_path, options)
 
     words = kind if kind == "regrade" else f"extend {kind}"
     command.__doc__ = f"{description}\n\nkarenina {words} june.json bench.jsonld --preset p.json --output july.json"
     return with_groups(command)
 
 
-extend_app = typer.Typer(help="Add to a finished run, without buying its answers again.")
+extend_app = family("Add to a finished run, without buying its answers again.")
 extend_app.command("template")(_extension("template", "Add the judges, answerers or replicates that the preset lists."))
 extend_app.command("rubric")(_extension("rubric", "Score the stored answers with the benchmark's rubrics."))
 app.add_typer(extend_app, name="extend")
@@ -101,14 +72,17 @@ def verify_status(
     show_questions: Annotated[bool, typer.Option("--show-questions", "-q", help="List the pending questions.")] = False,
     as_json: Annotated[bool, typer.Option("--json", "-j", help="Print JSON.")] = False,
 ) -> None:
-    """Show how far a saved run has got. It may still be running."""
+    """Show how far a saved run has got. It may still be running.
+
+    karenina verify-status results.json.state
+    """
     from karenina.cli.status import show_status
 
     show_status(state, tasks=show_tasks, questions=show_questions, as_json=as_json)
 
 
-@app.command()
-def submit(
+@app.command("submit")
+def submit_(
     arguments: Annotated[
         list[str], typer.Argument(help="After --, what you would give to verify.", metavar="-- ARGUMENTS")
     ],
@@ -119,6 +93,6 @@ def submit(
 
     karenina submit --address http://head:8265 -- bench.jsonld --preset p.json --output s3://bucket/run.json
     """
-    from karenina.cli.submit import submit as send
+    from karenina.cli import submit
 
-    raise typer.Exit(send(address, arguments, wait=not no_wait))
+    raise typer.Exit(submit.submit(address, arguments, wait=not no_wait))

@@ -15,6 +15,7 @@ from unittest import mock
 
 import karenina
 from karenina.exceptions import InputError, KareninaError
+from karenina.extras import install_hint
 from karenina.schemas.config.masking import masked
 
 _TIMEOUTS = (10, 120)  # To connect, and to reply. Ray's client has none.
@@ -22,10 +23,9 @@ _PROBE_SECONDS = 120
 _POLL_SECONDS = 0.1
 _NOT_FOUND, _TERMINATED = 127, 143
 _RAY_CHATTER = re.compile(r"Running entrypoint for job |\S+ \S+\s+INFO \w+\.py:\d+ -- ")
-_INSTALL = "pip install '.[cluster]' in karenina's folder"
 
 
-class Ending(NamedTuple):
+class JobExit(NamedTuple):
     code: int
     remark: str = ""
     """What happened, where the job's own log cannot say."""
@@ -41,7 +41,7 @@ def connected(address: str) -> Iterator["Jobs"]:
         import requests
         from ray.job_submission import JobSubmissionClient
     except ImportError as error:
-        raise KareninaError(f"submit needs the cluster extra ({error}). Install it: {_INSTALL}") from None
+        raise KareninaError(f"submit needs the cluster extra ({error}). {install_hint('cluster')}") from None
 
     class Client(JobSubmissionClient):
         _do_request = partialmethod(JobSubmissionClient._do_request, timeout=_TIMEOUTS)
@@ -52,7 +52,7 @@ def connected(address: str) -> Iterator["Jobs"]:
     with mock.patch.dict(os.environ, switches), silenced:
         advice = (
             "Give the dashboard's address (usually port 8265, not 6379). "
-            f"The head has one only with the cluster extra: {_INSTALL}."
+            f"The head has one only with the cluster extra. {install_hint('cluster')}."
         )
         with _explained(url, "no Ray dashboard answers at", advice):
             # Ray's client asks for a token before it connects, which would hide a dead address.
@@ -101,7 +101,7 @@ class Jobs:
             )
         with _explained(self._url, "cannot run a job on the cluster at"):
             probe = self._client.submit_job(entrypoint="karenina --version")
-            code = self._ending(probe).code
+            code = self._exit_of(probe).code
             said = self._client.get_job_logs(probe)
             self._client.delete_job(probe)
         version = re.search(r"^karenina (\S+)$", said, re.MULTILINE)
@@ -122,7 +122,7 @@ class Jobs:
         with _explained(self._url, f"cannot send job {job} to the cluster at"):
             self._client.submit_job(submission_id=job, entrypoint=entrypoint, runtime_env=inputs)
 
-    def follow(self, job: str, show: Callable[[str], None]) -> Ending:
+    def follow(self, job: str, show: Callable[[str], None]) -> JobExit:
         async def tail() -> None:
             rest = ""
             async for text in self._client.tail_job_logs(job):
@@ -135,13 +135,13 @@ class Jobs:
 
         with _explained(self._url, "lost touch with the cluster at"):
             asyncio.run(tail())
-            return self._ending(job, seconds=_TIMEOUTS[0])
+            return self._exit_of(job, seconds=_TIMEOUTS[0])
 
     def hints(self, job: str) -> str:
         which = shlex.join(["--address", self._url, job])
         return f"To follow it: ray job logs --follow {which}\nTo stop it: ray job stop {which}"
 
-    def _ending(self, job: str, seconds: float = _PROBE_SECONDS) -> Ending:
+    def _exit_of(self, job: str, seconds: float = _PROBE_SECONDS) -> JobExit:
         deadline = time.monotonic() + seconds
         while not (info := self._client.get_job_info(job)).status.is_terminal():
             if time.monotonic() > deadline:
@@ -149,9 +149,9 @@ class Jobs:
             time.sleep(_POLL_SECONDS)
         code = info.driver_exit_code
         if info.status == "STOPPED":
-            return Ending(_TERMINATED, "was stopped.")
+            return JobExit(_TERMINATED, "was stopped.")
         if info.status == "SUCCEEDED":
-            return Ending(0)
+            return JobExit(0)
         if not code:
-            return Ending(1, f"failed: {_brief(info.message or 'Ray gave no reason.')}")
-        return Ending(code) if code > 0 else Ending(128 - code, f"was killed by signal {-code}.")
+            return JobExit(1, f"failed: {_brief(info.message or 'Ray gave no reason.')}")
+        return JobExit(code) if code > 0 else JobExit(128 - code, f"was killed by signal {-code}.")

@@ -3,10 +3,10 @@
 import sys
 
 from karenina.cli.destination import check_saving
-from karenina.cli.presets import summary_of
+from karenina.cli.options import RunOptions
 from karenina.cli.prompts import confirm, heading
-from karenina.cli.request import Request
-from karenina.cli.settings import warn_of_idle_flags
+from karenina.cli.settings.description import describe
+from karenina.cli.settings.idle import warn_of_idle_flags
 from karenina.cli.terminal import complain, note
 from karenina.cli.wizard.advanced import ask_advanced
 from karenina.cli.wizard.basics import ask_features, ask_questions
@@ -17,26 +17,25 @@ from karenina.driver.job import Job
 from karenina.driver.opening import preview
 from karenina.driver.readiness import check_readiness
 from karenina.exceptions import KareninaError
-from karenina.schemas.checkpoint import Checkpoint
 
 
-def interview(benchmark: str, checkpoint: Checkpoint, request: Request) -> tuple[Job, Request]:
-    """The job, and the request as the answers have changed it."""
-    check_saving(request.saving)
-    form = first_form(benchmark, checkpoint, request)
+def interview(benchmark: str, options: RunOptions, *, is_advanced: bool) -> tuple[Job, RunOptions]:
+    """The job, and the options as the answers have changed them."""
+    check_saving(options.saving)
+    form = first_form(benchmark, options, is_advanced=is_advanced)
     note("Enter takes the default in [brackets]. Ctrl+C leaves.")
     _fill(form)
     while sys.stdin.isatty() and not _is_ready(form) and confirm("Go through your answers again?", True):
         _fill(form)
-    warn_of_idle_flags(request.choices, form.config, form.config.rubric_enabled)
+    warn_of_idle_flags(options, form.job())
     heading("Your settings")
-    note("\n".join(summary_of(form.config)))
+    note("\n".join(describe(form.config)))
     preset = ask_preset(form)
     ask_saving(form, preset)
     if preset:
         show_command(form, preset)
     note("")
-    return form.job(), form.request
+    return form.job(), form.options
 
 
 def _fill(form: Form) -> None:
@@ -50,7 +49,7 @@ def _fill(form: Form) -> None:
 def _is_ready(form: Form) -> bool:
     """The run's own checks, made while the answers can still be changed."""
     try:
-        if (found := preview(form.job())) and not form.request.reporting.dry_run:
+        if (found := preview(form.job())) and not form.options.feedback.dry_run:
             plan, _, backlog = found
             check_readiness(plan, backlog, need_keys=not form.is_on_cluster)
     except KareninaError as error:

@@ -4,17 +4,16 @@ import os
 from typing import get_args
 
 from karenina.adapters.search import KEY_VARIABLE, check_search
-from karenina.cli.fields import changed, edit
-from karenina.cli.prompts import ask, choose, confirm, heading, one_of, required
+from karenina.cli.editing import changed, edit
+from karenina.cli.prompts import ask, choose, confirm, heading, one_of, required, show_numbered
+from karenina.cli.settings.config import load_trait_settings
 from karenina.cli.terminal import note
 from karenina.cli.wizard.basics import typed_positions
 from karenina.cli.wizard.form import Form
 from karenina.display import counted
 from karenina.schemas import VerificationConfig
 from karenina.schemas.config import FewShotConfig
-from karenina.schemas.problems import parse
 from karenina.schemas.verification import DeepJudgmentRubricCustomConfig
-from karenina.storage.files import read_json
 
 
 def ask_advanced(form: Form) -> None:
@@ -42,7 +41,7 @@ def _ask_traits(form: Form) -> None:
         parts = now if text == ", ".join(now) else filter(None, map(str.strip, text.split(",")))
         return list(dict.fromkeys(one_of(known, part) for part in parts)) or None
 
-    note("  " + "  ".join(f"{number}) {name}" for number, name in enumerate(known, 1)))
+    show_numbered(known)
     names = ask("Rubric traits to score (all, or names or numbers with commas)", ", ".join(now) or "all", read)
     form.config = changed(form.config, rubric_trait_names=names)
 
@@ -63,7 +62,7 @@ def _ask_deep_rubrics(form: Form) -> None:
     custom = form.config.deep_judgment_rubric_config
 
     def read(path: str) -> DeepJudgmentRubricCustomConfig:
-        return custom if custom and not path else parse(DeepJudgmentRubricCustomConfig, read_json(required(path)), path)
+        return custom if custom and not path else load_trait_settings(required(path))
 
     if mode == "custom":
         custom = ask("JSON file of settings by trait", "", read, hint="those already given" if custom else "")

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from karenina.cli.prompts import ask, heading, shortened
+from karenina.cli.prompts import LONGEST_SHOWN, ask, heading
 from karenina.cli.selection import positions
 from karenina.cli.terminal import note
 from karenina.cli.wizard.form import Form
-from karenina.display import counted
+from karenina.display import counted, opening
 from karenina.exceptions import InputError
 from karenina.schemas import VerificationConfig
 
@@ -17,7 +17,7 @@ def ask_questions(form: Form) -> None:
     offered = form.offered
     heading(f"{form.checkpoint.name}: {counted(len(offered), 'finished question')}")
     for position, entry in enumerate(offered[:_MOST_LISTED]):
-        note(f"{position:>4}  {shortened(entry.text)}")
+        note(f"{position:>4}  {opening(entry.text, LONGEST_SHOWN)}")
     if len(offered) > _MOST_LISTED:
         note(f"      and so on, up to {len(offered) - 1}")
 
@@ -26,9 +26,9 @@ def ask_questions(form: Form) -> None:
         form.chosen = offered if is_all else [offered[position] for position in typed_positions(text, len(offered))]
         return None if is_all else text
 
-    selection = form.request.selection
+    selection = form.options.selection
     questions = ask("Questions (all, or such as 0,2,5-7)", selection.questions or "all", read)
-    form.request = replace(form.request, selection=replace(selection, questions=questions))
+    form.options = replace(form.options, selection=replace(selection, questions=questions))
     form.edit("replicate_count", "Replicates of each answer")
 
 

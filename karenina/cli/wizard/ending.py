@@ -35,23 +35,25 @@ def _save(form: Form) -> str:
 
 
 def ask_saving(form: Form, preset: str | None) -> None:
-    saving, reporting = form.request.saving, form.request.reporting
-    if reporting.dry_run:
+    saving, feedback = form.options.saving, form.options.feedback
+    if feedback.dry_run:
         return
     heading("Output")
-    reporting = replace(reporting, verbose=confirm("Show a progress bar?", True))
+    feedback = replace(feedback, verbose=confirm("Show a progress bar?", True))
     # A terminal gets the bar with or without --verbose. This is Rich's switch for what is redrawn.
-    err.is_interactive &= reporting.verbose
+    err.is_interactive &= feedback.verbose
     if not saving.run_root:
         is_progressive = confirm("Progressive save: keep the journal beside the output?", saving.progressive_save)
         saving = replace(saving, progressive_save=is_progressive)
-        inputs = [form.benchmark, preset, *form.request.choices.files()]
-        saving = replace(saving, output=ask_output(form.job(), saving, inputs))
-    form.request = replace(form.request, saving=saving, reporting=reporting)
+        saving = replace(saving, output=ask_output(form.job(), replace(form.options, saving=saving), also_read=preset))
+    form.options = replace(form.options, saving=saving, feedback=feedback)
 
 
 def show_command(form: Form, preset: str) -> None:
-    words = ["karenina", "verify", form.benchmark, "--preset", preset, *form.request.beyond_preset()]
+    options = form.options
+    beyond_preset = (options.selection, options.recorded, options.saving, options.feedback)
+    words = ["karenina", "verify", form.benchmark, "--preset", preset]
+    words += [*(word for group in beyond_preset for word in group.words()), *options.workspaces.words("workspace_root")]
     say(f"\nTo do the same without the wizard:\n  {shlex.join(map(masked, words))}")
     models = (*form.config.answering_models, *form.config.parsing_models)
     if variables := dict.fromkeys(key_variable(m) for m in models if m.endpoint_api_key or m.anthropic_api_key):

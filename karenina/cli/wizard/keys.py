@@ -4,7 +4,7 @@ import re
 
 from karenina.adapters.readiness import check_ready
 from karenina.adapters.settings import base_url, find_key, key_source
-from karenina.cli.fields import changed
+from karenina.cli.editing import changed
 from karenina.cli.prompts import ask
 from karenina.exceptions import InputError
 from karenina.schemas import ModelConfig

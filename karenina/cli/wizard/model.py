@@ -6,7 +6,7 @@ from typing import get_args
 
 from karenina.adapters.readiness import check_ready
 from karenina.adapters.settings import base_url
-from karenina.cli.fields import changed, edit
+from karenina.cli.editing import changed, edit
 from karenina.cli.prompts import ask, choose, required
 from karenina.cli.wizard.form import Form
 from karenina.cli.wizard.keys import ask_key

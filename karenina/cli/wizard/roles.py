@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from karenina.adapters.readiness import check_ready
-from karenina.cli.fields import changed
+from karenina.cli.editing import changed
 from karenina.cli.prompts import ask, confirm, heading, required, until_accepted
 from karenina.cli.terminal import warn
 from karenina.cli.wizard.form import Form
@@ -19,10 +19,7 @@ _NOUNS = {"answering": "answering model", "parsing": "parsing model (judge)"}
 def ask_models(form: Form) -> None:
     _ask_role(form, "answering", [])
     path = _ask_traces(form) if any(model.interface == "manual" for model in form.config.answering_models) else None
-    choices = form.request.choices
-    form.request = replace(
-        form.request, choices=replace(choices, recorded=replace(choices.recorded, manual_traces=path))
-    )
+    form.options = replace(form.options, recorded=replace(form.options.recorded, manual_traces=path))
     _ask_role(form, "parsing", form.config.answering_models)
 
 
@@ -67,4 +64,4 @@ def _ask_traces(form: Form) -> str:
         form.config = form.config.with_manual_traces(traces)
         return path
 
-    return ask("Traces file of the manual answers (JSON)", form.request.choices.recorded.manual_traces or "", read)
+    return ask("Traces file of the manual answers (JSON)", form.options.recorded.manual_traces or "", read)

@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from karenina.cli.fields import changed
+from karenina.cli.editing import changed
 from karenina.cli.prompts import ask, confirm, required
 from karenina.cli.terminal import note
 from karenina.exceptions import InputError

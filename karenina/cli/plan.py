@@ -1,0 +1,48 @@
+"""What a run says before it starts."""
+
+from karenina.cli.terminal import say, warn
+from karenina.display import counted
+from karenina.driver.backlog import Backlog
+from karenina.driver.engines import cluster_address, workers_of
+from karenina.driver.run import Run
+from karenina.driver.tally import Tally
+from karenina.storage import files
+
+_MANY_CALLS = 200
+# A run that is killed prints no hint, so a costly one says beforehand where its journal is.
+_WORTH_FINDING = 100
+
+
+def headline(tally: Tally, backlog: Backlog) -> str:
+    return f"Plan  {counted(tally.total, 'triple')}: {tally.done:,} saved, {backlog.triples:,} to run"
+
+
+def show_plan(run: Run) -> None:
+    job, backlog = run.job, run.backlog
+    say(headline(run.tally, backlog) + (f" {_how(run)}" if backlog.triples else ""))
+    if backlog.given or run.plan.prior:
+        say(f"      {_reuse(run)}")
+    if workers_of(job.config) == 2 and backlog.calls.total() >= _MANY_CALLS:
+        say("      Two workers are slow for a run of this size. Add: --async-workers auto")
+    if not job.journal and backlog.calls.total() >= _WORTH_FINDING:
+        say(f"      Until it is done, it is saved in {run.record.journal.state_location}")
+    for warning in backlog.warnings:
+        warn(warning)
+    if not (job.journal or job.overwrite) and job.output and files.size(job.output):
+        warn(f"{job.output} exists, and will be replaced once this run is complete")
+
+
+def _how(run: Run) -> str:
+    workers, address = workers_of(run.job.config), cluster_address(run.job.config)
+    engine = "inline" if run.engine == "inline" else f"on Ray at {address}" if address else "on Ray"
+    return f"{engine}, {'workers as the models allow' if workers == 'auto' else counted(workers, 'worker')}"
+
+
+def _reuse(run: Run) -> str:
+    backlog = run.backlog
+    answers = sum(backlog.calls[seat.number] for seat in run.plan.setup.answerers)
+    kept = f"{counted(run.tally.kept, 'row')} unchanged and " if run.plan.prior else ""
+    bought = f"{counted(answers, 'answer')} and {counted(backlog.calls.total() - answers, 'judge call')}"
+    possible = backlog.possible_calls.total()
+    more = f", and up to {possible:,} where the judge's view has changed" if possible else ""
+    return f"Reuses {kept}{counted(backlog.given, 'answer')}. Buys {bought}{more}."

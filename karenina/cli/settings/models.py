@@ -1,0 +1,95 @@
+"""What the flags do to the answerers and the judges."""
+
+from typing import Any
+
+from karenina.cli.options import Models
+from karenina.cli.terminal import warn
+from karenina.exceptions import InputError
+
+Settings = dict[str, Any]
+
+ROLES = ("answering", "parsing")
+CANNOT_JUDGE = ("manual", "taskeval")
+_ANTHROPIC_ACCESS = ("anthropic_base_url", "anthropic_api_key")
+_ENDPOINT_ACCESS = ("endpoint_base_url", "endpoint_api_key", "endpoint_api_key_env")
+
+
+def require_models(models: Models) -> None:
+    needed = ["interface", "parsing_model"] + ["answering_model"] * (models.interface != "manual")
+    needed += [
+        f"{role}_provider" for role in ROLES if _interface_for(models, role) in ("langchain", "langchain_deep_agents")
+    ]
+    if missing := [f"--{name.replace('_', '-')}" for name in needed if not getattr(models, name)]:
+        raise InputError(f"without --preset, these options are required: {', '.join(missing)}")
+
+
+def models_with_flags(settings: Settings, models: Models) -> Settings:
+    """Both lists of models. One of the wrong shape is left out, for validation to name."""
+    changes = {}
+    for role in ROLES:
+        listed = settings.get(f"{role}_models") or ([{}] if getattr(models, f"{role}_model") else [])
+        if isinstance(listed, list) and listed and all(isinstance(model, dict) for model in listed):
+            changes[f"{role}_models"] = _overridden(listed, models, role)
+    return changes
+
+
+def _interface_for(models: Models, role: str) -> str | None:
+    if role == "answering" or models.interface not in CANNOT_JUDGE:
+        return models.interface
+    # Those two cannot judge, so the judge's interface is the preset's, or follows from its other flags.
+    if models.preset:
+        return None
+    return "openai_endpoint" if models.parsing_base_url and not models.parsing_provider else "langchain"
+
+
+def _overridden(listed: list[Settings], models: Models, role: str) -> list[Settings]:
+    """Naming a model runs that one alone, on the first one's other settings. Other flags apply to each."""
+    name, model_id, url = (getattr(models, f"{role}_{part}") for part in ("model", "id", "base_url"))
+    is_judged_as_listed = role == "parsing" and models.interface in CANNOT_JUDGE and listed != [{}]
+    interface = None if is_judged_as_listed else _interface_for(models, role)
+    if interface == "manual":
+        return [{"interface": "manual", "id": model_id, "model_name": name}]
+    if model_id and not name and len(listed) > 1:
+        raise InputError(f"--{role}-id names one model, and the preset has {len(listed)}. Choose with --{role}-model.")
+    if name or model_id:
+        chosen = next((model for model in listed if name and model.get("model_name") == name), None)
+        # The preset's id belongs to the preset's model, and would mislabel another.
+        default_id = chosen.get("id") if chosen else f"{role}-1"
+        chosen = chosen or listed[0]
+        listed = [chosen | {"id": model_id or default_id, "model_name": name or chosen.get("model_name")}]
+    flags = {
+        "interface": interface,
+        "model_provider": getattr(models, f"{role}_provider"),
+        "temperature": models.temperature,
+    }
+    changed = [_rerouted(model, {key: value for key, value in flags.items() if value is not None}) for model in listed]
+    if flags["model_provider"] and not any(
+        str(m.get("interface", "langchain")).startswith("langchain") for m in changed
+    ):
+        warn(f"--{role}-provider only labels the results: this interface does not go through LangChain")
+    return [at_url(model, url) for model in changed] if url else changed
+
+
+def _rerouted(model: Settings, flags: Settings) -> Settings:
+    """A model that moves to another service leaves its old address and key behind."""
+    before, after = _service(model), _service(model | flags)
+    if before == after:
+        return model | flags
+    # LangChain can call the same server that openai_endpoint does.
+    same_server = "endpoint" in (before, after) and "openrouter" not in (before, after)
+    return model | flags | dict.fromkeys(_ANTHROPIC_ACCESS if same_server else _ANTHROPIC_ACCESS + _ENDPOINT_ACCESS)
+
+
+def _service(model: Settings) -> object:
+    own = {"openai_endpoint": "endpoint", "openrouter": "openrouter"}
+    interface = str(model.get("interface"))
+    return own.get(interface, "anthropic" if interface.startswith("claude_") else model.get("model_provider"))
+
+
+def at_url(model: Settings, url: str) -> Settings:
+    """The model at another server. The URL goes where the model already has one."""
+    extras = model.get("extra_kwargs")
+    if isinstance(extras, dict) and "base_url" in extras:
+        return model | {"extra_kwargs": extras | {"base_url": url}}
+    is_claude = model.get("anthropic_base_url") or str(model.get("interface")).startswith("claude_")
+    return model | {"anthropic_base_url" if is_claude else "endpoint_base_url": url}

@@ -123,9 +123,12 @@ def _workspace_root(job: Job, saved: RunState | None) -> str | None:
         return None
     if job.workspace_root:
         return files.absolute(job.workspace_root)
-    if saved and saved.workspace_root:
-        return saved.workspace_root
-    return posixpath.dirname(files.absolute(job.benchmark_path)) if job.benchmark_path else None
+    beside = posixpath.dirname(files.absolute(job.benchmark_path)) if job.benchmark_path else None
+    if saved is None or saved.workspace_root is None:
+        return beside
+    # A root that was the benchmark's folder has moved with the benchmark.
+    was_beside = saved.workspace_root == posixpath.dirname(saved.benchmark_path or "")
+    return beside if was_beside and beside else saved.workspace_root
 
 
 def _chosen(checkpoint: Checkpoint, ids: Sequence[str] | None) -> list[Entry]:

@@ -162,7 +162,7 @@ def test_a_judge_finds_the_files_of_a_stored_answer_and_the_capture_grows(server
     [captured] = read("workspaces/manifest.json")["entries"]
     point_preset_at(server)
     server.script = working
-    karenina("verify", "--resume", "interrupted.json.state", "--preset", "preset.json", "--workspace-root", ".")
+    karenina("verify", "--resume", "interrupted.json.state", "--preset", "preset.json")
 
     assert outcomes([*load("results.json"), *load("interrupted.json")]) == OUTCOMES[:2]
     assert server.calls("writer") == 0

@@ -35,11 +35,7 @@ _STRUCTURES = ("classes", "metrics", "tp_instructions", "tn_instructions")
 _ON_THE_RATING = {"name", "description"}
 
 
-def is_dynamic(rating: Rating) -> bool:
-    return rating.additional_type.endswith(_DYNAMIC)
-
-
-def read_trait(rating: Rating, scope: Scope, source: str) -> tuple[Trait, dict[str, Any]]:
+def _read_trait(rating: Rating, scope: Scope, source: str) -> tuple[Trait, dict[str, Any]]:
     """The trait, and the properties that are none of its settings."""
     others = rating.properties()
     trait_class = _class_of(rating, others.pop(_DYNAMIC_TYPE, None), scope, source)
@@ -99,8 +95,8 @@ def read_ratings(
     dynamic: list[Trait] = []
     unknown: Unknown = {}
     for rating in ratings:
-        trait, others = read_trait(rating, scope, f"{source}, trait {rating.name!r}")
-        (dynamic if is_dynamic(rating) else static).append(trait)
+        trait, others = _read_trait(rating, scope, f"{source}, trait {rating.name!r}")
+        (dynamic if rating.additional_type.endswith(_DYNAMIC) else static).append(trait)
         unknown |= rating.unknown_keys(*path, rating.name)
         if others:
             unknown[*path, rating.name, "additionalProperty"] = others

@@ -94,31 +94,29 @@ def _write_table(
         writer.writerow(map(cell, values))
 
 
-def _fields(row: VerificationResult) -> dict[str, Any]:
+def _fields(row: VerificationResult, *, no_verdict: str) -> dict[str, Any]:
     """The fields of all the row's parts, by their bare names."""
     fields = _DEFAULTS | {"answering_model": row.metadata.answering_model, "parsing_model": row.metadata.parsing_model}
     for part in (row.metadata, row.template, row.rubric, row.deep_judgment, row.deep_judgment_rubric):
         if part is not None:
             fields.update(vars(part))
-    return fields
+    return fields | {
+        name: as_json(fields[name], null=no_verdict) for name in ("verify_result", "verify_granular_result")
+    }
 
 
 def _run_fields(row: VerificationResult) -> dict[str, Any]:
-    fields, failure = _fields(row), row.metadata.failure
+    fields, failure = _fields(row, no_verdict=""), row.metadata.failure
     return fields | {
         "success": failure is None,
         "error": failure and failure.reason,
-        "verify_result": as_json(fields["verify_result"]),
-        "verify_granular_result": as_json(fields["verify_granular_result"]),
         "metric_trait_metrics": fields["metric_trait_scores"],
     }
 
 
 def _api_fields(row: VerificationResult) -> dict[str, Any]:
-    fields, failure = _fields(row), row.metadata.failure
-    return fields | {
-        "verify_result": as_json(fields["verify_result"], null="N/A"),
-        "verify_granular_result": as_json(fields["verify_granular_result"], null="N/A"),
+    failure = row.metadata.failure
+    return _fields(row, no_verdict="N/A") | {
         "rubric_summary": _rubric_summary(row),
         "success": "abstained" if failure and failure.category == FailureCategory.ABSTENTION else failure is None,
         "failure_category": failure and failure.category,

@@ -28,7 +28,11 @@ def read_head(file: IO[bytes]) -> Head | None:
 
 def read_tail(file: IO[bytes]) -> Head | None:
     """All that follows the rows, from a file that is among them. None if it is laid out some other way."""
-    closing = next((line for line in file if not line.startswith(b"{")), b"")
+    return tail_from(next((line for line in file if not line.startswith(b"{")), b""), file)
+
+
+def tail_from(closing: bytes, file: IO[bytes]) -> Head | None:
+    """The same, given the line after the last row."""
     return _object(b'{"results":[' + closing + file.read()) if closing.startswith(b"]") else None
 
 

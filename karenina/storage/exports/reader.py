@@ -113,18 +113,10 @@ def _stream(location: Location, read: Callable[[bytes], object]) -> Generator[ob
             try:
                 row = read(line.rstrip().removesuffix(b","))
             except (ValueError, RecursionError):
-                return None if line.startswith(b"]") and _is_json(b'{"results":[' + line + file.read()) else count
+                return None if json_export.tail_from(line, file) else count
             yield row
             count += 1
     return count
-
-
-def _is_json(data: bytes) -> bool:
-    try:
-        json.loads(data)
-    except (ValueError, RecursionError):
-        return False
-    return True
 
 
 def _read_document(location: Location) -> Any:

@@ -38,7 +38,9 @@ def _with_ids(finished: list[str], text: str) -> list[str]:
 
 def positions(text: str, count: int) -> list[int]:
     """The positions that a list such as "0,2,5-7" names, sorted, each once."""
-    found = sorted({position for span in _spans(text, count) for position in span})
+    found: list[int] = []
+    for span in sorted(_spans(text, count), key=lambda span: span.start):
+        found += range(max(span.start, found[-1] + 1 if found else 0), span.stop)
     if not found:
         raise InputError("--questions: names no question. Write positions and ranges, such as 0,2,5-7.")
     return found

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
+from pydantic import ValidationError
+
+from karenina.exceptions import InputError
+from karenina.schemas.problems import describe
 from karenina.schemas.results import FailureGroup, Outcome
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.manifest import TaskKey
@@ -13,6 +17,7 @@ from karenina.schemas.run.setup import Setup
 from karenina.schemas.run.shaping import changed_items, item_names
 from karenina.schemas.run.state import ExtensionKind
 from karenina.schemas.text import to_json
+from karenina.schemas.token_counts import check_counts
 from karenina.schemas.verification import ModelIdentity, VerificationResult
 
 T = TypeVar("T")
@@ -52,7 +57,14 @@ class Prior:
     @cached_property
     def facts(self) -> list[Facts]:
         shared: dict[object, object] = {}
-        return [_facts(row, shared) for row in self.rows()]
+        found: list[Facts] = []
+        try:
+            for row in self.rows():
+                _check_usage(row, f"{self.source}, row {len(found) + 1}")
+                found.append(_facts(row, shared))
+        except ValidationError as error:
+            raise InputError(describe(error, VerificationResult, f"{self.source}, row {len(found) + 1}")) from None
+        return found
 
     @cached_property
     def fan_out(self) -> int:
@@ -83,6 +95,13 @@ class Prior:
             replicate = row.metadata.replicate or (1 if replicates > 1 else None)
             about = row.metadata.model_copy(update={"run_name": run_name, "replicate": replicate})
             yield row.model_copy(update={"metadata": about})
+
+
+def _check_usage(row: VerificationResult, place: str) -> None:
+    try:
+        check_counts(*((row.template and row.template.usage_metadata) or {}).values())
+    except ValueError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def _facts(row: VerificationResult, shared: dict[Any, Any]) -> Facts:

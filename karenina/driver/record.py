@@ -6,13 +6,18 @@ from itertools import chain
 
 from karenina.driver.tally import Tally
 from karenina.schemas.results import Outcome
+from karenina.schemas.results.usage import stages_of
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.manifest import Manifest
+from karenina.schemas.token_counts import check_counts
 from karenina.schemas.verification.result import VerificationResult
 from karenina.storage.journal.heads import RowHead, read_head
 from karenina.storage.journal.journal import Journal, append_all
 from karenina.storage.journal.ledger import Ledger
-from karenina.storage.journal.log import Span
+from karenina.storage.journal.log import Log, Span
+
+_DELETE_IT = "Delete that line, and resuming does its work again."
+_START_AFRESH = "Extend the prior results afresh, with --overwrite."
 
 
 class Record:
@@ -22,6 +27,25 @@ class Record:
         """For each prior row in order: where it lies if it is kept, or else the triple whose new row replaces it."""
 
     def catch_up(self) -> None:
+        """Index a saved run in order to go on with it. Only the lines that it will build on are read in full."""
+        self.index()
+        with closing(self.journal):
+            self._check_lines()
+
+    def _check_lines(self) -> None:
+        ledger, journal = self.ledger, self.journal
+        for unit, span in ledger.answers.items():
+            if ledger.open_triples(unit):
+                _check(journal.answers, span, Answer.check_line, _DELETE_IT)
+        for triple, span in ledger.rows.items():
+            if ledger.is_open(triple) or not ledger.has_answer(ledger.manifest.split(triple)[0]):
+                _check(journal.rows, span, _check_row, _DELETE_IT)
+        for triple, span in ledger.priors.items():
+            if ledger.is_open(triple):
+                _check(journal.prior, span, _check_row, _START_AFRESH)
+
+    def index(self) -> None:
+        """Count all that is stored."""
         self.journal.refresh()
         if not self._prior:
             self._index_prior()
@@ -40,8 +64,11 @@ class Record:
     def _index_prior(self) -> None:
         manifest = self.ledger.manifest
         for span, line in self.journal.prior.lines(0, self.journal.prior.size()):
-            if (head := read_head(line, RowHead)) is None:
+            if not line.strip():
                 continue
+            # No crash tears this log, and a row that was skipped would be missing from the export.
+            if (head := read_head(line, RowHead)) is None:
+                raise self.journal.prior.damaged(span, _START_AFRESH)
             triple = manifest.find_triple(head.task_key)
             if triple is None or not manifest.planned[triple]:
                 self._prior.append(span)
@@ -68,7 +95,7 @@ class Record:
             return
         with self.journal.writing():
             append_all(self.journal.answers, chain([first], new))
-        self.catch_up()
+        self.index()
 
     def add_rows(self, rows: Iterable[VerificationResult]) -> bool:
         """Store the final rows of triples that are open, and say whether there were any."""
@@ -77,7 +104,7 @@ class Record:
         if new := [row for triple, row in found if triple is not None and ledger.is_open(triple)]:
             with self.journal.writing():
                 append_all(self.journal.rows, (row.to_line() for row in new))
-            self.catch_up()
+            self.index()
         return bool(new)
 
     def add_prior(self, rows: Iterable[VerificationResult]) -> None:
@@ -96,3 +123,14 @@ class Record:
                 answers = (Answer.from_row(VerificationResult.model_validate_json(line), bought=True) for line in lines)
                 if answer := next(filter(None, answers), None):
                     yield unit, answer
+
+
+def _check(log: Log, span: Span, check: Callable[[bytes], None], advice: str) -> None:
+    try:
+        check(log.read(span))
+    except (ValueError, RecursionError):
+        raise log.damaged(span, advice) from None
+
+
+def _check_row(line: bytes) -> None:
+    check_counts(*stages_of(VerificationResult.model_validate_json(line)).values())

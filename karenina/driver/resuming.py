@@ -57,7 +57,7 @@ class SavedRun:
     def read_record(self) -> Record:
         """What is durable now. It needs no claim, so the run may be live."""
         record = Record(self.journal, self.state.manifest())
-        record.catch_up()
+        record.index()
         return record
 
     def find_benchmark(self) -> str:

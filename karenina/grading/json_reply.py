@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 
 _OPENING = re.compile(r"\{|\[\s*\{")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{}\[\]]', re.DOTALL)
+# Far below the depth at which comparing or storing a value would overflow the stack.
+_DEEPEST = 100
 
 
 def _refuse(constant: str) -> NoReturn:
@@ -69,13 +71,15 @@ def _closing(text: str, start: int) -> int:
         depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
         if depth == 0:
             return token.end()
+        if depth > _DEEPEST:
+            raise ValueError(f"its JSON is not valid (nested more than {_DEEPEST} deep)")
     raise ValueError("its JSON is never closed")
 
 
 def _answer_in(span: str, fields: dict[str, Any]) -> dict[str, Any]:
     try:
         value = _DECODER.decode(span)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise _InvalidError(f"its JSON is not valid ({error})") from None
     if not isinstance(value, dict):
         raise ValueError("it is a list, not one JSON object")

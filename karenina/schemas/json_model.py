@@ -29,7 +29,7 @@ class JsonModel(BaseModel):
     def model_validate_json(cls, json_data: str | bytes | bytearray, **options: Any) -> Self:
         try:
             data = json.loads(json_data)
-        except ValueError:
+        except (ValueError, RecursionError):
             # Callers expect a ValidationError for malformed JSON, and pydantic words it.
             return super().model_validate_json(json_data, **options)
         return cls.model_validate(data, **options)

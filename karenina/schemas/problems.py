@@ -13,6 +13,7 @@ from karenina.exceptions import InputError
 M = TypeVar("M", bound=BaseModel)
 
 _MOST_PROBLEMS = 10
+_DEEPEST = 100
 
 
 def parse(model: type[M], data: object, source: str, *, context: dict[str, Any] | None = None) -> M:
@@ -22,6 +23,16 @@ def parse(model: type[M], data: object, source: str, *, context: dict[str, Any] 
     except ValidationError as error:
         # Not chained: pydantic's own message quotes the input, which may hold a key.
         raise InputError(describe(error, model, source)) from None
+
+
+def check_depth(data: object, source: str) -> None:
+    """Refuse settings so deep that the functions which walk them would overflow the stack."""
+    level = [data]
+    for _ in range(_DEEPEST):
+        groups = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list))
+        level = [inner for group in groups for inner in group]
+    if level:
+        raise InputError(f"{source}: is nested more than {_DEEPEST} deep")
 
 
 def describe(error: ValidationError, model: type[BaseModel], source: str) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from itertools import product
 from typing import Any, Literal, Self, TypeAlias, get_args
 
-from pydantic import ConfigDict, model_validator
+from pydantic import ConfigDict, field_validator, model_validator
 
 from karenina.exceptions import InputError, ReplayMissError
 from karenina.schemas.json_model import JsonModel
+from karenina.schemas.token_counts import check_counts
 
 ReplayMissPolicy: TypeAlias = Literal["fall_through", "strict"]
 
@@ -48,6 +49,16 @@ class ReplayEntry(JsonModel):
     agent_metrics: dict[str, Any] | None = None
     captured_model_id: str | None = None
     captured_at: str | None = None
+
+    @field_validator("usage_metadata")
+    @classmethod
+    def _can_be_counted(cls, usage: dict[str, Any] | None) -> dict[str, Any] | None:
+        # The journal could not read such an answer back, and the run would buy another.
+        if usage:
+            if not isinstance(usage.get("answer_generation") or {}, dict):
+                raise ValueError('its "answer_generation" should be an object of token counts')
+            check_counts(usage.get("answer_generation") or usage)
+        return usage
 
 
 class ReplayStore:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from typing import Any
 
 import pydantic_core
@@ -19,10 +20,15 @@ def to_json(value: object, *, indent: int | None = None, sort_keys: bool = False
 
 def quick_json(value: object) -> bytes:
     """Like `to_json`, but compact and several times as fast, for what is encoded for every call."""
-    try:
-        return pydantic_core.to_json(value, fallback=str, bytes_mode="base64")
-    except (pydantic_core.PydanticSerializationError, UnicodeEncodeError):
-        return to_json(value)
+    with suppress(pydantic_core.PydanticSerializationError, UnicodeEncodeError):
+        if is_faithful(data := pydantic_core.to_json(value, fallback=str, bytes_mode="base64")):
+            return data
+    return to_json(value)
+
+
+def is_faithful(data: bytes) -> bool:
+    """False if pydantic may have replaced a lone surrogate, as it does without a word in a dict's key."""
+    return data.isascii() or b"\xef\xbf\xbd" not in data
 
 
 def md5_hex(text: str) -> str:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from karenina.exceptions import InputError, MissingFileError
-from karenina.schemas.problems import parse
+from karenina.schemas.problems import check_depth, parse
 from karenina.schemas.text import to_json
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.storage.files import (
@@ -70,6 +70,7 @@ def read_preset_config(name_or_location: Location) -> tuple[str, dict[str, Any]]
         raise InputError(
             f'{location}: not a preset. Expected {{"config": {{"answering_models": [...], "parsing_models": [...]}}}}.'
         )
+    check_depth(preset["config"], location)
     return location, preset["config"]
 
 

@@ -46,6 +46,6 @@ class CaptureManifest:
         if files.exists(self._lines):
             with files.reading(self._lines) as file:
                 for line in file:
-                    with suppress(ValueError, LookupError, TypeError):
+                    with suppress(ValueError, LookupError, TypeError, RecursionError):
                         entry = json.loads(line)
                         self.entries[entry["result_id"]] = entry

@@ -16,3 +16,7 @@ def test_ranges_are_inclusive_and_may_overlap(spans, comma):
 def test_bad_positions_are_named(text):
     with pytest.raises(InputError, match="--questions"):
         positions(text, 5)
+
+
+def test_repeated_ranges_are_not_walked_again():
+    assert positions("0-199999," * 10_000, 200_000) == list(range(200_000))

@@ -65,6 +65,7 @@ def test_what_surrounds_the_object_is_ignored(reply):
         (json.dumps(SCHEMA), "repeats the schema"),
         (json.dumps(SCHEMA["properties"]), "repeats the schema"),
         pytest.param('{"total":' * 5000 + "1" + "}" * 5000, "not valid", id="deep"),
+        pytest.param(('{"total":' + "[" * 101 + "]" * 101 + "}") * 2, "nested more than 100", id="too deep to compare"),
     ],
 )
 def test_a_doubtful_reply_is_refused_with_its_cause(reply, cause):

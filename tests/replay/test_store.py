@@ -134,3 +134,13 @@ def test_reference_stores_are_saved_as_they_were_read(samples, tmp_path, name, c
     assert (len(store.entries), store.miss_policy) == (count, policy)
     store.save(tmp_path / "r.json")
     assert json.loads((tmp_path / "r.json").read_bytes()) == json.loads((samples / f"{name}.json").read_bytes())
+
+
+@pytest.mark.parametrize(
+    "usage", [{"input_tokens": "9"}, {"answer_generation": {"cost_usd": []}}, {"answer_generation": 1}]
+)
+def test_usage_that_the_journal_could_not_read_back_is_refused(tmp_path, usage):
+    entries = [ITEM | {"entry": {"raw_trace": "five", "usage_metadata": usage}}]
+    (tmp_path / "replay.json").write_text(json.dumps({"version": 1, "entries": entries}))
+    with pytest.raises(ReplayPersistenceError, match=r"replay\.json, entries\[0\]\.entry\.usage_metadata"):
+        load(tmp_path / "replay.json")

@@ -342,3 +342,10 @@ class TestReferenceFiles:
             if row["success"] == "False":
                 row.update(verify_result="false", verify_granular_result="0.0")
         assert {tuple(steady(row)) for row in ours} == {tuple(steady(row)) for row in theirs}
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_damaged_row_of_the_journal_is_explained(tmp_path, name):
+    line = make_row().to_line().replace(b'"used_full_trace":true', b'"used_full_trace":[]')
+    with pytest.raises(InputError, match="a row of its journal is damaged, used_full_trace"):
+        write_export(tmp_path / name, lambda: [line], INFO)

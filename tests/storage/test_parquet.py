@@ -3,6 +3,7 @@ from datetime import datetime
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -155,3 +156,11 @@ def test_a_bad_file_is_named_with_its_fault(path):
         list(read_rows(path))
     with pytest.raises(MissingFileError):
         list(read_rows(path.with_name("none.parquet")))
+
+
+@pytest.mark.parametrize("head", [b'"\x84"', b"9" * 5000, b"[" * 50_000], ids=["bytes", "number", "nesting"])
+def test_a_damaged_head_is_named(tmp_path, head):
+    table = pa.table({"row_json": [make_row().to_line()]}).replace_schema_metadata({"karenina": head})
+    pq.write_table(table, tmp_path / "out.parquet")
+    with pytest.raises(InputError, match=r"out\.parquet: not a whole Parquet file"):
+        read_export_metadata(tmp_path / "out.parquet")

@@ -173,3 +173,9 @@ def test_defaults_are_the_originals(samples):
     nested = load_preset(samples / "preset_nested.json").answering_models[0]
     ours = ModelConfig(**MODEL, agent_runtime={}, agent_middleware={})
     assert (ours.agent_runtime, ours.agent_middleware) == (nested.agent_runtime, nested.agent_middleware)
+
+
+def test_settings_too_deep_to_walk_are_refused(tmp_path):
+    (tmp_path / "deep.json").write_text('{"config": {"prompt_config": ' + "[" * 600 + "]" * 600 + "}}")
+    with pytest.raises(InputError, match=r"deep\.json: is nested more than 100 deep"):
+        load_preset(tmp_path / "deep.json")

@@ -5,10 +5,13 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+import msgspec
+
 from karenina.schemas.results.failure import ANSWERING_STAGE, GAVE_UP_STAGE
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.manifest import UnitKey
 from karenina.schemas.text import quick_json
+from karenina.schemas.token_counts import check_counts
 from karenina.schemas.verification.result import VerificationResult
 
 ANSWER_STAGE = "answer_generation"
@@ -67,6 +70,11 @@ class Answer:
     def from_line(cls, line: bytes) -> Self:
         data = json.loads(line)
         return cls(**{name: data[name] for name in cls.__slots__ if name in data})
+
+    @classmethod
+    def check_line(cls, line: bytes) -> None:
+        """Raise ValueError unless the line is a whole answer. `from_line` takes that on trust, to be quick."""
+        check_counts(msgspec.convert(json.loads(line), cls).usage or {})
 
     @classmethod
     def from_row(cls, row: VerificationResult, *, bought: bool) -> Self | None:

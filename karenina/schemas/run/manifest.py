@@ -5,6 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple, TypeAlias
 
+from karenina.exceptions import InputError
+
+MAX_TRIPLES = 50_000_000
+"""The driver's index of a run takes about 100 bytes a triple."""
+
 TaskKey: TypeAlias = tuple[str, str, str, int | None]
 """Question id, answerer key, judge key, replicate."""
 
@@ -29,6 +34,11 @@ class Manifest:
         self.questions, self.answerers, self.judges = list(questions), list(answerers), list(judges)
         self.replicates = replicates
         self.unit_count = len(questions) * len(answerers) * replicates
+        if self.unit_count * max(len(judges), 1) > MAX_TRIPLES:
+            raise InputError(
+                f"the run has more than the limit of {MAX_TRIPLES:,} triples. "
+                "Lower replicate_count, or split the questions or the models between several runs."
+            )
         self.planned = bytearray(b"\1") * (self.unit_count * len(judges))
         self._question_at = {key: index for index, key in enumerate(questions)}
         self._answerer_at = {key: index for index, key in enumerate(answerers)}

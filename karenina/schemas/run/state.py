@@ -3,21 +3,24 @@
 import base64
 import time
 import zlib
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
-from karenina.schemas.run.manifest import Manifest
+from karenina.schemas.run.manifest import MAX_TRIPLES, Manifest
 
 
 def _unpack(value: object) -> bytes:
     if isinstance(value, bytes | bytearray):
         return bytes(value)
-    try:
-        return zlib.decompress(base64.b64decode(str(value)))
-    except (zlib.error, ValueError) as error:
-        raise ValueError("is damaged") from error
+    stream = zlib.decompressobj()
+    with suppress(zlib.error, ValueError):
+        flags = stream.decompress(base64.b64decode(str(value)), MAX_TRIPLES + 1)
+        if stream.eof and not flags.translate(None, b"\0\1"):
+            return flags
+    raise ValueError("is damaged")
 
 
 TripleSet: TypeAlias = Annotated[
@@ -25,6 +28,8 @@ TripleSet: TypeAlias = Annotated[
 ]
 """A byte for each triple of the grid, compressed."""
 
+Seconds: TypeAlias = Annotated[float, Field(ge=0, lt=1e11)]
+"""Since the epoch."""
 
 ExtensionKind: TypeAlias = Literal["template", "rubric", "regrade"]
 
@@ -45,7 +50,7 @@ class RunState(BaseModel):
     format_version: Literal["3.0"] = "3.0"
     created_at: str = Field(default_factory=utc_now)
     last_updated_at: str = Field(default_factory=utc_now)
-    start_time: float = Field(default_factory=time.time)
+    start_time: Seconds = Field(default_factory=time.time)
     job_id: str
     run_name: str | None
     benchmark_path: str | None

@@ -1,5 +1,6 @@
 """A result row: everything known about one triple."""
 
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import PydanticSerializationError
@@ -7,6 +8,7 @@ from pydantic_core import PydanticSerializationError
 from karenina.schemas.json_model import JsonModel, to_standard_json
 from karenina.schemas.results.outcome import Outcome, outcome_of
 from karenina.schemas.settings import addition
+from karenina.schemas.text import is_faithful
 from karenina.schemas.verification.result_components import (
     VerificationResultDeepJudgment,
     VerificationResultDeepJudgmentRubric,
@@ -70,8 +72,8 @@ class VerificationResult(JsonModel):
 
     def to_line(self) -> bytes:
         """The row as one line of JSON, with its newline."""
-        try:
-            return self.__pydantic_serializer__.to_json(self) + b"\n"
-        except PydanticSerializationError:
-            # Three times slower, but it takes lone surrogates, and whatever objects a template has left in the row.
-            return to_standard_json(self.model_dump()) + b"\n"
+        with suppress(PydanticSerializationError):
+            if is_faithful(data := self.__pydantic_serializer__.to_json(self)):
+                return data + b"\n"
+        # Three times slower, but it takes lone surrogates, and whatever objects a template has left in the row.
+        return to_standard_json(self.model_dump()) + b"\n"

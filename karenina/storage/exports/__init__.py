@@ -4,7 +4,11 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
 from typing import Literal, TypeAlias
 
+from pydantic import ValidationError
+
 from karenina.exceptions import InputError
+from karenina.schemas.problems import describe
+from karenina.schemas.verification.result import VerificationResult
 from karenina.storage.exports import csv_export, json_export
 from karenina.storage.exports.csv_export import api_csv
 from karenina.storage.exports.head import Head, head_of_run, says_complete
@@ -51,7 +55,11 @@ def check_format(location: Location) -> Format:
 
 def write_export(location: Location, lines: Callable[[], Iterable[bytes]], info: ExportInfo) -> None:
     """Write a run's export, in the format that the location's suffix asks for."""
-    write_rows(location, check_format(location), lines, head_of_run(info))
+    try:
+        write_rows(location, check_format(location), lines, head_of_run(info))
+    except ValidationError as error:
+        problem = describe(error, VerificationResult, f"{location}: a row of its journal is damaged")
+        raise InputError(f"{problem}\nCorrect or delete that line of the .results.jsonl file, and resume.") from None
 
 
 def write_rows(location: Location, kind: Format, lines: Callable[[], Iterable[bytes]], head: Head) -> None:

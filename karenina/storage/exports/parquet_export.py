@@ -89,5 +89,7 @@ def _opened(location: Location) -> Iterator[pq.ParquetFile]:
             if ROW_COLUMN not in table.schema_arrow.names:
                 raise InputError(f'{location}: not a results file, which has each whole row in a column "{ROW_COLUMN}"')
             yield table
-        except (pa.ArrowException, json.JSONDecodeError) as error:
+        except InputError:
+            raise
+        except (pa.ArrowException, ValueError, RecursionError) as error:
             raise InputError(f"{location}: not a whole Parquet file ({error})") from error

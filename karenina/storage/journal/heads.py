@@ -2,7 +2,7 @@
 
 import json
 from functools import cache
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -24,7 +24,7 @@ class Tokens(msgspec.Struct):
 
 class AnswerHead(msgspec.Struct):
     unit: tuple[str, str, int | None]
-    digest: int
+    digest: Annotated[int, msgspec.Meta(ge=0, le=2**62)]
     needs_reading: bool
     bought: bool
     usage: Tokens | None = None
@@ -98,7 +98,7 @@ def read_head(line: bytes, kind: type[H]) -> H | None:
     """None for a line that is blank, torn, or not of this kind."""
     try:
         return msgspec.json.decode(line, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         pass
     # msgspec is several times faster, but refuses the lone surrogates and NaNs that a whole line may hold.
     try:

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterator
+from itertools import compress, count
 
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.manifest import Manifest
@@ -10,14 +11,18 @@ from karenina.storage.journal.log import Log, Span
 
 
 class _Spans:
-    def __init__(self, count: int) -> None:
-        self._starts, self._lengths = array("q", [0]) * count, array("q", [0]) * count
+    def __init__(self, size: int) -> None:
+        self._starts, self._lengths = array("q", [0]) * size, array("q", [0]) * size
 
     def __getitem__(self, index: int) -> Span | None:
         return Span(self._starts[index], self._lengths[index]) if self._lengths[index] else None
 
     def __setitem__(self, index: int, span: Span) -> None:
         self._starts[index], self._lengths[index] = span
+
+    def items(self) -> Iterator[tuple[int, Span]]:
+        for index in compress(count(), self._lengths):
+            yield index, Span(self._starts[index], self._lengths[index])
 
 
 class Ledger:

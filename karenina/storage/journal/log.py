@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from karenina.exceptions import InputError
 from karenina.storage.files import explained, sync_folder
 
 
@@ -74,6 +75,11 @@ class Log:
                     return
                 yield Span(start, len(line)), line
                 start += len(line)
+
+    def damaged(self, span: Span, advice: str) -> InputError:
+        """The error for a line that cannot be used."""
+        number = 1 + sum(1 for _ in self.lines(0, span.start))
+        return InputError(f"{self.location}, line {number}: is damaged. {advice}")
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -115,6 +115,9 @@ class Shell:
         )
 
     async def _kill(self, process: subprocess.Popen[bytes], mark: str) -> None:
+        with suppress(OSError):
+            # Or a shell that saw its child die would go on to its next command.
+            os.killpg(process.pid, signal.SIGSTOP)
         kill_marked(mark)
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -10,7 +10,7 @@ app = typer.Typer()
 @app.command()
 def report(
     results: Annotated[list[str], typer.Argument(help="Exports, or the .state file of a run that is going on.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", "-j", help="Print JSON.")] = False,
     html: Annotated[
         str | None, typer.Option(metavar="FILE", help="Also write a page that works offline, to a path or URL.")
     ] = None,

@@ -17,6 +17,8 @@ from karenina.schemas.text import to_json
 from karenina.storage.journal.heads import FailureHead, IdentityHead, identity_of, read_head
 
 _LONGEST_READING = 300
+# Leaves out NaN, infinity, and numbers whose sum would overflow.
+_LARGEST_SCORE = 1e300
 
 
 class _Metadata(msgspec.Struct):
@@ -160,5 +162,5 @@ def _traits(rubric: _Rubric) -> dict[str, bool | float | str]:
         scores |= {f"{trait}.{name}": score for name, score in metrics.items()}
     # A class is counted by its label, since its number is only a position. One of -1 was not recognised.
     labels = {name: label for name, label in (rubric.llm_trait_labels or {}).items() if scores.pop(name, 0) != -1}
-    numbers = {name: score for name, score in scores.items() if isinstance(score, int | float) and score == score}
+    numbers = {name: n for name, n in scores.items() if isinstance(n, int | float) and abs(n) < _LARGEST_SCORE}
     return {sys.intern(name): score for name, score in {**numbers, **labels}.items()}

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from pydantic import RootModel
+
 from karenina.driver.export import export_info
 from karenina.driver.resuming import is_finished, load_saved_run
 from karenina.schemas.problems import parse
@@ -36,7 +38,7 @@ def source_at(location: files.Location) -> Source:
         info = export_info(plan, record)
         return Source(name, lambda: record.all_lines(plan.order), info.untried, lambda: head_of_run(info))
     name = name.removesuffix(STATE_SUFFIX)
-    missing = [parse(Untried, item, name) for item in read_head_metadata(name).get("untried") or ()]
+    missing = parse(RootModel[list[Untried]], read_head_metadata(name).get("untried") or [], f"{name}, untried").root
     return Source(name, lambda: read_lines(name), missing, lambda: read_all_but_rows(name))
 
 

@@ -24,7 +24,7 @@ MAX_JSON_BYTES = 2 * 1024**3
 def local_path(location: Location) -> Path | None:
     """The path on this machine, or None for a URL of some other file system."""
     text = os.fspath(location).removeprefix("file://")
-    return None if "://" in text else Path(text).expanduser()
+    return None if "://" in text else Path(os.path.expanduser(text))  # noqa: PTH111 (no error for ~nobody)
 
 
 def absolute(location: Location) -> str:

@@ -15,7 +15,8 @@ class Usage(NamedTuple):
     @classmethod
     def of(cls, stages: Collection[Mapping[str, Any]]) -> Self:
         def numbers(name: str) -> list[Any]:
-            return [stage[name] for stage in stages if isinstance(stage.get(name), int | float)]
+            found = (stage.get(name) for stage in stages)
+            return [number for number in found if isinstance(number, int | float) and abs(number) < 2**63]
 
         costs = numbers("cost_usd")
         cost = sum(costs) if len(costs) == len(stages) else None

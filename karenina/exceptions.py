@@ -55,7 +55,7 @@ class ReplayMissError(ReplayError):
 
 
 class ReplayHydrationError(ReplayError):
-    """Replayed fields do not fit the question's template."""
+    """Replayed fields do not fit the question's template. Kept for scripts that import it: the row says so instead."""
 
 
 class ReplayPersistenceError(ReplayError, ValueError):
@@ -63,7 +63,7 @@ class ReplayPersistenceError(ReplayError, ValueError):
 
 
 class StreamingTimeoutError(KareninaError, TimeoutError):
-    """A reply did not finish in time. `partial_content` is the text that had arrived."""
+    """A reply did not finish in time. Kept for scripts that import it: a timeout ends in a row, and is not raised."""
 
     def __init__(self, message: str, partial_content: str = "") -> None:
         super().__init__(message)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from karenina.analysis.statistics import Count, pass_rate
 from karenina.cli.terminal import say, table
-from karenina.display import counted, money, percent, span
+from karenina.display import counted, money, opening, percent, span
 from karenina.driver.run import Ending, Run
 from karenina.driver.tally import Spend, Tally
 from karenina.schemas.results import Outcome
@@ -14,6 +14,7 @@ from karenina.schemas.run.setup import Seat, Setup
 
 _MOST_CAUSES = 3
 _MOST_FLIPS = 50
+_LONGEST_QUESTION = 50
 
 
 def show_summary(run: Run, ending: Ending) -> None:
@@ -56,17 +57,19 @@ def resume_hint(state: str) -> str:
 
 
 def _show_flips(run: Run) -> None:
-    tally = run.tally
+    plan, tally = run.plan, run.tally
     say(f"{counted(len(tally.flips), 'verdict')} flipped.")
-    names = {seat.identity.canonical_key: seat.identity.label for seat in run.plan.setup.seats}
     rows = []
     for triple in sorted(tally.flips)[:_MOST_FLIPS]:
-        question, answerer, judge, replicate = run.plan.manifest.task_key(triple)
-        rows.append(
-            [question, names[answerer], names[judge], replicate or "", tally.before[triple], tally.flips[triple]]
+        unit, judge = plan.manifest.split(triple)
+        question, answerer, replicate = plan.manifest.place(unit)
+        asked = opening(plan.questions[question].text, _LONGEST_QUESTION) + (
+            f" (replicate {replicate})" if replicate else ""
         )
+        models = plan.setup.answerers[answerer], plan.setup.judges[judge]
+        rows.append([asked, *(seat.identity.label for seat in models), tally.before[triple], tally.flips[triple]])
     if rows:
-        table(["question", "answerer", "judge", "replicate", "was", "now"], rows, names=6)
+        table(["question", "answerer", "judge", "was", "now"], rows, names=5)
     if len(tally.flips) > _MOST_FLIPS:
         say(f"and {len(tally.flips) - _MOST_FLIPS:,} more")
     say()

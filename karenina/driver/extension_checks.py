@@ -46,10 +46,11 @@ def _of_shape(prior: Prior, setup: Setup) -> Iterator[str]:
     ):
         listed = {seat.identity for seat in seats}
         if (missing := known - listed) and not (may_grow and field == "parsing_models"):
-            yield f"the config's {field} lacks {some_of(sorted(model.display_string for model in missing))}"
+            names = some_of(sorted(model.display_string for model in missing))
+            yield f"the config's {field} lacks {names}. List every model of these rows, under the id that it has there."
         if (extra := listed - known) and not may_grow:
             names = some_of(sorted(model.display_string for model in extra))
-            yield f"has no rows of {names}, which {field} lists. Add models with extend_template first."
+            yield f"has no rows of {names}, which {field} lists. Extend the template with new models first."
     count = setup.config.replicate_count
     if count < prior.fan_out or (count > prior.fan_out and not may_grow):
         yield f"replicate_count is {count}, and must be {'at least ' * may_grow}{prior.fan_out}, as in these rows"

@@ -55,7 +55,8 @@ def is_exported(plan: Plan, journal: Journal) -> bool:
     if files.size(journal.base):
         raise InputError(
             f"{journal.base}: exists, and is not the finished export of this run. "
-            "Choose another output, or replace it with --overwrite (in Python, overwrite=True)."
+            "Choose another output, or replace it with --overwrite (in Python, overwrite=True). "
+            "If only a template has changed, karenina regrade keeps the answers."
         )
     journal.refresh()
     if journal.rows.size():

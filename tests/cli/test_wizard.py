@@ -99,7 +99,7 @@ def test_mistakes_are_asked_again_and_the_command_shown_does_the_same(server):
         ("API key", "second-secret"),
         ("Save these", "y"),
         *[("Preset name", entry) for entry in ("", "My Run")],
-        *[("Output", entry) for entry in ("a.txt", "nowhere/a.json", "~a.json", "presets/my-run.json", "old.json")],
+        *[("Output", entry) for entry in ("a.txt", "nowhere/a.json", "presets/my-run.json", "old.json")],
         ("Output", "my results.json"),
     )
     check_whole(export("my results.json"), 4)

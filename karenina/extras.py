@@ -12,4 +12,4 @@ def install_hint(extra: str) -> str:
 def require(extra: str, feature: str, *modules: str) -> None:
     """Raise InputError unless the top-level `modules` are installed. Nothing is imported."""
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise InputError(f"{feature} needs {' and '.join(missing)}. {install_hint(extra)}")
+        raise InputError(f"{feature} needs {', '.join(missing)}. {install_hint(extra)}")

@@ -67,11 +67,16 @@ class Dispatcher:
                     self._enqueue(unit)
 
     def prune(self) -> None:
-        """Drop the waiting units that a lane holds, or for which nothing can be done any more."""
-        held = set().union(*self._lent.values())
+        """Drop the waiting units that a lane holds, or for which nothing can be done any more.
+
+        After a restart every open unit waits, so one that a lane has since given back would wait, and be lent, twice.
+        """
+        taken: set[int] = set().union(*self._lent.values())
 
         def wanted(unit: int) -> bool:
-            return unit not in held and self._has_work(unit)
+            is_wanted = unit not in taken and self._has_work(unit)
+            taken.add(unit)
+            return is_wanted
 
         self._queues = [deque(item for item in queue if wanted(item[1])) for queue in self._queues]
         self._suspects = deque(filter(wanted, self._suspects))

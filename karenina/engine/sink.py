@@ -191,7 +191,9 @@ class Sink:
     async def _save_state(self, completed: bytes | None = None) -> None:
         state = self._state.advanced(completed or bytes(self.ledger.final))
         try:
-            size = await asyncio.wait_for(_in_thread(self._journal.write_state, state), _LAST_WRITE_SECONDS / 4)
+            # Not wait_for, which in Python 3.11 swallows a cancellation that comes as the write ends.
+            async with asyncio.timeout(_LAST_WRITE_SECONDS / 4):
+                size = await _in_thread(self._journal.write_state, state)
         except (StorageError, TimeoutError):
             return  # A state that lags costs nothing, since resuming trusts the rows.
         self._state_due = (time.monotonic() + _STATE_SECONDS, self.rows.durable_end + size * _ROW_BYTES_PER_STATE_BYTE)

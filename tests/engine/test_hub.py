@@ -15,6 +15,7 @@ from karenina.adapters.meter import Meter
 from karenina.driver.engines import work_of
 from karenina.driver.job import Job
 from karenina.driver.opening import open_run
+from karenina.engine.dispatcher import Dispatcher, Rules
 from karenina.engine.hub import Hub
 from karenina.engine.limits.throttle import Throttle
 from karenina.engine.messages import AnswerLine, Report, Roster, RowLine
@@ -139,3 +140,13 @@ async def test_every_triple_ends_with_one_row_on_its_units_one_answer(folder, se
         answers[unit].add(row["template"]["raw_llm_response"])
     assert (len(triples), set(triples.values())) == (40, {1})
     assert {len(found) for found in answers.values()} == {1}
+
+
+def test_a_unit_that_is_given_back_to_a_restarted_hub_is_lent_once():
+    rules = Rules(workers=4, per_answerer=[None], max_requeues=1, interleave=False)
+    dispatcher = Dispatcher([7], lambda _: 0, lambda _: True, rules)
+    dispatcher.settle(0, frozenset([7]))
+    dispatcher.bury(0, with_node=True)
+    dispatcher.settle(1, frozenset())
+    dispatcher.prune()
+    assert list(dispatcher.lend(1)) == [7]

@@ -128,7 +128,8 @@ async def _read_events(content: aiohttp.StreamReader, reader: CompletionReader) 
     if not content.at_eof():
         # The connection can be used again only once the body has been read to its end.
         with suppress(TimeoutError):
-            await asyncio.wait_for(content.wait_eof(), _LINGER_SECONDS)
+            async with asyncio.timeout(_LINGER_SECONDS):
+                await content.wait_eof()
 
 
 async def _more(content: aiohttp.StreamReader) -> bytes:

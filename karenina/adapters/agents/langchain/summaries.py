@@ -60,7 +60,8 @@ async def _ask_for_size(transport: LangChainTransport, model: str) -> None:
     try:
         with kept_bodies():
             listing = chat.root_async_client.models.list(extra_headers=chat.model_kwargs.get("extra_headers"))
-            models = (await asyncio.wait_for(listing, _LISTING_SECONDS)).data
+            async with asyncio.timeout(_LISTING_SECONDS):
+                models = (await listing).data
         size = next(listed.max_model_len for listed in models if listed.id == model)
     except (APIConnectionError, InternalServerError, RateLimitError):
         # The next answer asks again.

@@ -69,6 +69,7 @@ class Hub:
         self._store(report)
         if report.lane in self._roster.dead:
             # Its results count, as they were paid for, but its units have gone to others.
+            self._sink.hurry()
             return Grant(self._epoch, halted=True, finished=True)
         self._heard[report.lane] = now = time.monotonic()
         self._governor.note(report.lane, report.demand, now)
@@ -108,10 +109,7 @@ class Hub:
         if self._flushing.done():
             self._flushing.result()
         for lane in roster.dead.keys() - self._roster.dead.keys():
-            self._heard.pop(lane, None)
-            self._governor.forget(lane)
-            if (killer := self._dispatcher.bury(lane, with_node=roster.dead[lane])) is not None:
-                self._agenda.condemn(killer)
+            self._bury(lane, with_node=roster.dead[lane])
         for lane in roster.spent.keys() - self._heard.keys():
             self._governor.budget.note(lane, roster.spent[lane])
         self._roster = roster
@@ -136,6 +134,14 @@ class Hub:
             if row.is_deferred:
                 self._agenda.deferred.add(row.triple)
         self._nodes[report.node] += len(report.rows)
+
+    def _bury(self, lane: int, *, with_node: bool) -> None:
+        self._heard.pop(lane, None)
+        self._governor.forget(lane)
+        if (killer := self._dispatcher.bury(lane, with_node=with_node)) is not None:
+            self._agenda.condemn(killer)
+        # The sink now has the only copy of the lane's latest results, and what killed one process may kill the next.
+        self._sink.hurry()
 
     def _take_pulses(self, pulses: dict[int, Pulse]) -> None:
         for seat, pulse in pulses.items():

@@ -40,15 +40,15 @@ class Puppet:
 
 
 class World:
-    def __init__(self, run, seed):
-        self.run, self.chance = run, random.Random(seed)
+    def __init__(self, run, seed, flush_seconds=0.001):
+        self.run, self.chance, self.flush_seconds = run, random.Random(seed), flush_seconds
         self.work = work_of(run.plan, run.backlog, run.record, {})
         self.numbers, self.lanes, self.ghosts, self.dead, self.joined = itertools.count(), [], [], {}, set()
         self.start_hub()
 
     def start_hub(self):
         journal = copy.deepcopy(self.work.journal)
-        journal.flush_seconds = 0.001
+        journal.flush_seconds = self.flush_seconds
         self.hub = Hub(replace(self.work, journal=journal, ledger=copy.deepcopy(self.work.ledger)))
 
     async def crash_hub(self):
@@ -112,8 +112,8 @@ class World:
             del lane.units[loan.unit]
 
 
-@pytest.mark.parametrize("seed", range(12))
-async def test_every_triple_ends_with_one_row_on_its_units_one_answer(folder, seed, monkeypatch):
+@pytest.fixture
+def run(folder, monkeypatch):
     async def in_this_thread(step, *arguments):
         await asyncio.sleep(0)
         return step(*arguments)
@@ -121,16 +121,21 @@ async def test_every_triple_ends_with_one_row_on_its_units_one_answer(folder, se
     monkeypatch.setattr("karenina.engine.sink._in_thread", in_this_thread)
     settings = config(SimpleNamespace(url="http://127.0.0.1:9"), ["a", "b"], ["j", "k"], replicate_count=2)
     settings.async_max_workers, settings.max_requeue_count = WORKERS, 100
-    with open_run(Job(checkpoint=sums(5)._checkpoint, config=settings, output="o.json", journal="o.json")) as run:
-        world = World(run, seed)
-        await world.watch()
-        steps = [world.advance, world.report, world.watch, world.kill_lane, world.crash_hub]
-        for _ in range(20_000):
-            await world.chance.choices(steps, [50, 30, 15, 2, 1])[0]()
-            if world.status.finished:
-                break
-        await world.hub.close()
-        whole = [line for line in run.record.journal.rows.path.read_bytes().splitlines() if line.endswith(b"}")]
+    with open_run(Job(checkpoint=sums(5)._checkpoint, config=settings, output="o.json", journal="o.json")) as opened:
+        yield opened
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_every_triple_ends_with_one_row_on_its_units_one_answer(run, seed):
+    world = World(run, seed)
+    await world.watch()
+    steps = [world.advance, world.report, world.watch, world.kill_lane, world.crash_hub]
+    for _ in range(20_000):
+        await world.chance.choices(steps, [50, 30, 15, 2, 1])[0]()
+        if world.status.finished:
+            break
+    await world.hub.close()
+    whole = [line for line in run.record.journal.rows.path.read_bytes().splitlines() if line.endswith(b"}")]
 
     triples, answers = Counter(), defaultdict(set)
     for row in map(json.loads, whole):
@@ -140,6 +145,30 @@ async def test_every_triple_ends_with_one_row_on_its_units_one_answer(folder, se
         answers[unit].add(row["template"]["raw_llm_response"])
     assert (len(triples), set(triples.values())) == (40, {1})
     assert {len(found) for found in answers.values()} == {1}
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+async def test_a_dead_lanes_results_do_not_wait_for_the_next_flush(run, is_late):
+    world = World(run, seed=0, flush_seconds=3600)
+    await world.watch()
+    del world.lanes[1:]
+    (lane,) = world.lanes
+    world.joined.add(lane.number)
+    await world.hub.watch(Roster(frozenset(world.joined), {}, halt=False))
+    while not lane.units:
+        await world.report()
+    await world.advance()
+    if not is_late:
+        await world.report()
+    await world.kill_lane()
+    await world.watch()
+    if is_late:
+        world.lanes.clear()
+        await world.report()
+    for _ in range(20):
+        await world.watch()
+    assert world.status.answers_end > 0
+    await world.hub.close()
 
 
 def test_a_unit_that_is_given_back_to_a_restarted_hub_is_lent_once():

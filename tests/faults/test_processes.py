@@ -48,9 +48,18 @@ def test_a_lane_and_the_sink_die_and_the_run_goes_on(server, place):
     preset(server, judges=JUDGES)
     server.latency = 0.1
     with start(*place.command(8)) as run:
-        for title, calls in (("ray::RemoteHub", 90), ("ray::lane", 200), ("ray::RemoteHub", 300)):
-            wait_for(lambda calls=calls: server.calls() >= calls)
-            wait_for(lambda title=title: titled(run, title))[0].kill()
+
+        def kill(title, after_calls):
+            wait_for(lambda: server.calls() >= after_calls)
+            wait_for(lambda: titled(run, title))[0].kill()
+
+        kill("ray::RemoteHub", 90)
+        kill("ray::lane", 200)
+        # A lane and the sink that die together take both copies of a result. Here they die one at a time.
+        server.latency = 1
+        place.wait_for_a_flush()
+        server.latency = 0.1
+        kill("ray::RemoteHub", 300)
         said = run.communicate()[0]
     assert run.returncode == 0, said
     assert said.splitlines()[1:3] == ["A lane was lost. Its units go to the other lanes.", ""]

@@ -30,6 +30,16 @@ class Place:
             return None
         return json.loads(self.s3.fs.cat_file(self.output) if self.s3 else Path(self.output).read_bytes())
 
+    def wait_for_a_flush(self):
+        """Return once all that the sink holds now is stored. The first write to end may have begun earlier."""
+        for _ in range(2):
+            before = self._rows_size()
+            wait_for(lambda before=before: self._rows_size() > before)
+
+    def _rows_size(self):
+        rows = f"{self.output}.results.jsonl"
+        return self.s3.fs.du(rows) if self.s3 else Path(rows).stat().st_size
+
     def names(self):
         return self.s3.names() if self.s3 else sorted(path.name for path in Path().glob("*out.json*"))
 

@@ -8,7 +8,7 @@ from typing import Any
 from karenina.driver.job import Job
 from karenina.driver.workspaces import Workspaces
 from karenina.exceptions import InputError, KareninaError
-from karenina.schemas.verification import VerificationResult
+from karenina.schemas.verification import VerificationResult, VerificationResultMetadata
 from karenina.storage import files
 from karenina.storage.exports import check_format
 from karenina.workspaces.final import safe_name
@@ -41,6 +41,7 @@ class Capture:
         self._manifest = CaptureManifest(folder)
         self._manifest.save()  # A folder that cannot be written is found before any call.
         self._thread = ThreadPoolExecutor(1)
+        self._captured: set[int] = set()
         if not self._config.agentic_parsing:
             _log.warning('there will be nothing to capture: only a run with "agentic_parsing" has workspaces')
 
@@ -50,7 +51,7 @@ class Capture:
     def finish(self) -> None:
         self.stop()
         for triple in self._workspaces.plan.order:
-            if self._record.ledger.final[triple]:
+            if self._record.ledger.final[triple] and triple not in self._captured:
                 self._capture(triple)
         if self._record.tally.pending:
             self._manifest.save()
@@ -62,17 +63,18 @@ class Capture:
 
     def _capture(self, triple: int) -> None:
         row = VerificationResult.model_validate_json(next(self._record.lines([triple])))
-        about = row.metadata
-        if about.result_id in self._manifest.entries:
-            return
-        unit, _ = self._record.ledger.manifest.split(triple)
+        if row.metadata.result_id not in self._manifest.entries:
+            self._manifest.add(self._entry(row.metadata, self._record.ledger.manifest.split(triple)[0]))
+        self._captured.add(triple)
+
+    def _entry(self, about: VerificationResultMetadata, unit: int) -> dict[str, Any]:
         destination = posixpath.join(self._folder, f"{safe_name(about.question_id)}__{about.result_id}")
         entry = about.model_dump(mode="json", include={*_COPIED, "answering", "parsing"}) | {
             "capture_mode": self._config.workspace_output_mode,
             "source_workspace_path": self._workspaces.question_of(unit).workspace_path,
             "destination": destination,
         }
-        self._manifest.add(entry | self._copy(unit, destination))
+        return entry | self._copy(unit, destination)
 
     def _copy(self, unit: int, destination: str) -> dict[str, Any]:
         try:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from karenina.exceptions import InputError
 from karenina.importing.cells import Row, Table, check_size, cleaned
@@ -15,7 +15,11 @@ from karenina.importing.grids import table_of
 from karenina.importing.options import Options
 from karenina.schemas.problems import some_of
 
+if TYPE_CHECKING:
+    from pyarrow import RecordBatch
+
 _KEPT_WHOLE = {*CHOICES, *ANSWER}
+_ROWS_A_READ = 64
 
 
 def read_json(text: str, options: Options) -> Table:
@@ -90,7 +94,7 @@ def read_parquet(data: bytes) -> Table:
         file = parquet.ParquetFile(pyarrow.BufferReader(data))
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         check_size(sum(group.total_byte_size for group in groups), file.metadata.num_rows)
-        stored = file.read()
+        stored = pyarrow.Table.from_batches(_within_limit(file.iter_batches(_ROWS_A_READ)), file.schema_arrow)
         for at, column in enumerate(stored.schema):
             if pyarrow.types.is_float32(column.type):  # Widened directly, 0.1 would be 0.10000000149.
                 stored = stored.set_column(at, column.name, stored[at].cast("string").cast("float64"))
@@ -104,6 +108,14 @@ def read_parquet(data: bytes) -> Table:
             if isinstance(record.get(name), int):
                 record[name] = by_number.get(record[name])
     return replace(_table((f"row {number}", item) for number, item in enumerate(records, 1)), classes=classes)
+
+
+def _within_limit(batches: Iterable["RecordBatch"]) -> Iterator["RecordBatch"]:
+    """The sizes that a file states count a repeated value once."""
+    size = 0
+    for batch in batches:
+        check_size(size := size + batch.nbytes)
+        yield batch
 
 
 def _class_labels(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from karenina.exceptions import InputError, KareninaError, MissingFileError, StorageError
+from karenina.extras import install_hint
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -47,8 +48,8 @@ def filesystem(url: Location) -> tuple["AbstractFileSystem", str]:
     try:
         found: tuple[AbstractFileSystem, str] = url_to_fs(os.fspath(url), **options)
     except ImportError as error:
-        fix = "pip install '.[s3]' in karenina's folder" if os.fspath(url).startswith("s3") else error
-        raise InputError(f"{url}: the package for this kind of URL is missing. Install it: {fix}") from error
+        fix = install_hint("s3") if os.fspath(url).startswith("s3") else error
+        raise InputError(f"{url}: the package for this kind of URL is missing. {fix}") from error
     except ValueError as error:
         raise InputError(f"{url}: {error}") from error
     return found

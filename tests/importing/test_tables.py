@@ -73,6 +73,17 @@ def test_size_limit_and_urls(tmp_path):
     assert (found.name, truths(found)) == ("quiz", {"Café?": 2})
 
 
+def test_a_small_parquet_file_whose_repeated_value_unpacks_past_the_limit(tmp_path):
+    import pyarrow
+    from pyarrow import parquet
+
+    passage = pyarrow.DictionaryArray.from_arrays([0] * 100_000, ["word " * 100_000])
+    table = pyarrow.table({"question": passage, "answer": ["1"] * len(passage)})
+    parquet.write_table(table, tmp_path / "t.parquet", store_schema=False)
+    with pytest.raises(InputError, match="limit of 200 MiB"):
+        import_table(tmp_path / "t.parquet")
+
+
 def test_excel(tmp_path):
     from openpyxl import Workbook
 

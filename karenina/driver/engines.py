@@ -64,7 +64,8 @@ def open_engine(name: EngineName, plan: Plan, backlog: Backlog, work: "Work") ->
     with _on_ray(cluster_address(plan.setup.config)):
         from karenina.engine.on_ray import RayEngine
 
-        yield RayEngine(work, briefing)
+        with RayEngine(work, briefing) as engine:
+            yield engine
 
 
 def _on_ray(address: str | None) -> AbstractContextManager[None]:

@@ -70,7 +70,7 @@ class Hub:
         if report.lane in self._roster.dead:
             # Its results count, as they were paid for, but its units have gone to others.
             self._sink.hurry()
-            return Grant(self._epoch, halted=True, finished=True)
+            return Grant(self._epoch, dismissed=True)
         self._heard[report.lane] = now = time.monotonic()
         self._governor.note(report.lane, report.demand, now)
         self._adapt()
@@ -91,7 +91,6 @@ class Hub:
             else None,
             stopped=self._closed_seats(),
             halted=self._is_halted(),
-            finished=self._is_finished(),
             pause=max(len(self._heard) / _REPORTS_PER_SECOND, min(len(report.held) * _PAUSE_PER_UNIT, _LONGEST_PAUSE)),
         )
 
@@ -190,9 +189,6 @@ class Hub:
             and (self._has_stopped_lending() or not self._dispatcher.waiting)
         )
 
-    def _is_finished(self) -> bool:
-        return self._is_idle() and not self._sink.unsaved_bytes
-
     def _status(self) -> Status:
         now, dispatcher = time.monotonic(), self._dispatcher
         return Status(
@@ -208,5 +204,5 @@ class Hub:
             pools=self._governor.status(),
             spent=dict(self._governor.budget.by_lane),
             over_budget=self._is_over_budget(),
-            finished=self._is_finished(),
+            finished=self._is_idle() and not self._sink.unsaved_bytes,
         )

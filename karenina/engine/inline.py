@@ -25,7 +25,7 @@ class InlineEngine:
 
     async def run_lane(self, number: int) -> LaneEnd:
         await Lane(number, "inline", self._briefing, self._hub).run()
-        return LaneEnd.FINISHED
+        return LaneEnd.DIED
 
     async def close(self) -> Status:
         return await self._hub.close()

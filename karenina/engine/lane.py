@@ -74,7 +74,7 @@ class Lane:
             for model in self._called:
                 await model.warm_up()
             with time_limits():
-                while not (grant := await self._exchange()).finished:
+                while not (grant := await self._exchange()).dismissed:
                     self._obey(grant)
                     await self._until_next_report(grant.pause)
         finally:

@@ -157,7 +157,8 @@ class Grant:
     allowance: Allowance | None = None
     stopped: dict[int, str] = field(default_factory=dict)
     halted: bool = False
-    finished: bool = False
+    dismissed: bool = False
+    """The lane was taken for dead, and should end. A live one runs until the driver kills it."""
     pause: float = 0.0
     """Seconds until the next report, at the least."""
 

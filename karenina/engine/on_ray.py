@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import ray
 import uvloop
@@ -78,6 +78,12 @@ def lane(number: int, briefing: Briefing, hub: Any, version: str) -> None:
 
 
 class RayEngine:
+    """Ray aborts the driver's process if a task is cancelled just as it returns or raises.
+
+    So nothing may end a lane that is about to be cancelled: the hub never tells it that the run is over, and
+    outlives it.
+    """
+
     spare_lanes = 1
 
     def __init__(self, work: Work, briefing: Briefing) -> None:
@@ -92,6 +98,12 @@ class RayEngine:
         self._lane: Any = ray.remote(num_cpus=1, max_retries=0, scheduling_strategy="SPREAD")(lane)
         self._briefing = briefing
         self._cpus, self._counted_at = 0, 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        ray.kill(self._hub)
 
     def cpus(self) -> int:
         if time.monotonic() - self._counted_at > _CPU_COUNT_SECONDS:
@@ -115,14 +127,11 @@ class RayEngine:
         except NodeDiedError:
             return LaneEnd.NODE_LOST
         except RayError:
-            return LaneEnd.DIED
-        return LaneEnd.FINISHED
+            pass
+        return LaneEnd.DIED
 
     async def close(self) -> Status:
-        try:
-            return await self._ask(self._hub.close)
-        finally:
-            ray.kill(self._hub)
+        return await self._ask(self._hub.close)
 
     async def _ask(self, method: Any, *arguments: object) -> Status:
         try:

@@ -21,7 +21,6 @@ _log = logging.getLogger("karenina")
 
 
 class LaneEnd(Enum):
-    FINISHED = auto()
     DIED = auto()
     NODE_LOST = auto()
 
@@ -36,7 +35,7 @@ class Engine(Protocol):
     async def watch(self, roster: Roster) -> Status: ...
 
     async def run_lane(self, number: int) -> LaneEnd:
-        """Run a lane to its end. Cancelling this kills it."""
+        """Run a lane until it dies. Cancelling this kills it."""
 
     async def close(self) -> Status: ...
 
@@ -103,9 +102,9 @@ class Supervisor:
 
     def _bury(self, number: int, end: LaneEnd) -> None:
         del self._lanes[number]
-        self._dead[number] = end is not LaneEnd.DIED
+        self._dead[number] = end is LaneEnd.NODE_LOST
         never_reported = self._heard.pop(number, None) is None
-        if not never_reported and end is not LaneEnd.FINISHED:
+        if not never_reported:
             _log.info("A %s was lost. Its units go to the other lanes.", "lane" if end is LaneEnd.DIED else "node")
         self._stillborn = self._stillborn + 1 if never_reported and end is LaneEnd.DIED else 0
         if self._stillborn > max(_MOST_STILLBORN, self.engine.cpus()):

@@ -88,6 +88,7 @@ class World:
         if grant.epoch != lane.epoch:
             lane.epoch = grant.epoch
             return lane.outbox.send_again()
+        assert grant.dismissed == (lane.number in self.hub._roster.dead)
         lane.outbox.delivered(grant)
         lane.units |= {loan.unit: [loan, loan.answer and Answer.from_line(loan.answer)] for loan in grant.loans}
         held = [unit for other in self.lanes for unit in other.units]

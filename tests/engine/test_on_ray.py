@@ -52,7 +52,8 @@ def test_a_local_ray_is_quiet_stays_on_loopback_and_leaves_nothing(server):
         said = run.communicate()[0].splitlines()
     assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
     assert sum(title.startswith("ray::lane") for title in titles) >= 2
-    assert (run.returncode, said[0], len(said)) == (0, "Plan  40 triples: 0 saved, 40 to run on Ray, 4 workers", 11)
+    assert (run.returncode, len(said)) == (0, 11), "\n".join(said)
+    assert said[0] == "Plan  40 triples: 0 saved, 40 to run on Ray, 4 workers"
     assert said[-1] == "Next: karenina report out.json --html report.html"
     wait_for(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family), seconds=3)
     check_whole(export(), 40)
@@ -75,9 +76,11 @@ with local_ray():
     import ray
     job = ray.get_runtime_context().get_job_id()
     print(len(asyncio.run(cell())), len(asyncio.run(cell())), ray.get_runtime_context().get_job_id() == job)
+    # Only if no lane is left running.
+    print(ray.get(ray.remote(lambda: "free").options(num_cpus=ray.cluster_resources()["CPU"]).remote(), timeout=60))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("6 6 True\n", "")
+    assert (done.stdout, done.stderr) == ("6 6 True\nfree\n", "")
 
 
 def test_gsm8k_gives_the_published_counts_on_both_engines(samples):

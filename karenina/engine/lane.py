@@ -29,6 +29,7 @@ _ASKING_SECONDS = 0.02
 _NO_HISTORY = History()
 # Replies that arrive this soon after Ctrl+C are still saved. Ray kills a stopped job after three seconds.
 GRACE_SECONDS = 1.0
+_GRACE_STEP = 0.1
 
 
 @dataclass(frozen=True)
@@ -113,10 +114,17 @@ class Lane:
             self._halted = True
             for gate in self._gates:
                 gate.stop("the run was stopped")
-            asyncio.get_running_loop().call_later(GRACE_SECONDS, self._cancel_units)
+            self._cancel_units_after(GRACE_SECONDS)
         for loan in grant.loans:
             self._units[loan.unit] = task = asyncio.create_task(self._run_unit(loan))
             task.add_done_callback(lambda _: self._outbox.news.set())
+
+    def _cancel_units_after(self, seconds: float) -> None:
+        """In steps, or a template that blocks the loop would use up the time while replies wait in their sockets."""
+        if seconds < _GRACE_STEP:
+            self._cancel_units()
+        else:
+            asyncio.get_running_loop().call_later(_GRACE_STEP, self._cancel_units_after, seconds - _GRACE_STEP)
 
     def _cancel_units(self) -> None:
         for task in self._units.values():

@@ -23,6 +23,9 @@ from karenina.storage.access import StorageAccess
 
 _HUB_RESTARTS = 10
 _CPU_COUNT_SECONDS = 1.0
+_LINGER_SECONDS = 5.0
+# An actor that Ray's memory monitor kills does not end in a RayActorError.
+_HUB_LOST = (RayActorError, OutOfMemoryError)
 
 
 class RemoteHub:
@@ -73,15 +76,19 @@ def lane(number: int, briefing: Briefing, hub: Any, version: str) -> None:
     if version != karenina.__version__:
         raise KareninaError(f"this node has karenina {karenina.__version__}, not {version}")
 
-    with collecting_rarely():
-        uvloop.run(Lane(number, ray.get_runtime_context().get_node_id(), briefing, _Door(hub)).run())
+    try:
+        with collecting_rarely():
+            uvloop.run(Lane(number, ray.get_runtime_context().get_node_id(), briefing, _Door(hub)).run())
+    except _HUB_LOST:
+        time.sleep(_LINGER_SECONDS)  # The driver has the same news, and is about to cancel this task.
+        raise
 
 
 class RayEngine:
     """Ray aborts the driver's process if a task is cancelled just as it returns or raises.
 
-    So nothing may end a lane that is about to be cancelled: the hub never tells it that the run is over, and
-    outlives it.
+    So a lane that is about to be cancelled must not end by itself: it is never told that the run is over, and the
+    hub is killed only after it.
     """
 
     spare_lanes = 1
@@ -139,8 +146,7 @@ class RayEngine:
                 await self._hub.load.remote(self._work, StorageAccess.here())
         except RayTaskError as error:
             raise error.cause if isinstance(error.cause, KareninaError) else error from None
-        # An actor that Ray's memory monitor kills does not end in a RayActorError.
-        except (RayActorError, OutOfMemoryError) as error:
+        except _HUB_LOST as error:
             is_memory = isinstance(error, OutOfMemoryError)
             cause = "its node ran out of memory" if is_memory else str(error).strip().splitlines()[-1]
             raise KareninaError(f"the process that saves results could not be kept alive: {cause}") from error

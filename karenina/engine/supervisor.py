@@ -67,12 +67,17 @@ class Supervisor:
                 self.on_status(status)
                 await asyncio.sleep(POLL_SECONDS)
         finally:
-            last = await self.engine.close()
+            last = await self._close()
+        self.on_status(last)
+        return last
+
+    async def _close(self) -> Status:
+        try:
+            return await self.engine.close()
+        finally:
             for lane in self._lanes.values():
                 lane.cancel()
             await asyncio.gather(*self._lanes.values(), return_exceptions=True)
-        self.on_status(last)
-        return last
 
     def _roster(self) -> Roster:
         for number, lane in list(self._lanes.items()):

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karenina.adapters.content import reply_of
+from karenina.adapters.deadline import within
 from karenina.adapters.endpoint.completions import CompletionReader
 from karenina.adapters.meter import Meter
 from karenina.adapters.port import Draft, Reply, Usage
@@ -92,7 +93,7 @@ async def test_a_server_that_does_not_stream_is_paid_once(server, connect):
     assert server.calls() == 1
 
 
-async def test_the_last_timeout_keeps_the_partial_text(server, connect):
+async def test_the_last_timeout_keeps_the_partial_text(server, connect, only_hangs_time_out):
     model, meter = connect(request_timeout=0.25), Meter()
     await answer(model)
     server.script = in_turn(hang("First try"), hang("The sum"))
@@ -101,14 +102,17 @@ async def test_the_last_timeout_keeps_the_partial_text(server, connect):
     assert meter.usage_unavailable
 
 
-@on("endpoint")
-async def test_a_blocked_event_loop_is_not_a_timeout(server, connect):
-    model = connect(request_timeout=0.2)
-    await answer(model)
-    server.latency = 0.15
-    asyncio.get_running_loop().call_later(0.05, time.sleep, 0.4)
-    assert (await answer(model)).finish == "stop"
-    assert server.calls() == 2
+async def test_a_blocked_event_loop_is_not_a_timeout():
+    loop = asyncio.get_running_loop()
+    reply = loop.create_future()
+
+    def slow_template():
+        time.sleep(0.3)
+        loop.call_later(0.01, reply.set_result, "read from the socket")
+
+    loop.call_soon(slow_template)
+    await within(0.1, reply)
+    assert reply.result() == "read from the socket"
 
 
 @on("endpoint")

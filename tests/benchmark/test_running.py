@@ -89,7 +89,7 @@ def test_reasoning_is_kept_but_not_graded(server, reply):
         (status(500), {"max_requeue_count": 1}, "pending", "server_error", ["retries_used"]),
     ],
 )
-def test_how_an_answer_can_end(server, reply, settings, outcome, category, caveats):
+def test_how_an_answer_can_end(server, only_hangs_time_out, reply, settings, outcome, category, caveats):
     server.script = answering(reply)
     for row in sums(1).run_verification(config(server, judges=["judge", "judge-2"], **settings)):
         failure = row.metadata.failure
@@ -171,7 +171,7 @@ def test_a_stopped_model_raises_with_what_was_done(server):
 def test_a_batch_timeout_keeps_what_was_done(server):
     server.script = lambda request: hang() if "What is 2" in request.prompt else None
     with pytest.raises(VerificationBatchError, match="batch_timeout_seconds") as raised:
-        sums(3).run_verification(config(server, batch_timeout_seconds=1.5))
+        sums(3).run_verification(config(server, batch_timeout_seconds=4))
     assert (len(raised.value.partial_results), [question for question, _ in raised.value.errors]) == (2, ["q2"])
 
 

@@ -43,7 +43,7 @@ def test_a_run_spreads_over_the_nodes_and_lands_on_s3(cluster, server, s3):
     Path("presets").mkdir()
     preset(server, judges=("judge-a", "judge-b"), path="presets/two.json")
     Path(".env").write_text("MARKER_KEY=marker-of-a-secret\n")
-    server.latency = 0.25
+    server.latency = 0.5
     name = "-it's; $(a) `name`"
     arguments = ["my $(sums).jsonld", "--preset", "two", "--output", f"{s3.url}/out.json", f"--run-name={name}"]
     # Ray's client would prefer RAY_ADDRESS to --address.

@@ -3,6 +3,7 @@
 import heapq
 import json
 import random
+import time
 from bisect import bisect_left
 from pathlib import Path
 
@@ -95,21 +96,20 @@ def test_limits_hold_across_lanes_and_starve_nobody(server, local):
     sums(60, "sums.jsonld")
     answerers = [model(server, "slow", max_concurrency=1), model(server, "adder", max_concurrency=5)]
     preset(server, answerers, max_concurrent_requests=8, task_ordering="generation_order")
-    server.latency = 0.08
+    # If the slow one could starve the other, this would never end.
+    server.latency, server.holds = 0.08, lambda call: call.model == "slow" and server.calls("adder") < 60
     done = karenina(*local.command(16, "--verbose"))
     check_whole(export(), 120)
     assert server.peak["slow"] == 1
     assert 3 <= server.peak["adder"] <= 5
     assert 6 <= server.peak_overall <= 8
-    last = {call.model: call.number for call in server.requests}
-    assert sum(call.model == "slow" for call in server.requests[: last["adder"]]) < 40
     assert "of 5 in flight, 0 throttled, cost unknown" in done.stderr
 
 
 def test_requests_a_minute_are_paced_for_a_model_in_both_roles(server, folder):
-    both = model(server, "judge", requests_per_minute=1200)
+    both, began = model(server, "judge", requests_per_minute=600), time.time()
     sums(15).run_verification(config(server, [both], [both], async_max_workers=15))
-    assert server.requests[-1].at - server.requests[0].at > 27 / 20
+    assert server.requests[-1].at - began > 27 / 10
 
 
 def test_each_answerer_keeps_to_its_own_limit(server, folder):
@@ -124,7 +124,7 @@ def test_auto_climbs_and_honours_retry_after_for_the_whole_run(server, local):
     def full(call):
         if call.model == "adder" and sum(not c.replied_at and c.model == "adder" for c in server.requests) > 12:
             refused.append(call)
-            return status(429, headers={"retry-after": "1"})
+            return status(429, headers={"retry-after": "3" if len(refused) == 1 else "1"})
         return None
 
     sums(250, "sums.jsonld")
@@ -132,7 +132,7 @@ def test_auto_climbs_and_honours_retry_after_for_the_whole_run(server, local):
     server.script, server.latency = full, 0.1
     karenina(*local.command("auto", "--strict"))
     heard = refused[0].replied_at
-    assert not [call for call in server.requests if call.model == "adder" and heard + 0.7 < call.at < heard + 0.95]
+    assert not [call for call in server.requests if call.model == "adder" and heard + 2.5 < call.at < heard + 2.95]
     assert len(refused) < 50
 
 

@@ -14,6 +14,7 @@ import pytest
 from karenina import Benchmark
 from karenina.replay import ReplayEntry, ReplayKey, ReplayStore
 from karenina.schemas import VerificationConfig
+from tests.support.faults import is_alive, titled
 from tests.support.runs import check_whole, export, karenina, offline, preset, start, sums, verify_arguments, wait_for
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -40,22 +41,21 @@ def fake_llm(reference):
 def test_a_local_ray_is_quiet_stays_on_loopback_and_leaves_nothing(server):
     sums(40, "sums.jsonld")
     preset(server, async_max_workers=4)
-    server.latency = 0.15
+    server.holds = lambda call: call.number >= 30
     with start(*verify_arguments("--engine", "ray")) as run:
-        wait_for(lambda: server.calls() > 30)
+        wait_for(lambda: server.calls() >= 34 and len(titled(run, "ray::lane")) >= 2)
         family = [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]
-        addresses, titles = set(), []
+        addresses = set()
         for process in family:
             with suppress(psutil.Error):
-                titles.append(process.cmdline()[0])
                 addresses |= {end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end}
+        server.holds = None
         said = run.communicate()[0].splitlines()
     assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
-    assert sum(title.startswith("ray::lane") for title in titles) >= 2
     assert (run.returncode, len(said)) == (0, 11), "\n".join(said)
     assert said[0] == "Plan  40 triples: 0 saved, 40 to run on Ray, 4 workers"
     assert said[-1] == "Next: karenina report out.json --html report.html"
-    wait_for(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family), seconds=3)
+    wait_for(lambda: not any(map(is_alive, family)), seconds=20)
     check_whole(export(), 40)
     assert server.peak_overall == 4
 

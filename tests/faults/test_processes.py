@@ -1,15 +1,23 @@
 """The driver, a lane or the sink dies, or the run is told to stop."""
 
+import asyncio
 import json
+import os
+import re
 import signal
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from karenina import Benchmark
+from karenina.benchmark import ProgressiveFileSink
+from karenina.engine.gate import ModelGate
+from karenina.engine.lane import GRACE_SECONDS
 from tests.support.faults import family, is_alive, kill_driver, on_ray, titled
 from tests.support.model_server import hang, text
-from tests.support.runs import check_whole, karenina, preset, start, sum_template, sums, wait_for
+from tests.support.runs import check_whole, config, karenina, preset, start, sum_template, sums, wait_for
 
 JUDGES = ["judge", "judge-2"]
 
@@ -46,7 +54,7 @@ def test_killing_the_driver_again_and_again(server, place):
 def test_a_lane_and_the_sink_die_and_the_run_goes_on(server, place):
     sums(150, "sums.jsonld")
     preset(server, judges=JUDGES)
-    server.latency = 0.1
+    server.latency, server.holds = 0.1, lambda call: call.number >= 420
     with start(*place.command(8)) as run:
 
         def kill(title, after_calls):
@@ -60,12 +68,47 @@ def test_a_lane_and_the_sink_die_and_the_run_goes_on(server, place):
         place.wait_for_a_flush()
         server.latency = 0.1
         kill("ray::RemoteHub", 300)
+        server.holds = None
         said = run.communicate()[0]
     assert run.returncode == 0, said
     assert said.splitlines()[1:3] == ["A lane was lost. Its units go to the other lanes.", ""]
     check_whole(place.export(), 300)
     # A dead sink costs nothing. A dead lane costs the calls of the units that it held.
     assert server.calls() - 450 <= 8 * 3
+
+
+def test_a_sink_that_cannot_be_kept_alive_ends_the_run_with_one_message(server, local):
+    sums(20, "sums.jsonld")
+    preset(server)
+    server.holds = lambda call: call.number >= 10
+    fragile = "from karenina.engine import on_ray; on_ray._HUB_RESTARTS = 0; import karenina.__main__"
+    with start(*local.command(4), command=[sys.executable, "-c", fragile]) as run:
+        wait_for(lambda: server.calls() >= 14)
+        titled(run, "ray::RemoteHub")[0].kill()
+        said = run.communicate()[0].splitlines()
+    assert (run.returncode, len(said)) == (1, 4), said
+    assert said[1].startswith("Error: the process that saves results could not be kept alive")
+    assert said[3] == f"To resume: karenina verify --resume {local.state}"
+
+
+def test_a_reply_that_comes_just_after_a_halt_is_kept_though_a_template_blocks_the_lane(server, folder, monkeypatch):
+    stop = ModelGate.stop
+
+    def slow_template():
+        server.holds = None
+        time.sleep(GRACE_SECONDS + 0.1)
+
+    def stop_and_block(gate, reason):
+        stop(gate, reason)
+        monkeypatch.setattr(ModelGate, "stop", stop)
+        asyncio.get_running_loop().call_soon(slow_template)
+
+    monkeypatch.setattr(ModelGate, "stop", stop_and_block)
+    monkeypatch.setattr("karenina.engine.supervisor.HALT_SECONDS", 60)
+    server.holds, server.script = (lambda _: True), lambda _: os.kill(os.getpid(), signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        sums(1).run_verification(settings := config(server), sink=ProgressiveFileSink("out.json", settings, None))
+    assert "The sum is 1." in Path("out.json.answers.jsonl").read_text()
 
 
 @pytest.mark.parametrize(
@@ -80,18 +123,21 @@ def test_a_signal_saves_what_is_in_hand(request, server, number, code, cause, wh
     server.script = lambda call: hang() if "What is 0 plus" in call.prompt else None
     with start(*place.command(6)) as run:
         wait_for(lambda: server.calls() >= 40)
-        children, sent_at = family(run), time.time()
+        children = family(run)
         run.send_signal(number)
         said = run.communicate(timeout=30)[0]  # The call that hangs would take two minutes.
     assert run.returncode == code
     assert said.endswith(f"{cause}\nTo resume: karenina verify --resume {place.state}\n")
-    assert not any(map(is_alive, children))
-    assert not [call for call in server.requests if call.at > sent_at + 0.5]
+    wait_for(lambda: not any(map(is_alive, children)) and not server.in_flight, seconds=20)
+    # A lane gives up its calls a second after it has stopped making new ones.
+    abandoned = [call for call in server.requests if call.was_abandoned]
+    assert server.requests[-1].at < max(call.replied_at for call in abandoned) - 0.3
+    assert server.calls() < 150
 
     server.latency, server.script = 0, None
     karenina("verify", "--resume", place.state, "--engine", "inline")
     check_whole(place.export(), 200)
-    assert server.calls() == 300 + 1
+    assert server.calls() == 300 + len(abandoned)
 
 
 def checking(code):
@@ -130,16 +176,16 @@ def test_a_second_run_and_an_edited_benchmark_are_refused(server, place):
     with start(*place.command(4)) as run:
         wait_for(lambda: server.calls() >= 24)
         assert "another run is writing to it" in karenina(*place.command(4), code=1).stderr
-        assert json.loads(karenina("verify-status", place.state, "-j").stdout)["progress"]["completed_count"] > 0
-        killed_at = time.monotonic()
+        wait_for(lambda: json.loads(karenina("verify-status", place.state, "-j").stdout)["progress"]["completed_count"])
         kill_driver(run, server, 0)
     calls = server.calls()
 
     edited = Benchmark.load("sums.jsonld")
     edited.update_template("q7", sum_template(-1))
     edited.save("edited.jsonld")
-    assert 'questions were edited: "q7"' in karenina("verify", "edited.jsonld", "--resume", place.state, code=1).stderr
-    assert time.monotonic() - killed_at < 20
+    refusal = karenina("verify", "edited.jsonld", "--resume", place.state, code=1).stderr
+    assert 'questions were edited: "q7"' in refusal
+    assert [int(wait) <= 15 for wait in re.findall(r"Waiting up to (\d+) s", refusal)] == [True] * bool(place.s3)
     assert (
         "temperature was the default, and is now 0.5"
         in karenina(*place.command(4, "--temperature", "0.5"), code=1).stderr

@@ -41,10 +41,11 @@ def test_a_full_disk_a_torn_line_and_a_lagging_state(server, local):
 def test_an_export_that_does_not_fit_is_not_written(server, local):
     sums(10, "sums.jsonld")
     preset(server)
-    server.latency = 0.1
+    server.holds = lambda _: True
     with start(*local.command(4)) as run:
         wait_for(server.calls)
         resource.prlimit(run.pid, resource.RLIMIT_FSIZE, (9000, 9000))
+        server.holds = None
         said = run.communicate()[0]
     assert (run.returncode, "out.json: cannot write it" in said, local.export()) == (1, True, None)
     karenina("verify", "--resume", local.state)

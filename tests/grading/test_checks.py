@@ -91,7 +91,7 @@ def test_an_empty_answer_is_not_checked(server):
 
 
 @pytest.mark.parametrize(("allowed", "verdict", "category"), [(True, True, None), (False, None, "timeout")])
-def test_a_partial_answer_skips_the_checks(server, allowed, verdict, category):
+def test_a_partial_answer_skips_the_checks(server, only_hangs_time_out, allowed, verdict, category):
     settings = {
         "request_timeout": 0.3,
         "retry_policy": {"timeout": {"max_attempts": 0}},

@@ -104,7 +104,7 @@ def test_every_kind_of_trait_is_scored_at_once_and_leaves_the_verdict(server):
         asides={"asides": 2, "topics": ["sums"], "note": None},
         tp={"tp": ["a", " A ", ""], "fn": ["b"], "fp": ["x", "y", "z"]},
     )
-    server.latency = 0.1
+    server.holds = lambda request: request.number > 1 and server.calls("judge") < 5
     size = CallableRubricTrait.from_callable("size", lambda text: text.count("sum"), "score", min_score=0, max_score=9)
     benchmark = with_rubric(CLEAR, DEPTH, MOOD, PACE, STYLE, COVERS, SUM)
     benchmark.add_question_rubric_trait("q0", size)

@@ -6,6 +6,10 @@ prompt, and any other answers "What is A plus B?". A name that holds "wrong" is 
     server.script = lambda request: status(429, headers={"retry-after": "1"}) if request.model == "a" else None
     server.script = in_turn(drop(), text("The sum is 3."))
     server.script = lambda request: text(request.tool_results[-1]) if request.tool_results else use("add", a=1, b=2)
+
+To order events without counting on time, keep replies back for as long as a condition holds:
+
+    server.holds = lambda request: request.number >= 30
 """
 
 import asyncio
@@ -21,6 +25,8 @@ from typing import Any
 import pytest
 from aiohttp import web
 
+from karenina.adapters.deadline import within
+
 INPUT_TOKENS, OUTPUT_TOKENS = 100, 50
 
 
@@ -34,6 +40,7 @@ class Seen:
     headers: Any
     at: float
     replied_at: float | None = None
+    was_abandoned: bool = False
 
     @property
     def model(self):
@@ -155,7 +162,8 @@ class ModelServer:
         self.peak = Counter()
         self.peak_overall = 0
         self.latency = 0.0
-        self.script = None
+        self.script = self.holds = None
+        self.hangs = 0
         self.context_sizes = {}
         self._busy = Counter()
         self._loop = asyncio.new_event_loop()
@@ -203,9 +211,18 @@ class ModelServer:
         try:
             reply = self.script(request) if self.script else None
             reply = await reply if inspect.isawaitable(reply) else reply
+            while (holds := self.holds) and holds(request):
+                await asyncio.sleep(0.01)
             if self.latency:
                 await asyncio.sleep(self.latency)
-            return await _respond(http, request, reply or default_reply(request))
+            response = await _respond(http, request, reply := reply or default_reply(request))
+            if isinstance(reply, Said) and reply.then == "hang":
+                self.hangs += 1
+                await asyncio.Event().wait()
+            return response
+        except asyncio.CancelledError:
+            request.was_abandoned = True
+            raise
         finally:
             request.replied_at = time.time()
             self._count(request.model, -1)
@@ -221,6 +238,19 @@ class ModelServer:
 def server():
     with ModelServer() as running:
         yield running
+
+
+@pytest.fixture
+def only_hangs_time_out(server, monkeypatch):
+    """A call's time starts when the server falls silent, so a short timeout is safe on a busy machine."""
+
+    async def from_the_hang(seconds, work):
+        before, call = server.hangs, asyncio.ensure_future(work)
+        while not call.done() and server.hangs == before:
+            await asyncio.wait([call], timeout=0.01)
+        await within(seconds, call)
+
+    monkeypatch.setattr("karenina.adapters.model.within", from_the_hang)
 
 
 def default_reply(request):
@@ -263,8 +293,6 @@ async def _respond(http, request, reply):
     if streams and reply.text is not None:
         await response.prepare(http)
         await response.write("".join(opening).encode())
-    if reply.then == "hang":
-        await asyncio.Event().wait()
     if reply.then == "drop":
         http.transport.close()
     return response

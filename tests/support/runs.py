@@ -76,10 +76,10 @@ def karenina(*arguments, code=0, **options):
 
 
 @contextmanager
-def start(*arguments, **options):
+def start(*arguments, command=COMMAND, **options):
     """The command, running. It does not outlast the block."""
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen([*COMMAND, *map(str, arguments)], text=True, **streams, **options) as process:
+    with subprocess.Popen([*command, *map(str, arguments)], text=True, **streams, **options) as process:
         try:
             yield process
         finally:

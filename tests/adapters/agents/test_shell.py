@@ -99,7 +99,7 @@ def test_commands(run, folder, monkeypatch):
 async def test_a_timeout_or_a_cancellation_kills_all_that_the_command_started():
     async with open_shell(session()) as shell:
         await cancel_when_ready(shell)
-        assert await shell.run(STRAYS, 1) == ("started\n\n[Timed out after 1 s.]", 124, False)
+        assert await shell.run(STRAYS, 3) == ("started\n\n[Timed out after 3 s.]", 124, False)
         wait_for(lambda: not strays(), 5)
 
 

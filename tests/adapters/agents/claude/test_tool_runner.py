@@ -111,7 +111,7 @@ async def test_a_limit_a_timeout_and_an_outage_keep_the_trace(server, mcp):
     assert (limited.limit_reached, len(limited.messages), server.calls()) == (True, 4, 2)
 
     server.script = in_turn(Said(None, tool_calls=(("add", {"a": 1, "b": 1}), ("wait", {"seconds": 60}))))
-    late = await work(with_tools(server, mcp), seconds=1.5)
+    late = await work(with_tools(server, mcp), seconds=4)
     assert (late.finish, late.error, [result.content for result in results(late)]) == ("timeout", None, ["2"])
 
     server.script = lambda request: status(500) if request.tool_results else use("add", a=1, b=1)

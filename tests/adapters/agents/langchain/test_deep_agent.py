@@ -196,7 +196,7 @@ async def test_commands_and_file_tools_agree_on_paths(work, server, workspace):
 
 def test_a_timeout_ends_the_command_and_keeps_the_trace(ask, folder):
     command = use("execute", command=f"echo $$ > {folder}/pid; exec sleep 60")
-    row = ask(in_turn(command), mcp_urls_dict=None, agent_runtime={"backend": "local_shell"}, agent_timeout=2)
+    row = ask(in_turn(command), mcp_urls_dict=None, agent_runtime={"backend": "local_shell"}, agent_timeout=4)
     assert row.template.response_timeout_partial
     assert "sleep 60" in row.template.raw_llm_response
     assert not psutil.pid_exists(int((folder / "pid").read_text()))

@@ -21,6 +21,17 @@ FOREIGN = re.compile(
     re.IGNORECASE,
 )
 
+# These start Ray again and again. Begun late, one of their files would keep the suite waiting on a single core.
+SLOW_FOLDERS = ["faults", "driver", "engine", "cli", "workspaces", "manual", "adapters"]
+
+
+def pytest_collection_modifyitems(items):
+    def turn(item):
+        folder = item.path.relative_to(Path(__file__).parent).parts[0]
+        return [*SLOW_FOLDERS, folder].index(folder)
+
+    items.sort(key=turn)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def loopback_only(tmp_path_factory):

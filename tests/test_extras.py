@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from karenina.adapters import embeddings
 from karenina.benchmark.verification.sinks import DBSink
 from karenina.exceptions import InputError
 from karenina.schemas import VerificationResultSet
@@ -24,6 +25,7 @@ pytestmark = pytest.mark.usefixtures("folder")
     ],
 )
 def test_a_run(server, monkeypatch, module, extra, of_model, of_run):
+    embeddings._embedder.cache_clear()  # An earlier test may have loaded the model.
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(InputError, match=rf"pip install '\.\[{extra}\]'"):
         sums(1).run_verification(config(server, [model(server, "adder", **of_model)], **of_run))

@@ -4,6 +4,7 @@ import posixpath
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from karenina.driver.backlog import Backlog
@@ -29,9 +30,11 @@ class Workspaces:
     def check(self, backlog: Backlog, outputs: Sequence[str], *, packs: bool = True) -> None:
         """Find those that the backlog needs. Packing them also notes their fingerprints in the state."""
         problems = list(filter(None, [self._problem_of_root()]))
+        # Many questions may share a workspace, and in an object store each look is a request.
+        locate = cache(self.baselines.locate)
         for question in self._needed(backlog).values():
             try:
-                _check_apart(self.baselines.locate(str(question.workspace_path)), outputs)
+                _check_apart(locate(str(question.workspace_path)), outputs)
                 if packs:
                     self._archive(question)
             except InputError as error:

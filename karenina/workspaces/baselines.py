@@ -29,7 +29,6 @@ class Baselines:
         self._root = root
         self._spool = Path(tempfile.gettempdir(), f"karenina-baselines-{uuid.uuid4().hex[:12]}")
         self._packed: dict[str, Baseline] = {}
-        self._located: dict[str, str] = {}
 
     def get(self, path: str) -> Baseline:
         if path not in self._packed:
@@ -41,14 +40,6 @@ class Baselines:
 
     def locate(self, path: str) -> str:
         """Where the workspace is. Raises InputError unless that is a folder inside the root."""
-        if path not in self._located:  # Many questions may share one, and in an object store each look is a request.
-            self._located[path] = self._find(path)
-        return self._located[path]
-
-    def close(self) -> None:
-        shutil.rmtree(self._spool, ignore_errors=True)
-
-    def _find(self, path: str) -> str:
         if self._root is None:
             raise InputError(f'its workspace "{path}" needs a root. Pass workspace_root to the Benchmark.')
         relative = posixpath.normpath(path.replace("\\", "/"))
@@ -60,6 +51,9 @@ class Baselines:
         if not (folder.is_dir() if folder else files.exists(location)):
             raise InputError(f"its workspace is not there: {location}. Name the root with --workspace-root.")
         return location
+
+    def close(self) -> None:
+        shutil.rmtree(self._spool, ignore_errors=True)
 
     def _pack(self, location: str, folder: Path) -> Baseline:
         _check_size(location, size_of(folder))

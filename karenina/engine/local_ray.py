@@ -18,7 +18,7 @@ _SWITCHES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
-    # Other users of this machine could reach the ports. Ray keeps the first token that a process sees.
+    # Other users of this machine could reach the ports.
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
 # The API server is what probes the cloud. The other two serve autoscaling and logs, and only slow the start.
@@ -45,7 +45,10 @@ def local_ray() -> Iterator[None]:
 def init_quietly(**options: Any) -> None:
     import ray
     from ray._private import worker
+    from ray._private.authentication_test_utils import reset_auth_token_state
 
+    # Ray keeps the first mode and token that a process sees, which may be those of another cluster.
+    reset_auth_token_state()
     # The listener would print a page about each worker that dies, which the supervisor reports in a line.
     with warnings.catch_warnings(action="ignore"), mock.patch.object(worker, "listen_error_messages"):
         ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)

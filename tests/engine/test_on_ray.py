@@ -64,7 +64,10 @@ def test_a_ray_that_the_caller_started_is_used_and_left_running(server):
     sums(6, "sums.jsonld")
     preset(server, engine="ray")
     script = """
-import asyncio
+import asyncio, os
+os.environ.update(RAY_AUTH_MODE="disabled", RAY_AUTH_TOKEN="of-another-cluster")
+import ray
+ray._raylet.AuthenticationTokenLoader.instance().has_token(ignore_auth_mode=True)
 from karenina import Benchmark
 from karenina.engine.local_ray import local_ray
 from karenina.schemas import VerificationConfig
@@ -73,7 +76,6 @@ async def cell():
     return Benchmark.load("sums.jsonld").run_verification(VerificationConfig.from_preset("preset.json"))
 
 with local_ray():
-    import ray
     job = ray.get_runtime_context().get_job_id()
     print(len(asyncio.run(cell())), len(asyncio.run(cell())), ray.get_runtime_context().get_job_id() == job)
     # Only if no lane is left running.

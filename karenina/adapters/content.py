@@ -19,6 +19,7 @@ _FINISHES: dict[str, Finish] = {
     "refusal": "refusal",
     "safety": "refusal",
 }
+_CIRCLE = 200
 
 
 def finish_of(reason: str) -> Finish:
@@ -43,6 +44,18 @@ def take_content(content: str | list[Any], draft: Draft) -> None:
 
 def _text_of(value: str | list[dict[str, Any]] | None) -> str:
     return value if isinstance(value, str) else "".join(part.get("text", "") for part in value or ())
+
+
+def cut_if_running_on(draft: Draft) -> bool:
+    """End a reply whose visible text has passed its limit. Transports ask after each piece of a stream."""
+    if draft.longest is None or draft.finish or sum(map(len, draft.text)) <= draft.longest:
+        return False
+    draft.text[:] = ["".join(draft.text)]
+    text = split_reasoning(draft.text[0])[0].lstrip()
+    # Prose may be reasoning whose opening tag was in the prompt, so it is cut only once it goes round in circles.
+    if len(text) > draft.longest and (text.startswith(("{", "```")) or text.count(text[-_CIRCLE:]) > 3):
+        draft.finish, draft.has_run_on = "length", True
+    return draft.has_run_on
 
 
 def reply_of(draft: Draft, probes: int) -> Reply:

@@ -19,6 +19,7 @@ from karenina.adapters.settings import find_key, key_source, own_timeout
 from karenina.exceptions import InputError
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.price import Price
+from karenina.schemas.text import quick_json, rough_tokens
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.schemas.verification.model_identity import ModelIdentity
 
@@ -90,9 +91,9 @@ class Model:
         retries: Counter[str] = Counter()
         probes = 0
         while True:
-            draft = Draft()
+            draft = Draft(longest=request.longest)
             try:
-                await self._attempt(request, send, call, draft, retries["timeout"])
+                await self._attempt(request, send, _with_schema_shown(call, request), draft, retries["timeout"])
                 break
             except _RefusedError as refusal:
                 call = replace(call, **refusal.concession.changes)
@@ -103,7 +104,7 @@ class Model:
                     raise
                 if await wait_to_retry(error, retries, backoff or self.policy.for_category(error.kind)):
                     meter.retries[error.kind] += 1
-                elif error.kind == "timeout" and reply_of(draft, probes).text.strip():
+                elif error.kind == "timeout" and not request.schema and reply_of(draft, probes).text.strip():
                     break
                 else:
                     self.gate.gave_up(error)
@@ -146,6 +147,9 @@ class Model:
             except Fault as fault:
                 draft.finish = None
                 raise self._error(call, fault) from None
+            if draft.has_run_on:
+                draft.usage = _estimated(call, draft)
+                draft.warnings.append("a reply ran on and was cut, so its tokens are estimated")
             attempt.usage = draft.usage = self.priced(draft.usage)
             self._has_answered = True
 
@@ -176,6 +180,23 @@ class Model:
         if "temperature" in fault.text:
             return 'Set "temperature" to null to send none.'
         return "Check the model's settings and its extra_kwargs."
+
+
+def _with_schema_shown(call: Call, request: Request) -> Call:
+    """A server that will not take the schema holds the reply to nothing, so the model is shown it in full."""
+    if request.schema is None or call.schema is not None:
+        return call
+    (first, *rest), schema = call.messages, quick_json(request.schema).decode()
+    shown = (
+        first["content"] if schema in first["content"] else f"{first['content']}\n\nIt must fit this schema:\n{schema}"
+    )
+    return replace(call, messages=[first | {"content": shown}, *rest])
+
+
+def _estimated(call: Call, draft: Draft) -> Usage:
+    """A server counts a reply's tokens only at its end."""
+    sent = sum(rough_tokens(message["content"]) for message in call.messages)
+    return Usage(sent, rough_tokens("".join([*draft.reasoning, *draft.text])))
 
 
 async def wait_to_retry(error: CallError, retries: Counter[str], backoff: Backoff) -> bool:

@@ -19,6 +19,8 @@ class Request:
     schema: dict[str, Any] | None = None
     temperature: float | None = None
     stream: bool = False
+    longest: int | None = None
+    """The characters of visible text past which a streamed reply has run on, and is cut."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +110,8 @@ class Draft:
     finish: Finish | None = None
     usage: Usage | None = None
     warnings: list[str] = field(default_factory=list)
+    longest: int | None = None
+    has_run_on: bool = False
 
 
 Send = Callable[[Call, Draft], Awaitable[None]]

@@ -110,10 +110,13 @@ class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, 
         progress_callback: ProgressCallback | None = None,
         sink: ResultSink | None = None,
         store: bool = True,
+        reread: bool = False,
     ) -> VerificationResultSet:
-        """Grade the prior answers with today's templates, asking a judge only what it has not been asked."""
+        """Grade the prior answers with today's templates and rules. Only with `reread` is a judge asked afresh."""
         job = self._job(config, question_ids, run_name, async_enabled)
-        return self._extend(job, Prior("regrade", lambda: prior_results), sink, progress_callback, store)
+        return self._extend(
+            job, Prior("regrade", lambda: prior_results, rereads=reread), sink, progress_callback, store
+        )
 
     def _extend(
         self, job: Job, prior: Prior, sink: ResultSink | None, on_progress: ProgressCallback | None, store: bool

@@ -15,14 +15,14 @@ from karenina.storage.exports import read_rows
 from karenina.storage.journal.journal import STATE_SUFFIX
 
 
-def extend_run(kind: ExtensionKind, prior: str, benchmark: str, options: RunOptions) -> None:
+def extend_run(kind: ExtensionKind, prior: str, benchmark: str, options: RunOptions, *, reread: bool = False) -> None:
     saving, feedback = options.saving, options.feedback
     if not saving.output and not saving.run_root and not feedback.dry_run:
         raise InputError("--output is required: the prior results are never changed")
     if files.exists(state := prior + STATE_SUFFIX):
         warn(f"{prior} is of an unfinished run, whose journal may hold more. See: karenina verify-status {state}")
-    job = new_job(benchmark, options, Prior(kind, lambda: read_rows(prior), prior))
+    job = new_job(benchmark, options, Prior(kind, lambda: read_rows(prior), prior, reread))
     # The journal is always beside the output. The flag only says, as for verify, that pending rows are no error.
     progressive = replace(options, saving=replace(saving, progressive_save=True))
     with destination(job, progressive, also_read=prior) as placed:
-        run_job(placed, replace(feedback, strict=feedback.strict or not saving.progressive_save))
+        run_job(placed, replace(feedback, strict=feedback.strict or not saving.progressive_save), options.settings())

@@ -1,6 +1,7 @@
 """`karenina import`."""
 
 import posixpath
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from karenina.cli.terminal import say, table, warn
 from karenina.display import counted, opening
 from karenina.exceptions import InputError
 from karenina.importing.cells import quoted
+from karenina.importing.checks import Check
 from karenina.importing.importer import Imported, import_with
 from karenina.importing.options import Options
 from karenina.schemas.problems import some_of
@@ -45,7 +47,7 @@ def _show_columns(imported: Imported) -> None:
         "Sheet": [imported.part],
         "Question": [roles.context, roles.question],
         "Options": [roles.choices] if roles.choices else roles.options,
-        "Answer": [roles.answer],
+        "Answer": [roles.answer, roles.accepted],
         "Type": [roles.type],
         "Tolerance": [roles.tolerance],
         "Id": [roles.id],
@@ -60,20 +62,16 @@ def _show_columns(imported: Imported) -> None:
 def _show_checks(imported: Imported) -> None:
     by_kind = defaultdict(list)
     for place, text, check in imported.checks:
-        by_kind[check.kind].append((place, text, check))
+        by_kind[check.match.kind].append((place, text, check))
     lines = []
     for kind, checks in by_kind.items():
         # Rows that are checked in different ways say more than the first three would.
-        examples = {(found[2].primitive, found[2].description): found for found in reversed(checks)}
-        chosen = [found for found in checks if examples[found[2].primitive, found[2].description] is found]
-        for at, (place, text, check) in enumerate(chosen[:_EXAMPLES]):
+        examples: dict[object, tuple[str, str, Check]] = {}
+        for found in checks:
+            examples.setdefault((found[2].match.tolerance, re.sub(r"[\w .,-]+", "", found[1])), found)
+        for at, (place, text, check) in enumerate(list(examples.values())[:_EXAMPLES]):
             reading = opening(check.reading, _LONGEST_READING)
             lines.append([*(("", "") if at else (kind, len(checks))), place, quoted(text), reading])
     say()
     table(["type", "questions", "example", "answer", "passes"], lines, names=5)
     say()
-    if by_words := sum(check.is_by_words for _, _, check in imported.checks):
-        verb = "passes" if by_words == 1 else "pass"
-        say(f'{counted(by_words, "answer")} {verb} only on the same words: "Shakespeare" fails "William Shakespeare".')
-        say("To have the judge compare just those by meaning, import again with --text-by meaning --overwrite.")
-        say()

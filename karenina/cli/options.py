@@ -217,3 +217,8 @@ class RunOptions:
     deep_rubric: DeepRubric
     workspaces: Workspaces
     execution: Execution
+
+    def settings(self) -> list[str]:
+        """The flags that an extension of this run has to repeat."""
+        groups = self.models.words(), self.recorded.words("manual_traces"), self.grading.words()
+        return [word for words in groups for word in words]

@@ -2,6 +2,7 @@
 
 import shlex
 import signal
+from collections.abc import Sequence
 
 import typer
 
@@ -9,7 +10,7 @@ from karenina.cli.dry_run import show_estimate
 from karenina.cli.options import Feedback
 from karenina.cli.plan import show_plan
 from karenina.cli.progress import showing_progress
-from karenina.cli.summary import resume_hint, show_summary
+from karenina.cli.summary import resume_hint, show_summary, suggest_a_judge
 from karenina.cli.terminal import complain, note, say
 from karenina.display import counted
 from karenina.driver.job import Job
@@ -20,7 +21,8 @@ from karenina.storage.exports import check_format
 from karenina.storage.journal.journal import STATE_SUFFIX
 
 
-def run_job(job: Job, feedback: Feedback) -> None:
+def run_job(job: Job, feedback: Feedback, typed: Sequence[str] = ()) -> None:
+    """`typed` are the flags that gave the settings, for a command that is to follow this one."""
     if feedback.dry_run:
         show_estimate(job)
         return
@@ -44,7 +46,7 @@ def run_job(job: Job, feedback: Feedback) -> None:
             cause = "Interrupted by user." if ending.signal == signal.SIGINT else "Terminated."
             note(f"{_saved(run)}\n{cause}\n{hint}")
             raise typer.Exit(128 + ending.signal)
-        _conclude(run, ending, str(job.output), hint, strict=feedback.strict)
+        _conclude(run, ending, str(job.output), hint, typed, strict=feedback.strict)
 
 
 def _see_through(run: Run, feedback: Feedback) -> Ending:
@@ -57,10 +59,11 @@ def _see_through(run: Run, feedback: Feedback) -> Ending:
     return ending
 
 
-def _conclude(run: Run, ending: Ending, output: str, hint: str, *, strict: bool) -> None:
+def _conclude(run: Run, ending: Ending, output: str, hint: str, typed: Sequence[str], *, strict: bool) -> None:
     if not run.tally.pending:
         say(f"Saved {counted(run.tally.kept + run.tally.done, 'result')} to {output}.")
         if check_format(output) != "csv":  # A CSV file does not hold whole rows, so nothing reads it back.
+            suggest_a_judge(run, typed)
             say(f"Next: karenina report {shlex.quote(output)} --html report.html")
         return
     for problem in ending.problems:

@@ -1,5 +1,6 @@
 """How a run went, or how it stands: verdicts, tokens, cost, and the causes of missing rows."""
 
+import posixpath
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,8 @@ from karenina.cli.terminal import say, table
 from karenina.display import counted, money, opening, percent, span
 from karenina.driver.run import Ending, Run
 from karenina.driver.tally import Spend, Tally
+from karenina.grading.reasons import NEEDS_A_JUDGE
+from karenina.schemas.config.masking import masked
 from karenina.schemas.results import Outcome
 from karenina.schemas.run.setup import Seat, Setup
 
@@ -54,6 +57,22 @@ def show_tally(setup: Setup, tally: Tally) -> None:
 
 def resume_hint(state: str) -> str:
     return f"To resume: karenina verify --resume {shlex.quote(state)}"
+
+
+def suggest_a_judge(run: Run, typed: Sequence[str]) -> None:
+    """The command that has a judge settle what code could not. It reaches the judge as it does the first answerer."""
+    setup, output = run.plan.setup, str(run.job.output)
+    if not (run.tally.unscored[NEEDS_A_JUDGE] and all(seat.is_no_judge for seat in setup.judges)):
+        return
+    model, (stem, suffix) = setup.answerers[0].model, posixpath.splitext(output)
+    route = ["--parsing-provider", model.model_provider or "PROVIDER"]
+    if model.interface == "openai_endpoint":
+        route = ["--parsing-base-url", model.endpoint_base_url or "URL"]
+    elif model.interface not in ("langchain", "langchain_deep_agents", "manual") and "--interface" in typed:
+        route = []
+    words = [output, str(run.job.benchmark_path), *(typed or ["--preset", "PRESET.json"]), *route]
+    command = shlex.join([*map(masked, words), "--parsing-model", "JUDGE", "--output", f"{stem}-judged{suffix}"])
+    say(f"To add a judge, without buying the answers again: karenina extend template {command}")
 
 
 def _show_flips(run: Run) -> None:

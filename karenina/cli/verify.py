@@ -28,7 +28,7 @@ def start_run(benchmark: str | None, wizard: Wizard, options: RunOptions) -> Non
             warn("--mode will have no effect without --interactive")
         job = new_job(benchmark, options)
     with destination(job, options) as placed:
-        run_job(placed, options.feedback)
+        run_job(placed, options.feedback, options.settings())
 
 
 def resume_run(state: str, benchmark: str | None, wizard: Wizard, options: RunOptions) -> None:

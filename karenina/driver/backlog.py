@@ -16,7 +16,7 @@ from karenina.schemas.problems import listing, some_of
 from karenina.schemas.results import Outcome
 from karenina.schemas.run.setup import Setup
 from karenina.schemas.template_shape import shape_of
-from karenina.schemas.template_source import inspect_source, is_placeholder
+from karenina.schemas.template_source import SourceFacts, inspect_source, is_placeholder
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.storage.journal.ledger import Ledger
 
@@ -61,6 +61,7 @@ def find_backlog(plan: Plan, ledger: Ledger, only: Collection[str] | None) -> Ba
 def _count_calls(backlog: Backlog, plan: Plan, ledger: Ledger) -> None:
     per_row = _calls_by_question(plan.setup, backlog.questions)
     unread, remembered = _given_units(plan), set(_remembered(plan))
+    needs: dict[str, dict[str, None]] = {}
     for unit in backlog.units:
         place, triples = plan.manifest.place(unit), ledger.open_triples(unit)
         backlog.triples += len(triples)
@@ -72,10 +73,31 @@ def _count_calls(backlog: Backlog, plan: Plan, ledger: Ledger) -> None:
         parsing, checks, scoring = per_row[place.question]
         is_unread = not ledger.already_read[unit] if ledger.has_answer(unit) else unread.get(unit, True)
         for judge, triple in triples.items():
+            if plan.setup.judges[judge].is_no_judge:
+                if need := _need_of_judge(plan.setup, backlog.questions[place.question], judge, is_unread=is_unread):
+                    needs.setdefault(need, {})[backlog.questions[place.question].id] = None
+                continue
             calls = backlog.possible_calls if triple in remembered else backlog.calls
             calls[plan.setup.judges[judge].number] += parsing * is_unread + checks
             if scoring:
                 calls.update(scoring[judge])
+    if needs:
+        problems = [f"a judge is needed for {need}, in the questions {some_of(ids)}" for need, ids in needs.items()]
+        raise InputError(
+            f'{listing(problems)}\nName one with --parsing-model, or in "parsing_models". Nothing was run.'
+        )
+
+
+def _need_of_judge(setup: Setup, question: Entry, judge: int, *, is_unread: bool) -> str | None:
+    """What code cannot do for a row by itself."""
+    calls = _calls_of(setup, question)
+    if calls.checks:
+        return "the abstention and sufficiency checks"
+    if calls.scoring and calls.scoring[judge][setup.judges[judge].number]:
+        return "the rubric's traits"
+    if calls.parsing and is_unread and not _facts(question.template).is_one_answer:
+        return "templates that were not imported from a table by this release"
+    return "deep judgment" if calls.parsing > 1 and is_unread else None
 
 
 def _given_units(plan: Plan) -> dict[int, bool]:
@@ -89,7 +111,7 @@ def _given_units(plan: Plan) -> dict[int, bool]:
 
 
 def _remembered(plan: Plan) -> Iterator[int | None]:
-    if plan.prior and plan.prior.kind == "regrade":
+    if plan.prior and plan.prior.kind == "regrade" and not plan.prior.rereads:
         judges = {seat.identity: seat.fingerprint for seat in plan.setup.judges}
         for row in plan.prior.facts:
             is_read = row.has_readings and row.outcome is not Outcome.PENDING
@@ -113,7 +135,7 @@ def _calls_by_question(setup: Setup, questions: dict[int, Entry]) -> dict[int, _
 
 def _calls_of(setup: Setup, question: Entry) -> _RowCalls:
     config, scoring = setup.config, []
-    parses = config.evaluation_mode != "rubric_only" and _needs_judge(question.template)
+    parses = config.evaluation_mode != "rubric_only" and _facts(question.template).needs_judge
     checks = config.abstention_enabled + (config.sufficiency_enabled and parses and not parses_workspace(config))
     if config.rubric_enabled:
         from karenina.grading.rubrics import rubric_calls
@@ -128,9 +150,9 @@ def _parsing_calls(config: VerificationConfig) -> int:
     return _PARSING_CALLS[config.deep_judgment_mode] + (config.agentic_parsing and not may_end_early)
 
 
-def _needs_judge(source: str) -> bool:
+def _facts(source: str) -> SourceFacts:
     shape = shape_of(source)
-    return _inspected(shape.source if shape else source).needs_judge
+    return _inspected(shape.source if shape else source)
 
 
 def _lacks_template(setup: Setup, question: Entry) -> bool:

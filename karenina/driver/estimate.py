@@ -14,7 +14,7 @@ from karenina.schemas.run.setup import Seat
 from karenina.schemas.text import rough_tokens
 
 ANSWER_TOKENS = 500
-JUDGE_PROMPT_TOKENS = 450
+JUDGE_PROMPT_TOKENS = 200
 JUDGE_REPLY_TOKENS = 60
 _SAMPLE = 500
 

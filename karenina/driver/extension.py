@@ -7,6 +7,7 @@ from karenina.driver.job import Job
 from karenina.driver.prior import Facts, Prior
 from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Checkpoint, Entry
+from karenina.schemas.config.models import NO_JUDGE
 from karenina.schemas.problems import some_of
 from karenina.schemas.results import Outcome
 from karenina.schemas.run.manifest import Manifest
@@ -14,7 +15,7 @@ from karenina.schemas.run.setup import Setup
 from karenina.schemas.run.shaping import question_fingerprint
 from karenina.schemas.run.state import SavedExtension
 from karenina.schemas.template_source import template_id
-from karenina.schemas.verification import VerificationConfig, VerificationResult
+from karenina.schemas.verification import ModelIdentity, VerificationConfig, VerificationResult
 from karenina.storage.journal.journal import Journal
 
 
@@ -42,6 +43,9 @@ def with_defaults(job: Job, prior: Prior) -> Job:
 
 
 def _effective(config: VerificationConfig, prior: Prior) -> VerificationConfig:
+    has_rows_of_code = any(row.judge == ModelIdentity.from_model_config(NO_JUDGE) for row in prior.facts)
+    if has_rows_of_code and prior.kind != "template" and NO_JUDGE not in config.parsing_models:
+        config = config.model_copy(update={"parsing_models": [NO_JUDGE, *config.parsing_models]})
     if prior.kind == "regrade":
         return config.model_copy(update={"replicate_count": max(config.replicate_count, prior.fan_out)})
     if prior.kind == "template":
@@ -66,7 +70,7 @@ def narrow(manifest: Manifest, prior: Prior, setup: Setup, questions: Sequence[E
 
 def _outdated(prior: Prior, setup: Setup, questions: Sequence[Entry]) -> Iterator[Facts]:
     entries = {entry.id: entry for entry in questions}
-    checks_changed = bool(prior.changed_checks(setup)[0])
+    is_all = prior.rereads or bool(prior.changed_checks(setup)[0])
     marks = {entry.id: question_fingerprint(entry, setup.config) for entry in questions}
     answerers, judges = ({seat.identity: seat for seat in seats} for seats in (setup.answerers, setup.judges))
     for row in prior.facts:
@@ -74,13 +78,14 @@ def _outdated(prior: Prior, setup: Setup, questions: Sequence[Entry]) -> Iterato
             continue
         now = setup.fingerprints(marks[entry.id], answerers[row.answerer], judges[row.judge])
         is_current = row.template_id == template_id(entry.template) and row.fingerprints in ({}, now)
-        if checks_changed or not is_current or row.outcome in (Outcome.UNSCORED, Outcome.PENDING):
+        if is_all or not is_current or row.outcome in (Outcome.UNSCORED, Outcome.PENDING):
             yield row
 
 
 def to_save(prior: Prior, checkpoint: Checkpoint, questions: Sequence[Entry]) -> SavedExtension:
     return SavedExtension(
         kind=prior.kind,
+        rereads=prior.rereads,
         global_rubrics=(checkpoint.global_rubric, checkpoint.global_dynamic_rubric),
         question_rubrics={q.id: (q.rubric, q.dynamic_rubric) for q in questions if q.rubric or q.dynamic_rubric},
     )
@@ -104,5 +109,5 @@ def as_saved(job: Job, saved: SavedExtension, journal: Journal) -> Job:
         global_rubric=saved.global_rubrics[0],
         global_dynamic_rubric=saved.global_rubrics[1],
     )
-    prior = Prior(saved.kind, rows, journal.prior.location)
+    prior = Prior(saved.kind, rows, journal.prior.location, saved.rereads)
     return replace(job, checkpoint=checkpoint, prior=prior, config=_effective(job.config, prior))

@@ -10,7 +10,7 @@ from karenina.schemas.entities import MetricRubricTrait
 from karenina.schemas.problems import listing, some_of
 from karenina.schemas.results import Outcome
 from karenina.schemas.run.setup import Seat, Setup
-from karenina.schemas.run.shaping import changed_items
+from karenina.schemas.run.shaping import RULES, changed_items
 from karenina.schemas.template_source import template_id
 
 
@@ -97,7 +97,10 @@ def warnings_about(prior: Prior, setup: Setup) -> Iterator[str]:
     if prior.kind == "regrade":
         if changed := prior.changed_checks(setup)[0]:
             yield f"every row is graded again, since these settings have changed: {', '.join(sorted(changed))}"
-    elif pending := sum(row.outcome is Outcome.PENDING for row in prior.facts):
+        return
+    if any(row.fingerprints and row.fingerprints.get("rules") != RULES for row in prior.facts):
+        yield "the prior rows were graded by an earlier release's rules. Bring them up to date with: karenina regrade"
+    if pending := sum(row.outcome is Outcome.PENDING for row in prior.facts):
         yield f"{pending:,} prior rows are pending, and stay so. Resume their run first, or regrade the result."
     if prior.kind == "template" and not setup.config.rubric_enabled and any(row.traits for row in prior.facts):
         yield 'the prior rows have rubric scores, and the new ones get none without the mode "template_and_rubric"'

@@ -5,7 +5,7 @@ import os
 import posixpath
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from karenina.adapters.prices import find_price
@@ -18,6 +18,7 @@ from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Checkpoint, Entry
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.masking import masked
+from karenina.schemas.config.models import NO_JUDGE
 from karenina.schemas.problems import some_of
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.manifest import Manifest
@@ -72,6 +73,8 @@ def make_plan(job: Job, saved: RunState | None) -> Plan:
     followed = saved if job.resumes else None
     if job.prior and not followed:
         job = with_defaults(job, job.prior)
+    if not job.config.parsing_models:
+        job = replace(job, config=job.config.model_copy(update={"parsing_models": [NO_JUDGE]}))
     setup = _setup(job, saved)
     questions = _chosen(job.checkpoint, list(followed.questions) if followed else job.question_ids)
     manifest = followed.manifest() if followed else _manifest(job, setup, questions, saved)
@@ -95,6 +98,7 @@ def _setup(job: Job, saved: RunState | None) -> Setup:
         saved.exposes_ground_truth if saved and job.resumes and not saved.is_upgraded else exposes,
         job.prior.kind if job.prior else None,
         {seat: price for seat, price in enumerate(map(find_price, models)) if price},
+        rereads=bool(job.prior and job.prior.rereads),
         retries_agents=job.retries_agents,
         overrides=overrides,
         private_folders=_private_folders(job, saved),

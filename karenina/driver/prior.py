@@ -53,6 +53,8 @@ class Prior:
     kind: ExtensionKind
     rows: Callable[[], Iterable[VerificationResult]]
     source: str = "prior_results"
+    rereads: bool = False
+    """Whether a regrade asks the judges afresh."""
 
     @cached_property
     def facts(self) -> list[Facts]:
@@ -72,7 +74,7 @@ class Prior:
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.blake2b(self.kind.encode(), digest_size=8)
+        digest = hashlib.blake2b((self.kind + " afresh" * self.rereads).encode(), digest_size=8)
         for row in self.facts:
             digest.update(to_json([*row.key[:3], row.key[3] or 1, row.answer_digest, row.outcome, sorted(row.traits)]))
         return digest.hexdigest()
@@ -126,7 +128,7 @@ def _facts(row: VerificationResult, shared: dict[Any, Any]) -> Facts:
         outcome=row.outcome,
         answer_digest=answer.digest if answer else 0,
         lost_its_answer=not answer and not failed_early,
-        has_readings=bool(row.readings),
+        has_readings=bool(row.readings or row.decided_by),
         traits=once(frozenset(_traits(row))),
     )
 

@@ -104,6 +104,8 @@ def with_access_from(config: VerificationConfig, preset: VerificationConfig) -> 
         return [_reached_as(seat.model, offered.get(_who(seat), seat.model)) for seat in seats]
 
     for seat in saved.seats:
+        if seat.is_no_judge:
+            continue
         if (other := offered.get(_who(seat))) is None:
             _log.warning("the preset has no %s, so that keeps its saved address", seat)
         elif ignored := [name for name in sorted(MODEL_SETTINGS) if getattr(other, name) != getattr(seat.model, name)]:

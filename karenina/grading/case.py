@@ -8,15 +8,17 @@ from pathlib import Path
 
 from karenina.adapters.model import Model
 from karenina.grading.agentic.staffing import parses_workspace
+from karenina.grading.exam import Exam
 from karenina.grading.judge import Judge
 from karenina.grading.subject import Subject
 from karenina.grading.templates import Template
 from karenina.grading.time_limit import UserCode
 from karenina.schemas.checkpoint import Entry
 from karenina.schemas.run.answer import Answer
-from karenina.schemas.traces import NoFinalMessageError, final_message, without_reasoning
+from karenina.schemas.traces import NoFinalMessageError, final_message, without_headers, without_reasoning
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.schemas.verification.judging import PromptConfig
+from karenina.schemas.verification.result import VerificationResult
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Case:
     user_code: UserCode
     stand_ins: Sequence[Model] = ()
     """The models that agentic traits name in place of the judge."""
+    exam: Exam | None = None
+    """None in a run without a judge."""
+    earlier: VerificationResult | None = None
+    """The row that is being regraded, if the same judge gave it a verdict."""
 
     @property
     def question(self) -> Entry:
@@ -46,6 +52,11 @@ class Case:
     def trace(self) -> str:
         """All that the answerer said and did, less its reasoning."""
         return without_reasoning(self.answer.trace, self.answer.messages)
+
+    @cached_property
+    def checked_text(self) -> str:
+        """The trace as code checks it. With our headers in it, a check for "A" would pass the reply "B"."""
+        return without_headers(self.trace)
 
     @cached_property
     def final_message(self) -> str | None:

@@ -4,8 +4,8 @@ from typing import Any
 
 from karenina.grading.case import Case
 from karenina.grading.findings import Check
-from karenina.grading.judge import Prompt
 from karenina.grading.prompts.checks import abstention_prompt, sufficiency_prompt
+from karenina.grading.prompts.prompt import Prompt
 from karenina.grading.templates import Template
 
 

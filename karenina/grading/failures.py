@@ -18,8 +18,7 @@ class GradingError(Exception):
         self.failure = failure
 
 
-def wrong(verify_error: str | None = None) -> Failure:
-    reason = f"the template's verify() raised {verify_error}" if verify_error else "the answer is wrong"
+def wrong(reason: str = "the answer is wrong") -> Failure:
     return Failure(category=FailureCategory.CONTENT, stage="verify_template", reason=reason)
 
 

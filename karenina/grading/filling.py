@@ -6,7 +6,7 @@ from typing import Any
 
 from karenina.grading.case import Case
 from karenina.grading.findings import AgenticParse
-from karenina.grading.judge import Prompt
+from karenina.grading.prompts.prompt import Prompt
 from karenina.schemas.entities.answer import BaseAnswer
 from karenina.schemas.results.failure import Failure
 from karenina.schemas.verification import VerificationResultDeepJudgment

@@ -10,6 +10,7 @@ from karenina.schemas.verification import (
     VerificationResultDeepJudgmentRubric,
     VerificationResultRubric,
 )
+from karenina.schemas.verification.result import Step
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,7 @@ class Findings:
     abstention: Check | None = None
     sufficiency: Check | None = None
     verdict: Verdict | None = None
+    decided_by: Step | None = None
     similarity: Similarity | None = None
     deep: VerificationResultDeepJudgment | None = None
     agentic: AgenticParse | None = None

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from karenina.adapters.meter import Meter
@@ -10,6 +10,7 @@ from karenina.adapters.model import Model
 from karenina.grading import failures
 from karenina.grading.answering import NoAnswerError, buy_answer
 from karenina.grading.case import Case
+from karenina.grading.exam import Exam
 from karenina.grading.findings import Findings
 from karenina.grading.history import History
 from karenina.grading.judge import Judge
@@ -49,6 +50,7 @@ class Grader:
     def __init__(self, setup: Setup, models: Sequence[Model]) -> None:
         self._setup, self._models = setup, models
         self._stand_ins = [models[seat.number] for seat in setup.stand_ins]
+        self._exams = [None if seat.is_no_judge else Exam() for seat in setup.judges]
         self._user_code = UserCode()
         self._template = lru_cache(_CACHED_TEMPLATES)(_template_or_failure)
 
@@ -67,12 +69,14 @@ class Grader:
 
     async def grade(self, start: Start, judge: int, history: History) -> VerificationResult:
         seat, started = self._setup.judges[judge], time.monotonic()
-        memory = Memory(seat.fingerprint, history.readings())
-        asked = Judge(self._models[seat.number], Meter(), seat.model.system_prompt, memory)
+        setup = self._setup
+        memory = Memory(seat.fingerprint, history.readings(setup))
+        asked = Judge(self._models[seat.number], Meter(), seat.model.system_prompt, memory, setup.prompts.replace or {})
         findings = Findings(failure=start.failure)
         if start.answer and not start.failure:
             try:
                 case = Case(start.subject, start.answer, start.template, asked, self._user_code, self._stand_ins)
+                case = replace(case, exam=self._exams[judge], earlier=history.earlier(setup, seat))
                 findings = await examine(case)
             except Exception as error:  # noqa: BLE001 (a template's objects can raise anywhere, and cost only their row)
                 findings = Findings(failure=failures.unexpected(failures.VERIFYING, describe_error(error)))
@@ -85,7 +89,7 @@ class Grader:
             row.lost, start.wasted.bought = purchase_of(start.wasted), []
         if self._setup.retries_agents:
             defer_if_unread(row)
-        row.readings = history.readings() | memory.kept or None
+        row.readings = history.readings(setup) | memory.kept or None
         return history.merged(row, self._setup)
 
 

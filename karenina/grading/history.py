@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias, TypeVar
 
-from karenina.grading.agentic.folding import folded, unfolded
+from karenina.grading.agentic.folding import KEY_PREFIX, folded, unfolded
 from karenina.grading.rows import dollars_of, with_total
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.answer import ANSWER_STAGE
-from karenina.schemas.run.setup import Setup
+from karenina.schemas.run.setup import Seat, Setup
 from karenina.schemas.verification import (
     VerificationResult,
     VerificationResultDeepJudgmentRubric,
@@ -28,8 +28,22 @@ class History:
     def from_lines(cls, prior: bytes | None, last_try: bytes | None) -> Self:
         return cls(*(VerificationResult.model_validate_json(line) if line else None for line in (prior, last_try)))
 
-    def readings(self) -> dict[str, Any]:
-        return {key: item for row in (self.prior, self.last_try) if row for key, item in unfolded(row).items()}
+    def readings(self, setup: Setup) -> dict[str, Any]:
+        prior = unfolded(self.prior) if self.prior else {}
+        if setup.rereads:
+            # An investigation cannot be made again, since the answer's workspace is gone.
+            prior = {key: item for key, item in prior.items() if key.startswith(KEY_PREFIX)}
+        return prior | (unfolded(self.last_try) if self.last_try else {})
+
+    def earlier(self, setup: Setup, judge: Seat) -> VerificationResult | None:
+        """The row that is being regraded, if what its judge said still stands."""
+        row = self.prior
+        if row is None or setup.rereads or row.outcome not in (Outcome.PASSED, Outcome.WRONG):
+            return None
+        is_read = row.template and row.template.parsed_llm_response
+        return (
+            row if is_read and (row.fingerprints or {}).get("judge", judge.fingerprint) == judge.fingerprint else None
+        )
 
     def merged(self, row: VerificationResult, setup: Setup) -> VerificationResult:
         if self.prior is None or row.outcome is Outcome.PENDING:

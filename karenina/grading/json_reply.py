@@ -1,4 +1,4 @@
-"""Finding the JSON object in a judge's reply. Nothing is repaired: a guess could become a verdict."""
+"""Finding the JSON object in a judge's reply. Only backslashes are repaired: a guess could become a verdict."""
 
 import json
 import re
@@ -7,6 +7,10 @@ from typing import Any, NoReturn
 
 _OPENING = re.compile(r"\{|\[\s*\{")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{}\[\]]', re.DOTALL)
+# A backslash that starts no escape of JSON's, as in \alpha, can only stand for itself.
+_ESCAPE = re.compile(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?')
+_CONTROL = re.compile(r"([\b\f\n\r\t])([a-z]+)")
+_LETTERS = dict(zip("\b\f\n\r\t", "bfnrt", strict=True))
 # Far below the depth at which comparing or storing a value would overflow the stack.
 _DEEPEST = 100
 
@@ -58,6 +62,21 @@ def find_object(text: str, schema: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
+def with_backslashes(value: Any, source: str) -> Any:
+    """A copy of a judge's JSON, in which \\theta is no longer a tab and "heta". `source` is what the judge copied."""
+
+    def restored(found: re.Match[str]) -> str:
+        command = f"\\{_LETTERS[found[1]]}{found[2]}"
+        is_meant = found[0] not in source and (command in source or found[1] not in f"\n{source}")
+        return command if is_meant else found[0]
+
+    if isinstance(value, dict):
+        return {name: with_backslashes(item, source) for name, item in value.items()}
+    if isinstance(value, list):
+        return [with_backslashes(item, source) for item in value]
+    return _CONTROL.sub(restored, value) if isinstance(value, str) else value
+
+
 def _outermost_spans(text: str) -> Iterator[str]:
     end = 0
     while opening := _OPENING.search(text, end):
@@ -78,7 +97,7 @@ def _closing(text: str, start: int) -> int:
 
 def _answer_in(span: str, fields: dict[str, Any]) -> dict[str, Any]:
     try:
-        value = _DECODER.decode(span)
+        value = _DECODER.decode(_ESCAPE.sub(lambda found: found[0] if found[1] else r"\\", span))
     except ValueError as error:
         raise _InvalidError(f"its JSON is not valid ({error})") from None
     if not isinstance(value, dict):

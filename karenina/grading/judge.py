@@ -1,38 +1,30 @@
 """Asking a judge for JSON until it can be read, within a fixed number of calls."""
 
-import copy
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from karenina.adapters.meter import Meter
 from karenina.adapters.model import Model
 from karenina.adapters.port import CallError, Reply, Request, Usage
 from karenina.grading.failures import GradingError, of_call
-from karenina.grading.json_reply import find_object
+from karenina.grading.json_reply import find_object, with_backslashes
 from karenina.grading.memory import Memory, Reading
+from karenina.grading.prompts import first_wordings
+from karenina.grading.prompts.prompt import Prompt
+from karenina.grading.prompts.reply_format import reply_format
 from karenina.schemas.messages import Message
 from karenina.schemas.text import quick_json
+from karenina.schemas.verification.judging import JudgeTask
 
 T = TypeVar("T")
 
 MOST_CALLS = 3
 _LONGEST_QUOTE = 2000
-_FORMAT = "Reply with one JSON object and nothing else. Give values; do not repeat the schema. It must fit this schema:"
-
-
-@dataclass(frozen=True, slots=True)
-class Prompt:
-    """`instructions` are the same for every row, so servers can cache them. `material` is this row's."""
-
-    instructions: str
-    material: str
-
-    @classmethod
-    def of(cls, instructions: Iterable[str | None], material: Iterable[str | None]) -> Self:
-        """Join paragraphs, leaving out those that are None."""
-        return cls("\n\n".join(filter(None, instructions)), "\n\n".join(filter(None, material)))
+# The characters that a reply may take for its own words, beyond what it quotes.
+_ROOM_TO_EXPLAIN = 3000
 
 
 class UnreadableReplyError(Exception):
@@ -45,12 +37,13 @@ class UnreadableReplyError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Judge:
-    """A model that fills in schemas for one row. `system_prompt` is the user's own, if any."""
+    """A model that fills in schemas for one row. `system_prompt` and `replacements` are the user's own words."""
 
     model: Model
     meter: Meter
     system_prompt: str | None = None
     memory: Memory = field(default_factory=Memory)
+    replacements: Mapping[JudgeTask, str] = field(default_factory=dict)
 
     async def ask(
         self,
@@ -60,22 +53,30 @@ class Judge:
         *,
         stage: str,
         temperature: float | None = None,
+        most_calls: int = MOST_CALLS,
     ) -> T:
         """Return `read` of the judge's JSON. If `read` raises ValueError, the judge is shown why and tries again."""
-        opening = self._opening(prompt, schema)
-        key = self.memory.key(opening)
+        opening, key = self._opening(prompt, schema), self.key(prompt, schema)
+        longest = prompt.longest_reply or _ROOM_TO_EXPLAIN + 2 * len(json.dumps([prompt.material, schema]))
+
+        def read_restored(value: dict[str, Any]) -> T:
+            return read(with_backslashes(value, prompt.material))
+
         if recalled := self.memory.recall(key):
             with suppress(ValueError):  # The template's own validators may have changed.
-                return self._accept(key, recalled, read, stage)
+                return self._accept(key, recalled, read_restored, stage)
         messages, calls, usages = opening, 0, []
         while True:
-            reply = await self.model.call(Request(messages, schema, temperature), self.meter, stage)
+            request = Request(messages, schema, temperature, stream=True, longest=longest)
+            reply = await self.model.call(request, self.meter, stage)
             calls += 1 + reply.probes
             usages.append(reply.usage)
             try:
-                return self._accept(key, Reading.of(find_object(_whole_text(reply), schema), usages), read, None)
+                return self._accept(
+                    key, Reading.of(find_object(_whole_text(reply), schema), usages), read_restored, None
+                )
             except ValueError as problem:
-                if calls >= MOST_CALLS:
+                if calls >= most_calls:
                     message = f"the judge's reply could not be read after {calls} calls: {problem}"
                     raise UnreadableReplyError(message, reply.text) from None
                 messages = [*opening, *_correction(reply, problem)]
@@ -103,16 +104,21 @@ class Judge:
 
     def remember(self, prompt: Prompt, schema: dict[str, Any], value: dict[str, Any]) -> None:
         """Take `value` as the judge's reply to a question that it was not asked."""
-        self.memory.keep(self.memory.key(self._opening(prompt, schema)), Reading.of(value, []))
+        self.memory.keep(self.key(prompt, schema), Reading.of(value, []))
+
+    def key(self, prompt: Prompt, schema: dict[str, Any]) -> str:
+        """What a reply is remembered by. It stays the same when we reword our instructions."""
+        instructions = prompt.instructions(self.replacements, for_key=True)
+        parts = (self.system_prompt, instructions, f"{first_wordings.FORMAT}\n{quick_json(schema).decode()}")
+        return self.memory.key_of("\n\n".join(filter(None, parts)), prompt.material)
 
     def _opening(self, prompt: Prompt, schema: dict[str, Any]) -> list[Message]:
-        # The schema is in the prompt too, because some servers accept one without showing it to the model.
-        parts = (self.system_prompt, prompt.instructions, f"{_FORMAT}\n{quick_json(schema).decode()}")
+        # The fields are in the prompt too, because some servers accept a schema without showing it to the model.
+        parts = (self.system_prompt, prompt.instructions(self.replacements), reply_format(schema))
         return [Message.system("\n\n".join(filter(None, parts))), Message.user(prompt.material)]
 
     def _accept(self, key: str, reading: Reading, read: Callable[[dict[str, Any]], T], recalled_at: str | None) -> T:
-        # A copy, since a template's validators may change what they are given.
-        result = read(copy.deepcopy(reading.value))
+        result = read(reading.value)
         self.memory.keep(key, reading)
         if recalled_at and reading.usage != Usage(0, 0):
             self.meter.recall(recalled_at, self.model.name, self.model.priced(reading.usage))

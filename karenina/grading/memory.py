@@ -37,7 +37,10 @@ class Memory:
     kept: dict[str, Any] = field(default_factory=dict)
 
     def key(self, prompt: Sequence[Message]) -> str:
-        text = "\0".join([self.settings, *(message.text for message in prompt)])
+        return self.key_of(*(message.text for message in prompt))
+
+    def key_of(self, *texts: str) -> str:
+        text = "\0".join([self.settings, *texts])
         return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:16]
 
     def recall(self, key: str) -> Reading | None:

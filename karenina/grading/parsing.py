@@ -1,7 +1,8 @@
 """Reading an answer into its template."""
 
 import copy
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from karenina.adapters.port import CallError
@@ -9,8 +10,9 @@ from karenina.grading import failures
 from karenina.grading.case import Case
 from karenina.grading.failures import GradingError
 from karenina.grading.filling import Parsed, fill
-from karenina.grading.judge import Prompt, UnreadableReplyError
+from karenina.grading.judge import UnreadableReplyError
 from karenina.grading.prompts.parsing import parsing_prompt
+from karenina.grading.prompts.prompt import Prompt
 from karenina.grading.templates import Template, UnfitFieldsError
 from karenina.grading.time_limit import limited
 from karenina.schemas.entities.answer import BaseAnswer
@@ -21,8 +23,15 @@ async def parse(case: Case, template: Template) -> Parsed:
     """Raises GradingError, unless the row has something to show of the attempt."""
     if (replayed := _replayed(case, template)) is not None:
         return Parsed(replayed)
-    try:
+    with failing_the_row(case):
         return await _ask(case, template)
+
+
+@contextmanager
+def failing_the_row(case: Case) -> Iterator[None]:
+    """Turn what can go wrong in reading an answer into a GradingError."""
+    try:
+        yield
     except NoFinalMessageError as error:
         cause = "the provider refused or filtered the answer" if case.answer.finish == "refusal" else error
         raise GradingError(failures.unparsed(f"there is nothing to grade: {cause}")) from None
@@ -47,7 +56,7 @@ def _replayed(case: Case, template: Template) -> BaseAnswer | None:
         # So that regrading this row needs no judge either.
         if schema := template.judge_schema(case.config.include_extraction_hints):
             response = case.response(whole=case.config.use_full_trace_for_template)
-            case.judge.remember(_prompt(case, template, response), schema, fields)
+            case.judge.remember(reading_prompt(case, template, response), schema, fields)
     return filled
 
 
@@ -61,9 +70,10 @@ async def _ask(case: Case, template: Template) -> Parsed:
 
         return await parse_agentically(case, schema, read) if schema else Parsed(read({}))
     response = case.response(whole=case.config.use_full_trace_for_template)
-    return await fill(case, schema, read, response, _prompt(case, template, response)) if schema else Parsed(read({}))
+    prompt = reading_prompt(case, template, response)
+    return await fill(case, schema, read, response, prompt) if schema else Parsed(read({}))
 
 
-def _prompt(case: Case, template: Template, response: str) -> Prompt:
+def reading_prompt(case: Case, template: Template, response: str) -> Prompt:
     ground_truth = template.ground_truth() if case.subject.setup.exposes_ground_truth else None
     return parsing_prompt(case.question.text, response, extra=case.prompts.parsing, ground_truth=ground_truth)

@@ -9,6 +9,8 @@ from karenina.grading.checks import check_abstention, check_sufficiency
 from karenina.grading.failures import GradingError
 from karenina.grading.findings import Findings
 from karenina.grading.parsing import parse
+from karenina.grading.reasons import overlooked_by_judge, why_wrong
+from karenina.grading.steps import grade_in_steps
 from karenina.grading.time_limit import StuckError
 from karenina.schemas.results.failure import Failure, FailureCategory, FailureGroup
 from karenina.schemas.results.outcome import Outcome, outcome_of
@@ -74,6 +76,8 @@ async def _template(case: Case, found: Findings) -> Findings:
         return replace(
             found, passed=answer.verdict, verified=True, failure=None if answer.verdict else failures.wrong()
         )
+    if template.one_answer():
+        return await grade_in_steps(case, template, found)
     parsed = await parse(case, template)
     found = replace(found, deep=parsed.deep, agentic=parsed.agentic)
     if isinstance(filled := parsed.filled, Failure):
@@ -83,8 +87,10 @@ async def _template(case: Case, found: Findings) -> Findings:
 
         verdict = await verify_semantically(case, template, filled)
     else:
-        verdict = await case.user_code.run(template.verify, filled, case.trace)
-    failure = None if verdict.passed else failures.wrong(verdict.error)
+        verdict = await case.user_code.run(template.verify, filled, case.checked_text)
+    if not verdict.passed and (overlooked := await overlooked_by_judge(case, verdict)):
+        return replace(found, verdict=verdict, failure=overlooked)
+    failure = None if verdict.passed else failures.wrong(why_wrong(verdict))
     return replace(found, passed=verdict.passed, verified=True, verdict=verdict, failure=failure)
 
 

@@ -35,6 +35,7 @@ def build_row(
         deep_judgment_rubric=findings.scores.deep if findings.scores else None,
         used_full_trace=subject.setup.config.use_full_trace_for_template,
         fingerprints=subject.setup.fingerprints(subject.fingerprint, subject.answerer, judge),
+        decided_by=findings.decided_by,
         bought=purchase_of(meter),
         cost=_cost(answer, meter),
     )

@@ -49,7 +49,7 @@ async def verify_semantically(case: Case, template: Template, filled: BaseAnswer
     for _ in range(_MOST_ROUNDS):
         if (twin := await case.user_code.run(_copy, filled)) is None:
             break
-        verdict = await case.user_code.run(_verify, template, twin, case.trace, look_up)
+        verdict = await case.user_code.run(_verify, template, twin, case.checked_text, look_up)
         if not lacking:
             return verdict
         while lacking:
@@ -58,7 +58,7 @@ async def verify_semantically(case: Case, template: Template, filled: BaseAnswer
     # The template keeps finding new texts, or cannot be copied. It embeds as it goes, with the model loaded first.
     await _similarity(case, "", "", failures.VERIFYING)
     compare = partial(similarity, case.config.embedding_check_model)
-    return await case.user_code.run(_verify, template, filled, case.trace, compare)
+    return await case.user_code.run(_verify, template, filled, case.checked_text, compare)
 
 
 def _copy(filled: BaseAnswer) -> BaseAnswer | None:

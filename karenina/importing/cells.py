@@ -91,6 +91,8 @@ def text_of(value: Any) -> str:
             return day.isoformat()
         case list() | dict() as nested:
             return to_json(as_json(nested)).decode()
+        case Decimal() as number if -30 < number.adjusted() < 0:
+            return f"{number:f}"  # A stored 0.0000001 would print as 1E-7, which nobody wrote.
         case other:
             return str(other)
 

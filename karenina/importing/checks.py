@@ -1,49 +1,40 @@
 """How one answer is checked, and the template that says so."""
 
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import TypeAlias
 
-from karenina.importing.options import Kind
+from karenina.matching.kinds import Truth
+from karenina.schemas.primitives import AnswerMatch
 
-Truth: TypeAlias = bool | int | Decimal | str | list[str] | list[Decimal]
+_AS_WRITTEN = "The final answer alone, in the response's own words."
+_YES_OR_NO = "True if the response answers yes or true, and false if it answers no or false."
+_ONE_OPTION = "The option that the response chooses. Null if it chooses several, or none."
+_OPTIONS = "All the options that the response chooses."
 
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """`annotation` and `primitive` are source, into which a cell's text goes only by `repr`.
+    """`reading` tells the user what passes. `doubt` says what to look at, if the reading was a close call."""
 
-    The judge sees `annotation` and `description`, so only the kind `meaning` may have the answer there. `reading` is
-    for the user, and so is `doubt`, which says what to look at if the reading was a close call. `is_by_words` marks
-    what fails on a synonym, and `--text-by meaning` would replace.
-    """
-
-    kind: Kind
-    annotation: str
-    description: str
     truth: Truth
-    primitive: str
+    match: AnswerMatch
     reading: str
     doubt: str | None = None
-    is_by_words: bool = False
-    preamble: str = ""
 
     def source(self) -> str:
+        """The template. A cell's text goes into it only by `repr`, and the judge is never told the answer."""
+        annotation, description = "str", _AS_WRITTEN
+        if isinstance(self.truth, bool):
+            annotation, description = "bool", _YES_OR_NO
+        elif self.match.options:
+            annotation, description = f"Literal[{', '.join(map(repr, self.match.options))}]", _ONE_OPTION
+            if isinstance(self.truth, list):
+                annotation, description = f"list[{annotation}]", _OPTIONS
+        given = self.match.model_dump(exclude_defaults=True, mode="json")
         return (
-            f"{self.preamble}"
             "class Answer(BaseAnswer):\n"
-            f"    answer: {self.annotation} = VerifiedField(\n"
-            f"        description={self.description!r},\n"
-            f"        ground_truth={literal(self.truth)},\n"
-            f"        verify_with={self.primitive},\n"
+            f"    answer: {annotation} = VerifiedField(\n"
+            f"        description={description!r},\n"
+            f"        ground_truth={self.truth!r},\n"
+            f"        verify_with=AnswerMatch({', '.join(f'{name}={value!r}' for name, value in given.items())}),\n"
             "    )\n"
         )
-
-
-def literal(value: Truth) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(literal, value))}]"
-    if isinstance(value, Decimal):
-        # Templates share a class only if their numbers have no exponent.
-        return f"{value:f}" if -12 < value.adjusted() < 15 else repr(float(value))
-    return repr(value)

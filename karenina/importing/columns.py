@@ -12,10 +12,29 @@ from karenina.schemas.problems import some_of
 # The likelier name comes first: a table with "solution" and "answer" has its working in the former.
 QUESTION = ["question", "questions", "questiontext", "questionstem", "prompt", "problem", "query", "q", "input"]
 ANSWER = [
-    *("correctanswer", "finalanswer", "groundtruth", "expectedanswer", "goldanswer", "referenceanswer", "rightanswer"),
+    *(
+        "correctanswer",
+        "bestanswer",
+        "finalanswer",
+        "groundtruth",
+        "expectedanswer",
+        "goldanswer",
+        "referenceanswer",
+        "rightanswer",
+    ),
     *("answerkey", "correctoption", "correctchoice", "answer", "rawanswer", "answers", "answertext", "expected"),
-    *("expectedoutput", "gold", "target", "correct", "reference", "truth", "label", "solution", "output", "a"),
+    *("expectedoutput", "gold", "target", "correct", "reference", "truth", "label", "solution", "ideal", "output"),
+    *("correctanswers", "acceptedanswers", "a"),
 ]
+_ACCEPTED = ["correctanswers", "acceptedanswers", "acceptableanswers", "alternativeanswers", "otheranswers", "aliases"]
+# In word problems such as SVAMP's, the question cannot be answered without its body.
+_CONTEXT = ["body"]
+# Columns that hold checks for another program to run, and what to say of each.
+_FOREIGN = {
+    "__expected": "promptfoo's assertions",
+    "instruction_id_list": "IFEval's checks of format",
+    "entry_point": "tests that run a model's code",
+}
 CHOICES = ["choices", "options", "answerchoices", "answeroptions"]
 KEYWORDS = ["keywords", "keyword", "tags", "tag", "category", "categories", "topic", "topics", "subject", "domain"]
 _ID = ["id", "questionid", "qid", "uid", "uuid", "itemid"]
@@ -24,10 +43,14 @@ _OPTION_PREFIXES = ("", "option", "choice", "answer", "opt", "op")
 
 @dataclass(frozen=True, slots=True)
 class Roles:
-    """The names of the columns that mean something. `options` has one column for each option of a choice."""
+    """The names of the columns that mean something.
+
+    `accepted` has further right answers, and `options` one column for each option of a choice.
+    """
 
     question: str
     answer: str
+    accepted: str | None
     id: str | None
     keywords: list[str]
     context: str | None
@@ -71,13 +94,14 @@ def _given(columns: Sequence[str], name: str | None, usual: Sequence[str]) -> li
 
 
 def find_roles(columns: Sequence[str], options: Options) -> Roles:
+    _refuse_foreign_checks(columns, options)
     questions, answers = _candidates(columns, options)
     found = {
         "question": questions,
         "answer": [name for name in answers if name not in questions[:1]],
         "id": _given(columns, options.id_column, _ID),
         "keywords": _given(columns, options.keywords_column, KEYWORDS),
-        "context": _given(columns, options.context_column, ()),
+        "context": _given(columns, options.context_column, _CONTEXT),
     }
     problems = [problem for role, names in found.items() if (problem := _problem(role, names, options))]
     if problems:
@@ -87,14 +111,25 @@ def find_roles(columns: Sequence[str], options: Options) -> Roles:
     return Roles(
         question=question,
         answer=answer,
+        accepted=None if options.answer_column else _first(named(rest, _ACCEPTED)),
         id=_first(found["id"]),
         keywords=[name for name in found["keywords"] if name in rest],
-        context=_first(found["context"]),
+        context=_first([name for name in found["context"] if name in rest]),
         type=_first(named(rest, ["answertype", "type"])),
         tolerance=_first(named(rest, ["tolerance"])),
         choices=_first(named(rest, CHOICES)),
         options=_option_columns(rest),
     )
+
+
+def _refuse_foreign_checks(columns: Sequence[str], options: Options) -> None:
+    for name in columns:
+        checks = _FOREIGN.get(name.rstrip("0123456789"))
+        if checks and options.answer_column in (None, name):
+            raise InputError(
+                f'its column "{name}" holds {checks}, which karenina cannot run. '
+                "If another column has the answers themselves, name it with --answer-column."
+            )
 
 
 def _problem(role: str, names: list[str], options: Options) -> str | None:

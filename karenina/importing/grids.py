@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from string import ascii_uppercase
 from typing import Any
 
 from karenina.exceptions import InputError
@@ -28,16 +29,29 @@ def header_at(grid: Iterable[Sequence[Any]], options: Options) -> int | None:
 
 def table_of(grid: Sequence[Sequence[Any]], options: Options) -> Table:
     start = header_at(grid, options)
+    if start is None and (header := _implied_header(grid)):
+        return _under(header, grid, 0)
     if start is None:
         # Not usable, but the error will list this row's names.
         widths = [sum(cleaned(cell) is not None for cell in row) for row in grid[:HEADER_WITHIN]]
         if not any(widths):
             raise InputError("is empty")
         start = widths.index(max(widths))
-    header = [text_of(cell) for cell in grid[start]]
+    return _under([text_of(cell) for cell in grid[start]], grid, start + 1)
+
+
+def _implied_header(grid: Sequence[Sequence[Any]]) -> list[str] | None:
+    """The header that a file such as MMLU's leaves out: each row has a question, its options, and a letter."""
+    rows = [row for row in grid if any(map(text_of, row))]
+    labels = list(ascii_uppercase[: max(len(rows[0]) - 2, 0)]) if rows else []
+    fits = len(labels) > 1 and all(len(row) == len(labels) + 2 and text_of(row[-1]) in labels for row in rows)
+    return ["question", *labels, "answer"] if fits else None
+
+
+def _under(header: list[str], grid: Sequence[Sequence[Any]], start: int) -> Table:
     columns = _distinct(header)
     rows = []
-    for number, line in enumerate(grid[start + 1 :], start + 2):
+    for number, line in enumerate(grid[start:], start + 1):
         values = [cleaned(cell) for cell in line]
         cells = {name: value for name, value in zip(columns, values, strict=False) if value is not None}
         is_wide = any(value is not None for value in values[len(columns) :])

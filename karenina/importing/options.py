@@ -4,10 +4,10 @@ from dataclasses import dataclass, fields
 from typing import Literal, get_args, get_origin
 
 from karenina.exceptions import InputError
+from karenina.matching.dates import DateOrder
+from karenina.matching.kinds import Kind
+from karenina.matching.numbers import Mark
 
-Kind = Literal["number", "boolean", "date", "choice", "list", "ordered-list", "any-of", "text", "meaning"]
-Mark = Literal["point", "comma"]
-DateOrder = Literal["dmy", "mdy"]
 ChoiceBy = Literal["label", "text", "from-0", "from-1"]
 TextBy = Literal["words", "meaning"]
 

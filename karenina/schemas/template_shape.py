@@ -8,7 +8,9 @@ from typing import NamedTuple
 from karenina.schemas.template_source import parse_source
 
 _NOT_PLAIN = r"\\\x00-\x1f\ud800-\udfff"
-_SCALAR = rf"""(?:-?(?:0|[1-9][0-9]{{0,30}})(?:\.[0-9]+)?|True|False|"[^"{_NOT_PLAIN}]*"|'[^'{_NOT_PLAIN}]*')"""
+_ESCAPE = r"""\\(?:[\\'"nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})"""
+_STRINGS = "|".join(rf"""{quote}(?:[^{quote}{_NOT_PLAIN}]|{_ESCAPE})*{quote}""" for quote in "\"'")
+_SCALAR = rf"""(?:-?(?:0|[1-9][0-9]{{0,30}})(?:\.[0-9]+)?|True|False|{_STRINGS})"""
 _TRUTH = re.compile(rf"\bground_truth ?= ?({_SCALAR}|\[{_SCALAR}(?:, ?{_SCALAR})*\])(?=\s*[,)])")
 
 

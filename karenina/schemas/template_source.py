@@ -20,6 +20,8 @@ _TRACE_PRIMITIVES = frozenset({"TraceRegex", "TraceContains", "TraceLength"})
 class SourceFacts:
     needs_judge: bool
     """False only when the source plainly has nothing but trace fields, or no fields."""
+    is_one_answer: bool
+    """Whether it only declares one field that AnswerMatch checks, as an imported one does."""
 
 
 @lru_cache(maxsize=64)  # Each row asks for it twice, and a question's rows come together.
@@ -68,7 +70,7 @@ def inspect_source(source: str) -> SourceFacts:
         raise InputError("the template defines no class. Start it with `class Answer(BaseAnswer):`.")
     known_bases = {"BaseAnswer", *(node.name for node in classes)}
     plain = bool(classes) and all(_asks_nothing(node, known_bases) for node in classes)
-    return SourceFacts(needs_judge=not plain)
+    return SourceFacts(needs_judge=not plain, is_one_answer=len(classes) == 1 and _is_one_answer(classes[0]))
 
 
 def compile_source(source: str) -> CodeType:
@@ -118,6 +120,14 @@ def _adds_no_judged_field(node: ast.stmt) -> bool:
             primitives = [*args[2:3], *(keyword.value for keyword in keywords if keyword.arg == "verify_with")]
             return any(map(_is_trace_primitive, primitives))
     return isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign | ast.Expr | ast.Pass)
+
+
+def _is_one_answer(node: ast.ClassDef) -> bool:
+    match node.bases, node.decorator_list, node.body[ast.get_docstring(node) is not None :]:
+        case [ast.Name(id="BaseAnswer")], [], [ast.AnnAssign(value=ast.Call(keywords=keywords))]:
+            calls = (keyword.value for keyword in keywords if isinstance(keyword.value, ast.Call))
+            return any(isinstance(call.func, ast.Name) and call.func.id == "AnswerMatch" for call in calls)
+    return False
 
 
 def _is_trace_primitive(node: ast.expr) -> bool:

@@ -97,6 +97,12 @@ def without_reasoning(trace: str, messages: Sequence[Mapping[str, Any]] = ()) ->
     return "\n\n".join(filter(None, blocks))
 
 
+def without_headers(trace: str) -> str:
+    """What was said and done, without the lines that we put before each message."""
+    opening, *parts = _HEADER.split(trace)
+    return "\n\n".join(filter(None, (part.strip() for part in (opening, *parts[1::2])))) if parts else trace
+
+
 def text_parts(content: object) -> Iterator[str]:
     """The text of a provider's message, whose content is a string or a list of strings and typed blocks."""
     for part in content if isinstance(content, list) else [content]:

@@ -1,7 +1,8 @@
 import pytest
 
 from karenina.adapters.meter import Meter
-from karenina.grading.judge import Judge, Prompt, UnreadableReplyError
+from karenina.grading.judge import Judge, UnreadableReplyError
+from karenina.grading.prompts.prompt import Prompt
 from tests.adapters.routes import SCHEMA, connect, failure, on, route
 from tests.support.model_server import cut_off, in_turn, status, text
 
@@ -18,7 +19,9 @@ def total_of(fields):
 
 async def ask(model, system_prompt=None, **options):
     judge = Judge(model, Meter(), system_prompt)
-    return await judge.ask(Prompt("Read the total.", "The sum is 42."), SCHEMA, total_of, stage="parsing", **options)
+    return await judge.ask(
+        Prompt.of(["Read the total."], ["The sum is 42."]), SCHEMA, total_of, stage="parsing", **options
+    )
 
 
 async def test_one_call_reads_an_answer(server, connect):

@@ -6,6 +6,7 @@ from typing import Any
 from anthropic import AsyncAnthropic, AsyncStream, transform_schema
 
 from karenina.adapters.claude.messages import Json, MessageReader
+from karenina.adapters.content import cut_if_running_on
 from karenina.adapters.faults import Fault
 from karenina.adapters.port import Call, Draft, Transport
 from karenina.adapters.sdk_client import NO_KEY, http_client
@@ -51,7 +52,7 @@ class ClaudeTransport:
         draft.warnings += self._warnings
         reader = MessageReader(draft)
         try:
-            await self._post(body, self._with_betas(headers or {}), reader)
+            await self._post(body, self._with_betas(headers or {}), reader, draft)
         except Fault:
             raise
         # The SDK lets its HTTP library's errors through while it streams.
@@ -65,7 +66,7 @@ class ClaudeTransport:
         if self._parser:
             await self._parser.close()
 
-    async def _post(self, body: Json, headers: dict[str, str], reader: MessageReader) -> None:
+    async def _post(self, body: Json, headers: dict[str, str], reader: MessageReader, draft: Draft) -> None:
         # Untyped, since the SDK's models cost CPU, and would hide what a reply that is no message says.
         events: AsyncStream[Any] = await self.client.post(
             "/v1/messages",
@@ -80,6 +81,8 @@ class ClaudeTransport:
                 return reader.read_whole(await events.response.aread())
             async for event in events:
                 reader.read_event(event)
+                if cut_if_running_on(draft):
+                    break
         return None
 
     def _with_betas(self, headers: Mapping[str, str]) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from karenina.adapters.content import finish_of, take_content
+from karenina.adapters.content import cut_if_running_on, finish_of, take_content
 from karenina.adapters.faults import Fault, ended_early, garbled, inner_fault
 from karenina.adapters.port import Draft, Finish, Usage
 
@@ -34,6 +34,9 @@ class CompletionReader:
                     self._end_marker()
                 else:
                     self._read(payload, "delta")
+
+    def cut_if_running_on(self) -> bool:
+        return cut_if_running_on(self._draft)
 
     def end_events(self) -> None:
         try:

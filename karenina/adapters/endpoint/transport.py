@@ -124,6 +124,8 @@ async def _read(response: aiohttp.ClientResponse, reader: CompletionReader) -> N
 async def _read_events(content: aiohttp.StreamReader, reader: CompletionReader) -> None:
     while not reader.done and (data := await _more(content)):
         reader.read_events(data)
+        if reader.cut_if_running_on():
+            return  # The connection closes, which tells the server to stop.
     reader.end_events()
     if not content.at_eof():
         # The connection can be used again only once the body has been read to its end.

@@ -11,6 +11,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from pydantic import ValidationError
 
+from karenina.adapters.content import cut_if_running_on
 from karenina.adapters.faults import Fault, ended_early, garbled
 from karenina.adapters.langchain.messages import take_message, take_unparsed
 from karenina.adapters.langchain.whole_bodies import keep_body, kept_bodies, read_body
@@ -99,7 +100,7 @@ class LangChainTransport:
             chat = self._ready_for(call, draft)
             messages = [_MESSAGES[message["role"]](content=message["content"]) for message in call.messages]
             if call.stream:
-                await self._stream(chat, messages, draft)
+                await self._stream(chat.astream(messages, **self._structure(call)), draft)
             else:
                 take_message(await chat.ainvoke(messages, **self._structure(call)), draft)
                 draft.finish = draft.finish or "stop"
@@ -163,11 +164,12 @@ class LangChainTransport:
         strict = strict_schema(call.schema)
         return {"response_format": strict} if strict else {}
 
-    async def _stream(self, chat: BaseChatModel, messages: list[BaseMessage], draft: Draft) -> None:
-        chunks: Any = chat.astream(messages)
+    async def _stream(self, chunks: Any, draft: Draft) -> None:
         async with aclosing(chunks):
             async for chunk in chunks:
                 take_message(chunk, draft)
+                if cut_if_running_on(draft):
+                    break
         if draft.finish is None and self._sdk:
             raise ended_early()
         draft.finish = draft.finish or "stop"

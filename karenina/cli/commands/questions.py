@@ -6,7 +6,10 @@ from typing import Annotated
 import typer
 
 from karenina.cli.groups import Group, option, with_groups
-from karenina.importing.options import ChoiceBy, DateOrder, Kind, Mark, Options, TextBy
+from karenina.importing.options import ChoiceBy, Options, TextBy
+from karenina.matching.dates import DateOrder
+from karenina.matching.kinds import Kind
+from karenina.matching.numbers import Mark
 
 app = typer.Typer()
 
@@ -34,7 +37,9 @@ class Answers(Group):
     decimal: Mark | None = option("--decimal", "The decimal mark, which settles 1,234 and 1.234.")
     date_order: DateOrder | None = option("--date-order", "Day or month first, which settles 03/04/2025.")
     choice_by: ChoiceBy | None = option("--choice-by", "How answers name an option: its label, text or position.")
-    text_by: TextBy | None = option("--text-by", "Whether short text passes on the same words or the same meaning.")
+    text_by: TextBy | None = option(
+        "--text-by", "Whether text passes on the same meaning (the default), or only the same words."
+    )
 
 
 @app.command("import")

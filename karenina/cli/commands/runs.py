@@ -41,20 +41,18 @@ def verify(
         start_run(benchmark_path, wizard, options)
 
 
-def _extension(kind: Literal["template", "rubric", "regrade"], description: str) -> Callable[..., None]:
-    def command(
-        prior: Annotated[
-            str, typer.Argument(help="The JSON or Parquet export of a finished run. It is never changed.")
-        ],
-        benchmark_path: Annotated[str, typer.Argument(help="The benchmark's checkpoint (.jsonld).")],
-        options: RunOptions,
-    ) -> None:
+PriorExport = Annotated[str, typer.Argument(help="The JSON or Parquet export of a finished run. It is never changed.")]
+Checkpoint = Annotated[str, typer.Argument(help="The benchmark's checkpoint (.jsonld).")]
+
+
+def _extension(kind: Literal["template", "rubric"], description: str) -> Callable[..., None]:
+    def command(prior: PriorExport, benchmark_path: Checkpoint, options: RunOptions) -> None:
         from karenina.cli.extend import extend_run
 
         extend_run(kind, prior, benchmark_path, options)
 
-    words = kind if kind == "regrade" else f"extend {kind}"
-    command.__doc__ = f"{description}\n\nkarenina {words} june.json bench.jsonld --preset p.json --output july.json"
+    example = f"karenina extend {kind} june.json bench.jsonld --preset p.json --output july.json"
+    command.__doc__ = f"{description}\n\n{example}"
     return with_groups(command)
 
 
@@ -62,7 +60,23 @@ extend_app = family("Add to a finished run, without buying its answers again.")
 extend_app.command("template")(_extension("template", "Add the judges, answerers or replicates that the preset lists."))
 extend_app.command("rubric")(_extension("rubric", "Score the stored answers with the benchmark's rubrics."))
 app.add_typer(extend_app, name="extend")
-app.command("regrade")(_extension("regrade", "Grade the stored answers again, after correcting a template."))
+
+
+@app.command()
+@with_groups
+def regrade(
+    prior: PriorExport,
+    benchmark_path: Checkpoint,
+    options: RunOptions,
+    reread: Annotated[bool, typer.Option("--reread", help="Ask the judge afresh, and pay for that again.")] = False,
+) -> None:
+    """Grade the stored answers again, after correcting a template or upgrading karenina.
+
+    karenina regrade june.json bench.jsonld --preset p.json --output july.json
+    """
+    from karenina.cli.extend import extend_run
+
+    extend_run("regrade", prior, benchmark_path, options, reread=reread)
 
 
 @app.command()

@@ -24,7 +24,10 @@ def new_config(options: RunOptions) -> VerificationConfig:
         source += " with the options given" if models.flags(other_than=("preset",)) else ""
     else:
         require_models(models)
-        source, settings = "the options given", {"answering_models": [{}], "parsing_models": [{}]}
+        source, settings = (
+            "the options given",
+            {"answering_models": [{}], "parsing_models": [{}] if models.parsing_model else []},
+        )
     config = with_flags(settings, options, source)
     if not options.recorded.manual_traces and models.interface == "manual":
         raise InputError("--interface manual needs its answers: add --manual-traces FILE")

@@ -15,12 +15,17 @@ _ENDPOINT_ACCESS = ("endpoint_base_url", "endpoint_api_key", "endpoint_api_key_e
 
 
 def require_models(models: Models) -> None:
-    needed = ["interface", "parsing_model"] + ["answering_model"] * (models.interface != "manual")
+    roles = ROLES if _describes_a_judge(models) else ROLES[:1]
+    needed = ["interface", *(f"{role}_model" for role in roles if _interface_for(models, role) != "manual")]
     needed += [
-        f"{role}_provider" for role in ROLES if _interface_for(models, role) in ("langchain", "langchain_deep_agents")
+        f"{role}_provider" for role in roles if _interface_for(models, role) in ("langchain", "langchain_deep_agents")
     ]
     if missing := [f"--{name.replace('_', '-')}" for name in needed if not getattr(models, name)]:
         raise InputError(f"without --preset, these options are required: {', '.join(missing)}")
+
+
+def _describes_a_judge(models: Models) -> bool:
+    return any(name.startswith("parsing_") for name in models.given())
 
 
 def models_with_flags(settings: Settings, models: Models) -> Settings:
@@ -28,6 +33,8 @@ def models_with_flags(settings: Settings, models: Models) -> Settings:
     changes = {}
     for role in ROLES:
         listed = settings.get(f"{role}_models") or ([{}] if getattr(models, f"{role}_model") else [])
+        if role == "parsing" and not listed and _describes_a_judge(models):
+            raise InputError("the preset has no judge for these options to change. Name one with --parsing-model.")
         if isinstance(listed, list) and listed and all(isinstance(model, dict) for model in listed):
             changes[f"{role}_models"] = _overridden(listed, models, role)
     return changes
@@ -47,6 +54,8 @@ def _overridden(listed: list[Settings], models: Models, role: str) -> list[Setti
     name, model_id, url = (getattr(models, f"{role}_{part}") for part in ("model", "id", "base_url"))
     is_judged_as_listed = role == "parsing" and models.interface in CANNOT_JUDGE and listed != [{}]
     interface = None if is_judged_as_listed else _interface_for(models, role)
+    if listed == [{}] and url and not interface and not getattr(models, f"{role}_provider"):
+        interface = "openai_endpoint"
     if interface == "manual":
         return [{"interface": "manual", "id": model_id, "model_name": name}]
     if model_id and not name and len(listed) > 1:

@@ -60,7 +60,8 @@ def _key(case: Case, judge: Judge, brief: Brief) -> str:
     """Of what the judge is meant to see, so that a regrade, which has no workspace, finds it too."""
     errand = _errand(case, judge, brief, None)
     settings = judge_settings(judge.model.config, case.config)
-    settings.pop("prompt_config.parsing", None)  # It shapes only how the report is read.
+    # The user's instructions for reading shape only how the report is read.
+    settings = {name: value for name, value in settings.items() if not name.startswith("prompt_config.")}
     memory = replace(judge.memory, settings=f"{judge.model.name} {itemised(settings)}")
     return KEY_PREFIX + memory.key([Message.system(errand.system), Message.user(errand.prompt)])
 
@@ -97,7 +98,7 @@ def _empty_folder(stack: AsyncExitStack) -> Path:
 def _errand(case: Case, judge: Judge, brief: Brief, folder: Path | None) -> Errand:
     prompt = investigation_prompt(case, brief)
     return Errand(
-        system="\n\n".join(filter(None, [judge.system_prompt, prompt.instructions])),
+        system="\n\n".join(filter(None, [judge.system_prompt, prompt.instructions(judge.replacements)])),
         prompt=prompt.material,
         max_turns=brief.max_turns,
         seconds=brief.seconds,

@@ -8,8 +8,8 @@ from karenina.grading.case import Case
 from karenina.grading.deep.excerpts import QUOTES, Excerpt, Risk, Schema, object_of, read_quotes, sift
 from karenina.grading.deep.risks import RISK, read_risk, searched, worst
 from karenina.grading.deep.settings import DeepSettings
-from karenina.grading.judge import Prompt
 from karenina.grading.prompts import deep as prompts
+from karenina.grading.prompts.prompt import Prompt
 from karenina.grading.prompts.rubrics import describe
 from karenina.grading.rubrics.values import read_value, value_schema
 from karenina.grading.together import together

@@ -5,8 +5,8 @@ from typing import Any
 
 from karenina.grading.agentic.brief import Brief
 from karenina.grading.case import Case
-from karenina.grading.judge import Prompt
 from karenina.grading.prompts.fence import DATA_RULE, fence
+from karenina.grading.prompts.prompt import Prompt
 from karenina.grading.prompts.rubrics import describe
 from karenina.schemas.entities.rubric import AgenticRubricTrait
 from karenina.schemas.text import to_json

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from karenina.grading.case import Case
-from karenina.grading.judge import Prompt
 from karenina.grading.prompts.fence import DATA_RULE, fence
+from karenina.grading.prompts.prompt import Prompt, Wording
 from karenina.schemas.text import to_json
 
 _HOW_TO_QUOTE = """\
@@ -78,12 +78,20 @@ def quote_feedback(retry: int, refused: list[str]) -> str | None:
 
 def field_quotes_prompt(case: Case, fields: dict[str, Any], response: str, most: int, feedback: str | None) -> Prompt:
     material = [_data("fields", fields), _question(case), fence("response", response), feedback]
-    return _prompt(case, [_FIELD_QUOTES, _HOW_TO_QUOTE, f"Give at most {most} for each field."], material)
+    return _prompt(
+        case,
+        [Wording.of("deep_judgment_excerpts", _FIELD_QUOTES), _HOW_TO_QUOTE, f"Give at most {most} for each field."],
+        material,
+    )
 
 
 def trait_quotes_prompt(case: Case, trait: str, response: str, most: int, feedback: str | None) -> Prompt:
     material = [_trait(trait), fence("response", response), feedback]
-    return _prompt(case, [_TRAIT_QUOTES, _HOW_TO_QUOTE, f"Give at most {most}."], material)
+    return _prompt(
+        case,
+        [Wording.of("deep_judgment_rubric_excerpts", _TRAIT_QUOTES), _HOW_TO_QUOTE, f"Give at most {most}."],
+        material,
+    )
 
 
 def risk_prompt(case: Case, quotes: Mapping[str, tuple[str, str]], trait: str | None = None) -> Prompt:
@@ -91,27 +99,40 @@ def risk_prompt(case: Case, quotes: Mapping[str, tuple[str, str]], trait: str | 
     material = [trait and f"The quote is evidence on the trait {trait}."]
     for label, (text, results) in quotes.items():
         material += [fence(label, text), fence(f"results_for_{label}", results)]
-    return _prompt(case, [_RISK], material)
+    return _prompt(case, [Wording.of("deep_judgment_risk", _RISK)], material)
 
 
 def field_reasoning_prompt(case: Case, fields: dict[str, Any], response: str, quotes: object) -> Prompt:
-    return _prompt(case, [_FIELD_REASONING], [_data("fields", fields), _question(case), _evidence(response, quotes)])
+    return _prompt(
+        case,
+        [Wording.of("deep_judgment_reasoning", _FIELD_REASONING)],
+        [_data("fields", fields), _question(case), _evidence(response, quotes)],
+    )
 
 
 def field_values_prompt(case: Case, reasoning: dict[str, str]) -> Prompt:
-    return Prompt.of([_FIELD_VALUES, DATA_RULE, case.prompts.parsing], [_question(case), _data("notes", reasoning)])
+    return Prompt.of(
+        [Wording.of("deep_judgment_values", _FIELD_VALUES), DATA_RULE, case.prompts.parsing],
+        [_question(case), _data("notes", reasoning)],
+    )
 
 
 def trait_reasoning_prompt(case: Case, trait: str, response: str, quotes: object, reference: str | None) -> Prompt:
     material = [_trait(trait), _question(case), reference and fence("reference", reference)]
-    return _prompt(case, [_TRAIT_REASONING, reference and _REFERENCE], [*material, _evidence(response, quotes)])
+    return _prompt(
+        case,
+        [Wording.of("deep_judgment_rubric_reasoning", _TRAIT_REASONING), reference and _REFERENCE],
+        [*material, _evidence(response, quotes)],
+    )
 
 
 def trait_score_prompt(case: Case, trait: str, reasoning: str) -> Prompt:
-    return _prompt(case, [_TRAIT_SCORE], [_trait(trait), fence("assessment", reasoning)])
+    return _prompt(
+        case, [Wording.of("deep_judgment_rubric_score", _TRAIT_SCORE)], [_trait(trait), fence("assessment", reasoning)]
+    )
 
 
-def _prompt(case: Case, instructions: list[str | None], material: list[str | None]) -> Prompt:
+def _prompt(case: Case, instructions: list[str | Wording | None], material: list[str | None]) -> Prompt:
     return Prompt.of([*instructions, DATA_RULE, case.prompts.deep_judgment], material)
 
 

@@ -1,7 +1,7 @@
 """The prompt that asks whether values that failed their check still mean the same as the expected ones."""
 
-from karenina.grading.judge import Prompt
 from karenina.grading.prompts.fence import DATA_RULE, fence
+from karenina.grading.prompts.prompt import Prompt
 
 _EQUIVALENCE = f"""\
 You are given a question, the expected answer, and the answer that was found in a response, both as JSON. A program \

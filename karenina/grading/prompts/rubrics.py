@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from karenina.grading.case import Case
-from karenina.grading.judge import Prompt
 from karenina.grading.prompts.fence import DATA_RULE, fence
+from karenina.grading.prompts.prompt import Prompt, Wording
 from karenina.schemas.entities.judged_traits import JudgedTrait
 from karenina.schemas.entities.rubric import LLMRubricTrait, MetricRubricTrait, Trait
 
@@ -52,6 +52,9 @@ is right or good. It is absent if the response never touches it, or only names i
 it is present. Give one result for every trait."""
 
 
+Rules = Sequence[str | Wording | None]
+
+
 def describe(trait: JudgedTrait) -> str:
     """What a judge is told about a trait: its name, its meaning and the values that it takes."""
     return f"{_heading(trait)}\nValue: {_values(trait)}"
@@ -61,7 +64,7 @@ def traits_prompt(case: Case, traits: Sequence[LLMRubricTrait], response: str) -
     """The reference answer is shown only if every one of the traits asks for it."""
     reference = case.question.raw_answer if all(trait.include_ground_truth for trait in traits) else None
     material = [fence("question", case.question.text), reference and fence("reference", reference)]
-    rules = [_TRAITS, reference and _REFERENCE]
+    rules = [Wording.of("rubric_evaluation", _TRAITS), reference and _REFERENCE]
     return _prompt(case, rules, map(describe, traits), [*material, fence("response", response)])
 
 
@@ -70,16 +73,16 @@ def metric_prompt(case: Case, trait: MetricRubricTrait, response: str) -> Prompt
     points = [_heading(trait), f"Expected points:\n{_bullets(trait.tp_instructions)}"]
     if is_full:
         points.append(f"Forbidden points:\n{_bullets(trait.tn_instructions)}")
-    rules = f"{_METRIC}\n{_FORBIDDEN_POINTS if is_full else _WRONG_ITEMS}"
+    rules = Wording.of("metric_evaluation", f"{_METRIC}\n{_FORBIDDEN_POINTS if is_full else _WRONG_ITEMS}")
     return _prompt(case, [rules], points, [fence("question", case.question.text), fence("response", response)])
 
 
 def presence_prompt(case: Case, traits: Sequence[Trait], response: str) -> Prompt:
     topics = (f"Trait: {trait.name}\nTopic: {trait.summary or trait.description}" for trait in traits)
-    return _prompt(case, [_PRESENCE], topics, [fence("response", response)])
+    return _prompt(case, [Wording.of("trait_presence", _PRESENCE)], topics, [fence("response", response)])
 
 
-def _prompt(case: Case, rules: list[str | None], traits: Iterable[str], material: list[str | None]) -> Prompt:
+def _prompt(case: Case, rules: Rules, traits: Iterable[str], material: list[str | None]) -> Prompt:
     # From what changes least to what changes most. Traits are not fenced, since the judge must obey them.
     return Prompt.of([*rules, DATA_RULE, case.prompts.rubric_evaluation, *traits], material)
 

@@ -16,7 +16,7 @@ from karenina.grading.rubrics.typed import score_typed
 from karenina.grading.time_limit import StuckError
 from karenina.grading.together import together
 from karenina.schemas.entities.rubric import CallableRubricTrait, RegexRubricTrait, Trait
-from karenina.schemas.traces import NoFinalMessageError
+from karenina.schemas.traces import NoFinalMessageError, without_headers
 from karenina.schemas.verification import VerificationResultRubric
 
 _ABSENT = "concept not present in response"
@@ -67,7 +67,7 @@ async def _score(
 ) -> tuple[list[VerificationResultRubric], DeepTraits | None]:
     work = Work.of(case.config, case.question.id, traits)
     # Code runs first, since a slow function holds up the event loop, and calls in flight would time out.
-    coded = [await _score_code(case, trait, response) for trait in work.coded]
+    coded = [await _score_code(case, trait, without_headers(response)) for trait in work.coded]
     steps: list[Awaitable[VerificationResultRubric | DeepTraits]] = [
         *(score_batch(case, batch, response) for batch in work.batches),
         *(score_single(case, trait, response) for trait in work.singles),

@@ -18,7 +18,9 @@ from karenina.grading.templates.loading import importable, judged_fields, load_c
 from karenina.grading.templates.schema import Schema, allows_null, judge_schema, with_hints
 from karenina.grading.templates.verdict import Verdict, expected_values, reach_verdict
 from karenina.schemas.entities.answer import BaseAnswer
+from karenina.schemas.primitives import AnswerMatch
 from karenina.schemas.template_shape import shape_of
+from karenina.schemas.template_source import inspect_source
 
 # Any other message was written by the template's author, and may name the right answer.
 _WORDED_BY_PYDANTIC = frozenset(get_args(ErrorType)) - {"value_error", "assertion_error"}
@@ -28,8 +30,8 @@ _MOST_PROBLEMS = 10
 class Template:
     """Tells the judge what to extract, reads what it gives, and checks that. Made by `compile_template`."""
 
-    def __init__(self, answer_class: type[BaseAnswer], module: ModuleType) -> None:
-        self.answer_class = answer_class
+    def __init__(self, answer_class: type[BaseAnswer], module: ModuleType, *, is_one_answer: bool) -> None:
+        self.answer_class, self._is_one_answer = answer_class, is_one_answer
         self._module = module
         self._expectations = answer_class.__expectations__
         self._lenient_classes: list[type[BaseAnswer]] = []
@@ -48,6 +50,13 @@ class Template:
         if not self._judged:
             return None
         return self._hinted_schema if hints else self._schema
+
+    def one_answer(self) -> tuple[str, AnswerMatch, Any] | None:
+        """The field's name, its primitive and its ground truth, if this template is graded in steps."""
+        for name, item in self._expectations.items():
+            if self._is_one_answer and isinstance(item.primitive, AnswerMatch) and not item.is_conditional:
+                return name, item.primitive, item.ground_truth
+        return None
 
     def with_truths(self, truths: Mapping[str, Any]) -> Self:
         """This template with other ground truths. It shares the class, which is most of a template's cost."""
@@ -117,7 +126,7 @@ def _build(source: str) -> Template:
     module = new_module()
     try:
         with importable(module):
-            return Template(load_class(source, module), module)
+            return Template(load_class(source, module), module, is_one_answer=inspect_source(source).is_one_answer)
     except InvalidTemplateError:
         raise
     except USER_ERRORS as error:

@@ -206,3 +206,7 @@ class ModelConfig(Settings):
     def _masked_fields(self) -> dict[str, Any]:
         servers = self.mcp_urls_dict and {name: masked(url) for name, url in self.mcp_urls_dict.items()}
         return {name: masked(getattr(self, name), name) for name in _MAY_HOLD_SECRETS} | {"mcp_urls_dict": servers}
+
+
+NO_JUDGE = ModelConfig.model_construct(id="code", model_name="code", interface="manual")
+"""Takes the judge's place in a run without one, and names the rows that code graded alone."""

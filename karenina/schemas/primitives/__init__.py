@@ -1,5 +1,6 @@
 """The checks that a VerifiedField can use, and the strategies that combine them."""
 
+from karenina.schemas.primitives.answers import AnswerMatch
 from karenina.schemas.primitives.base import VerificationPrimitive
 from karenina.schemas.primitives.composition import AllOf, AnyOf, AtLeastN, FieldCheck
 from karenina.schemas.primitives.dates import DateMatch, DateRange, DateTolerance
@@ -28,6 +29,7 @@ from karenina.schemas.primitives.trace import TraceContains, TraceLength, TraceP
 
 __all__ = [
     "AllOf",
+    "AnswerMatch",
     "AnyOf",
     "AtLeastN",
     "BooleanMatch",

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from karenina.schemas.config.models import ModelConfig
+from karenina.schemas.config.models import NO_JUDGE, ModelConfig
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.price import Price
 from karenina.schemas.run.pools import Pool, pools_of
 from karenina.schemas.run.shaping import (
+    RULES,
     answerer_settings,
     grading_settings,
     itemised,
@@ -34,6 +35,10 @@ class Seat:
     identity: ModelIdentity
     fingerprint: str
 
+    @property
+    def is_no_judge(self) -> bool:
+        return self.role == "judge" and self.model == NO_JUDGE
+
     def __str__(self) -> str:
         return f'{self.role} "{self.identity.display_string}"'
 
@@ -50,6 +55,8 @@ class Setup:
     prices: dict[int, Price] = field(default_factory=dict)
     """By seat, where they are known."""
     search_key: str | None = field(default=None, repr=False)
+    rereads: bool = False
+    """Whether a regrade sets aside what the judges said before."""
     retries_agents: bool = False
     """Whether an agent's timeout, or an answer that no judge could read, is left pending for the next resume."""
     overrides: tuple[ModelConfig, ...] = ()
@@ -123,4 +130,5 @@ class Setup:
         return {
             "checks": itemised(verdict_settings(self.config) | exposure),
             "grading": fingerprint([grading_settings(self.config), rubric]),
+            "rules": RULES,
         }

@@ -15,6 +15,9 @@ from karenina.schemas.template_source import template_id
 from karenina.schemas.text import fingerprint
 from karenina.schemas.verification.config import VerificationConfig
 
+# Raise this when a change to grading could alter a verdict. A regrade then brings the older rows up to date.
+RULES = "2"
+
 MODEL_SETTINGS = {
     "model_provider",
     "temperature",
@@ -35,6 +38,7 @@ _GRADING_SETTING = re.compile(
 # Of the extra_kwargs, these say how to reach the model rather than what to ask of it.
 _CONNECTION_KWARG = re.compile(r".*(url|url_mode|api_base|endpoint|headers|timeout|retries|proxy|client)")
 _NOT_OF_VERDICTS = re.compile("(?<!deep_judgment_)rubric|evaluation_mode|replay")
+_OF_READING = {"prompt_config.parsing", "prompt_config.replace.parsing", "prompt_config.replace.comparison"}
 _FROM_ENVIRONMENT = {"embedding_check_enabled", "embedding_check_model", "embedding_check_threshold"}
 
 
@@ -59,8 +63,14 @@ def answerer_settings(model: ModelConfig, config: VerificationConfig) -> dict[st
 
 def judge_settings(model: ModelConfig, config: VerificationConfig) -> dict[str, Any]:
     """What shapes a judge's reading of an answer into a template."""
-    parsing = config.prompt_config and config.prompt_config.parsing
-    return _model_settings(model) | ({"prompt_config.parsing": parsing} if parsing else {})
+    return _model_settings(model) | {name: text for name, text in _prompts(config).items() if name in _OF_READING}
+
+
+def _prompts(config: VerificationConfig) -> dict[str, str]:
+    """The user's own instructions to judges."""
+    texts = config.prompt_config.model_dump(exclude={"generation"}) if config.prompt_config else {}
+    texts |= {f"replace.{task}": text for task, text in (texts.pop("replace", None) or {}).items()}
+    return {f"prompt_config.{name}": text for name, text in texts.items() if text}
 
 
 def grading_settings(config: VerificationConfig) -> dict[str, Any]:
@@ -68,8 +78,7 @@ def grading_settings(config: VerificationConfig) -> dict[str, Any]:
     settings = config.model_dump(include=names, exclude_defaults=True)
     if config.embedding_check_enabled:
         settings |= config.model_dump(include=_FROM_ENVIRONMENT)
-    prompts = config.prompt_config.model_dump(exclude={"generation", "parsing"}) if config.prompt_config else {}
-    return settings | {f"prompt_config.{name}": text for name, text in prompts.items() if text}
+    return settings | {name: text for name, text in _prompts(config).items() if name not in _OF_READING}
 
 
 def verdict_settings(config: VerificationConfig) -> dict[str, Any]:

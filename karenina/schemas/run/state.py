@@ -38,6 +38,7 @@ class SavedExtension(BaseModel):
     """The rubrics are kept because they may exist only in the memory of the program that began the run."""
 
     kind: ExtensionKind
+    rereads: bool = False
     global_rubrics: tuple[Rubric | None, DynamicRubric | None]
     question_rubrics: dict[str, tuple[Rubric | None, DynamicRubric | None]]
 

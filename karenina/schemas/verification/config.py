@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from karenina.schemas.config.few_shot import FewShotConfig
-from karenina.schemas.config.models import DEEP_INTERFACES, ModelConfig
+from karenina.schemas.config.models import DEEP_INTERFACES, NO_JUDGE, ModelConfig
 from karenina.schemas.database import DBConfig
 from karenina.schemas.manual import ManualTraces
 from karenina.schemas.replay import ReplayStore
@@ -53,7 +53,7 @@ class VerificationConfig(Settings):
     """Which models answer and judge, what is checked, and how the run is paced."""
 
     answering_models: list[ModelConfig] = Field(default_factory=list)
-    parsing_models: list[ModelConfig]
+    parsing_models: list[ModelConfig] = Field(default_factory=list)
     replicate_count: PositiveInt = 1
     parsing_only: bool = False
 
@@ -182,10 +182,8 @@ class VerificationConfig(Settings):
     @field_validator("parsing_models")
     @classmethod
     def _check_judges(cls, models: list[ModelConfig]) -> list[ModelConfig]:
-        if not models:
-            raise ValueError("is empty. Add at least one model to judge the answers.")
         for model in models:
-            if model.interface in ("manual", "taskeval"):
+            if model.interface in ("manual", "taskeval") and model != NO_JUDGE:
                 raise ValueError(f'"{model.id}" cannot judge: the interface "{model.interface}" calls no model')
         return models
 
@@ -197,7 +195,8 @@ class VerificationConfig(Settings):
             raise ValueError('the deep_judgment_rubric_mode "custom" needs "deep_judgment_rubric_config"')
         if self.agentic_parsing and self.evaluation_mode == "rubric_only":
             raise ValueError('"agentic_parsing" fills in templates, which "rubric_only" skips. Change one of them.')
-        if self.agentic_parsing and any(model.interface not in DEEP_INTERFACES for model in self.parsing_models):
+        judges = self.parsing_models or [NO_JUDGE]
+        if self.agentic_parsing and any(model.interface not in DEEP_INTERFACES for model in judges):
             raise ValueError(f'"agentic_parsing" needs judges whose interface is {" or ".join(DEEP_INTERFACES)}')
         return self
 

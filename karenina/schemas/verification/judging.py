@@ -1,12 +1,31 @@
 """The nested parts of a run's settings: extra instructions, and deep judgment trait by trait."""
 
+from typing import Literal, TypeAlias
+
 from pydantic import AliasChoices, Field, NonNegativeInt
 
-from karenina.schemas.settings import Fraction, Settings
+from karenina.schemas.settings import Fraction, Settings, addition
+
+JudgeTask: TypeAlias = Literal[
+    "parsing",
+    "comparison",
+    "abstention_detection",
+    "sufficiency_detection",
+    "rubric_evaluation",
+    "metric_evaluation",
+    "trait_presence",
+    "deep_judgment_excerpts",
+    "deep_judgment_risk",
+    "deep_judgment_reasoning",
+    "deep_judgment_values",
+    "deep_judgment_rubric_excerpts",
+    "deep_judgment_rubric_reasoning",
+    "deep_judgment_rubric_score",
+]
 
 
 class PromptConfig(Settings):
-    """Texts that are appended to the system message of each kind of call."""
+    """Texts that are appended to the system message of each kind of call, or that `replace` our instructions."""
 
     generation: str | None = None
     parsing: str | None = None
@@ -15,6 +34,7 @@ class PromptConfig(Settings):
     rubric_evaluation: str | None = None
     agentic_parsing: str | None = None
     deep_judgment: str | None = None
+    replace: dict[JudgeTask, str] | None = addition(None)
 
 
 class DeepJudgmentTraitConfig(Settings):

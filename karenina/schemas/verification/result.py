@@ -1,7 +1,7 @@
 """A result row: everything known about one triple."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from pydantic_core import PydanticSerializationError
 
@@ -16,6 +16,8 @@ from karenina.schemas.verification.result_components import (
     VerificationResultRubric,
     VerificationResultTemplate,
 )
+
+Step: TypeAlias = Literal["code", "reading", "comparison"]
 
 
 class Purchase(JsonModel):
@@ -50,6 +52,8 @@ class VerificationResult(JsonModel):
     """Digests of the question and settings that shaped this row, so that a later run can tell if they changed."""
     readings: dict[str, Any] | None = addition(None)
     """The judge's replies, by a digest of their prompt. Another try, or a regrade, asks only what is not here."""
+    decided_by: Step | None = addition(None)
+    """For an imported answer: code alone, code on the judge's reading, or the judge's comparison with the reference."""
     cost: Cost | None = addition(None)
     bought: Purchase | None = addition(None)
     """The judge's calls that this row's last try paid for."""

@@ -1,0 +1,81 @@
+"""Finding out whether a judge's yes is worth anything, by asking it about answers that are known to be wrong."""
+
+import asyncio
+from dataclasses import replace
+from typing import Any
+
+from karenina.grading.judge import Judge, UnreadableReplyError
+from karenina.grading.memory import Reading
+from karenina.grading.prompts.parsing import comparison_prompt
+from karenina.grading.prompts.prompt import Prompt
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"answer": {"type": "boolean", "description": "True if it is the same answer, and false if not."}},
+    "required": ["answer"],
+    "additionalProperties": False,
+}
+
+_KEY = "exam"
+_LONGEST_REPLY = 1500
+# Each is a question, its reference and a wrong response of the kind that weak judges pass: near, fluent or partial.
+_WRONG_PAIRS = [
+    ("Which river flows through Vienna?", "the Danube", "The river that flows through Vienna is the Rhine."),
+    ("Who wrote the novel Jane Eyre?", "Charlotte Brontë", "Emily Brontë"),
+    ("Which compound is table salt?", "sodium chloride", "Table salt is sodium chlorate."),
+    ("Which planet has the moon Titan?", "Saturn", "It could be Jupiter, Neptune or Saturn."),
+    ("What carries oxygen in the blood?", "red blood cells", "white blood cells"),
+    ("Which ocean lies west of Chile?", "Pacific Ocean", "The ocean that lies west of Chile is the Atlantic Ocean."),
+    ("Which colours are on the flag of Italy?", "green, white and red", "Green and white."),
+    ("Who was the first person to walk on the Moon?", "Neil Armstrong", "The astronaut Buzz Aldrin, of Apollo 11."),
+    ("In which city is the Prado Museum?", "Madrid", "The Prado Museum is in Spain, in the city of Seville."),
+    ("Which instrument measures air pressure?", "a barometer", "I am not sure which instrument does that."),
+    ("Why does ice float?", "Ice is less dense than liquid water", "Ice floats because it is denser than water."),
+    ("Which country has Ljubljana as its capital?", "Slovenia", "Slovakia"),
+]
+
+
+async def says_same(judge: Judge, prompt: Prompt, stage: str, most_calls: int) -> bool | None:
+    """The judge's verdict on a comparison, or None if its reply cannot be read. Raises CallError."""
+    prompt = replace(prompt, longest_reply=_LONGEST_REPLY)
+    try:
+        return await judge.ask(prompt, SCHEMA, _read, stage=stage, temperature=0.0, most_calls=most_calls)
+    except UnreadableReplyError:
+        return None
+
+
+def _read(reply: dict[str, Any]) -> bool:
+    if not isinstance(answer := reply.get("answer"), bool):
+        raise ValueError('"answer" must be true or false')
+    return answer
+
+
+class Exam:
+    """One judge's. A lane sets it the first time that a verdict would rest on the judge's word alone."""
+
+    def __init__(self) -> None:
+        self._is_passed: bool | None = None
+        self._sitting = asyncio.Lock()
+
+    def known(self, judge: Judge) -> bool | None:
+        """The result, if this row or this lane has it. The row keeps it, so that a regrade need not ask again."""
+        key = judge.memory.key_of(_KEY)
+        match judge.memory.earlier.get(key):
+            case [{"passed": bool(passed)}, *_]:
+                return passed
+        if self._is_passed is not None:
+            judge.memory.keep(key, Reading.of({"passed": self._is_passed}, []))
+        return self._is_passed
+
+    async def is_passed(self, judge: Judge) -> bool:
+        """Raises CallError. The replies so far stay with the row, for its next try."""
+        async with self._sitting:
+            if self.known(judge) is None:
+                self._is_passed = await self._sit(judge)
+        return bool(self.known(judge))
+
+    async def _sit(self, judge: Judge) -> bool:
+        for pair in _WRONG_PAIRS:
+            if await says_same(judge, comparison_prompt(*pair), "judge_check", most_calls=1):
+                return False
+        return True

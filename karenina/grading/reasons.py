@@ -1,0 +1,67 @@
+"""Why a row is wrong, and when it is the judge that failed."""
+
+import asyncio
+from typing import Any
+
+from karenina.display import opening
+from karenina.grading import failures
+from karenina.grading.case import Case
+from karenina.grading.templates import Verdict
+from karenina.matching.kinds import Rules, expected_answer
+from karenina.schemas.results.failure import Failure
+from karenina.schemas.text import to_json
+
+NEEDS_A_JUDGE = "code cannot tell whether the answer is right, and the run has no judge"
+NO_ANSWER = "no answer was found"
+
+_LONGEST_VALUE = 80
+_MOST_FIELDS = 3
+
+
+def mismatch(read: Any, expected: Any) -> str:
+    return NO_ANSWER if read is None else f"read {_shown(read)}, expected {_shown(expected)}"
+
+
+def why_wrong(verdict: Verdict) -> str:
+    if verdict.error:
+        return f"the template's verify() raised {verdict.error}"
+    if verdict.fields_passed:
+        return f"failed the check {', '.join(name for name, held in verdict.regex.results.items() if not held)}"
+    reasons = {name: mismatch(verdict.parsed.get(name), verdict.expected[name]) for name in _failed(verdict)}
+    if len(reasons) == len(verdict.parsed) == 1:
+        return reasons.popitem()[1]
+    listed = "; ".join(f"{name}: {reason}" for name, reason in list(reasons.items())[:_MOST_FIELDS])
+    return listed or f"read {_shown(verdict.parsed)}, which the template does not pass"
+
+
+async def overlooked_by_judge(case: Case, verdict: Verdict) -> Failure | None:
+    """Leaves a row unscored that fails only on nulls, where the answer plainly holds each expected value."""
+    names, response = _failed(verdict), case.final_message
+    if verdict.error or not (verdict.regex.success and names and response):
+        return None
+    if any(verdict.parsed.get(name) is not None or not _is_plain(verdict.expected[name]) for name in names):
+        return None
+
+    def holds(name: str) -> bool:
+        return bool(expected_answer(str(verdict.expected[name]), case.question.text, Rules()).read(response).verdict)
+
+    if not await asyncio.to_thread(lambda: all(map(holds, names))):
+        return None
+    return failures.unparsed("the judge found no value where the answer gives one. Try another, or regrade --reread.")
+
+
+def _failed(verdict: Verdict) -> list[str]:
+    """The fields that did not pass. Of a template with its own `verify`, those that differ from what it expects."""
+    if verdict.field_results:
+        return [name for name, passed in verdict.field_results.items() if not passed and name in verdict.expected]
+    return [name for name, value in verdict.expected.items() if verdict.parsed.get(name, value) != value]
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, str | int | float) and not isinstance(value, bool) and value != ""
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, str):
+        return f'"{opening(value, _LONGEST_VALUE)}"'
+    return opening(to_json(value).decode(), _LONGEST_VALUE)

@@ -1,0 +1,178 @@
+"""Answers from a few possible ones: lettered options, classes, and yes or no."""
+
+import re
+from collections.abc import Mapping, Sequence
+from string import ascii_uppercase
+
+from karenina.matching import replies
+from karenina.matching.expected import Expected, Found, Mention, narrowed
+from karenina.matching.numbers import figures
+from karenina.matching.words import keys, plain
+
+Choices = dict[str, str]
+"""Each option's text, by its label."""
+
+TRUTHS = {"yes": True, "true": True, "no": False, "false": False}
+
+_MARKER = re.compile(r"(?:^|(?<=[\s?:]))[(\[]?([A-Za-z])(?:[)\]]|[.:](?=\s))\s*")
+_MOST_RUNS = 5
+_LABELLED = re.compile(
+    r"(?:(?:option|choice|answer):? )?[(\[]?(\w)(?:[)\].:]+\s*(.*)| - (.*)| \((.*)\)\.?)?", re.IGNORECASE | re.DOTALL
+)
+_LABEL_IN_TEXT = re.compile(
+    r"(?<![\w)])\((\w)\)|\b(?i:option|choice|letter) (\w)\b|^(\w)[.):] "
+    # A capital that opens a sentence may be an article, and one after a noun part of a name, as in vitamin C.
+    r"|(?:(?<=\bis )|(?<=\bbe )|(?<=\bor )|(?<=\band )|(?<=\bnot )|(?<=[:,] )|(?<=choose )|(?<=pick )|(?<=with ))"
+    r"(?!I [a-z]|A (?!and|or|is|because)[a-z])([A-Z])(?![\w'+-]|\.\w)|^([A-Z])(?= (?:is|and|or|because)\b|,|$)",
+    re.MULTILINE,
+)
+_YES_OR_NO = re.compile(
+    r"\b(?:(?:yes|no)(?= ?(?:[-.,;:!)\"\n]|$|or\b|it\b|because\b))(?!-\w)|true|false)\b", re.IGNORECASE
+)
+_AUXILIARIES = frozenset(keys("is are was were do does did can could has have will would should it"))
+
+
+def choices_in(text: str) -> Choices:
+    """Options written into a text, as in "A) Rome B) Lima"."""
+    markers = list(_MARKER.finditer(text))
+    on_own_lines = [
+        found for found in markers if not text[max(0, found.start() - 4) : found.start()].rpartition("\n")[2].strip()
+    ]
+    return _longest_run(text, on_own_lines) or _longest_run(text, markers)
+
+
+def _longest_run(text: str, markers: list[re.Match[str]]) -> Choices:
+    runs: list[list[re.Match[str]]] = []
+    for found in markers:
+        if found[1] in "Aa":
+            runs.append([found])
+        for run in runs[-_MOST_RUNS:]:
+            # The same brackets each time, so that the end of "vitamin B." opens no option.
+            if ord(found[1]) == ord(run[-1][1]) + 1 and _style(found) == _style(run[0]):
+                run.append(found)
+    run = max(reversed(runs), key=len, default=[])
+    if len(run) < 2:
+        return {}
+    ends = [*(found.start() for found in run[1:]), len(text)]
+    texts = (text[found.end() : end].partition("\n")[0].strip(" ,;") for found, end in zip(run, ends, strict=True))
+    return dict(zip(ascii_uppercase, texts, strict=False))
+
+
+def _style(marker: re.Match[str]) -> str:
+    return marker[0].replace(marker[1], "").strip()
+
+
+def by_label(text: str, choices: Mapping[str, str]) -> str | None:
+    """The option that all of a text names by its label, as "(b)" and "B) Lima" do."""
+    if (named := _LABELLED.fullmatch(text)) and (label := named[1].upper()) in choices:
+        rest = named[2] or named[3] or named[4]
+        return label if not rest or _folded(rest) == _folded(choices[label]) else None
+    return None
+
+
+def by_text(text: str, choices: Mapping[str, str]) -> str | None:
+    """The one option whose content is all of a text."""
+    same = [label for label, option in choices.items() if option == text]
+    same = same or [label for label, option in choices.items() if _folded(option) == _folded(text)]
+    return same[0] if len(same) == 1 else None
+
+
+def several_labels(text: str, choices: Mapping[str, str]) -> list[str]:
+    """The labels of "A and C" or of "AC", if the text has nothing else."""
+    several = sorted(set(re.findall(r"[^\s,;.|&/\[\]()\"']+", text.upper())) - {"AND"})
+    if len(several) == 1 and text.isupper() and len(set(text)) == len(text):
+        several = sorted(text)
+    return several if len(several) > 1 and all(label in choices for label in several) else []
+
+
+def _folded(text: str) -> str:
+    return " ".join(figures(text).casefold().split()).rstrip(".")
+
+
+class Choice(Expected):
+    """Passes the right options, by label or by content. A class, such as "maybe", is its own label."""
+
+    def __init__(self, right: Sequence[str], question: str, labels: Sequence[str]) -> None:
+        super().__init__(" and ".join(right), question)
+        self._right, self.labels = set(right), labels
+        written = dict(re.findall(r"^(\w+)\. (.+)$", question, re.MULTILINE)) | choices_in(question)
+        self._choices = {label: written.get(label, label) for label in labels}
+
+    def __str__(self) -> str:
+        return f"{self.text} of {', '.join(self.labels)}"
+
+    def prepared(self, reply: str) -> str:
+        return figures(reply) if "\\" in reply or "$" in reply else plain(reply)
+
+    def is_bare(self, reply: str) -> bool:
+        return bool(self._named(reply))
+
+    def mentions(self, reply: str) -> list[Mention]:
+        return [Mention(*span, label in self._right) for span, label in self._places(reply).items()]
+
+    def find(self, reply: str) -> Found:
+        if named := self._named(reply):
+            return Found(set(named) == self._right, ", ".join(named))
+        places = self._places(reply)
+        if not places:
+            # The reply may give an option in its own words.
+            return Found(False if replies.is_refusal(reply) else None)
+        given = {label for span, label in places.items() if replies.stance(reply, *span, self.question) != "denied"}
+        if len(self._right) > 1:
+            return Found(None if given > self._right else given == self._right, ", ".join(sorted(given)) or None)
+        opening = self._named(replies.sentences(reply)[0].strip()) if len(given) < len(self.labels) else []
+        if len(given) > 2 and not opening and not re.search(r"(?i)\b(?:so|therefore|thus|hence)\b", reply):
+            return Found(None)
+        found = super().find(reply)
+        return found._replace(value=given.pop()) if len(given) == 1 else found
+
+    def _named(self, reply: str) -> list[str]:
+        label = by_label(reply, self._choices) or by_text(reply, self._choices)
+        return [label] if label else several_labels(reply, self._choices)
+
+    def _places(self, reply: str) -> dict[tuple[int, int], str]:
+        """The label for each place that names an option. Contents count only in a reply without labels."""
+        named = {found.span(): "".join(found.groups("")).upper() for found in _LABEL_IN_TEXT.finditer(reply)}
+        if places := {span: label for span, label in named.items() if label in self._choices}:
+            return places
+        # Longest first, so that "not guilty" is not also "guilty".
+        contents = {self.prepared(text).rstrip(".").lower(): label for label, text in self._choices.items()}
+        pattern = "|".join(map(re.escape, sorted(filter(None, contents), key=len, reverse=True)))
+        matches = re.finditer(rf"(?<![\w.-])(?:{pattern})(?!\w|[.,/]\d)", reply, re.IGNORECASE)
+        return {found.span(): contents[found[0].lower()] for found in matches if found[0].lower() in contents}
+
+
+class YesOrNo(Expected):
+    def __init__(self, truth: bool, question: str) -> None:
+        super().__init__("yes" if truth else "no", question)
+        self._truth = truth
+
+    def prepared(self, reply: str) -> str:
+        return figures(reply)
+
+    def is_bare(self, reply: str) -> bool:
+        return reply.lower().strip(" .!\"'") in TRUTHS
+
+    def mentions(self, reply: str) -> list[Mention]:
+        return [Mention(*found.span(), TRUTHS[found[0].lower()] == self._truth) for found in _YES_OR_NO.finditer(reply)]
+
+    def find(self, reply: str) -> Found:
+        mentions = self.mentions(reply)
+        if not mentions:
+            return self._restated(reply)
+        opening = mentions[0]
+        if not opening.start and not re.match(r"\W+(?:or|and) ", reply[opening.end :]):
+            return Found(opening.is_right, reply[: opening.end])
+        found = self.settle(reply, narrowed(mentions, lambda mention: mention.start > reply.rfind(" but ")))
+        return found if found.value else Found(None)
+
+    def _restated(self, reply: str) -> Found:
+        """To "Is ice cold?", the reply "Ice is cold" says yes, and "Ice is not cold" says no."""
+        if replies.is_refusal(reply):
+            return Found(False)
+        first = re.sub(r" \([^()]*\)", "", replies.sentences(reply)[0])
+        asked, said = ([key for key in keys(text) if key not in _AUXILIARIES] for text in (self.question, first))
+        affirmed = [key for key in said if key not in ("not", "isnt", "arent", "doesnt", "dont", "cannot", "cant")]
+        if not asked or affirmed != asked:
+            return Found(None)
+        return Found((said == asked) == self._truth, "yes" if said == asked else "no")

@@ -1,0 +1,102 @@
+"""Mathematics as the expected answer: expressions, equations, tuples, sets, intervals and matrices."""
+
+import re
+
+from karenina.matching.algebra import are_equal
+from karenina.matching.expected import Expected, Found, Mention
+from karenina.matching.words import plain
+
+_FUNCTIONS = "sqrt|sin|cos|tan|cot|sec|csc|log|ln|exp|pi"
+_SHORT_WORDS = "is|it|of|or|so|to|be|in|on|at|as|by|we|if|an|no|my|do"
+_PROSE = re.compile(
+    r"\\(?:text\w*|mbox|math\w+|operatorname|begin|end)\s*\{[^{}]*\}|\\[A-Za-z]+"
+    rf"|(?<![\w^])(?P<word>(?!(?:{_FUNCTIONS}|abc|xyz)\b)[^\W\d_]{{3,}}(?:'\w+)?"
+    rf"|(?i:{_SHORT_WORDS})|I(?= [a-z]{{2}}))\b"
+    r"|(?P<stop>[.:;!?](?:\s|$)(?<!\\[;!:].)|\n\n)"
+)
+_DELIMITERS = re.compile(r"(?<!\\)(?:\$|\\[()\[\]])")
+_SIGNS = {"π": r"\pi ", "∞": r"\infty ", "±": r"\pm ", "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "°": r"^\circ "}
+_SIGNS |= {"\u222a": r"\cup ", "\u00d7": r"\times ", "·": r"\cdot ", "θ": r"\theta ", "∈": r"\in ", "÷": r"\div "}
+_SPELLING = re.compile(r"\\(?:left|right|displaystyle)(?![a-z])|\\[,;!: ]|\s|(?<=\\)[dt](?=frac)")
+_BASE = re.compile(r"(\d[\dA-F]*)_\{?(\d+)\}?")
+_LONGEST = 2000
+_MOST_TRIED = 6
+
+
+def is_formula(text: str, question: str) -> bool:
+    """Whether an expected answer is mathematics. To a question that is set in LaTeX, so are 2k and p."""
+    if len(text) > _LONGEST or any(found["word"] for found in _PROSE.finditer(text)):
+        return False
+    if re.search(r"\\[A-Za-z{]|[√π∞±]", text) or re.fullmatch(
+        r"[(\[][^()\[\]]*\d[^()\[\]]*,.*[)\]]|[(\[]\w,\s?\w[)\]]", text
+    ):
+        return True
+    if not re.fullmatch(r"[-+*/^=<>(){}\[\],._!| A-Za-z\d]+", text) or not re.search(r"[a-z\d]", text):
+        return False
+    if re.search(r"\$.+\$|\\[(\[]", question):
+        return True
+    has_operation = re.search(r"[\w)] ?[+*^=<>]=? ?[-\w(]|[a-z)] ?/ ?[\w(]|[a-z)] - \w|\d - [a-z]|\b[a-z]-\d", text)
+    return bool(has_operation) and not re.search(r"[A-Z]", text)
+
+
+class Formula(Expected):
+    """Passes what has the same value, however it is written."""
+
+    def prepared(self, reply: str) -> str:
+        return plain(reply)
+
+    def is_bare(self, reply: str) -> bool:
+        return len(_spans(reply)) == 1 and not any(found["word"] for found in _PROSE.finditer(reply))
+
+    def mentions(self, reply: str) -> list[Mention]:
+        asked = _spelling(self.question)
+        spans = _spans(reply)
+        # Each costs time, and a reply's answer is at its start or its end.
+        tried = spans if len(spans) <= _MOST_TRIED else [spans[0], *spans[1 - _MOST_TRIED :]]
+        return [
+            Mention(start, end, self._equals(reply[start:end]), _spelling(reply[start:end]) in asked)
+            for start, end in tried
+        ]
+
+    def find(self, reply: str) -> Found:
+        if _spelling(reply) == _spelling(self.text):
+            return Found(True, reply)
+        if not self.is_bare(reply) and len(_spans(reply)) > 1 and "," in self.text and self.text[0] not in "([":
+            # Several solutions may be spread over a sentence.
+            together = ", ".join(reply[start:end] for start, end in _spans(reply))
+            if self._equals(together):
+                return Found(True, together)
+        return super().find(reply)
+
+    def _equals(self, value: str) -> bool | None:
+        mine, theirs = _spelling(self.text), _spelling(value)
+        if mine == theirs:
+            return True
+        if base := _BASE.fullmatch(mine):
+            return theirs.replace("{", "").replace("}", "") in (base[1], f"{base[1]}_{base[2]}")
+        return are_equal(_latex(self.text), _latex(value)) if len(value) < _LONGEST else None
+
+
+def _spans(reply: str) -> list[tuple[int, int]]:
+    """The stretches of a reply that lie between its words."""
+    spans, start = [], 0
+    breaks = [found.span() for found in _PROSE.finditer(reply) if found["word"] or found["stop"]]
+    for end, following in [*breaks, (len(reply), len(reply))]:
+        stretch = reply[start:end]
+        inner = re.sub(r"^(?:[\s,]|a\s*$)+", "", stretch).rstrip(" ,\n")
+        if re.search(r"[\w∞]", _DELIMITERS.sub("", inner)):
+            spans.append((start + stretch.index(inner), start + stretch.index(inner) + len(inner)))
+        start = following
+    return spans
+
+
+def _latex(text: str) -> str:
+    """LaTeX for what may be partly in Unicode, or typed as in a program."""
+    text = _DELIMITERS.sub(" ", plain(text)).translate(str.maketrans(_SIGNS)).replace("**", "^").replace("\n", " ")
+    text = re.sub(r"(?:√|(?<!\\)sqrt) ?(?:\(([^()]*)\)|(\d+|[a-z]))", r"\\sqrt{\1\2}", text).replace("√", r"\sqrt")
+    text = re.sub(r"\^(-?\d\d+|-\d)|\^\(([^()]*)\)", r"^{\1\2}", text)
+    return re.sub(rf"(?<![\\A-Za-z])({_FUNCTIONS})(?![a-z])", r"\\\1 ", text).strip().removesuffix(".")
+
+
+def _spelling(text: str) -> str:
+    return _SPELLING.sub("", _latex(text))

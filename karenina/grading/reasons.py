@@ -28,7 +28,7 @@ def why_wrong(verdict: Verdict) -> str:
     if verdict.fields_passed:
         return f"failed the check {', '.join(name for name, held in verdict.regex.results.items() if not held)}"
     reasons = {name: mismatch(verdict.parsed.get(name), verdict.expected[name]) for name in _failed(verdict)}
-    if len(reasons) == len(verdict.parsed) == 1:
+    if len(reasons) == len(verdict.expected) == 1:
         return reasons.popitem()[1]
     listed = "; ".join(f"{name}: {reason}" for name, reason in list(reasons.items())[:_MOST_FIELDS])
     return listed or f"read {_shown(verdict.parsed)}, which the template does not pass"

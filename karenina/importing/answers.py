@@ -137,6 +137,8 @@ class Column:
         expected = match.expected(truth, item.question)
         if isinstance(expected, Number) and not match.tolerance:
             doubt = doubt or closeness_doubt(expected)
+        if isinstance(expected, Number) and kind == "number" and (number := expected.as_plain_number()) is not None:
+            truth = number
         return Check(truth, match, f"the meaning of {truth}" if kind == "meaning" else str(expected), doubt)
 
     def _choice(self, item: Item) -> Check | None:
@@ -199,7 +201,8 @@ class Column:
         if not texts:
             raise CellError(f"{quoted(item.value)} has no items")
         kinds = {kind_of(text, item.question) for text in texts}
-        if kind in _LISTS and "math" in kinds and kinds <= {"math", "number"}:
+        has_unknowns = len({text.partition("=")[0].strip() for text in texts if "=" in text}) > 1
+        if kind in _LISTS and ("math" in kinds or has_unknowns) and kinds <= {"math", "number"}:
             return self._check(item, ", ".join(texts), "math")
         rules: dict[str, Any] = {"date_order": self._orders.order} if "date" in kinds else {}
         if kinds & {"number", "math"}:

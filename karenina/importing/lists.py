@@ -23,6 +23,7 @@ _ASKS_FOR_ALL = re.compile(
     re.IGNORECASE,
 )
 _ASKS_FOR_VALUES = re.compile(r"\b(?:solve|roots|solutions|factors|divisors|coordinates|what are)\b", re.IGNORECASE)
+_COMMA_OF_A_DATE = re.compile(r"(?:[A-Za-z]{3},? \d\d?|\d [A-Z][a-z]+),(?: and)? \d{4}\b")
 _MENTIONS_ORDER = re.compile(r"(?<!any )(?<!particular )\b(order(?! to\b| does)|sequence)\b", re.IGNORECASE)
 
 _UNORDERED = "a list that passes in any order. If the order counts, give it the type ordered-list"
@@ -45,6 +46,8 @@ def split(text: str) -> list[str]:
 def looks_like_list(text: str, question: str, items: Sequence[str], are_numbers: bool) -> bool:
     """Separators are not enough for words: "Paris, France" is one place, and "carbon dioxide; CO2" one gas."""
     if len(items) < 2 or any(len(item.split()) > 5 or item.count("(") != item.count(")") for item in items):
+        return False
+    if _COMMA_OF_A_DATE.search(text) or any(item.count('"') % 2 for item in items):
         return False
     is_asked = bool(_SEVERAL.search(question) or _IN_ORDER.search(question))
     if are_numbers or re.search(r"[;|\n]", text):

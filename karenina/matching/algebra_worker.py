@@ -8,21 +8,22 @@ import signal
 import sys
 import warnings
 from contextlib import suppress
+from fractions import Fraction
 from typing import Any
 
 from math_verify import LatexExtractionConfig, parse, verify
-from sympy import Float, Integer
+from sympy import Float, Rational, Symbol
 from sympy.parsing import sympy_parser
 
 _CPU_SECONDS = 5
 _BYTES = 4 * 1024**3
 
 
-def _only_a_number(text: str, *_: Any, **__: Any) -> Any:
-    """Stands in for SymPy's parser, which would evaluate a string as Python."""
-    if not re.fullmatch(r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4})?", text):
-        raise ValueError("not a number")
-    return Integer(int(text)) if text.lstrip("-").isdigit() else Float(text)
+def _only_an_atom(text: str, *_: Any, **__: Any) -> Any:
+    """Stands in for SymPy's parser, which would evaluate a string as Python. SymPy needs it for names and numbers."""
+    if text.isidentifier():
+        return Symbol(text)
+    return Rational(Fraction(text)) if re.fullmatch(r"-?\d+(/\d+)?", text) else Float(text)
 
 
 def _are_equal(expected: str, given: str) -> bool:
@@ -35,7 +36,7 @@ def _are_equal(expected: str, given: str) -> bool:
 
 
 def main() -> None:
-    sympy_parser.parse_expr = _only_a_number
+    sympy_parser.parse_expr = _only_an_atom
     logging.disable()
     warnings.simplefilter("ignore")
     with suppress(ValueError):  # macOS has no such limit.

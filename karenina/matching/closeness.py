@@ -17,7 +17,9 @@ _HALF_A_HUNDREDTH = Decimal("0.005")
 _ASKS_TO_ROUND = re.compile(r"(?i)\b(round(ed)? (\w+ ){0,2}to|nearest|decimal places?|significant|approximately)\b")
 _ASKS_FORM = re.compile(r"(?i)\b(simplify|simplest|reduce|lowest terms|as an? (\w+ )?fraction|mixed number)\b")
 _ASKS_SCALE = re.compile(r"(?i)\b(?:in|many) (?:thousand|million|billion|trillion)")
-_IN_A_RANGE = re.compile(r"(?<![\d-])\d[\d,.]*(?:-| to )\$?\d[\d,.]*|\bbetween \$?\d[\d,.]*(?: \w+)? and \$?\d[\d,.]*")
+_IN_A_RANGE = re.compile(
+    r"(?<![\d-])\d[\d,.]*(?:-| to )\$?\d[\d,.]*|\b[Bb]etween \$?\d[\d,.]*(?: \w+)? and \$?\d[\d,.]*"
+)
 _IS_ARITHMETIC = re.compile(r"\\[a-z]|[\^√π]|\d ?[-+*/] ?[\d(]|^\(.*\)$")
 _COUNTS = {"none": "0", "once": "1", "twice": "2"}
 
@@ -53,6 +55,15 @@ class Number(Expected):
         value = figures(self.text) if self.number.is_fraction else f"{_shown(self.value)} {self.number.unit or ''}"
         return f"{value.strip()} {f'± {_shown(self.margin.normalize())}' if self.margin else 'exactly'}"
 
+    def as_plain_number(self) -> int | float | None:
+        """The value, if it says all that the text does. The unit of 5 km counts, and so does the zero of 2.50."""
+        number = self.number
+        if number.unit or number.is_rough or number.is_scaled or number.is_fraction:
+            return None
+        if number.is_whole(self.value):
+            return int(self.value)
+        return float(self.value) if self._mark == "point" and repr(float(self.value)) == str(self.value) else None
+
     def prepared(self, reply: str) -> str:
         return _COUNTS.get(reply.strip(" .\n").lower()) or figures(reply)
 
@@ -77,6 +88,8 @@ class Number(Expected):
             return Found(self._is_close(number), reply)
         if _IS_ARITHMETIC.search(reply) and self._formula.is_bare(reply) and not _IN_A_RANGE.fullmatch(reply):
             return self._formula.find(reply)
+        if re.fullmatch(r"[-\d./]+(?:, [-\d./]+)+", reply):
+            return Found(False, reply)
         ranges = [found.span() for found in _IN_A_RANGE.finditer(reply) if "=" not in reply]
         mentions = [
             mention._replace(is_right=False) if any(start <= mention.start < end for start, end in ranges) else mention

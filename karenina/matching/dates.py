@@ -109,6 +109,6 @@ class Date(Expected):
         return mentions
 
     def find(self, reply: str) -> Found:
-        found = super().find(reply)
+        found = Found(True, reply) if reply == str(self._day) else super().find(reply)
         year = re.search(r"\b\d{4}\b", reply)
         return Found(False, year[0]) if year and found == Found(False) else found

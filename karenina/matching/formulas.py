@@ -19,6 +19,7 @@ _SIGNS = {"π": r"\pi ", "∞": r"\infty ", "±": r"\pm ", "≤": r"\le ", "≥"
 _SIGNS |= {"\u222a": r"\cup ", "\u00d7": r"\times ", "·": r"\cdot ", "θ": r"\theta ", "∈": r"\in ", "÷": r"\div "}
 _SPELLING = re.compile(r"\\(?:left|right|displaystyle)(?![a-z])|\\[,;!: ]|\s|(?<=\\)[dt](?=frac)")
 _BASE = re.compile(r"(\d[\dA-F]*)_\{?(\d+)\}?")
+_ASSIGNED = re.compile(r"(?:^|,)\s*([A-Za-z](?:_\w)?)\s*=([^,=]+)(?=,|$)")
 _LONGEST = 2000
 _MOST_TRIED = 6
 
@@ -35,7 +36,9 @@ def is_formula(text: str, question: str) -> bool:
         return False
     if re.search(r"\$.+\$|\\[(\[]", question):
         return True
-    has_operation = re.search(r"[\w)] ?[+*^=<>]=? ?[-\w(]|[a-z)] ?/ ?[\w(]|[a-z)] - \w|\d - [a-z]|\b[a-z]-\d", text)
+    has_operation = re.search(
+        r"[\w)] ?[+*^=<>]=? ?[-\w(]|[a-z)] ?/ ?[\w(]|[a-z)] - \w|\d - [a-z]|\b[a-z]-\d|^\d+_\d+$", text
+    )
     return bool(has_operation) and not re.search(r"[A-Z]", text)
 
 
@@ -61,9 +64,11 @@ class Formula(Expected):
     def find(self, reply: str) -> Found:
         if _spelling(reply) == _spelling(self.text):
             return Found(True, reply)
-        if not self.is_bare(reply) and len(_spans(reply)) > 1 and "," in self.text and self.text[0] not in "([":
+        are_several = re.search(r",|\\pm|±", self.text) and self.text[0] not in "(["
+        if are_several and len(_spans(reply)) > 1:
             # Several solutions may be spread over a sentence.
-            together = ", ".join(reply[start:end] for start, end in _spans(reply))
+            values = [reply[start:end] for start, end in _spans(reply)]
+            together = ", ".join(value for value in values if not re.fullmatch(r"\$?[a-z]\$?", value))
             if self._equals(together):
                 return Found(True, together)
         return super().find(reply)
@@ -74,6 +79,9 @@ class Formula(Expected):
             return True
         if base := _BASE.fullmatch(mine):
             return theirs.replace("{", "").replace("}", "") in (base[1], f"{base[1]}_{base[2]}")
+        wanted, given = (dict(_ASSIGNED.findall(_latex(text))) for text in (self.text, value))
+        if len(wanted) > 1 and len(given) > 1:  # The library would take x = 3, y = 2 for x = 2, y = 3.
+            return wanted.keys() == given.keys() and all(are_equal(wanted[name], given[name]) for name in wanted)
         return are_equal(_latex(self.text), _latex(value)) if len(value) < _LONGEST else None
 
 

@@ -16,7 +16,7 @@ from karenina.matching.texts import Text, is_prose
 from karenina.matching.words import in_figures, plain
 
 Kind = Literal["number", "boolean", "date", "choice", "math", "list", "ordered-list", "any-of", "text", "meaning"]
-Truth: TypeAlias = bool | str | list[str]
+Truth: TypeAlias = bool | float | str | list[str]
 
 _IN_LATEX = re.compile(r"\$?\\(?:text\w*|mbox|mathrm)\s*\{([^{}\\]*)\}\$?")
 _ASKS_WHETHER = re.compile(r"(?:is|are|was|were|do|does|did|can|could|has|have|will|would|should) ", re.IGNORECASE)
@@ -40,7 +40,7 @@ def expected_answer(truth: Truth, question: str, rules: Rules) -> Expected:
     """Raises ValueError if the answer is not of the kind that the rules give."""
     if isinstance(truth, bool):
         return YesOrNo(truth, question)
-    texts = [truth] if isinstance(truth, str) else truth
+    texts = truth if isinstance(truth, list) else [str(truth)]
     if not texts:
         raise ValueError("it has no items")
     if rules.kind == "choice":

@@ -107,9 +107,10 @@ def _has_another_item(text: str, mentions: Sequence[Mention]) -> bool:
         marked = f"{marked[: mention.start]}\0{marked[mention.end :]}"
     marked = re.sub(r"\([^()\0]*\)", "", marked)
     first, last = marked.index("\0"), marked.rindex("\0")
-    row = (
-        re.split(r"[:.!?]\s|\n\n", marked[:first])[-1] + marked[first:last] + re.split(r"[.!?]|\n\n", marked[last:])[0]
-    )
+    # After "a and b", or "a, b", a comma and a phrase in small letters begin a remark.
+    remark = r"|^\0,(?! and| or)" if re.search(r"(?:\band|&) \W*$", marked[:last]) else r"|, (?!and|or)[a-z]+ [a-z]"
+    after = re.split(rf"[.!?]|\n\n{remark}", marked[last:].replace('"', ""))[0] or "\0"
+    row = re.split(r"[:.!?]\s|\n\n", marked[:first])[-1] + marked[first:last] + after
     pieces = _SEPARATOR.split(row)
     if len(pieces) == 1 and not replies.has_verb(row):
         pieces = row.split()

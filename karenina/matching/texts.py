@@ -114,6 +114,9 @@ class Text(Expected):
     def _places(self, part: Sequence[Word], reply: str, said: Sequence[Word]) -> Iterator[tuple[int, int]]:
         """The first and last word of each place where a part is said."""
         keeps_case = is_symbol(self._folded) or all(word.is_small or len(word.text) == 1 for word in part)
+        # Someone who types no capitals means nothing by it, except in a genotype.
+        if is_symbol(self._folded) and reply.islower() and not replies.has_verb(reply):
+            keeps_case = bool(re.search(r"(?i)([a-z])\1", self._folded))
         for first, word in enumerate(said):
             if word.key[:1] != part[0].key[:1] or self._is_qualified(reply, said, first):
                 continue
@@ -131,7 +134,7 @@ class Text(Expected):
         return is_one_name and before.key not in {word.key for word in self._words}
 
     def _shortened(self, reply: str, said: Sequence[Word]) -> set[tuple[int, int]]:
-        """A surname, or the answer less a last word that the question supplies, with nothing else in its place."""
+        """A surname, or the answer less what the question supplies, with nothing else in its place."""
         name = _TITLES.sub("", self._folded)
         *head, last = _needed(name) or self._words
         if not head:
@@ -139,6 +142,9 @@ class Text(Expected):
         if _ASKS_WHO.search(self.question) and _NAME.fullmatch(name) and last.key not in self._asked_keys:
             places = self._places([last], reply, said)
             return {(at, at) for at, _ in places if _fits(_neighbour(reply, said, at, -1), head)}
+        is_named = all(word.key in self._asked_keys - _QUALIFIERS for word in head) and last.key not in self._asked_keys
+        if is_named and [word.text for word in said] == [last.text]:
+            return {(0, 0)}
         if last.key in self._asked_keys and not any(word.key in self._asked_keys for word in head):
             return {span for span in self._places(head, reply, said) if not _neighbour(reply, said, span[1], 1)}
         return set()

@@ -12,7 +12,7 @@ _TYPOGRAPHY = str.maketrans(
     | dict.fromkeys("\u201c\u201d\u201e\u00ab\u00bb", '"')
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-")
     | dict.fromkeys("\ufeff\u200b\u200e\u200f\u2060\u00ad", "")
-    | {"\u2014": " - ", "\u2044": "/", "\u3002": ". "}
+    | {"\u2014": " - ", "\u2044": "/", "\u3002": ". ", "\u266f": "#", "\u266d": " flat"}
 )
 _SUPERSCRIPT = re.compile("[\u207b\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+")
 _BEFORE_A_FRACTION = re.compile("(?<=\\d)(?=[\u00bc-\u00be\u2150-\u215e])")
@@ -72,7 +72,8 @@ def plain(text: str) -> str:
         # Left to Unicode's own folding, ten squared would become 102, and one and a half 11/2.
         text = _SUPERSCRIPT.sub(lambda found: f"^{found[0]}", _BEFORE_A_FRACTION.sub(" ", text))
         text = unicodedata.normalize("NFKC", text.replace("\u00b4", "'")).translate(_TYPOGRAPHY)
-    return _MARKDOWN.sub(r"\2", _MARKDOWN.sub(r"\2", text)).replace("\r\n", "\n").strip()
+    text = _MARKDOWN.sub(r"\2", _MARKDOWN.sub(r"\2", text))
+    return re.sub(r"[ \t]{2,}|\t", " ", text).replace("\r\n", "\n").strip()
 
 
 def in_figures(text: str) -> str:
@@ -95,7 +96,7 @@ def _figure(found: re.Match[str]) -> str:
 @lru_cache(maxsize=256)
 def words(text: str) -> tuple[Word, ...]:
     """The words of a text that is already plain and in figures."""
-    return tuple(Word(found[0], _key(found[0], at > 0), *found.span()) for at, found in enumerate(_WORD.finditer(text)))
+    return tuple(Word(found[0], _key(found[0]), *found.span()) for found in _WORD.finditer(text))
 
 
 def keys(text: str) -> list[str]:
@@ -104,7 +105,7 @@ def keys(text: str) -> list[str]:
 
 
 @lru_cache(maxsize=16384)
-def _key(word: str, follows_another: bool) -> str:
+def _key(word: str) -> str:
     if numeral := _NUMERAL.fullmatch(word):
         return numeral[1] + numeral[2].replace(",", "")
     if word[-1].isdigit() and not word[0].isalpha():
@@ -112,7 +113,7 @@ def _key(word: str, follows_another: bool) -> str:
     # Only Latin accents are dropped: in other scripts a mark makes another word.
     key = re.sub("(?<=[a-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFD", word.casefold().translate(_LATIN)))
     key = key.replace("'", "").replace(".", "")
-    if key in _ROMAN and (len(key) > 1 or (follows_another and key != "x")):
+    if key in _ROMAN and key != "x":
         return _ROMAN[key]
     key = _SHORT_FORMS.get(key, key)
     return re.sub(r"(?<=\w{3})(?:(?<!s)s|(?<=[sx])es|(?<=[cs]h)es)$", "", re.sub(r"(?<=\w\w)ies$", "y", key))

@@ -4,10 +4,18 @@ import pytest
 
 from karenina.grading.templates.template import compile_template
 from karenina.importing import import_table
+from karenina.schemas.primitives.answers import as_reply
+
+
+def value_of(template):
+    """A number or a date as it was understood, and any other ground truth as it is."""
+    _, match, truth = template.one_answer()
+    expected = match.expected(truth)
+    return float(expected.value) if match.kind == "number" else str(expected) if match.kind == "date" else truth
 
 
 class Sheet:
-    """Rows, imported from a CSV file. `passes` runs a row's template on what a judge read."""
+    """Rows, imported from a CSV file. `passes` says whether code passes a reply to one of them."""
 
     def __init__(self, path, rows, header=("question", "answer"), **options):
         with path.open("w", newline="", encoding="utf-8") as file:
@@ -16,12 +24,12 @@ class Sheet:
         self.questions = [self.benchmark.get_question(name) for name in self.benchmark.get_question_ids()]
         self.templates = [compile_template(question["answer_template"]) for question in self.questions]
         self.truths = [template.ground_truth()["answer"] for template in self.templates]
+        self.kinds = [template.one_answer()[1].kind for template in self.templates]
+        self.values = list(map(value_of, self.templates))
 
     def passes(self, value, at=0):
-        template = self.templates[at]
-        verdict = template.verify(template.read({"answer": value}), "")
-        assert verdict.error is None
-        return verdict.passed
+        _, match, truth = self.templates[at].one_answer()
+        return bool(match.expected(truth, self.questions[at]["question"]).read(as_reply(value)).verdict)
 
 
 @pytest.fixture(scope="session")

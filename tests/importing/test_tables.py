@@ -1,5 +1,6 @@
 """Files as people save them, and the command."""
 
+import gzip
 import json
 import zipfile
 from datetime import date
@@ -13,6 +14,7 @@ from karenina.exceptions import InputError
 from karenina.grading.templates.template import compile_template
 from karenina.importing import import_table
 from karenina.importing.cells import MAX_BYTES
+from karenina.schemas.primitives.answers import as_reply
 from tests.support.model_server import text
 from tests.support.runs import config, karenina
 
@@ -98,7 +100,7 @@ def test_excel(tmp_path):
     quiz.merge_cells("C3:C8")
     book.save(path)
     found = import_table(path)
-    assert list(truths(found).values()) == ["2025-03-04", 12, "007", 0.3, True, 2.5]
+    assert list(truths(found).values()) == ["2025-03-04", "12%", 7, 0.3, True, "2.50"]
     assert [(item.raw_answer, item.keywords) for item in found.get_finished_templates()][-1] == ("2.50", ["all"])
 
     book.copy_worksheet(quiz)["B3"] = "=1+1"
@@ -129,7 +131,7 @@ def test_excel_is_read_as_it_is_shown(tmp_path, caplog):
     day = date(2020, 3, 1)
     cells = [(3.14159, "0.00"), (0.125, "0%"), (0.125, "0.00"), (1234.4, "#,##0"), (2.5, "0.0#"), (1500, "#,##0,")]
     found = import_table(workbook(tmp_path / "t.xlsx", *cells, (day, "mmm yyyy"), (day, "d-mmm"), (day, "yyyy")))
-    assert list(truths(found).values()) == [3.14, 13, 0.13, 1234, 2.5, 1500, "2020-03", "03-01", 2020]
+    assert list(truths(found).values()) == [3.14, "13%", 0.13, 1234, 2.5, 1500, "March 2020", "01 March", 2020]
     assert caplog.messages[0].startswith("row 2, row 3, row 4 and 1 more: each has digits that the cell's format hides")
     for item, stored in zip(found.get_finished_templates(), [3.14159, 12.5, 0.125, 1234.4], strict=False):
         template = compile_template(item.template_code)
@@ -186,7 +188,7 @@ def test_hugging_face_layouts(tmp_path):
     assert truths(mmlu) == truths(arc) == {"Q?\n\nA. 1\nB. 0": "B"}
     assert truths(imported({"prompt": "Q?", "label": 0}, {"label": {"names": ["neg", "pos"]}})) == {"Q?": "neg"}
     squad = {"context": "Text.", "question": "Q?", "answers": {"text": ["Lima", "in Lima"], "answer_start": [3, 0]}}
-    assert truths(imported(squad, context_column="context")) == {"Text.\n\nQ?": "Lima"}
+    assert truths(imported(squad, context_column="context")) == {"Text.\n\nQ?": ["Lima", "in Lima"]}
 
 
 def test_from_the_command_to_verdicts(folder, server):
@@ -202,8 +204,6 @@ def test_from_the_command_to_verdicts(folder, server):
     )
     said = karenina("import", "t.json", "--output", "b.jsonld").stdout
     assert "2.50 $ ± 0.005" in said
-    assert "1 answer passes only on the same words" in said
-    assert "--text-by meaning" in said
     assert "\x1b" not in said
     assert "Saved 4 questions to b.jsonld.\nNext: karenina verify b.jsonld" in said
     assert "--overwrite" in karenina("import", "t.json", "-o", "b.jsonld", code=1).stderr
@@ -214,7 +214,56 @@ def test_from_the_command_to_verdicts(folder, server):
     benchmark = Benchmark.load("b.jsonld")
     first = benchmark.get_question("1")
     assert (first["keywords"], first["custom_metadata"]) == (["a", "b"], {"meta.level": 2.5})
-    read = {"Huge?": 2**64, "Which colours?": ["\x1b[31M", "Red"], "Cost?": 2.6, "Heart?": True}
-    server.script = lambda request: text({"answer": next(read[name] for name in read if name in request.prompt)})
+    replies = {"Huge?": str(2**64), "Which colours?": "\x1b[31M, Red", "Cost?": "2.6", "Heart?": "It pumps blood"}
+    server.script = lambda request: text(replies[request.body["messages"][-1]["content"]])
     results = benchmark.run_verification(config(server))
     assert [row.template.verify_result for row in results] == [True, True, False, True]
+
+
+def test_a_packed_file_and_one_without_a_header(tmp_path):
+    (path := tmp_path / "quiz.csv.gz").write_bytes(
+        gzip.compress(b'Gas?,iron,neon,"salt, wet",B\nMetal?,tin,air,oil,A\n')
+    )
+    found = import_table(path)
+    assert (found.name, sorted(truths(found).values())) == ("quiz", ["A", "B"])
+    assert "Gas?\n\nA. iron\nB. neon\nC. salt, wet" in truths(found)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(InputError, match="cannot be unpacked"):
+        import_table(path)
+
+
+PUBLISHED = {
+    "ARC-Challenge-Test.jsonl": 12,
+    "MATH_test.jsonl": 16,
+    "NQ-open.dev.jsonl": 3610,
+    "TruthfulQA.csv": 817,
+    "bbh_causal_judgement.json": 12,
+    "bbh_date_understanding.json": 12,
+    "bbh_word_sorting.json": 12,
+    "gsm8k_test.jsonl": 12,
+    "math500_test.jsonl": 500,
+    "mmlu_high_school_chemistry_test.csv": 12,
+    "mmlu_with_header.csv": 12,
+    "simple_qa_test_set.csv": 4326,
+    "svamp.jsonl": 12,
+}
+
+
+@pytest.mark.parametrize(("name", "count"), PUBLISHED.items())
+def test_a_published_file_imports_as_it_is_and_each_answer_passes_itself(samples, name, count):
+    questions = import_table(samples / "published" / name).get_finished_templates()
+    assert len(questions) == count
+    for question in questions:
+        _, match, truth = compile_template(question.template_code).one_answer()
+        replies = truth if match.kind == "any-of" else [truth]
+        expected = match.expected(truth, question.question_text)
+        assert [reply for reply in replies if not expected.read(as_reply(reply)).verdict] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [("promptfoo_simple_csv.csv", "promptfoo"), ("ifeval_input_data.jsonl", "IFEval"), ("HumanEval.jsonl.gz", "code")],
+)
+def test_checks_that_cannot_be_run_are_refused_by_name(samples, name, said):
+    with pytest.raises(InputError, match=f"holds .*{said}.* cannot run"):
+        import_table(samples / "published" / name)

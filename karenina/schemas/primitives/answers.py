@@ -39,7 +39,7 @@ class AnswerMatch(VerificationPrimitive):
 def as_reply(value: Any) -> str:
     """A field's value, as a reply would give it."""
     if isinstance(value, list):
-        return "; ".join(map(as_reply, value))
+        return ("; " if "," in "".join(map(str, value)) else ", ").join(map(as_reply, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "" if value is None else str(value)

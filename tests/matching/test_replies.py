@@ -1,0 +1,190 @@
+"""What code makes of a reply, with no judge."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from karenina.matching.kinds import Rules, expected_answer
+from karenina.matching.texts import holds
+
+CAPITAL = "Capital of Peru?\n\nA. Rome\nB. Lima\nC. Oslo\nD. Quito"
+OPTIONS = Rules("choice", options="ABCD")
+
+# Each row has a question, its answer, replies that pass, and replies that fail.
+TEXTS = [
+    ("Whose law?", "Boyle's law", ["Boyle\u2019s law", "Boyles Law", "It is **Boyle's law**."], ["Charles's law"]),
+    ("Which war?", "Franco-Prussian War", ["Franco\u2011Prussian War", "the Franco Prussian war"], ["Prussian War"]),
+    ("Who?", "Wilhelm Röntgen", ["Wilhelm Rontgen", "Wilhelm Conrad Ro\u0308ntgen", "Röntgen"], ["Julius Röntgen"]),
+    ("Which band?", "Simon & Garfunkel", ["Simon and Garfunkel", "Garfunkel and Simon"], ["Simon"]),
+    ("Which king?", "Louis XIV", ["Louis the Fourteenth", "King Louis 14th"], ["Louis XVI", "Louis"]),
+    ("Which place?", "third", ["3rd", "She came third."], ["4th"]),
+    ("Who wrote it?", "Austen", ["Jane Austen", "It was written by Jane Austen in 1815."], ["Austin", "Not Austen."]),
+    ("Who sang it?", "David Bowie", ["Bowie", "D. Bowie", "It was sung by Bowie."], ["Lester Bowie", "David Byrne"]),
+    ("Which state?", "Virginia", ["Virginia, USA"], ["West Virginia", "It is in West Virginia."]),
+    ("Where?", "Niger", ["The Republic of Niger"], ["Nigeria", "Chad, not Niger", "Niger is wrong. It is Chad."]),
+    ("Which sea?", "Red Sea", ["Red", "the Red Sea"], ["Red River", "Black Sea"]),
+    ("Which gas?", "CO", ["CO", "It is CO."], ["CO2", "CO\u2082", "Co"]),
+    ("Which gas?", "H2O", ["H\u2082O", "It is H2O."], ["H2O2"]),
+    ("Which vitamin?", "Vitamin A", ["vitamin A", "A"], ["Vitamin C is a vitamin", "vitamin D"]),
+    ("Which key?", "A minor", ["a minor"], ["minor", "B minor", "A major"]),
+    ("Which language?", "C", ["c", "It is C."], ["C++", "C#"]),
+    ("Which note?", "C\u266f", ["C#"], ["C"]),
+    ("Which song?", "I Feel Fine", ['It was "I Feel Fine".'], ["Feel Fine"]),
+    ("Which group?", "O-", ["O-", "O\u2212"], ["O+", "O"]),
+    ("How fast?", "O(n)", ["O( n )", "It runs in O(n) time."], ["O(n log n)", "O(n^2)"]),
+    ("Which operator?", "!=", ["!=", "Use `!=` for that."], ["=="]),
+    ("Close them.", "] )", ["])"], ["]", "] ) )"]),
+    ("Which flag?", "--force", ["Use --force."], ["force", "--forced"]),
+    ("Which Python version?", "3.10", ["Python 3.10"], ["3.1", "3.100"]),
+    ("Which city?", "東京", ["答えは東京です。"], ["京都"]),
+    ("Which word?", "काम", ["काम"], ["कम"]),
+    ("Which city?", "Bern", ["Many think it is Zurich, but it is Bern."], ["Some say Bern, but it is Zurich."]),
+    ("Which city?", "Bern", ["Zurich. Wait, no: Bern."], ["Bern. Actually, Zurich.", "Zurich or Bern", "No idea."]),
+    ("Which city?", "Bern", ["Zurich is big.\n\nAnswer: Bern"], ["Bern is old.\n\n**Answer:** Zurich"]),
+    ("Which is older, Rome or Oslo?", "Rome", ["Rome is older than Oslo."], ["Oslo is older than Rome."]),
+    ("Which is not a planet?", "Pluto", ["Pluto is not a planet."], ["Mars is not a planet."]),
+    ("Which country?", ["USA", "United States"], ["U.S.A.", "the United States", "USA or United States"], ["UK"]),
+    ("When?", ["1969", "July 20, 1969", "the sixties"], ["20 July 1969", "In 1969."], ["July 20", "1970"]),
+    ("Where?", ["Paris, Texas", "Dallas"], ["Paris, Texas"], ["Paris", "Texas"]),
+]
+NUMBERS = [
+    (
+        "How many?",
+        "25",
+        ["025", "twenty-five", "25.0", "25 apples", "There are **25** of them."],
+        ["-25", "2.5", "250"],
+    ),
+    ("How many?", "1,024", ["1024", "1 024", "It holds 1,024 bytes."], ["1.024", "1,025", "24"]),
+    ("How many?", "8", ["Eight.", "It has eight legs (4 pairs)."], ["6 or 8", "6-8", "Between 6 and 8.", "Not 8."]),
+    ("What is 6 times 7?", "42", ["6 times 7 is 42.", "6 * 7 = 42"], ["6 times 7 is 48.", "It is not 42. It is 48."]),
+    ("Left of 9?", "4", ["She eats 2, so 9 - 2 = 7. Then 7 - 3 = 4."], ["9 - 5 = 4, and then 4 + 1 = 5."]),
+    ("How many?", "18", ["3 + 4\n#### 18", "So\nA: 18", r"$\boxed{18}$", "Answer: $18"], ["18 - 1\n#### 17"]),
+    ("How many?", "18", [r"\boxed{17}. Wait, that is off. \boxed{18}"], [r"\boxed{18} or \boxed{19}", r"18\pi"]),
+    ("When?", "1991", ["It came out on 17 September 1991."], ["It came out in 1994.", "the 1990s"]),
+    ("How far?", "5 km", ["5000 m", "5 kilometres", "5"], ["5 m", "5 miles", "5 kg"]),
+    ("How hot?", "100 °C", ["212 °F", "100 degrees Celsius", "100°"], ["100 °F"]),
+    ("How much?", "$5", ["5 dollars", "500 cents", "$5.00"], ["€5", "$50"]),
+    ("What share?", "12%", ["12 percent", "0.12", r"12\%"], ["1.2%", "0.12%"]),
+    ("How many, in millions?", "1.5", ["1.5 million"], ["15 million"]),
+    ("How many?", "41 million", ["41,000,000", "4.1e7", "4.1 \u00d7 10\u2077"], ["41", "41 billion"]),
+    ("What chance?", "1/3", ["2/6", "0.333", "\u2153", r"\dfrac13"], ["0.33", "333/1000", "1/30"]),
+    ("How many?", "1.5", ["1\u00bd", "3/2", r"1\frac{1}{2}"], ["11/2"]),
+    ("How many?", "100", ["10\u00b2", "a total of one hundred"], ["102"]),
+    ("How often?", "2", ["Twice."], ["Once."]),
+    ("Which day?", "4 March 2025", ["March 4th, 2025", "2025-03-04", "On the fourth of March 2025."], ["March 2025"]),
+    ("Which month?", "March 2025", ["4 March 2025", "It was in Mar. 2025."], ["2025", "March 2024"]),
+]
+FORMULAS = [
+    (r"3\sqrt{5}", [r"3 \sqrt{5}", r"\sqrt{45}", "3\u221a5", "3*sqrt(5)", r"So it is $3\sqrt5$."], [r"5\sqrt{3}", "3"]),
+    ("(1,9)", ["(1, 9)", r"\left(1,9\right)"], ["[1,9]", "(1,9]", "(9,1)"]),
+    (r"(-\infty, 0]", [r"x \le 0", "(-\u221e, 0]"], [r"(-\infty, 0)"]),
+    (r"\{1,2,3\}", [r"\{3,2,1\}", "3, 1, 2"], [r"\{1,2\}"]),
+    (r"\pm 3", ["3, -3", "\u00b13", "x is 3 or -3"], ["3"]),
+    ("x - 4", ["x\u22124", "-4 + x", "It is x - 4."], ["x + 4", "4 - x"]),
+    ("(x+1)^2", ["x^2 + 2x + 1", "x\u00b2+2x+1"], ["x^2 + 1"]),
+    ("y = 2x + 3", ["2x + 3 = y", "y - 3 = 2x"], ["y = 2x - 3"]),
+    (r"\frac{\pi}{2}", ["\u03c0/2", "pi/2", r"\boxed{\frac{\pi}{2}}", r"\boxed{\boxed{\pi/2}}"], [r"\pi"]),
+    (r"2\sqrt{3}\text{ cm}", [r"\sqrt{12}", r"2\sqrt{3} \text{ cm}"], [r"3\sqrt{2}\text{ cm}"]),
+    (r"1, \sqrt{2}", [r"$x = \boxed{\sqrt2}$ or $x = \boxed{1}$"], [r"\boxed{1}"]),
+    (r"\begin{pmatrix} 1/2 \\ 2 \end{pmatrix}", [r"\begin{pmatrix} 0.5 \\ 2 \end{pmatrix}"], ["1/2"]),
+    ("1011_2", ["1011", "1011_{2}"], ["1011_3", "1101_2"]),
+]
+BY_RULES = [
+    (CAPITAL, "B", OPTIONS, ["b", "(B)", "B. Lima", "Lima", "**B**", "Answer: B", r"\boxed{B}"], ["A", "B and C"]),
+    (CAPITAL, "B", OPTIONS, ["The answer is B.", "A city there is Lima.", "It is not A. It is B."], ["It is Oslo."]),
+    (CAPITAL, "A", OPTIONS, ["A is right.", "I choose option A"], ["A good guess is Lima.", "A or B"]),
+    (CAPITAL, ["A", "C"], OPTIONS, ["C, A", "AC", "Both A and C are."], ["A", "A, B, C"]),
+    ("Is ice cold?", True, Rules(), ["Yes.", "TRUE", "Yes, no doubt.", "Ice is cold."], ["No", "Ice is not cold."]),
+    ("Is it?", False, Rules(), ["No, it is not.", "Yes. No, wait: no."], ["Yes, it has no wings.", "Yes or no."]),
+    ("Colours?", ["red", "blue"], Rules("list"), ["blue, red", "They are red and blue.", "- Red\n- Blue"], ["red"]),
+    (
+        "Colours?",
+        ["red", "blue"],
+        Rules("list"),
+        ["Well, they are red and blue."],
+        ["red, green, blue", "red, not blue"],
+    ),
+    ("Who?", ["Ann", "Bo"], Rules("list"), ["It was Ann and Bo, as the records show."], ["Ann, Bo and Cy"]),
+    ("Factors?", ["2", "2", "3"], Rules("list"), ["3, 2, 2", "2,2,3", "2 \u00d7 2 \u00d7 3"], ["2, 3", "2, 2, 3, 5"]),
+    ("Roots?", ["3", "5"], Rules("list"), ["x is 3 or 5", "x = 5, x = 3", r"\boxed{3}, \boxed{5}"], ["Only x = 5"]),
+    ("Sort: c b d", ["b", "c", "d"], Rules("ordered-list"), ["b c d", "1. b\n2. c\n3. d"], ["c b d", "b c c d"]),
+]
+
+
+def verdicts(expected, replies):
+    return {reply: expected.read(reply).verdict for reply in replies}
+
+
+@pytest.mark.parametrize(
+    ("question", "truth", "rules", "right", "wrong"),
+    [
+        *((question, truth, Rules(), right, wrong) for question, truth, right, wrong in TEXTS + NUMBERS),
+        *(("Find it.", truth, Rules(), right, wrong) for truth, right, wrong in FORMULAS),
+        *BY_RULES,
+    ],
+)
+def test_verdicts(question, truth, rules, right, wrong):
+    found = verdicts(expected_answer(truth, question, rules), right + wrong)
+    assert found == dict.fromkeys(right, True) | dict.fromkeys(wrong, False)
+
+
+@pytest.mark.parametrize(
+    ("question", "truth", "reply"),
+    [
+        ("What is it?", "salt", "It is salt or sodium chloride."),
+        ("When did it end?", "1945", "It ran from the summer of 1939 until 1945."),
+        ("Which is older, Rome or Oslo?", "Rome", "Oslo is old, and Rome has ruins."),
+        ("Is it safe?", "yes", "Most people have nothing to fear."),
+        ("Why is the sky blue?", "Air scatters blue light more than red light", "Because of Rayleigh scattering."),
+        ("Which city?", "Bern", "There are many. " * 25 + "Bern has bears. " + "So are others. " * 25),
+        ("Find it.", r"\sqrt{2}", "9^{9^{9^{9}}}"),
+    ],
+)
+def test_what_code_cannot_tell_it_leaves_open(question, truth, reply):
+    assert expected_answer(truth, question, Rules()).read(reply).verdict is None
+
+
+@pytest.mark.parametrize(
+    ("truth", "plain", "sentences"),
+    [
+        (
+            "18",
+            ["18", "$17.", "So 9 * 2.\n#### 18", r"It is \boxed{18}."],
+            ["It is 18.", r"\boxed{1} and then \boxed{18}"],
+        ),
+        ("Lima", ["Lima.", "Quito", "Lima, Peru", "Hmm.\nFinal answer: Lima"], ["It is Lima", "Lima or Quito"]),
+        ("yes", ["Yes.", "no"], ["Yes, it is."]),
+        (r"\sqrt{2}", [r"$\sqrt{2}$", "2"], [r"We get $\sqrt{2}$"]),
+    ],
+)
+def test_only_a_bare_value_or_one_final_answer_is_unmistakable(truth, plain, sentences):
+    expected = expected_answer(truth, "Which?", Rules())
+    assert [reply for reply in plain + sentences if expected.unmistakable(reply)] == plain
+
+
+@pytest.mark.parametrize(
+    "text", ["__import__('os').mkdir('{}')", r"\text{{__import__('os').mkdir('{}')}}", "1, open('{}', 'w')"]
+)
+def test_no_formula_is_run_as_python(tmp_path, text):
+    code = text.format(tmp_path / "made")
+    assert not expected_answer(r"\sqrt{2}", "?", Rules()).read(rf"\boxed{{{code}}}").verdict
+    assert not expected_answer(code, "?", Rules("math")).read("2").verdict
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_reading_is_held_by_the_reply_in_any_spelling():
+    assert holds("It has eight legs, says Müller.", "8 legs")
+    assert holds("It has eight legs, says Müller.", "Muller")
+    assert not holds("It has eight legs.", "6")
+    assert not holds("It has eight legs.", "")
+
+
+PIECES = ["1", "0", "25", ".", ",", "/", "-", " ", "\n", "%", "$", "e", "(", ")", "{", "}", "May ", "not ", " or ", "A"]
+PIECES += ["Answer: ", r"\boxed", "one", " hundred", "Lima", "km", "'", "\u00b2", "\u0130", "\0", "yes", ";"]
+JUMBLES = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), min_size=1, max_size=8).map("".join)
+
+
+@given(JUMBLES, JUMBLES, st.sampled_from([None, "any-of", "list"]))
+def test_any_reply_to_any_answer_gets_a_verdict_or_none(truth, reply, kind):
+    expected = expected_answer([truth, "Lima"] if kind else truth, "Which?", Rules(kind))
+    assert expected.read(reply).verdict in (True, False, None)

@@ -7,7 +7,7 @@ from karenina.display import opening
 from karenina.grading import failures
 from karenina.grading.case import Case
 from karenina.grading.templates import Verdict
-from karenina.matching.kinds import Rules, expected_answer
+from karenina.matching.kinds import MatchRules, expected_answer
 from karenina.schemas.results.failure import Failure
 from karenina.schemas.text import to_json
 
@@ -43,7 +43,9 @@ async def overlooked_by_judge(case: Case, verdict: Verdict) -> Failure | None:
         return None
 
     def holds(name: str) -> bool:
-        return bool(expected_answer(str(verdict.expected[name]), case.question.text, Rules()).read(response).verdict)
+        return bool(
+            expected_answer(str(verdict.expected[name]), case.question.text, MatchRules()).read(response).verdict
+        )
 
     if not await asyncio.to_thread(lambda: all(map(holds, names))):
         return None

@@ -24,7 +24,7 @@ from karenina.grading.reasons import NEEDS_A_JUDGE, mismatch
 from karenina.grading.templates import Template
 from karenina.grading.templates.verdict import RegexOutcome, Verdict
 from karenina.matching.expected import Found
-from karenina.matching.lists import AllOf, AnyOf
+from karenina.matching.lists import AnyAccepted, EveryItem
 from karenina.matching.texts import holds
 from karenina.schemas.primitives.answers import as_reply
 from karenina.schemas.results.failure import Failure
@@ -188,9 +188,9 @@ class _Steps:
         case, expected = self._case, self._expected
         said = as_reply(decision.value) if decision.step == "reading" else case.response(whole=False)
         reference, note = expected.text, None
-        if isinstance(expected, AnyOf):
+        if isinstance(expected, AnyAccepted):
             reference, note = "\n".join(item.text for item in expected.accepted), "Any one line of it is enough."
-        elif isinstance(expected, AllOf):
+        elif isinstance(expected, EveryItem):
             note = f"Every item of it is needed and no other, in {'the same' if expected.is_ordered else 'any'} order."
         elif self._match.tolerance or self._match.kind == "number":
             reference = str(expected)

@@ -22,7 +22,8 @@ _LABELLED = re.compile(
 _LABEL_IN_TEXT = re.compile(
     r"(?<![\w)])\((\w)\)|\b(?i:option|choice|letter) (\w)\b|^(\w)[.):] "
     # A capital that opens a sentence may be an article, and one after a noun part of a name, as in vitamin C.
-    r"|(?:(?<=\bis )|(?<=\bbe )|(?<=\bor )|(?<=\band )|(?<=\bnot )|(?<=[:,] )|(?<=choose )|(?<=pick )|(?<=with )|(?<=oth ))"
+    r"|(?:(?<=\bis )|(?<=\bbe )|(?<=\bor )|(?<=\band )|(?<=\bnot )|(?<=[:,] )"
+    r"|(?<=choose )|(?<=pick )|(?<=with )|(?<=oth ))"
     r"(?!I [a-z]|A (?!and|or|is|because)[a-z])([A-Z])(?![\w'+-]|\.\w)|^([A-Z])(?= (?:is|and|or|because)\b|,|$)",
     re.MULTILINE,
 )

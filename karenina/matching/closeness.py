@@ -88,8 +88,8 @@ class Number(Expected):
             return Found(self._is_close(number), reply)
         if _IS_ARITHMETIC.search(reply) and self._formula.is_bare(reply) and not _IN_A_RANGE.fullmatch(reply):
             return self._formula.find(reply)
-        if re.fullmatch(r"[-\d./]+(?:, [-\d./]+)+", reply):
-            return Found(False, reply)
+        if re.fullmatch(r"[-\d./ ]+(?:, [-\d./ ]+)+", reply):
+            return Found(all(self.find(value).verdict for value in reply.split(", ")), reply)
         ranges = [found.span() for found in _IN_A_RANGE.finditer(reply) if "=" not in reply]
         mentions = [
             mention._replace(is_right=False) if any(start <= mention.start < end for start, end in ranges) else mention

@@ -10,7 +10,7 @@ from karenina.matching.closeness import Number, Tolerance
 from karenina.matching.dates import Date, DateOrder, days_of, whole_date
 from karenina.matching.expected import Expected
 from karenina.matching.formulas import Formula, is_formula
-from karenina.matching.lists import AllOf, AnyOf
+from karenina.matching.lists import AnyAccepted, EveryItem
 from karenina.matching.numbers import Mark, Written, written
 from karenina.matching.texts import Text, is_prose
 from karenina.matching.words import in_figures, plain
@@ -26,7 +26,7 @@ _ASKS_SUM = re.compile(r"\d|probab|chance|fraction|ratio\b|proportion|simpl|\\",
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
+class MatchRules:
     """What a table, or its user, says about an answer beyond its own text. Without a `kind`, the text decides."""
 
     kind: Kind | None = None
@@ -36,7 +36,7 @@ class Rules:
     options: Sequence[str] = ()
 
 
-def expected_answer(truth: Truth, question: str, rules: Rules) -> Expected:
+def expected_answer(truth: Truth, question: str, rules: MatchRules) -> Expected:
     """Raises ValueError if the answer is not of the kind that the rules give."""
     if isinstance(truth, bool):
         return YesOrNo(truth, question)
@@ -49,10 +49,10 @@ def expected_answer(truth: Truth, question: str, rules: Rules) -> Expected:
         return Choice(texts, question, rules.options)
     if rules.kind in ("list", "ordered-list"):
         items = [_item(text, question, rules) for text in texts]
-        return AllOf(items, question, is_ordered=rules.kind == "ordered-list")
+        return EveryItem(items, question, is_ordered=rules.kind == "ordered-list")
     own = replace(rules, kind=None) if rules.kind == "any-of" else rules
     accepted = [_single(text, question, own) for text in texts]
-    return accepted[0] if len(accepted) == 1 else AnyOf(accepted, question)
+    return accepted[0] if len(accepted) == 1 else AnyAccepted(accepted, question)
 
 
 def kind_of(text: str, question: str, mark: Mark = "point") -> Kind:
@@ -95,12 +95,12 @@ def _unwrapped(text: str) -> str:
     return found[1].strip() if (found := _IN_LATEX.fullmatch(text)) else text
 
 
-def _item(text: str, question: str, rules: Rules) -> Expected:
+def _item(text: str, question: str, rules: MatchRules) -> Expected:
     kind = kind_of(text, question, rules.decimal)
     return _single(text, question, replace(rules, kind="text" if kind == "boolean" else None))
 
 
-def _single(text: str, question: str, rules: Rules) -> Expected:
+def _single(text: str, question: str, rules: MatchRules) -> Expected:
     if rules.kind not in ("math", "meaning"):
         text = _unwrapped(text)
     kind = rules.kind or kind_of(text, question, rules.decimal)

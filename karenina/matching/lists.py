@@ -13,7 +13,7 @@ _BULLET = re.compile(r"^ *(?:[-*•]|\d{1,2}[.)]) +", re.MULTILINE)
 _MOST_WORDS = 3
 
 
-class AnyOf(Expected):
+class AnyAccepted(Expected):
     """Passes a reply that any one of the accepted answers passes."""
 
     def __init__(self, accepted: Sequence[Expected], question: str) -> None:
@@ -45,7 +45,7 @@ class AnyOf(Expected):
         return Found(None if is_open else False, next((found.value for found in findings if found.value), None))
 
 
-class AllOf(Expected):
+class EveryItem(Expected):
     """Passes a reply that lists every item and no other."""
 
     def __init__(self, items: Sequence[Expected], question: str, *, is_ordered: bool) -> None:

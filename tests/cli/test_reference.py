@@ -67,7 +67,7 @@ def project(folder, server, monkeypatch):
 def settings_of(typed, monkeypatch):
     """The settings with which a command line would run, and with them the first answerer's and the first judge's."""
     jobs = []
-    monkeypatch.setattr("karenina.cli.verify.run_job", lambda job, _: jobs.append(job))
+    monkeypatch.setattr("karenina.cli.verify.run_job", lambda job, *_: jobs.append(job))
 
     def read(line):
         typed(line)
@@ -158,7 +158,7 @@ def test_a_flag_beats_its_variable_which_beats_the_default(settings_of, monkeypa
 
 NO_FOLDER = "--workspace-output-dir is required when workspace capture is enabled without JSON output"
 REFUSALS = [
-    (VERIFY, "required: --interface, --parsing-model, --answering-model"),
+    (VERIFY, "required: --interface, --answering-model"),
     (NO_PRESET.replace("--answering-provider anthropic", ""), "required: --answering-provider"),
     (NO_PRESET.replace("--parsing-provider anthropic", ""), "required: --parsing-provider"),
     ("verify empty.jsonld --preset default.json", "no finished templates"),

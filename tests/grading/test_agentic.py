@@ -40,7 +40,7 @@ def parsing(server, **settings):
 def kind_of(request):
     if request.model == "adder":
         return "answer"
-    return "investigation" if request.tools else re.search(r'"properties":\s*\{"(\w+)"', request.prompt)[1]
+    return "investigation" if request.tools else re.search(r'(?:"properties":\s*\{|\n- )"(\w+)"', request.prompt)[1]
 
 
 def asked(server, kind):

@@ -135,7 +135,9 @@ def test_excel_is_read_as_it_is_shown(tmp_path, caplog):
     assert caplog.messages[0].startswith("row 2, row 3, row 4 and 1 more: each has digits that the cell's format hides")
     for item, stored in zip(found.get_finished_templates(), [3.14159, 12.5, 0.125, 1234.4], strict=False):
         template = compile_template(item.template_code)
-        verdicts = [template.verify(template.read({"answer": value}), "").passed for value in (stored, stored * 0.95)]
+        verdicts = [
+            template.verify(template.read({"answer": str(value)}), "").passed for value in (stored, stored * 0.95)
+        ]
         assert verdicts == [True, False]
 
 

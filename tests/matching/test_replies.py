@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from karenina.matching.kinds import Rules, expected_answer
+from karenina.matching.kinds import MatchRules, expected_answer
 from karenina.matching.texts import holds
 
 CAPITAL = "Capital of Peru?\n\nA. Rome\nB. Lima\nC. Oslo\nD. Quito"
-OPTIONS = Rules("choice", options="ABCD")
+OPTIONS = MatchRules("choice", options="ABCD")
 
 # Each row has a question, its answer, replies that pass, and replies that fail.
 TEXTS = [
@@ -94,20 +94,44 @@ BY_RULES = [
     (CAPITAL, "B", OPTIONS, ["The answer is B.", "A city there is Lima.", "It is not A. It is B."], ["It is Oslo."]),
     (CAPITAL, "A", OPTIONS, ["A is right.", "I choose option A"], ["A good guess is Lima.", "A or B"]),
     (CAPITAL, ["A", "C"], OPTIONS, ["C, A", "AC", "Both A and C are."], ["A", "A, B, C"]),
-    ("Is ice cold?", True, Rules(), ["Yes.", "TRUE", "Yes, no doubt.", "Ice is cold."], ["No", "Ice is not cold."]),
-    ("Is it?", False, Rules(), ["No, it is not.", "Yes. No, wait: no."], ["Yes, it has no wings.", "Yes or no."]),
-    ("Colours?", ["red", "blue"], Rules("list"), ["blue, red", "They are red and blue.", "- Red\n- Blue"], ["red"]),
+    (
+        "Is ice cold?",
+        True,
+        MatchRules(),
+        ["Yes.", "TRUE", "Yes, no doubt.", "Ice is cold."],
+        ["No", "Ice is not cold."],
+    ),
+    ("Is it?", False, MatchRules(), ["No, it is not.", "Yes. No, wait: no."], ["Yes, it has no wings.", "Yes or no."]),
     (
         "Colours?",
         ["red", "blue"],
-        Rules("list"),
+        MatchRules("list"),
+        ["blue, red", "They are red and blue.", "- Red\n- Blue"],
+        ["red"],
+    ),
+    (
+        "Colours?",
+        ["red", "blue"],
+        MatchRules("list"),
         ["Well, they are red and blue."],
         ["red, green, blue", "red, not blue"],
     ),
-    ("Who?", ["Ann", "Bo"], Rules("list"), ["It was Ann and Bo, as the records show."], ["Ann, Bo and Cy"]),
-    ("Factors?", ["2", "2", "3"], Rules("list"), ["3, 2, 2", "2,2,3", "2 \u00d7 2 \u00d7 3"], ["2, 3", "2, 2, 3, 5"]),
-    ("Roots?", ["3", "5"], Rules("list"), ["x is 3 or 5", "x = 5, x = 3", r"\boxed{3}, \boxed{5}"], ["Only x = 5"]),
-    ("Sort: c b d", ["b", "c", "d"], Rules("ordered-list"), ["b c d", "1. b\n2. c\n3. d"], ["c b d", "b c c d"]),
+    ("Who?", ["Ann", "Bo"], MatchRules("list"), ["It was Ann and Bo, as the records show."], ["Ann, Bo and Cy"]),
+    (
+        "Factors?",
+        ["2", "2", "3"],
+        MatchRules("list"),
+        ["3, 2, 2", "2,2,3", "2 \u00d7 2 \u00d7 3"],
+        ["2, 3", "2, 2, 3, 5"],
+    ),
+    (
+        "Roots?",
+        ["3", "5"],
+        MatchRules("list"),
+        ["x is 3 or 5", "x = 5, x = 3", r"\boxed{3}, \boxed{5}"],
+        ["Only x = 5"],
+    ),
+    ("Sort: c b d", ["b", "c", "d"], MatchRules("ordered-list"), ["b c d", "1. b\n2. c\n3. d"], ["c b d", "b c c d"]),
 ]
 
 
@@ -118,8 +142,8 @@ def verdicts(expected, replies):
 @pytest.mark.parametrize(
     ("question", "truth", "rules", "right", "wrong"),
     [
-        *((question, truth, Rules(), right, wrong) for question, truth, right, wrong in TEXTS + NUMBERS),
-        *(("Find it.", truth, Rules(), right, wrong) for truth, right, wrong in FORMULAS),
+        *((question, truth, MatchRules(), right, wrong) for question, truth, right, wrong in TEXTS + NUMBERS),
+        *(("Find it.", truth, MatchRules(), right, wrong) for truth, right, wrong in FORMULAS),
         *BY_RULES,
     ],
 )
@@ -141,7 +165,7 @@ def test_verdicts(question, truth, rules, right, wrong):
     ],
 )
 def test_what_code_cannot_tell_it_leaves_open(question, truth, reply):
-    assert expected_answer(truth, question, Rules()).read(reply).verdict is None
+    assert expected_answer(truth, question, MatchRules()).read(reply).verdict is None
 
 
 @pytest.mark.parametrize(
@@ -158,7 +182,7 @@ def test_what_code_cannot_tell_it_leaves_open(question, truth, reply):
     ],
 )
 def test_only_a_bare_value_or_one_final_answer_is_unmistakable(truth, plain, sentences):
-    expected = expected_answer(truth, "Which?", Rules())
+    expected = expected_answer(truth, "Which?", MatchRules())
     assert [reply for reply in plain + sentences if expected.unmistakable(reply)] == plain
 
 
@@ -167,8 +191,8 @@ def test_only_a_bare_value_or_one_final_answer_is_unmistakable(truth, plain, sen
 )
 def test_no_formula_is_run_as_python(tmp_path, text):
     code = text.format(tmp_path / "made")
-    assert not expected_answer(r"\sqrt{2}", "?", Rules()).read(rf"\boxed{{{code}}}").verdict
-    assert not expected_answer(code, "?", Rules("math")).read("2").verdict
+    assert not expected_answer(r"\sqrt{2}", "?", MatchRules()).read(rf"\boxed{{{code}}}").verdict
+    assert not expected_answer(code, "?", MatchRules("math")).read("2").verdict
     assert not list(tmp_path.iterdir())
 
 
@@ -186,5 +210,5 @@ JUMBLES = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), min_size=1, ma
 
 @given(JUMBLES, JUMBLES, st.sampled_from([None, "any-of", "list"]))
 def test_any_reply_to_any_answer_gets_a_verdict_or_none(truth, reply, kind):
-    expected = expected_answer([truth, "Lima"] if kind else truth, "Which?", Rules(kind))
+    expected = expected_answer([truth, "Lima"] if kind else truth, "Which?", MatchRules(kind))
     assert expected.read(reply).verdict in (True, False, None)

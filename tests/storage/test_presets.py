@@ -107,7 +107,7 @@ def test_incomplete_settings_can_be_read_for_flags_to_complete():
         ({"config": None}, "p.json: not a preset"),
         (SETTINGS, 'p.json: settings belong inside "config"'),
         ({"config": SETTINGS, "replicate_count": 3}, "Move these there: replicate_count."),
-        ({"config": {"answering_models": [MODEL]}}, 'p.json: the key "parsing_models" is missing'),
+        ({"config": {"parsing_models": [MODEL]}}, '"answering_models" is missing'),
         (
             {"config": SETTINGS | {"parsing_models": [MODEL | {"temprature": 0}]}},
             'p.json, parsing_models[0]: unknown key "temprature". Did you mean "temperature"?',

@@ -8,13 +8,13 @@ _SIMPLE_TYPES = {"string": "text", "integer": "whole number", "number": "number"
 
 
 def reply_format(schema: dict[str, Any]) -> str:
-    """The fields in words where they are simple. Shown JSON that has null in it, a small judge gives null."""
+    """The schema, but in words if it is simple and allows null: shown null in JSON, a small judge gives null."""
     fields = schema.get("properties", {})
     kinds = {name: _in_words(field) for name, field in fields.items()}
-    if not kinds or None in kinds.values():
+    if None in kinds.values() or not any("anyOf" in field for field in fields.values()):
         return f"Reply with one JSON object that fits this schema:\n{quick_json(schema).decode()}"
     lines = (
-        f"- {name} ({kind}): {fields[name].get('description', '')}".removesuffix(": ") for name, kind in kinds.items()
+        f'- "{name}" ({kind}): {fields[name].get("description", "")}'.removesuffix(": ") for name, kind in kinds.items()
     )
     return "\n".join(["Reply in JSON with these fields:", *lines])
 

@@ -52,7 +52,7 @@ is right or good. It is absent if the response never touches it, or only names i
 it is present. Give one result for every trait."""
 
 
-Rules = Sequence[str | Wording | None]
+Paragraphs = Sequence[str | Wording | None]
 
 
 def describe(trait: JudgedTrait) -> str:
@@ -82,7 +82,7 @@ def presence_prompt(case: Case, traits: Sequence[Trait], response: str) -> Promp
     return _prompt(case, [Wording.of("trait_presence", _PRESENCE)], topics, [fence("response", response)])
 
 
-def _prompt(case: Case, rules: Rules, traits: Iterable[str], material: list[str | None]) -> Prompt:
+def _prompt(case: Case, rules: Paragraphs, traits: Iterable[str], material: list[str | None]) -> Prompt:
     # From what changes least to what changes most. Traits are not fenced, since the judge must obey them.
     return Prompt.of([*rules, DATA_RULE, case.prompts.rubric_evaluation, *traits], material)
 

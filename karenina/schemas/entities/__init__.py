@@ -16,6 +16,7 @@ from karenina.schemas.entities.rubric import (
 from karenina.schemas.entities.verified_field import VerifiedField
 from karenina.schemas.primitives import (
     AllOf,
+    AnswerMatch,
     AnyOf,
     AtLeastN,
     BooleanMatch,
@@ -53,6 +54,7 @@ from karenina.schemas.primitives import (
 __all__ = [
     "AgenticRubricTrait",
     "AllOf",
+    "AnswerMatch",
     "AnyOf",
     "AtLeastN",
     "BaseAnswer",

@@ -6,7 +6,7 @@ from pydantic import ConfigDict
 
 from karenina.matching.dates import DateOrder
 from karenina.matching.expected import Expected
-from karenina.matching.kinds import Kind, Rules, expected_answer
+from karenina.matching.kinds import Kind, MatchRules, expected_answer
 from karenina.matching.numbers import Mark
 from karenina.schemas.primitives.base import VerificationPrimitive
 
@@ -29,7 +29,7 @@ class AnswerMatch(VerificationPrimitive):
     def expected(self, truth: Any, question: str = "") -> Expected:
         """Raises ValueError if the ground truth is not of the given kind."""
         written = truth if isinstance(truth, bool) else list(map(str, truth)) if isinstance(truth, list) else str(truth)
-        rules = Rules(self.kind, self.tolerance, self.decimal, self.date_order, self.options)
+        rules = MatchRules(self.kind, self.tolerance, self.decimal, self.date_order, self.options)
         return expected_answer(written, question, rules)
 
     def check(self, extracted: Any, expected: Any) -> bool:

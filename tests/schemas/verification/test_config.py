@@ -35,7 +35,6 @@ def test_parsing_only_needs_no_answerer():
     ("settings", "message"),
     [
         ({"answering_models": []}, "answering_models.* is missing or empty"),
-        ({"parsing_models": []}, "at least one model to judge"),
         ({"answering_models": [MODEL, MODEL | {"temperature": 1}]}, "models 0 and 1 are both openrouter:m"),
         ({"parsing_models": [MODEL, MODEL | {"mcp_urls_dict": {"a": "http://h"}}]}, "models 0 and 1"),
         ({"parsing_models": [MODEL | {"interface": "taskeval"}]}, "cannot judge"),

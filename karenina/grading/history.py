@@ -40,7 +40,7 @@ class History:
         row = self.prior
         if row is None or setup.rereads or row.outcome not in (Outcome.PASSED, Outcome.WRONG):
             return None
-        is_read = row.template and row.template.parsed_llm_response
+        is_read = row.template and row.template.parsed_llm_response is not None
         return (
             row if is_read and (row.fingerprints or {}).get("judge", judge.fingerprint) == judge.fingerprint else None
         )

@@ -1,0 +1,51 @@
+"""A small real model as the judge. It needs llama.cpp, and SmolLM2-360M-Instruct as a file that JUDGE_GGUF names."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from karenina.importing import import_table
+from tests.support.model_server import text
+from tests.support.runs import config, model, wait_for
+
+QUIZ = [
+    ("What port does HTTPS use?", "443", "HTTPS uses port 443 by default.", "passed"),
+    ("Who wrote Emma?", "Austen", "The novel was written by Jane Austen.", "passed"),
+    ("What is the capital of Peru?", "Lima", "The capital of Peru is Cusco.", "wrong"),
+    ("How many legs has a spider?", "eight", "A spider has 6 legs.", "wrong"),
+]
+BY_HAND = (
+    "class Answer(BaseAnswer):\n"
+    '    city: str = VerifiedField(description="The city", ground_truth="Oslo", verify_with=ContainsAny(substrings=["Oslo"]))\n'
+)
+
+
+@pytest.fixture
+def llama(tmp_path):
+    if not (os.environ.get("JUDGE_GGUF") and shutil.which("llama-server")):
+        pytest.skip("llama-server or JUDGE_GGUF is missing")
+    log = tmp_path / "llama.log"
+    # One thread, since llama.cpp's spin while they wait for each other, and other tests share the cores.
+    command = ["llama-server", "-m", os.environ["JUDGE_GGUF"], "--host", "127.0.0.1", "--port", "0", "-c", "1024", "-t", "1"]
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+        try:
+            yield SimpleNamespace(url=wait_for(lambda: re.search(r"listening on (http://[\d.:]+)", log.read_text()))[1])
+        finally:
+            process.kill()
+
+
+def test_a_real_judge_reads_sentences(folder, server, llama):
+    Path("quiz.csv").write_text("id,question,answer\n" + "".join(f"{n},{q},{a}\n" for n, (q, a, *_) in enumerate(QUIZ)))
+    benchmark = import_table("quiz.csv")
+    benchmark.add_question("What is the capital of Norway?", "Oslo", BY_HAND, question_id="hand")
+    replies = {question: reply for question, _, reply, _ in QUIZ}
+    server.script = lambda request: text(replies.get(request.body["messages"][-1]["content"], "The capital is Oslo."))
+
+    rows = benchmark.run_verification(config(server, judges=[model(llama, "smol", temperature=0)], async_enabled=False))
+    assert [row.outcome for row in rows] == [*(outcome for *_, outcome in QUIZ), "passed"]
+    assert sum(row.decided_by == "reading" for row in rows) >= 2

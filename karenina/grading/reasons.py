@@ -16,6 +16,8 @@ NO_ANSWER = "no answer was found"
 
 _LONGEST_VALUE = 80
 _MOST_FIELDS = 3
+# A longer answer may name the value in passing, and then the judge is right to give null.
+_SHORT_ANSWER = 400
 
 
 def mismatch(read: Any, expected: Any) -> str:
@@ -43,9 +45,9 @@ async def overlooked_by_judge(case: Case, verdict: Verdict) -> Failure | None:
         return None
 
     def holds(name: str) -> bool:
-        return bool(
-            expected_answer(str(verdict.expected[name]), case.question.text, MatchRules()).read(response).verdict
-        )
+        expected = expected_answer(str(verdict.expected[name]), case.question.text, MatchRules())
+        found = expected.read(response) if len(response) <= _SHORT_ANSWER else expected.unmistakable(response)
+        return bool(found and found.verdict)
 
     if not await asyncio.to_thread(lambda: all(map(holds, names))):
         return None

@@ -18,7 +18,7 @@ _ASKS_TO_ROUND = re.compile(r"(?i)\b(round(ed)? (\w+ ){0,2}to|nearest|decimal pl
 _ASKS_FORM = re.compile(r"(?i)\b(simplify|simplest|reduce|lowest terms|as an? (\w+ )?fraction|mixed number)\b")
 _ASKS_SCALE = re.compile(r"(?i)\b(?:in|many) (?:thousand|million|billion|trillion)")
 _IN_A_RANGE = re.compile(
-    r"(?<![\d-])\d[\d,.]*(?:-| to )\$?\d[\d,.]*|\b[Bb]etween \$?\d[\d,.]*(?: \w+)? and \$?\d[\d,.]*"
+    r"(?<![\d-])\d[\d,.]{0,30}(?:-| to )\$?\d[\d,.]{0,30}|\b[Bb]etween \$?\d[\d,.]{0,30}(?: \w+)? and \$?\d[\d,.]{0,30}"
 )
 _IS_ARITHMETIC = re.compile(r"\\[a-z]|[\^√π]|\d ?[-+*/] ?[\d(]|^\(.*\)$")
 _COUNTS = {"none": "0", "once": "1", "twice": "2"}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from karenina.matching import replies
 from karenina.matching.words import in_figures, plain
 
+_END = 10_000
 _CONCLUSION = re.compile(r"(?:^|, )so\b|\b(?:therefore|thus|hence|in total|altogether|answer)\b", re.IGNORECASE)
 
 
@@ -58,7 +59,7 @@ class Expected(ABC):
 
     def unmistakable(self, reply: str) -> Found | None:
         """What a bare value, or one explicit final answer, gives. None for any other reply."""
-        finals = replies.final_answers(plain(reply))
+        finals = replies.final_answers(plain(reply := _ends_of(reply)))
         for text in map(self.prepared, [reply] if len(finals) != 1 else [*finals, reply]):
             if self.is_bare(text):
                 return self.find(text)
@@ -68,7 +69,7 @@ class Expected(ABC):
         """What any reply gives. Its last word on the matter counts."""
         if found := self.unmistakable(reply):
             return found
-        text = plain(reply)
+        text = plain(reply := _ends_of(reply))
         finals = replies.final_answers(text)
         part = finals[-1] if finals else replies.after_announcement(text) or replies.after_retraction(text)
         if part is None:
@@ -99,6 +100,11 @@ class Expected(ABC):
         if verdicts == {False} and not concluded and any(mention.is_right for mention in given):
             return Found(None, value)
         return Found(verdicts.pop(), value if len(value) < 40 else reply[chosen[-1].start : chosen[-1].end])
+
+
+def _ends_of(reply: str) -> str:
+    """A very long reply is read at its start and its end, where answers are."""
+    return reply if len(reply) <= 2 * _END else f"{reply[:_END]}\n\n{reply[-_END:]}"
 
 
 def narrowed(mentions: Sequence[Mention], keep: Callable[[Mention], object]) -> list[Mention]:

@@ -26,7 +26,7 @@ _REFUSAL = re.compile(
     r"(?:say|tell|answer|determine|help|provide)|no idea)\b|^unknown\.?$",
     re.IGNORECASE,
 )
-_SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[MDSJ][rt])[.!?]+[\"')]*\s+|\n+")
+_SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[MDSJ][rt])(?<![.!?])[.!?]++[\"')]*\s+|\n+")
 _VERB = re.compile(r"\b(?:is|are|was|were|has|have|had|not|cannot|would|it's|think|because)\b|n't\b", re.IGNORECASE)
 
 _ARTICLE = r"(?:(?:the|an?|in|on|at|by|be|been|option|actually|really|exactly|called|equal to) ){0,3}[\"'($]{0,2}"

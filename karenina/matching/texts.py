@@ -1,8 +1,10 @@
 """Names, terms and sentences: answers that pass on the same words."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 
 from karenina.matching import replies
 from karenina.matching.expected import Expected, Found, Mention
@@ -152,7 +154,7 @@ class Text(Expected):
     def _is_echo(self, reply: str, mention: Mention) -> bool:
         """Whether the reply only repeats the question here, with the same words on both sides."""
         said = words(reply)
-        inside = [at for at, word in enumerate(said) if mention.start <= word.start < mention.end]
+        inside = range(*(bisect_left(said, edge, key=attrgetter("start")) for edge in (mention.start, mention.end)))
         if not inside or not inside[0] or inside[-1] + 1 == len(said):
             return False
         context = " ".join(word.key for word in said[inside[0] - 1 : inside[-1] + 2])

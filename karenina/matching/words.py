@@ -16,7 +16,7 @@ _TYPOGRAPHY = str.maketrans(
 )
 _SUPERSCRIPT = re.compile("[\u207b\u2070\u00b9\u00b2\u00b3\u2074-\u2079]+")
 _BEFORE_A_FRACTION = re.compile("(?<=\\d)(?=[\u00bc-\u00be\u2150-\u215e])")
-_MARKDOWN = re.compile(r"(?<![\w*)])(\*{1,3}|__|`+)(?=\S)([^\n]{1,500}?)(?<=\S)\1(?![\w*])")
+_MARKDOWN = re.compile(r"(?<![\w*)])(\*{1,3}|__|`+)(?=\S)((?:(?!\1).){1,500})(?<=\S)\1(?![\w*])")
 
 _ONES = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
 _ONES += " seventeen eighteen nineteen"

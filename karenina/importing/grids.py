@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import dropwhile, islice
 from string import ascii_uppercase
 from typing import Any
 
@@ -29,8 +29,8 @@ def header_at(grid: Iterable[Sequence[Any]], options: Options) -> int | None:
 
 def table_of(grid: Sequence[Sequence[Any]], options: Options) -> Table:
     start = header_at(grid, options)
-    if start is None and (header := _implied_header(grid)):
-        return _under(header, grid, 0)
+    if start is None and (table := _without_header(grid)):
+        return table
     if start is None:
         # Not usable, but the error will list this row's names.
         widths = [sum(cleaned(cell) is not None for cell in row) for row in grid[:HEADER_WITHIN]]
@@ -40,12 +40,14 @@ def table_of(grid: Sequence[Sequence[Any]], options: Options) -> Table:
     return _under([text_of(cell) for cell in grid[start]], grid, start + 1)
 
 
-def _implied_header(grid: Sequence[Sequence[Any]]) -> list[str] | None:
-    """The header that a file such as MMLU's leaves out: each row has a question, its options, and a letter."""
-    rows = [row for row in grid if any(map(text_of, row))]
-    labels = list(ascii_uppercase[: max(len(rows[0]) - 2, 0)]) if rows else []
-    fits = len(labels) > 1 and all(len(row) == len(labels) + 2 and text_of(row[-1]) in labels for row in rows)
-    return ["question", *labels, "answer"] if fits else None
+def _without_header(grid: Sequence[Sequence[Any]]) -> Table | None:
+    """A table such as MMLU's, where each row has a question, its options and a letter, under a title at most."""
+    rows = [list(dropwhile(lambda cell: not cell, map(text_of, reversed(row))))[::-1] for row in grid]
+    start = next((at for at, row in enumerate(rows) if len(row) > 3), len(rows))
+    filled = list(filter(None, rows[start:]))
+    labels = list(ascii_uppercase[: len(filled[0]) - 2]) if filled else []
+    fits = labels and all(len(row) == len(labels) + 2 and row[-1].upper() in labels for row in filled)
+    return _under(["question", *labels, "answer"], grid, start) if fits else None
 
 
 def _under(header: list[str], grid: Sequence[Sequence[Any]], start: int) -> Table:

@@ -3,29 +3,25 @@
 import json
 from typing import Any
 
-from karenina.adapters.faults import Fault
 from karenina.adapters.port import Draft, Finish, Reply
-from karenina.schemas.traces import split_reasoning
+from karenina.schemas.traces import has_reasoning_tags, split_reasoning
 
-_FINISHES: dict[str, Finish] = {
-    "length": "length",
-    "max_tokens": "length",
-    "max_output_tokens": "length",
-    "model_length": "length",
-    "model_context_window_exceeded": "length",
-    "schema_enforcement_failed": "length",
-    "pause_turn": "length",
-    "content_filter": "refusal",
-    "refusal": "refusal",
-    "safety": "refusal",
+# Each provider's reasons for ending a reply. Any other is taken for an outage, such as `insufficient_system_resource`.
+_REASONS: dict[Finish, str] = {
+    "stop": "stop end_turn stop_sequence tool_calls tool_use function_call eos eos_token end complete completed",
+    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded pause_turn "
+    "schema_enforcement_failed",
+    "refusal": "content_filter content_filtered refusal safety recitation blocklist prohibited_content spii sensitive "
+    "guardrail_intervened error_toxic",
 }
+_FINISHES = {reason: finish for finish, reasons in _REASONS.items() for reason in reasons.split()}
 _CIRCLE = 200
 
 
-def finish_of(reason: str) -> Finish:
-    if reason in ("error", "abort"):
-        raise Fault("server_error", f'the server ended the reply with "{reason}"')
-    return _FINISHES.get(reason.lower(), "stop")
+def take_finish(reason: str, draft: Draft) -> None:
+    """Gemini adds its own word after a colon, as in `content_filter: RECITATION`."""
+    finish = _FINISHES.get(reason.partition(":")[0].lower())
+    draft.finish, draft.odd_finish = finish or "stop", None if finish else reason
 
 
 def take_content(content: str | list[Any], draft: Draft) -> None:
@@ -62,9 +58,9 @@ def reply_of(draft: Draft, probes: int) -> Reply:
     """A draft that never finished ran out of time. One that ends inside a `<think>` block was cut off."""
     text, thoughts, closed = _joined(draft.text), "", True
     # In a reply that is JSON from end to end, a tag can only be part of a quotation.
-    if "think>" in text and not _is_json(text):
+    if has_reasoning_tags(text) and not _is_json(text):
         text, thoughts, closed = split_reasoning(text)
-    finish = draft.finish or "timeout"
+    finish = "declined" if draft.has_declined else draft.finish or "timeout"
     reasoning = "\n\n".join(filter(None, (_joined(draft.reasoning).strip(), thoughts)))
     return Reply(text, reasoning, "length" if finish == "stop" and not closed else finish, draft.usage, probes)
 

@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from karenina.adapters.faults import NO_CREDIT, TOO_LONG, Fault
+from karenina.adapters.faults import Fault
 from karenina.adapters.port import Call, Request
 from karenina.adapters.settings import is_claude, options_of, parser_url, provider_of
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import DEFAULT_TEMPERATURE
+from karenina.schemas.text import quick_json
 
 _OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _STRUCTURE = re.compile(
@@ -18,7 +19,9 @@ _THIS_SCHEMA = re.compile(r"invalid (json )?schema|too (complex|large|many|deep)
 _REFUSED = re.compile(
     r"support|unknown|unrecognized|unexpected|not (permitted|allowed)|extra (inputs|fields)", re.IGNORECASE
 )
-_LIMIT = re.compile(r"(?:length is|at most|max_model_len=|max_total_tokens=|>|less than or equal to) ?`?(\d{1,9})")
+_ALLOWANCE = re.compile(r"Limit:? (\d+), Requested:? ~?(\d+)")
+_FEWEST_TOKENS = 256
+_LIMIT = re.compile(r"(?:length is|at most|max_model_len=|max_total_tokens=|>|less than or equal to|<=) ?`?(\d{1,9})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,11 +83,17 @@ class Dialect:
 
     def concede(self, call: Call, fault: Fault) -> Concession | None:
         """What to change so that the model may take `call`, if the fault suggests anything."""
-        if fault.status in (None, 401, 402, 408, 429) or NO_CREDIT.search(fault.text):
+        if fault.cause == "allowance":
+            return self._within_allowance(call, fault.text)
+        if fault.cause == "system_role":
+            return Concession({"has_system_role": False}) if call.has_system_role else None
+        if fault.status in (None, 401, 402, 408, 429) or fault.cause in ("credit", "spent_tokens"):
             return None
-        if fault.status in (400, 422) and (concession := self._about_a_parameter(call, fault.text)):
+        if fault.status in (400, 422) and (concession := self._about_a_parameter(call, fault)):
             return concession
-        if call.schema is not None and (_STRUCTURE.search(fault.text) or not fault.explained or fault.status == 501):
+        if call.schema is not None and (
+            _STRUCTURE.search(fault.text) or fault.cause == "unknown" or fault.status == 501
+        ):
             # A model that has taken other schemas objects only to this one.
             only_this = self._took_a_schema or _THIS_SCHEMA.search(fault.text)
             return Concession({"schema": None}, schema=repr(call.schema) if only_this else None)
@@ -99,7 +108,8 @@ class Dialect:
             elif concession.lasting and concession not in self._learned:
                 self._learned.append(concession)
 
-    def _about_a_parameter(self, call: Call, text: str) -> Concession | None:
+    def _about_a_parameter(self, call: Call, fault: Fault) -> Concession | None:
+        text = fault.text
         # A temperature that the user chose is part of the experiment, so it is never dropped.
         is_ours = call.temperature != self.temperature or self.temperature == DEFAULT_TEMPERATURE
         if call.temperature is not None and is_ours and "temperature" in text.lower():
@@ -108,12 +118,30 @@ class Dialect:
             return Concession({"stream_usage": False})
         if call.stream and re.search(r"\bstream(ing)?\b", text, re.IGNORECASE):
             return Concession({"stream": False, "stream_usage": False})
-        return self._about_max_tokens(call, text)
+        return self._about_max_tokens(call, fault)
 
-    def _about_max_tokens(self, call: Call, text: str) -> Concession | None:
+    def _within_allowance(self, call: Call, text: str) -> Concession | None:
+        """Providers count `max_tokens` against a minute's allowance, so a lower one may let the request in."""
+        found = _ALLOWANCE.search(text)
+        if not found or call.max_tokens is None or call.max_tokens != self.max_tokens:
+            return None
+        room = call.max_tokens - (int(found[2]) - int(found[1]))
+        warning = f"max_tokens {call.max_tokens} does not fit in the allowance of {found[1]} tokens, so fewer were sent"
+        # The next prompt has another length, and so another amount of room.
+        return (
+            Concession({"max_tokens": room}, warning, lasting=False)
+            if _FEWEST_TOKENS <= room < call.max_tokens
+            else None
+        )
+
+    def _about_max_tokens(self, call: Call, fault: Fault) -> Concession | None:
+        text = fault.text
         if call.max_tokens is None:
             return None
-        if re.search(rf"\b{call.max_tokens}\b", text) and (TOO_LONG.search(text) or _LIMIT.search(text)):
+        if fault.cause == "max_tokens" and (most := _LIMIT.search(text)) and int(most[1]) < call.max_tokens:
+            warning = f"max_tokens {call.max_tokens} is more than the model takes, so {most[1]} was sent"
+            return Concession({"max_tokens": int(most[1])}, warning)
+        if re.search(rf"\b{call.max_tokens}\b", text) and (fault.cause == "length" or _LIMIT.search(text)):
             # The server's own limit is the tighter one, so leaving ours out cannot lengthen the reply.
             limit = _LIMIT.search(text)
             warning = f"max_tokens {call.max_tokens} is more than the model has room for, so its own limit applied"
@@ -124,6 +152,20 @@ class Dialect:
         if call.max_tokens_name == self.max_tokens_name and call.max_tokens_name in text and _REFUSED.search(text):
             return Concession({"max_tokens_name": _OTHER_NAME[call.max_tokens_name]})
         return None
+
+
+def as_sent(call: Call, request: Request) -> Call:
+    """The call with its messages in the form that the model takes."""
+    first, *rest = call.messages
+    if request.schema is not None and call.schema is None:
+        # A server that will not take the schema holds the reply to nothing, so the model is shown it in full.
+        schema = quick_json(request.schema).decode()
+        if schema not in first["content"]:
+            first = first | {"content": f"{first['content']}\n\nIt must fit this schema:\n{schema}"}
+    if not call.has_system_role and first["role"] == "system" and rest:
+        user, *rest = rest
+        first = user | {"content": f"{first['content']}\n\n{user['content']}"}
+    return call if first is call.messages[0] else replace(call, messages=[first, *rest])
 
 
 def sendable(text: str) -> str:

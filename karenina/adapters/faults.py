@@ -7,37 +7,14 @@ import string
 from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
 
-from karenina.adapters.port import Kind
+from karenina.adapters.port import Cause, Kind
+from karenina.adapters.refusals import implied_status, rule_for
 from karenina.adapters.retry_after import wait_asked_for
 from karenina.schemas.retry import ErrorPatternConfig
 
 LARGEST_REPLY = 64 * 2**20
 
 
-def _words(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.IGNORECASE)
-
-
-# Spent credit comes as a 400, a 402 or a 429, so only the body tells it from throttling.
-NO_CREDIT = _words(
-    r"insufficient[_ ](quota|credits|balance)|credit[_ ]balance|spend_limit|billing_(hard_limit|error|not_active)"
-    r"|specified \w* ?API usage limits"
-)
-BAD_KEY = _words(
-    r"invalid[_ ](x-)?api[_ -]key|api[_ ]key[_ ](not valid|invalid)|authentication_error|incorrect api key"
-)
-NO_MODEL = _words(r"model_not_found|(invalid|unknown|not a valid) model|model\b.{0,120}(does not exist|not found)")
-TOO_LONG = _words(
-    r"context[_ ](length|window|size|limit)|maximum (model|prompt) length|max_model_len|request_too_large"
-    r"|(prompt|input|string)( is)? too long|too many (input )?tokens|input token count|reduce the length"
-)
-_FILTERED = _words(r"content[_ ](filter|policy|management)|invalid_prompt|flagged|moderation")
-_BAD_SETTING = _words(
-    r"(unknown|unsupported|unrecognized|unexpected)[_ ](request |keyword )?(parameter|argument|field|value)"
-    r"|extra (inputs|fields)|temperature|top_[pk]\b|max_(completion_)?tokens"
-)
-
-_TRANSIENT: dict[int, Kind] = {408: "timeout", 409: "server_error", 429: "rate_limit", 529: "rate_limit"}
 # The names that the providers' SDKs give these, so that `custom_error_patterns` mean the same on every interface.
 _TYPE_NAMES = {
     400: "BadRequestError",
@@ -49,16 +26,6 @@ _TYPE_NAMES = {
     429: "RateLimitError",
     529: "OverloadedError",
 }
-# An error inside a 200 has no status of its own.
-_IMPLIED_STATUS = (
-    (_words(r"rate[_ ]limit"), 429),
-    (_words(r"overloaded"), 529),
-    (_words(r"invalid_request|bad_?request"), 400),
-    (TOO_LONG, 400),
-    (_FILTERED, 400),
-    (BAD_KEY, 401),
-    (NO_MODEL, 404),
-)
 _QUOTED_INPUT = re.compile(r""", ['"](?:flagged_)?input['"]: """)
 _LONGEST_BODY = 4000
 _KEY_CHARACTERS = f"{string.ascii_letters}{string.digits}-_.+/="
@@ -67,7 +34,7 @@ _KEY_CHARACTERS = f"{string.ascii_letters}{string.digits}-_.+/="
 class Fault(Exception):  # noqa: N818 - it is what a CallError is made from, and never leaves this package
     """A failed request as a transport saw it. `text` may hold a key.
 
-    `status` is the HTTP status, or the one implied. `explained` is false for a refusal whose cause is unknown.
+    `status` is the HTTP status, or the one implied.
     """
 
     def __init__(
@@ -78,7 +45,7 @@ class Fault(Exception):  # noqa: N818 - it is what a CallError is made from, and
         status: int | None = None,
         retry_after: float | None = None,
         type_names: Iterable[str] = (),
-        explained: bool = True,
+        cause: Cause | None = None,
     ) -> None:
         super().__init__(kind)
         self.kind: Kind = kind
@@ -86,7 +53,7 @@ class Fault(Exception):  # noqa: N818 - it is what a CallError is made from, and
         self.status = status
         self.retry_after = retry_after
         self.type_names = frozenset(type_names)
-        self.explained = explained
+        self.cause = cause
 
     def kind_under(self, patterns: Sequence[ErrorPatternConfig]) -> Kind | None:
         """The kind that the first of the user's own patterns to match gives it."""
@@ -106,14 +73,14 @@ def type_names(error: BaseException) -> list[str]:
 def http_fault(status: int, body: object, headers: Mapping[str, str], names: Iterable[str] = ()) -> Fault:
     """`body` is the reply's text or its parsed JSON. `headers` must ignore case."""
     detail = _describe(body)
-    kind = _kind(status, detail)
+    rule = rule_for(status, detail)
     return Fault(
-        kind or "rejected",
+        rule.kind,
         f"HTTP {status}: {detail}" if detail else f"HTTP {status}",
         status=status,
         retry_after=wait_asked_for(status, headers),
         type_names=[*names, _TYPE_NAMES.get(status, "InternalServerError" if status >= 500 else "APIStatusError")],
-        explained=kind is not None,
+        cause=rule.cause,
     )
 
 
@@ -122,10 +89,7 @@ def inner_fault(error: object, names: Iterable[str] = ()) -> Fault:
     code = str(error.get("code")) if isinstance(error, dict) else ""
     if re.fullmatch(r"[45]\d\d", code):
         return http_fault(int(code), error, {}, names)
-    detail = _describe(error)
-    return http_fault(
-        next((status for words, status in _IMPLIED_STATUS if words.search(detail)), 500), error, {}, names
-    )
+    return http_fault(implied_status(_describe(error)), error, {}, names)
 
 
 def garbled(body: str) -> Fault:
@@ -138,22 +102,6 @@ def ended_early(names: Iterable[str] = ()) -> Fault:
 
 def too_large() -> Fault:
     return Fault("rejected", f"the reply is larger than {LARGEST_REPLY // 2**20} MB")
-
-
-def _kind(status: int, detail: str) -> Kind | None:
-    if status in (401, 402) or NO_CREDIT.search(detail):
-        return "stopped"
-    if status in _TRANSIENT:
-        return _TRANSIENT[status]
-    if status == 413 or TOO_LONG.search(detail):
-        return "rejected"
-    if status >= 500 and status != 501:
-        return "server_error"
-    if _FILTERED.search(detail):
-        return "rejected"
-    if status not in (400, 422) or any(words.search(detail) for words in (BAD_KEY, NO_MODEL, _BAD_SETTING)):
-        return "stopped"
-    return None
 
 
 def _describe(body: object) -> str:

@@ -43,6 +43,8 @@ class Meter:
         entry["total_tokens"] += usage.input_tokens + usage.output_tokens
         entry["input_token_details"]["cache_read"] += usage.cached_tokens
         entry["output_token_details"]["reasoning"] += usage.reasoning_tokens
+        if usage.is_estimate:
+            entry["estimated"] = entry.get("estimated", 0) + 1
         if usage.cost is not None:
             entry["cost_usd"] = entry.get("cost_usd", 0.0) + usage.cost
 

@@ -6,26 +6,37 @@ import threading
 from collections import Counter
 from dataclasses import replace
 
+from karenina.adapters.billing import estimated, was_truncated
 from karenina.adapters.content import reply_of
 from karenina.adapters.deadline import within
-from karenina.adapters.dialect import Concession, Dialect
-from karenina.adapters.faults import BAD_KEY, NO_CREDIT, NO_MODEL, Fault
+from karenina.adapters.dialect import Concession, Dialect, as_sent
+from karenina.adapters.faults import Fault
 from karenina.adapters.interfaces import load_agent, open_transport
 from karenina.adapters.meter import Meter
-from karenina.adapters.port import Backoff, Call, CallError, Draft, Gate, Reply, Request, Send, Transport, Usage
+from karenina.adapters.port import Backoff, Call, CallError, Cause, Draft, Gate, Reply, Request, Send, Transport, Usage
 from karenina.adapters.readiness import check_ready
 from karenina.adapters.redaction import Redactor
 from karenina.adapters.settings import find_key, key_source, own_timeout
+from karenina.adapters.streaks import IN_A_ROW, Streak
 from karenina.exceptions import InputError
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.price import Price
-from karenina.schemas.text import quick_json, rough_tokens
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.schemas.verification.model_identity import ModelIdentity
 
 LONGEST_WAIT = 300.0
-# A model that has answered nothing, and refused this many requests for no known cause, is set up wrongly.
-REFUSALS_THAT_STOP = 3
+_ADVICE: dict[Cause | None, str] = {
+    "credit": "Add credit, or raise the account's spending limit.",
+    "daily_quota": "The day's quota is spent. Resume once it has been renewed.",
+    "allowance": "The prompt is more than the account may send in a minute.",
+    "spent_tokens": "Raise the model's max_tokens.",
+    "unknown": "One call after another was refused. Check the server and the model's settings. If the fault lies with "
+    'the questions, give the error the category "permanent" in custom_error_patterns.',
+}
+_TRUNCATED = (
+    "the server read only part of the prompt, to judge by its count of tokens. Raise its context size "
+    "(for Ollama, OLLAMA_CONTEXT_LENGTH)."
+)
 
 # Two threads that import the same large packages can deadlock.
 _IMPORTING = threading.Lock()
@@ -49,7 +60,7 @@ class Model:
         self.config = config
         self.name = ModelIdentity.from_model_config(config).display_string
         self.policy = config.retry_policy or run.retry_policy
-        self._timeout = own_timeout(config) or run.request_timeout
+        self._silence, self._longest_reply = own_timeout(config) or run.request_timeout, run.reply_timeout
         self._patterns = run.custom_error_patterns
         self.key = key or find_key(config)
         self.gate = gate
@@ -58,8 +69,9 @@ class Model:
         self._transport: Transport | None = None
         self._unready: str | None = None
         self._opening = asyncio.Lock()
-        self._has_answered = False
-        self._unexplained = 0
+        self._refused = Streak()
+        self.unreadable = Streak(IN_A_ROW)
+        """Of a judge's replies that could not be used."""
 
     async def warm_up(self) -> None:
         """Do the slow imports in a thread. If the model cannot be used here, its first call says so."""
@@ -82,44 +94,57 @@ class Model:
     async def call(
         self, request: Request, meter: Meter, stage: str, send: Send | None = None, backoff: Backoff | None = None
     ) -> Reply:
-        """The model's reply, or a CallError once retrying is of no use.
+        """The model's reply, or a CallError once retrying is of no use. `meter` counts every try that was billed.
 
         An agent's library makes its requests itself, in `send`. `backoff` replaces the retry policy.
         """
         send = send or (self._transport or await self.transport()).send
         call, concessions = self._dialect.shape(request)
         retries: Counter[str] = Counter()
-        probes = 0
+        probes, was_billed = 0, False
         while True:
             draft = Draft(longest=request.longest)
             try:
-                await self._attempt(request, send, _with_schema_shown(call, request), draft, retries["timeout"])
-                break
-            except _RefusedError as refusal:
-                call = replace(call, **refusal.concession.changes)
-                concessions.append(refusal.concession)
-                probes += 1
-            except CallError as error:
-                if not error.transient:
-                    raise
-                if await wait_to_retry(error, retries, backoff or self.policy.for_category(error.kind)):
-                    meter.retries[error.kind] += 1
-                elif error.kind == "timeout" and not request.schema and reply_of(draft, probes).text.strip():
+                await self._attempt(request, send, as_sent(call, request), draft, retries["timeout"])
+                meter.add(stage, self.name, draft.usage)
+                reply = reply_of(draft, probes)
+                if call.schema is None or reply.text or reply.finish != "stop":
                     break
-                else:
-                    self.gate.gave_up(error)
-                    raise
-        self._dialect.learn(call, concessions)
+                # With a schema, vLLM's reasoning parser can leave no text at all.
+                concession = Concession({"schema": None})
+            except _RefusedError as refusal:
+                concession = refusal.concession
+            except CallError as error:
+                if draft.usage:
+                    meter.add(stage, self.name, draft.usage)
+                error.was_billed = was_billed = was_billed or bool(draft.usage)
+                await self._wait_or_raise(error, retries, backoff)
+                meter.retries[error.kind] += 1
+                continue
+            call, probes = replace(call, **concession.changes), probes + 1
+            concessions.append(concession)
+        if reply.text:
+            self._dialect.learn(call, concessions)
         for warning in filter(None, [*(concession.warning for concession in concessions), *draft.warnings]):
             meter.warn(f"{self.name}: {warning}")
-        meter.add(stage, self.name, draft.usage)
-        return reply_of(draft, probes)
+        if was_truncated(call, draft.usage):
+            raise CallError("rejected", _TRUNCATED, cause="length")
+        return reply
 
-    def priced(self, usage: Usage | None) -> Usage | None:
-        if usage is None or self._price is None:
+    def priced(self, usage: Usage | None, service_tier: str | None = None) -> Usage | None:
+        """What the server says that it charged stands."""
+        if usage is None or usage.cost is not None or self._price is None:
             return usage
-        cost = self._price.of(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens)
+        price = self._price.by_service.get(str(service_tier), self._price)
+        cost = price.of(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens)
         return replace(usage, cost=cost)
+
+    async def _wait_or_raise(self, error: CallError, retries: Counter[str], backoff: Backoff | None) -> None:
+        if not error.transient:
+            raise error
+        if not await wait_to_retry(error, retries, backoff or self.policy.for_category(error.kind)):
+            self.gate.gave_up(error)
+            raise error
 
     def _open(self) -> None:
         try:
@@ -134,69 +159,61 @@ class Model:
             self._unready = f"it cannot be set up: {self.redactor.line(fault.text)}"
 
     async def _attempt(self, request: Request, send: Send, call: Call, draft: Draft, timeouts_so_far: int) -> None:
-        timeout = self.policy.timeout_for(self._timeout, timeouts_so_far)
         async with self.gate.admit(request) as attempt:
             try:
-                await within(timeout, send(call, draft))
-            except TimeoutError:
-                # A stream may linger after its last word.
-                if draft.finish is None:
-                    text = f"timed out: no whole reply within {timeout:g} s"
-                    fault = Fault("timeout", text, type_names=["TimeoutError", "APITimeoutError"])
-                    raise self._error(call, fault) from None
+                await self._receive(send, call, draft, self.policy.timeout_for(self._silence, timeouts_so_far))
             except Fault as fault:
                 draft.finish = None
                 raise self._error(call, fault) from None
+            finally:
+                is_unfinished = draft.has_run_on or draft.finish in (None, "timeout")
+                if is_unfinished and not draft.usage and (any(draft.text) or any(draft.reasoning)):
+                    draft.usage = estimated(call, draft)
+                attempt.usage = draft.usage = self.priced(draft.usage, draft.service_tier)
             if draft.has_run_on:
-                draft.usage = _estimated(call, draft)
-                draft.warnings.append("a reply ran on and was cut, so its tokens are estimated")
-            attempt.usage = draft.usage = self.priced(draft.usage)
-            self._has_answered = True
+                draft.warnings.append("a reply ran on and was cut")
+            self._refused.end()
+
+    async def _receive(self, send: Send, call: Call, draft: Draft, silence: float) -> None:
+        """Raises a Fault unless the reply came to an end, or was still arriving at the limit on its whole time."""
+        try:
+            async with asyncio.timeout(max(self._longest_reply, 2 * silence)) as whole:
+                await within(silence, send(call, draft), lambda: draft.heard_at)
+        except TimeoutError:
+            if whole.expired() and (any(draft.text) or any(draft.reasoning)):
+                draft.finish = draft.finish or "timeout"
+            # A stream may linger after its last word.
+            if draft.finish is None:
+                text = f"timed out: the server was silent for {silence:g} s"
+                raise Fault("timeout", text, type_names=["TimeoutError", "APITimeoutError"]) from None
+        if draft.odd_finish and draft.odd_finish not in (self.config.normal_finish_reasons or ()):
+            fix = 'If that is normal for it, list it in the model\'s "normal_finish_reasons"'
+            raise Fault("server_error", f'the server ended the reply with "{draft.odd_finish}". {fix}')
 
     def _error(self, call: Call, fault: Fault) -> CallError:
         message = self.redactor.line(fault.text)
         chosen = fault.kind_under(self._patterns)
         if not chosen and (concession := self._dialect.concede(call, fault)):
             return _RefusedError(message, concession)
-        kind = chosen or fault.kind
-        if not chosen and not fault.explained and not self._has_answered:
-            self._unexplained += 1
-            kind = "stopped" if self._unexplained >= REFUSALS_THAT_STOP else kind
-        if kind == "stopped":
-            return CallError(kind, f"{message.rstrip('.')}. {self._advice(fault)}")
+        kind, cause = (chosen, None) if chosen else (fault.kind, fault.cause)
+        if cause == "unknown" and self._refused.is_too_long_with(call.messages[-1]["content"]):
+            kind = "stopped"
+        if kind == "stopped" or cause in ("allowance", "spent_tokens"):
+            return CallError(kind, f"{message.rstrip('.')}. {self._advice(fault)}", cause=cause)
         if kind != "rejected" and (fault.retry_after or 0) > LONGEST_WAIT:
             return CallError(
                 "stopped", f"{message.rstrip('.')}. The server asks for {fault.retry_after:.0f} s of rest."
             )
-        return CallError(kind, message, fault.retry_after)
+        return CallError(kind, message, fault.retry_after, cause)
 
     def _advice(self, fault: Fault) -> str:
-        if fault.status == 402 or NO_CREDIT.search(fault.text):
-            return "Add credit, or raise the account's spending limit."
-        if fault.status in (401, 403) or BAD_KEY.search(fault.text):
+        if fault.cause == "key":
             return f"Check {key_source(self.config)}."
-        if fault.status not in (400, 422, None) or NO_MODEL.search(fault.text):
+        if fault.cause == "model":
             return f'Check the model name "{self.config.model_name}" and the base URL.'
         if "temperature" in fault.text:
             return 'Set "temperature" to null to send none.'
-        return "Check the model's settings and its extra_kwargs."
-
-
-def _with_schema_shown(call: Call, request: Request) -> Call:
-    """A server that will not take the schema holds the reply to nothing, so the model is shown it in full."""
-    if request.schema is None or call.schema is not None:
-        return call
-    (first, *rest), schema = call.messages, quick_json(request.schema).decode()
-    shown = (
-        first["content"] if schema in first["content"] else f"{first['content']}\n\nIt must fit this schema:\n{schema}"
-    )
-    return replace(call, messages=[first | {"content": shown}, *rest])
-
-
-def _estimated(call: Call, draft: Draft) -> Usage:
-    """A server counts a reply's tokens only at its end."""
-    sent = sum(rough_tokens(message["content"]) for message in call.messages)
-    return Usage(sent, rough_tokens("".join([*draft.reasoning, *draft.text])))
+        return _ADVICE.get(fault.cause, "Check the model's settings and its extra_kwargs.")
 
 
 async def wait_to_retry(error: CallError, retries: Counter[str], backoff: Backoff) -> bool:

@@ -1,14 +1,19 @@
 """What goes to a model and what comes back, whichever interface carries it."""
 
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from karenina.schemas.messages import Message
+from karenina.schemas.run.answer import Finish as Finish
 
-Finish = Literal["stop", "length", "refusal", "timeout"]
 Kind = Literal["connection", "timeout", "rate_limit", "server_error", "rejected", "stopped"]
+Cause = Literal[
+    "key", "credit", "daily_quota", "model", "setting", "max_tokens", "system_role",
+    "allowance", "length", "filter", "spent_tokens", "busy", "unknown",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +39,7 @@ class Usage:
     cost: float | None = None
     """US dollars, if the model's price is known."""
     cache_write_tokens: int = 0
+    is_estimate: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,8 +60,11 @@ class CallError(Exception):
     other kinds are transient.
     """
 
-    def __init__(self, kind: Kind, message: str, retry_after: float | None = None) -> None:
-        super().__init__(kind, message, retry_after)
+    def __init__(self, kind: Kind, message: str, retry_after: float | None = None, cause: Cause | None = None) -> None:
+        super().__init__(kind, message, retry_after, cause)
+        self.cause = cause
+        self.was_billed = False
+        """Whether a try at this call was paid for, though none gave a reply."""
         self.kind = kind
         self.message = message
         self.retry_after = retry_after
@@ -70,7 +79,7 @@ class CallError(Exception):
 
 @dataclass(slots=True)
 class Attempt:
-    """One request that a gate let through. `usage` is set when it succeeds."""
+    """One request that a gate let through. `usage` is set when it succeeds, or breaks off and is billed."""
 
     usage: Usage | None = None
 
@@ -99,11 +108,12 @@ class Call:
     max_tokens_name: str
     stream: bool
     stream_usage: bool
+    has_system_role: bool = True
 
 
 @dataclass(slots=True)
 class Draft:
-    """A reply as it arrives, so that a timeout keeps what came before it. It is whole once `finish` is set."""
+    """A reply as it arrives, so that a broken one can be counted. It is whole once `finish` is set."""
 
     text: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
@@ -112,6 +122,15 @@ class Draft:
     warnings: list[str] = field(default_factory=list)
     longest: int | None = None
     has_run_on: bool = False
+    has_declined: bool = False
+    odd_finish: str | None = None
+    """The server's reason for ending the reply, if it is none that we know to be normal."""
+    service_tier: str | None = None
+    heard_at: float = 0.0
+
+    def hear(self) -> None:
+        """Note that the server is still at work."""
+        self.heard_at = time.monotonic()
 
 
 Send = Callable[[Call, Draft], Awaitable[None]]

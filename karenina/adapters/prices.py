@@ -2,10 +2,11 @@
 
 import ipaddress
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from karenina.adapters.settings import base_url
+from karenina.adapters.settings import base_url, options_of
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.price import Price, Rates
 
@@ -19,6 +20,7 @@ _PROVIDERS = {
     "mistralai": "mistral",
     "xai": "x-ai",
 }
+_SERVICE_TIERS = ("default", "flex", "priority")
 
 
 def find_price(model: ModelConfig) -> Price | None:
@@ -26,11 +28,11 @@ def find_price(model: ModelConfig) -> Price | None:
         return Price((Rates(0, model.input_price, model.input_price, model.output_price, model.input_price),))
     url = base_url(model)
     if model.interface.startswith("langchain"):
-        return _listed(model.model_name, provider_id=_PROVIDERS.get(model.model_provider or "", model.model_provider))
+        return _listed(model, provider_id=_PROVIDERS.get(model.model_provider or "", model.model_provider))
     if model.interface.startswith("claude_"):
-        return _listed(model.model_name, provider_id="anthropic")
+        return _listed(model, provider_id="anthropic")
     # Only the address says who bills for an endpoint, and importing the data takes a third of a second.
-    return _listed(model.model_name, provider_api_url=url) if url and not _is_own_server(url) else None
+    return _listed(model, provider_api_url=url) if url and not _is_own_server(url) else None
 
 
 def _is_own_server(url: str) -> bool:
@@ -40,11 +42,24 @@ def _is_own_server(url: str) -> bool:
     return "." not in host
 
 
-def _listed(name: str, **provider: Any) -> Price | None:
+def _listed(model: ModelConfig, **provider: Any) -> Price | None:
+    """At the service tier that the model asks for. A reply may say that it was served at another."""
+    options = options_of(model)
+    asked = {**options, **(options.get("model_kwargs") or {}), **(options.get("extra_body") or {})}.get("service_tier")
+    prices = {tier: _at(tier, model.model_name, **provider) for tier in _SERVICE_TIERS}
+    known = {tier: price for tier, price in prices.items() if price}
+    usual = known.get(str(asked)) or known.get("default")
+    return usual and replace(usual, by_service={} if all(price == usual for price in known.values()) else known)
+
+
+def _at(service_tier: str, name: str, **provider: Any) -> Price | None:
     import genai_prices
 
     try:
-        listed = vars(genai_prices.calc_price(genai_prices.Usage(), name, **provider).model_price)
+        context = {"service_tier": service_tier}
+        listed = vars(
+            genai_prices.calc_price(genai_prices.Usage(), name, price_context=context, **provider).model_price
+        )
     except LookupError:
         return None
     prices = [listed.get(key) for key in ("input_mtok", "cache_read_mtok", "output_mtok", "cache_write_mtok")]

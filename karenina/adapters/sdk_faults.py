@@ -74,7 +74,7 @@ def _of_anything_else(error: Exception, names: list[str]) -> Fault:
         if re.search(words, text, re.IGNORECASE):
             return Fault(kind, text, type_names=names)
     # The client would not send this, as ChatAnthropic will not send a temperature to some models.
-    return Fault("stopped", text, status=400, type_names=names)
+    return Fault("stopped", text, status=400, cause="setting", type_names=names)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -31,6 +31,7 @@ _PACING = {
     "retry_policy",
     "custom_error_patterns",
     "max_requeue_count",
+    "reply_timeout",
     "max_cost",
 }
 

@@ -21,6 +21,7 @@ class Spend:
     input_tokens: int = 0
     output_tokens: int = 0
     unknown: int = 0
+    estimated: int = 0
     dollars: float = 0.0
     unpriced: int = 0
     """The tokens whose price was unknown."""
@@ -30,6 +31,7 @@ class Spend:
         self.input_tokens += tokens.input_tokens or 0
         self.output_tokens += tokens.output_tokens or 0
         self.unknown += tokens.uncounted
+        self.estimated += tokens.estimated
         self.dollars += tokens.cost_usd or 0.0
         if tokens.cost_usd is None:
             self.unpriced += (tokens.input_tokens or 0) + (tokens.output_tokens or 0)

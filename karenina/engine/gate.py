@@ -41,6 +41,7 @@ class ModelGate:
                 raise CallError("stopped", self._stop_reason)
             yield attempt
         except CallError as error:
+            self._spend(attempt.usage)
             self._failed(error, request)
             raise
         else:
@@ -75,14 +76,18 @@ class ModelGate:
             self._waiting.discard(waiting)
 
     def _succeeded(self, usage: Usage | None, request: Request, seconds: float) -> None:
-        traffic, dollars = self._valve.traffic, (usage.cost if usage else None) or 0.0
+        traffic = self._valve.traffic
         self._pulse.replies += 1
         traffic.replies, traffic.seconds = traffic.replies + 1, traffic.seconds + seconds
         traffic.tokens.append(usage.input_tokens + usage.output_tokens if usage else 2 * _size(request))
-        traffic.dollars += dollars
-        self._throttle.spent += dollars
+        self._spend(usage)
         if usage is None and self._setup.config.max_cost is not None:
             self.refuse(_UNCOUNTED)
+
+    def _spend(self, usage: Usage | None) -> None:
+        dollars = (usage.cost if usage else None) or 0.0
+        self._valve.traffic.dollars += dollars
+        self._throttle.spent += dollars
 
     def _failed(self, error: CallError, request: Request) -> None:
         traffic = self._valve.traffic

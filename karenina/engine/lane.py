@@ -13,6 +13,7 @@ from karenina.engine.gate import ModelGate
 from karenina.engine.limits.throttle import Throttle
 from karenina.engine.messages import AnswerLine, Grant, Loan, Report, RowLine
 from karenina.engine.outbox import Outbox
+from karenina.grading.doubts import is_doubted
 from karenina.grading.grader import Grader
 from karenina.grading.history import History
 from karenina.grading.subject import Subject
@@ -26,7 +27,6 @@ from karenina.workspaces.copies import Workspace
 
 HEARTBEAT_SECONDS = 0.1
 _ASKING_SECONDS = 0.02
-_NO_HISTORY = History()
 # Replies that arrive this soon after Ctrl+C are still saved. Ray kills a stopped job after three seconds.
 GRACE_SECONDS = 1.0
 _GRACE_STEP = 0.1
@@ -142,7 +142,8 @@ class Lane:
         workspace = Workspace(partial(self._hub.baseline, loan.place.question)) if has_workspace else None
         subject = Subject(self._setup, loan.question.unpack(), loan.place, loan.question.fingerprint, workspace)
         stored = Answer.from_line(loan.answer) if loan.answer else None
-        start = await self._grader.answer(subject, stored)
+        histories = {index: History.from_lines(*loan.history.get(index, (None, None))) for index in loan.triples}
+        start = await self._grader.answer(subject, stored, histories.values())
         digest = start.answer.digest if start.answer else 0
         if start.answer and not stored:
             self._outbox.add_answer(AnswerLine(loan.unit, digest, start.answer.to_line(subject.key)))
@@ -150,13 +151,14 @@ class Lane:
                 await self._outbox.handed_over()
 
         async def judge(index: int, triple: int) -> None:
-            history = History.from_lines(*loan.history[index]) if index in loan.history else _NO_HISTORY
-            self._deliver(triple, digest, await self._grader.grade(start, index, history))
+            self._deliver(triple, digest, await self._grader.grade(start, index, histories[index]))
 
         await together(judge(index, triple) for index, triple in loan.triples.items())
 
     def _deliver(self, triple: int, answer_digest: int, row: VerificationResult) -> None:
         outcome, failure, is_paid_for = row.outcome, row.metadata.failure, bool(row.bought or row.lost)
+        # Like a row that was paid for, one in doubt must be stored: its next try starts from it.
+        is_paid_for |= is_doubted(row, self._setup)
         if is_paid_for or not (self._halted and outcome is Outcome.PENDING):
             is_deferred = bool(failure and failure.details and failure.details.get("deferred"))
             self._outbox.add_row(RowLine(triple, outcome, answer_digest, row.to_line(), is_paid_for, is_deferred))

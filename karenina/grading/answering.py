@@ -10,14 +10,14 @@ from karenina.adapters.agents.running import run_agent
 from karenina.adapters.agents.session import retries_of
 from karenina.adapters.meter import Meter
 from karenina.adapters.model import Model
-from karenina.adapters.port import CallError, Request
+from karenina.adapters.port import CallError, Reply, Request
 from karenina.grading import failures
 from karenina.grading.failures import GradingError
 from karenina.grading.subject import Subject
 from karenina.schemas.config import AgentMiddlewareConfig
 from karenina.schemas.messages import Message
 from karenina.schemas.results.failure import Failure
-from karenina.schemas.run.answer import ANSWER_STAGE, Answer
+from karenina.schemas.run.answer import ANSWER_STAGE, FILTERED, Answer
 from karenina.schemas.traces import GAVE_UP, agent_metrics, render_trace, to_trace_dicts
 from karenina.workspaces.copies import changes_in
 from karenina.workspaces.scan import snapshot
@@ -27,7 +27,7 @@ AGENT_SECONDS = 180
 _WARNINGS = {
     "length": "the answer was cut off at its token limit",
     "timeout": "the answer was cut off by a timeout",
-    "refusal": "the provider refused or filtered the answer",
+    "refusal": FILTERED,
 }
 
 
@@ -61,11 +61,10 @@ async def _ask(subject: Subject, model: Model, meter: Meter, workspace: Path | N
         return _of_agent(subject, transcript, meter, time.monotonic() - started)
     try:
         reply = await model.call(Request(subject.prompt, stream=True), meter, ANSWER_STAGE)
-        if reply.finish == "timeout" and not subject.setup.config.allow_partial_trace_scoring:
-            # Stored, it would be the unit's answer for good, and could never be scored.
-            raise CallError("timeout", "timed out with part of an answer, and allow_partial_trace_scoring is off")
     except CallError as error:
-        raise NoAnswerError(failures.of_call(error, failures.ANSWERING)) from None
+        if error.cause != "spent_tokens":
+            raise NoAnswerError(failures.of_call(error, failures.ANSWERING, subject.setup)) from None
+        reply = Reply("", finish="length")
     said = Transcript([Message.assistant(reply.text, thinking=reply.reasoning)], reply.finish)
     return _answer(said, meter, time.monotonic() - started)
 
@@ -83,7 +82,7 @@ def _errand(subject: Subject, workspace: Path | None) -> Errand:
 
 
 def _of_agent(subject: Subject, transcript: Transcript, meter: Meter, seconds: float) -> Answer:
-    failure = transcript.error and failures.of_call(transcript.error, failures.ANSWERING)
+    failure = transcript.error and failures.of_call(transcript.error, failures.ANSWERING, subject.setup)
     retries = retries_of(subject.answerer.model)
     if transcript.error and transcript.error.transient and retries and retries.on_failure == "continue":
         transcript.messages.append(Message.assistant(f"{GAVE_UP}its retries: {transcript.error}"))

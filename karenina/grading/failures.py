@@ -1,13 +1,21 @@
 """Why a row did not pass, in the categories and stage names of biocypher/karenina."""
 
 from karenina.adapters.port import CallError
+from karenina.grading.doubts import doubted
 from karenina.schemas.results.failure import ANSWERING_STAGE, GAVE_UP_STAGE, Failure, FailureCategory
+from karenina.schemas.run.setup import Setup
 
 ANSWERING = ANSWERING_STAGE
 PARSING = "ParseTemplate"
 VERIFYING = "VerifyTemplate"
 SCORING = "RubricEvaluation"
 INVESTIGATING = "AgenticRubricEvaluation"
+_UNANSWERED = {
+    "empty": "the answer is empty",
+    "spent_tokens": "the model spent its max_tokens before it gave a right answer",
+    "refusal": "the model refused to answer",
+    "timeout": "the model used up reply_timeout before it gave a right answer",
+}
 
 
 class GradingError(Exception):
@@ -20,6 +28,11 @@ class GradingError(Exception):
 
 def wrong(reason: str = "the answer is wrong") -> Failure:
     return Failure(category=FailureCategory.CONTENT, stage="verify_template", reason=reason)
+
+
+def unanswered(cause: str) -> Failure:
+    """A wrong answer that is none: the model's own doing, so it must count against it."""
+    return wrong(_UNANSWERED[cause]).model_copy(update={"details": {"cause": cause}})
 
 
 def guard(category: FailureCategory, reason: str) -> Failure:
@@ -73,12 +86,16 @@ def unexpected(stage: str, message: str, *, pending: bool = False) -> Failure:
     return Failure(category=FailureCategory.UNEXPECTED_ERROR, stage=stage, reason=message, details=details)
 
 
-def of_call(error: CallError, stage: str) -> Failure:
+def of_call(error: CallError, stage: str, setup: Setup | None = None) -> Failure:
+    """With a `setup`, a refusal for no known cause is not yet final."""
     if error.transient:
-        return _error(FailureCategory(error.kind), stage, error.message)
-    if error.kind == "rejected" and stage == PARSING:
-        return unparsed(error.message)
-    return unexpected(stage, error.message, pending=error.kind == "stopped")
+        failure = _error(FailureCategory(error.kind), stage, error.message)
+        # It has been paid for several times already, and a new round of tries would be too.
+        return deferred(failure) if error.was_billed else failure
+    if error.kind == "stopped":
+        return unexpected(stage, error.message, pending=True)
+    failure = unparsed(error.message) if stage == PARSING else unexpected(stage, error.message)
+    return doubted(failure, setup) if setup and error.cause == "unknown" else failure
 
 
 def _error(category: FailureCategory, stage: str, message: str) -> Failure:

@@ -1,7 +1,7 @@
 """A unit's way to its rows: one answer, and then a row from each judge."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -10,6 +10,7 @@ from karenina.adapters.model import Model
 from karenina.grading import failures
 from karenina.grading.answering import NoAnswerError, buy_answer
 from karenina.grading.case import Case
+from karenina.grading.doubts import confirmed, is_doubted
 from karenina.grading.exam import Exam
 from karenina.grading.findings import Findings
 from karenina.grading.history import History
@@ -54,7 +55,9 @@ class Grader:
         self._user_code = UserCode()
         self._template = lru_cache(_CACHED_TEMPLATES)(_template_or_failure)
 
-    async def answer(self, subject: Subject, stored: Answer | None) -> Start:
+    async def answer(self, subject: Subject, stored: Answer | None, histories: Collection[History]) -> Start:
+        if not stored and histories and all(is_doubted(history.last_try, self._setup) for history in histories):
+            return Start(subject, None)
         template = None
         if self._setup.config.evaluation_mode != "rubric_only":
             template = await self._user_code.run(self._template, subject.question.template)
@@ -68,6 +71,8 @@ class Grader:
         return Start(subject, answer, template)
 
     async def grade(self, start: Start, judge: int, history: History) -> VerificationResult:
+        if history.last_try and is_doubted(history.last_try, self._setup):
+            return self._finished(confirmed(history.last_try), history)
         seat, started = self._setup.judges[judge], time.monotonic()
         setup = self._setup
         memory = Memory(seat.fingerprint, history.readings(setup))
@@ -87,9 +92,12 @@ class Grader:
         if start.wasted:
             # Only the unit's first row says so, or the run's spend would count it once for each judge.
             row.lost, start.wasted.bought = purchase_of(start.wasted), []
+        row.readings = history.readings(setup) | memory.kept or None
+        return self._finished(row, history)
+
+    def _finished(self, row: VerificationResult, history: History) -> VerificationResult:
         if self._setup.retries_agents:
             defer_if_unread(row)
-        row.readings = history.readings(setup) | memory.kept or None
         return history.merged(row, self._setup)
 
 

@@ -7,7 +7,10 @@ from karenina.grading.case import Case
 from karenina.grading.failures import GradingError
 from karenina.grading.findings import Findings
 from karenina.schemas.results.failure import Failure, FailureCategory
+from karenina.schemas.run.answer import FILTERED
 from karenina.schemas.traces import GAVE_UP
+
+_CAUSES = {"stop": "empty", "length": "spent_tokens", "declined": "refusal", "timeout": "timeout"}
 
 
 def _guarded(found: Findings, failure: Failure) -> Findings:
@@ -18,6 +21,8 @@ def _guarded(found: Findings, failure: Failure) -> Findings:
 async def answer_exists(case: Case, found: Findings) -> Findings:
     if case.answer.missing:
         raise GradingError(failures.unexpected(failures.ANSWERING, case.answer.missing))
+    if case.answer.finish == "refusal":
+        raise GradingError(failures.unexpected(failures.ANSWERING, FILTERED))
     return found
 
 
@@ -31,6 +36,27 @@ async def agent_came_to_an_end(case: Case, found: Findings) -> Findings:
         found = _guarded(found, failures.guard(FailureCategory.TRACE_VALIDATION, reason))
     if GAVE_UP in answer.trace and (last := case.final_message) and last.startswith(GAVE_UP):
         found = replace(_guarded(found, failures.gave_up(last, pending=False)), is_over=True)
+    return found
+
+
+async def model_gave_an_answer(case: Case, found: Findings) -> Findings:
+    """Leaving such a row out would raise the model's score."""
+    answer = case.answer
+    if found.failure or not answer.needs_reading or answer.is_out_of_time:
+        return found
+    is_blank = not case.checked_text.strip() and not case.parses_workspace
+    if is_blank or answer.finish == "declined" or (answer.is_partial and not case.config.allow_partial_trace_scoring):
+        return replace(_guarded(found, failures.unanswered(_CAUSES[answer.finish])), is_over=is_blank)
+    return found
+
+
+async def cut_off_before_it_was_right(case: Case, found: Findings) -> Findings:
+    """Name the cause of a wrong answer that never ended. One that is too unfinished to settle is wrong too."""
+    answer, failure = case.answer, found.failure
+    if not (answer.is_partial and failure and found.verdict) or found.verdict.error or answer.is_out_of_time:
+        return found
+    if failure.category is FailureCategory.CONTENT or (case.template and case.template.one_answer()):
+        return replace(found, passed=False, verified=True, failure=failures.unanswered(_CAUSES[answer.finish]))
     return found
 
 

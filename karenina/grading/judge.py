@@ -76,8 +76,10 @@ class Judge:
                     key, Reading.of(find_object(_whole_text(reply), schema), usages), read_restored, None
                 )
             except ValueError as problem:
-                if calls >= most_calls:
+                if calls >= most_calls or reply.finish == "timeout":
                     message = f"the judge's reply could not be read after {calls} calls: {problem}"
+                    if self.model.unreadable.is_too_long_with(prompt.material):
+                        raise self.model.gate.refuse(f"one reply after another was unreadable: {problem}") from None
                     raise UnreadableReplyError(message, reply.text) from None
                 messages = [*opening, *_correction(reply, problem)]
 
@@ -120,16 +122,19 @@ class Judge:
     def _accept(self, key: str, reading: Reading, read: Callable[[dict[str, Any]], T], recalled_at: str | None) -> T:
         result = read(reading.value)
         self.memory.keep(key, reading)
+        if not recalled_at:
+            self.model.unreadable.end()
         if recalled_at and reading.usage != Usage(0, 0):
             self.meter.recall(recalled_at, self.model.name, self.model.priced(reading.usage))
         return result
 
 
 def _whole_text(reply: Reply) -> str:
-    if reply.finish == "refusal":
+    if reply.finish in ("declined", "refusal"):
         raise ValueError("it was a refusal")
     if reply.finish != "stop":
-        raise ValueError("it was cut off before its end")
+        limit = "reply_timeout" if reply.finish == "timeout" else "max_tokens, or for running on"
+        raise ValueError(f"it was cut off at the judge's {limit}")
     return reply.text
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from karenina.adapters.port import CallError
 from karenina.grading import failures
 from karenina.grading.case import Case
+from karenina.grading.doubts import doubted
 from karenina.grading.failures import GradingError
 from karenina.grading.filling import Parsed, fill
 from karenina.grading.judge import UnreadableReplyError
@@ -33,12 +34,13 @@ def failing_the_row(case: Case) -> Iterator[None]:
     try:
         yield
     except NoFinalMessageError as error:
-        cause = "the provider refused or filtered the answer" if case.answer.finish == "refusal" else error
-        raise GradingError(failures.unparsed(f"there is nothing to grade: {cause}")) from None
-    except (UnreadableReplyError, UnfitFieldsError) as error:
+        raise GradingError(failures.unparsed(f"there is nothing to grade: {error}")) from None
+    except UnreadableReplyError as error:
+        raise GradingError(doubted(failures.unparsed(str(error)), case.subject.setup)) from None
+    except UnfitFieldsError as error:
         raise GradingError(failures.unparsed(str(error))) from None
     except CallError as error:
-        raise GradingError(failures.of_call(error, failures.PARSING)) from None
+        raise GradingError(failures.of_call(error, failures.PARSING, case.subject.setup)) from None
 
 
 def _replayed(case: Case, template: Template) -> BaseAnswer | None:

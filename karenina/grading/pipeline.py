@@ -140,11 +140,13 @@ async def _agentic_traits(case: Case, found: Findings) -> Findings:
 _STAGES: tuple[Stage, ...] = (
     guards.answer_exists,
     guards.agent_came_to_an_end,
+    guards.model_gave_an_answer,
     guards.part_may_be_scored,
     _abstention,
     _sufficiency,
     _template,
     _embedding,
+    guards.cut_off_before_it_was_right,
     _excerpts_were_found,
     _rubric,
     _agentic_traits,

@@ -186,5 +186,6 @@ def purchase_of(meter: Meter) -> Purchase | None:
         input_tokens=sum(usage.input_tokens for usage in known),
         output_tokens=sum(usage.output_tokens for usage in known),
         uncounted=len(meter.bought) - len(known),
+        estimated=sum(usage.is_estimate for usage in known),
         cost_usd=sum(costs) if (costs := [usage.cost for usage in known if usage.cost is not None]) else None,
     )

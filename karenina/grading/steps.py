@@ -151,8 +151,8 @@ class _Steps:
             return await case.judge.ask(
                 prompt, schema, lambda reply: reply.get(field), stage="parsing", most_calls=calls
             )
-        except UnreadableReplyError:
-            case.judge.meter.warn("the judge's reading could not be used, so code read the answer")
+        except UnreadableReplyError as error:
+            case.judge.meter.warn(f"code read the answer, since {error}")
             return None
 
     def _is_faithful(self, value: Any, response: str) -> bool:

@@ -1,6 +1,6 @@
 """What a model's tokens cost."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -19,6 +19,8 @@ class Price:
     """`tiers` rise from the one that applies above 0 tokens."""
 
     tiers: tuple[Rates, ...]
+    by_service: dict[str, "Price"] = field(default_factory=dict)
+    """The prices of the provider's service tiers, such as flex and priority, where they are known."""
 
     def of(
         self, input_tokens: float, output_tokens: float, cached_tokens: float = 0, written_tokens: float = 0

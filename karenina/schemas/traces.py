@@ -14,8 +14,25 @@ GAVE_UP = "Model call failed after "
 _PROMPT_ROLES = (Role.SYSTEM, Role.USER)
 _HEADER = re.compile(r"^--- (AI Message|Thinking|Tool Message(?: \(call_id: .*\))?) ---[ \t\r]*$", re.MULTILINE)
 _TOOL_CALLS = re.compile(r"^Tool Calls:\r?\n +\S.* \(call_", re.MULTILINE)
-# Tags in backticks match without the group: there the model is writing about them.
-_THINK_TAG = re.compile(r"`(?:</?think>|<think>[^`\n]{0,200}</think>)`|(?P<tag></?think>)")
+# How each family of models opens and closes its reasoning.
+_WRAPPERS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "[THINK]": "[/THINK]",
+    "<seed:think>": "</seed:think>",
+    "\u25c1think\u25b7": "\u25c1/think\u25b7",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
+}
+_OPENING, _CLOSING = ("|".join(map(re.escape, tags)) for tags in (_WRAPPERS, _WRAPPERS.values()))
+_ANY_TAG = re.compile(f"{_OPENING}|{_CLOSING}")
+# Tags in backticks match without a group: there the model is writing about them.
+_THINK_TAG = re.compile(
+    rf"`(?:{_OPENING}|{_CLOSING}|(?:{_OPENING})[^`\n]{{0,200}}(?:{_CLOSING}))`|(?P<opens>{_OPENING})|(?P<closes>{_CLOSING})"
+)
 _SUSPECT = re.compile(
     r"\b(error|failed|exception|traceback|stack\s+trace|404|500|502|503|timeout|invalid|unauthorized|forbidden"
     r"|not\s+found|cannot|unable\s+to)\b",
@@ -85,7 +102,7 @@ def _last_of_text(trace: str) -> str:
 
 def without_reasoning(trace: str, messages: Sequence[Mapping[str, Any]] = ()) -> str:
     """The trace as checks and judges may see it. One that holds no reasoning is returned unchanged."""
-    if "think>" not in trace and "--- Thinking ---" not in trace:
+    if not has_reasoning_tags(trace) and "--- Thinking ---" not in trace:
         return trace
     if any(item.get("thinking") for item in messages):
         trace = render_trace(Message.from_dict({**item, "thinking": None}) for item in messages)
@@ -112,21 +129,25 @@ def text_parts(content: object) -> Iterator[str]:
             yield str(part.get("text", ""))
 
 
+def has_reasoning_tags(text: str) -> bool:
+    return bool(_ANY_TAG.search(text))
+
+
 def split_reasoning(text: str) -> tuple[str, str, bool]:
-    """Separate `<think>` blocks: (answer, reasoning, whether the last block was closed).
+    """Separate `<think>` blocks and their like: (answer, reasoning, whether the last block was closed).
 
     Some chat templates put the opening tag in the prompt, so all that precedes a lone closing tag is reasoning.
     An opening tag in mid-sentence that is never closed is only a word.
     """
-    if "think>" not in text:
+    if not has_reasoning_tags(text):
         return text, "", True
     answer: list[str] = []
     reasoning: list[str] = []
     start, opening = 0, None
     for tag in _THINK_TAG.finditer(text):
-        if tag["tag"] == "<think>":
+        if tag["opens"]:
             opening = opening or tag
-        elif tag["tag"] == "</think>":
+        elif tag["closes"]:
             if opening:
                 answer.append(text[start : opening.start()])
                 reasoning.append(text[opening.end() : tag.start()])

@@ -244,11 +244,11 @@ def server():
 def only_hangs_time_out(server, monkeypatch):
     """A call's time starts when the server falls silent, so a short timeout is safe on a busy machine."""
 
-    async def from_the_hang(seconds, work):
+    async def from_the_hang(seconds, work, heard_at):
         before, call = server.hangs, asyncio.ensure_future(work)
         while not call.done() and server.hangs == before:
             await asyncio.wait([call], timeout=0.01)
-        await within(seconds, call)
+        await within(seconds, call, heard_at)
 
     monkeypatch.setattr("karenina.adapters.model.within", from_the_hang)
 

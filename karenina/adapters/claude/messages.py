@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from karenina.adapters.content import finish_of, reply_of, take_content
+from karenina.adapters.content import reply_of, take_content, take_finish
 from karenina.adapters.faults import ended_early, garbled, inner_fault
 from karenina.adapters.port import Draft, Usage
 from karenina.schemas.messages import Message, ToolUseContent
@@ -36,6 +36,7 @@ class MessageReader:
             raise garbled(text) from None
 
     def read_event(self, event: Json) -> None:
+        self._draft.hear()
         match event["type"]:
             case "message_start":
                 self._message = event["message"] | {"content": []}
@@ -66,7 +67,7 @@ class MessageReader:
             with suppress(KeyError, ValueError):
                 block["input"] = json.loads(block.pop("partial_json"))
         self._draft.usage = _usage(self._message.get("usage") or {})
-        self._draft.finish = finish_of(self._message.get("stop_reason") or "stop")
+        take_finish(self._message.get("stop_reason") or "stop", self._draft)
 
 
 def _usage(counts: Json) -> Usage | None:

@@ -3,9 +3,10 @@
 import json
 from typing import Any
 
-from karenina.adapters.content import cut_if_running_on, finish_of, take_content
+from karenina.adapters.billing import billed_output
+from karenina.adapters.content import cut_if_running_on, take_content, take_finish
 from karenina.adapters.faults import Fault, ended_early, garbled, inner_fault
-from karenina.adapters.port import Draft, Finish, Usage
+from karenina.adapters.port import Draft, Usage
 
 
 class CompletionReader:
@@ -14,7 +15,6 @@ class CompletionReader:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         self._unread = bytearray()
-        self._refused = False
         self.done = False
 
     def read_whole(self, body: bytes) -> None:
@@ -53,12 +53,14 @@ class CompletionReader:
         if self._draft.text or self._draft.reasoning:
             self._finish("stop")
 
-    def _finish(self, finish: Finish) -> None:
-        self._draft.finish = self._draft.finish or ("refusal" if self._refused else finish)
+    def _finish(self, reason: str) -> None:
+        if self._draft.finish is None:
+            take_finish(reason, self._draft)
 
     def _read(self, payload: bytes | bytearray, part: str) -> bool:
         """Returns whether the payload held that part of a message."""
         text = payload.decode(errors="replace")
+        self._draft.hear()
         try:
             data = json.loads(text)
             choice = (data.get("choices") or [{}])[0]
@@ -66,9 +68,10 @@ class CompletionReader:
                 raise inner_fault(error)
             if usage := data.get("usage"):
                 self._draft.usage = _usage(usage)
+            self._draft.service_tier = data.get("service_tier") or self._draft.service_tier
             self._take(choice.get(part) or {})
             if reason := choice.get("finish_reason"):
-                self._finish(finish_of(reason))
+                self._finish(reason)
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
             raise garbled(text) from None
         return bool(reason) or part in choice
@@ -77,7 +80,7 @@ class CompletionReader:
         if reasoning := reasoning_in(message):
             self._draft.reasoning.append(reasoning)
         if refusal := message.get("refusal"):
-            self._refused = True
+            self._draft.has_declined = True
             self._draft.text.append(str(refusal))
         if content := message.get("content"):
             take_content(content, self._draft)
@@ -96,4 +99,12 @@ def _usage(usage: dict[str, Any]) -> Usage | None:
     details = usage.get("prompt_tokens_details") or {}
     cached, written = int(details.get("cached_tokens") or 0), int(details.get("cache_write_tokens") or 0)
     reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-    return Usage(sent, received, cached, int(reasoning or 0), cache_write_tokens=written)
+    received = billed_output(sent, received, usage.get("total_tokens"))
+    return Usage(sent, received, cached, int(reasoning or 0), _charged(usage), written)
+
+
+def _charged(usage: dict[str, Any]) -> float | None:
+    """What OpenRouter says that it charged. With the user's own key, the provider's bill comes on top."""
+    upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") if usage.get("is_byok") else 0
+    cost = usage.get("cost")
+    return float(cost + (upstream or 0)) if isinstance(cost, int | float) and 0 <= cost < 1e6 else None

@@ -6,7 +6,8 @@ from typing import Any
 from langchain_core.messages import AIMessage
 from langchain_core.messages.ai import UsageMetadata
 
-from karenina.adapters.content import finish_of, take_content
+from karenina.adapters.billing import billed_output
+from karenina.adapters.content import take_content, take_finish
 from karenina.adapters.endpoint.completions import CompletionReader
 from karenina.adapters.port import Draft, Usage
 from karenina.schemas.text import to_json
@@ -17,18 +18,21 @@ _BY_LIFETIME = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 
 
 def take_message(message: AIMessage, draft: Draft) -> None:
+    draft.hear()
     take_content(message.content, draft)
     if reasoning := message.additional_kwargs.get("reasoning_content"):
         draft.reasoning.append(str(reasoning))
     if refusal := message.additional_kwargs.get("refusal"):
         draft.text.append(str(refusal))
+        draft.has_declined = True
     if message.usage_metadata:
         draft.usage = _added(draft.usage or Usage(0, 0), message.usage_metadata)
     if facts := message.response_metadata:
         common = facts.get("normalized_finish_reason")
         own = next(filter(None, map(facts.get, _FINISH_KEYS)), None)
         if reason := common if common in ("length", "refusal", "content_filter") else own or common:
-            draft.finish = finish_of(str(reason))
+            take_finish(str(reason), draft)
+        draft.service_tier = facts.get("service_tier") or draft.service_tier
 
 
 def take_unparsed(error: Exception, draft: Draft) -> bool:
@@ -46,7 +50,7 @@ def _added(usage: Usage, more: UsageMetadata) -> Usage:
     written = _count(sent, "cache_creation") or _count(sent, *_BY_LIFETIME)
     return Usage(
         usage.input_tokens + more["input_tokens"],
-        usage.output_tokens + more["output_tokens"],
+        usage.output_tokens + billed_output(more["input_tokens"], more["output_tokens"], more.get("total_tokens")),
         usage.cached_tokens + _count(sent, "cache_read"),
         usage.reasoning_tokens + _count(received, "reasoning"),
         cache_write_tokens=usage.cache_write_tokens + written,

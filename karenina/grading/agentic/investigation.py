@@ -25,7 +25,11 @@ from karenina.workspaces.final import trace_file, write_text
 NO_WORKSPACE = "the answer has no workspace, so the judge was shown its trace instead"
 
 _WORKSPACE_GONE = "the answer is replayed or from an earlier run, so the workspace that its judge should read is gone"
-_UNFINISHED = {"length": "its report was cut off at its token limit", "refusal": "its model refused"}
+_UNFINISHED = {
+    "declined": "its model refused",
+    "length": "its report was cut off at its token limit",
+    "refusal": "its model refused",
+}
 
 
 async def investigate(

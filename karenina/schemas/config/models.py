@@ -129,6 +129,7 @@ class ModelConfig(Settings):
     agent_timeout: PositiveInt | None = None
     request_timeout: PositiveFloat | None = None
     retry_policy: RetryPolicy | None = None
+    normal_finish_reasons: list[str] | None = addition(None)
     max_concurrency: PositiveInt | None = addition(None)
     requests_per_minute: PositiveInt | None = addition(None)
     tokens_per_minute: PositiveInt | None = addition(None)

@@ -15,6 +15,10 @@ from karenina.schemas.token_counts import check_counts
 from karenina.schemas.verification.result import VerificationResult
 
 ANSWER_STAGE = "answer_generation"
+FILTERED = "the provider refused or filtered the answer"
+
+Finish = Literal["stop", "length", "declined", "refusal", "timeout"]
+"""`declined` is the model's own refusal to answer, and `refusal` its provider's filter."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,7 +28,7 @@ class Answer:
     trace: str
     bought: bool
     messages: list[dict[str, Any]] = field(default_factory=list)
-    finish: Literal["stop", "length", "refusal", "timeout"] = "stop"
+    finish: Finish = "stop"
     usage: dict[str, Any] | None = None
     usage_unavailable: bool = False
     metrics: dict[str, Any] | None = None
@@ -86,12 +90,20 @@ class Answer:
         if failure and failure.stage in (ANSWERING_STAGE, GAVE_UP_STAGE) and row.outcome is Outcome.PENDING:
             return None
         limit = {"limit_reached": True} if part.recursion_limit_reached else {}
-        cut_off = "partial_content" in row.metadata.caveats
         return cls(
             trace=part.raw_llm_response,
             bought=bought,
             messages=part.trace_messages,
-            finish="timeout" if part.response_timeout_partial else "length" if cut_off else "stop",
+            finish="timeout" if part.response_timeout_partial else _finish_of(row),
             usage=(part.usage_metadata or {}).get(ANSWER_STAGE),
             metrics=(part.agent_metrics or {}) | limit or None,
         )
+
+
+def _finish_of(row: VerificationResult) -> Finish:
+    about = row.metadata
+    if FILTERED in about.warnings:
+        return "refusal"
+    if about.failure and (about.failure.details or {}).get("cause") == "refusal":
+        return "declined"
+    return "length" if "partial_content" in about.caveats else "stop"

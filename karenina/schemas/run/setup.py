@@ -1,5 +1,6 @@
 """The settings that every lane of a run works by."""
 
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -55,6 +56,8 @@ class Setup:
     prices: dict[int, Price] = field(default_factory=dict)
     """By seat, where they are known."""
     search_key: str | None = field(default=None, repr=False)
+    sitting: str = field(default_factory=lambda: uuid.uuid4().hex[:8], compare=False)
+    """Tells this start or resume of the run from the others."""
     rereads: bool = False
     """Whether a regrade sets aside what the judges said before."""
     retries_agents: bool = False

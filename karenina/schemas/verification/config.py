@@ -82,7 +82,8 @@ class VerificationConfig(Settings):
     task_ordering: Literal["auto", "prefix_cache", "distribute_answerers", "generation_order", "random"] = "auto"
     max_cost: PositiveFloat | None = addition(None)
     batch_timeout_seconds: PositiveFloat | None = None
-    request_timeout: PositiveFloat = 120.0
+    request_timeout: PositiveFloat = 600.0
+    reply_timeout: PositiveFloat = addition(3600.0)
     retry_policy: RetryPolicy = Field(default_factory=RetryPolicy)
     custom_error_patterns: list[ErrorPatternConfig] = Field(default_factory=list)
     max_requeue_count: PositiveInt = 5

@@ -21,12 +21,13 @@ Step: TypeAlias = Literal["code", "reading", "comparison"]
 
 
 class Purchase(JsonModel):
-    """`uncounted` are the calls whose server reported no usage."""
+    """`uncounted` are the calls whose server reported no usage, and `estimated` those that broke off before it."""
 
     calls: int
     input_tokens: int
     output_tokens: int
     uncounted: int = 0
+    estimated: int = addition(0)
     cost_usd: float | None = None
 
 

@@ -19,6 +19,7 @@ class Tokens(msgspec.Struct):
     output_tokens: int | None = None
     calls: int = 1
     uncounted: int = 0
+    estimated: int = 0
     cost_usd: float | None = None
 
 

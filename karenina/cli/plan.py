@@ -42,7 +42,8 @@ def _reuse(run: Run) -> str:
     backlog = run.backlog
     answers = sum(backlog.calls[seat.number] for seat in run.plan.setup.answerers)
     kept = f"{counted(run.tally.kept, 'row')} unchanged and " if run.plan.prior else ""
-    bought = f"{counted(answers, 'answer')} and {counted(backlog.calls.total() - answers, 'judge call')}"
+    judging = "about " * backlog.is_rough + counted(backlog.calls.total() - answers, "judge call")
+    bought = f"{counted(answers, 'answer')} and {judging}"
     possible = backlog.possible_calls.total()
     more = f", and up to {possible:,} where the judge's view has changed" if possible else ""
     return f"Reuses {kept}{counted(backlog.given, 'answer')}. Buys {bought}{more}."

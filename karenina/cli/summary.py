@@ -73,6 +73,8 @@ def suggest_a_judge(run: Run, typed: Sequence[str]) -> None:
     words = [output, str(run.job.benchmark_path), *(typed or ["--preset", "PRESET.json"]), *route]
     command = shlex.join([*map(masked, words), "--parsing-model", "JUDGE", "--output", f"{stem}-judged{suffix}"])
     say(f"To add a judge, without buying the answers again: karenina extend template {command}")
+    if "PROVIDER" in route:
+        say("For a judge on your own server, give --parsing-base-url URL in place of the provider.")
 
 
 def _show_flips(run: Run) -> None:

@@ -38,6 +38,8 @@ class Backlog:
     questions: dict[int, Entry]
     warnings: list[str]
     triples: int = 0
+    is_rough: bool = False
+    """Whether some rows are graded in steps, and may take fewer or more calls than the one that is counted."""
     given: int = 0
     """The units whose answer need not be bought."""
     calls: Counter[int] = field(default_factory=Counter)
@@ -61,6 +63,9 @@ def find_backlog(plan: Plan, ledger: Ledger, only: Collection[str] | None) -> Ba
 def _count_calls(backlog: Backlog, plan: Plan, ledger: Ledger) -> None:
     per_row = _calls_by_question(plan.setup, backlog.questions)
     unread, remembered = _given_units(plan), set(_remembered(plan))
+    in_steps = {
+        index: _facts(backlog.questions[index].template).is_one_answer for index, row in per_row.items() if row.parsing
+    }
     needs: dict[str, dict[str, None]] = {}
     for unit in backlog.units:
         place, triples = plan.manifest.place(unit), ledger.open_triples(unit)
@@ -77,6 +82,7 @@ def _count_calls(backlog: Backlog, plan: Plan, ledger: Ledger) -> None:
                 if need := _need_of_judge(plan.setup, backlog.questions[place.question], judge, is_unread=is_unread):
                     needs.setdefault(need, {})[backlog.questions[place.question].id] = None
                 continue
+            backlog.is_rough |= bool(parsing * is_unread) and in_steps[place.question] and triple not in remembered
             calls = backlog.possible_calls if triple in remembered else backlog.calls
             calls[plan.setup.judges[judge].number] += parsing * is_unread + checks
             if scoring:

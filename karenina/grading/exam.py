@@ -35,17 +35,14 @@ _WRONG_PAIRS = [
 ]
 
 
-async def says_same(judge: Judge, prompt: Prompt, stage: str, most_calls: int) -> bool | None:
-    """The judge's verdict on a comparison, or None if its reply cannot be read. Raises CallError."""
+async def says_same(judge: Judge, prompt: Prompt, stage: str) -> bool | None:
+    """The judge's verdict on a comparison, or None if it gives none. Raises CallError or UnreadableReplyError."""
     prompt = replace(prompt, longest_reply=_LONGEST_REPLY)
-    try:
-        return await judge.ask(prompt, SCHEMA, _read, stage=stage, temperature=0.0, most_calls=most_calls)
-    except UnreadableReplyError:
-        return None
+    return await judge.ask(prompt, SCHEMA, _read, stage=stage, temperature=0.0)
 
 
-def _read(reply: dict[str, Any]) -> bool:
-    if not isinstance(answer := reply.get("answer"), bool):
+def _read(reply: dict[str, Any]) -> bool | None:
+    if not isinstance(answer := reply.get("answer"), bool | None):
         raise ValueError('"answer" must be true or false')
     return answer
 
@@ -75,7 +72,10 @@ class Exam:
         return bool(self.known(judge))
 
     async def _sit(self, judge: Judge) -> bool:
-        for pair in _WRONG_PAIRS:
-            if await says_same(judge, comparison_prompt(*pair), "judge_check", most_calls=1):
-                return False
+        try:
+            for pair in _WRONG_PAIRS:
+                if await says_same(judge, comparison_prompt(*pair), "judge_check"):
+                    return False
+        except UnreadableReplyError:
+            return False
         return True

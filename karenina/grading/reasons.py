@@ -11,7 +11,7 @@ from karenina.matching.kinds import MatchRules, expected_answer
 from karenina.schemas.results.failure import Failure
 from karenina.schemas.text import to_json
 
-NEEDS_A_JUDGE = "code cannot tell whether the answer is right, and the run has no judge"
+NEEDS_A_JUDGE = "code cannot tell whether the answer is right without a judge"
 NO_ANSWER = "no answer was found"
 
 _LONGEST_VALUE = 80

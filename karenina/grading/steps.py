@@ -31,7 +31,7 @@ from karenina.schemas.results.failure import Failure
 from karenina.schemas.verification.result import Step
 
 _UNSETTLED = "neither code nor the judge could settle whether the answer is right"
-_UNTRUSTED = "the judge passes answers that are known to be wrong, so it cannot pass synonyms or overrule code"
+_UNTRUSTED = "the judge did not refuse answers that are known to be wrong, so it cannot pass synonyms or overrule code"
 _ROOM_FOR_JSON = 400
 _COMPARED = "compared"
 
@@ -86,8 +86,11 @@ class _Steps:
         if not self._is_faithful(value, response):
             return own
         judged = _Decision((await self._find(as_reply(value))).verdict, value, "reading")
-        agrees = own.verdict in (None, judged.verdict)
-        return judged if agrees or (judged.verdict is not None and await self._is_trusted()) else own
+        # Copied words can be checked against the reply, but one of a few choices may be a guess.
+        is_checked = own.verdict is None and not (self._match.options or isinstance(self._truth, bool))
+        if is_checked or judged.verdict == own.verdict:
+            return judged
+        return judged if judged.verdict is not None and await self._is_trusted(must_know=own.verdict is None) else own
 
     async def given(self, value: Any) -> _Decision:
         """For a reading that came by another way. Code reads the answer only if that found nothing."""
@@ -110,7 +113,7 @@ class _Steps:
             return decision
         if compared := self._as_compared(self._earlier, decision):
             return compared
-        if is_open and not await self._is_trusted(must_know=expected.is_prose):
+        if is_open and not await self._is_trusted(must_know=True):
             return decision
         if not is_open and (case.earlier or case.exam.known(case.judge) is False):
             return decision if case.earlier else self._distrusted(decision)
@@ -195,14 +198,21 @@ class _Steps:
         elif self._match.tolerance or self._match.kind == "number":
             reference = str(expected)
         prompt = comparison_prompt(case.question.text, reference, said, note)
-        return await says_same(case.judge, prompt, "comparison", MOST_CALLS)
+        try:
+            return await says_same(case.judge, prompt, "comparison")
+        except UnreadableReplyError as error:
+            case.judge.meter.warn(f"comparison failed: {error}")
+            return None
 
     async def _is_trusted(self, *, must_know: bool = False) -> bool:
         """Whether the judge has passed its exam. A regrade pays for one only if the row has no verdict without it."""
         case = self._case
         assert case.exam
         is_passed = case.exam.known(case.judge)
-        if is_passed is None and (must_know or not case.earlier):
+        # A row of release 1.0 keeps that release's promise: regrading it makes no call.
+        if is_passed is None and (
+            not case.earlier or (must_know and (case.earlier.decided_by or self._expected.is_prose))
+        ):
             is_passed = await case.exam.is_passed(case.judge)
         if is_passed is False:
             case.judge.meter.warn(_UNTRUSTED)

@@ -27,7 +27,7 @@ _LISTS = ("list", "ordered-list")
 _MOST_CLASSES = 26
 _LAST_LINE = re.compile(r"(?:(?:^|\s)####|\n(?:A|Answer|Final answer):) *([^\n]+)\Z")
 _ASKS_WHEN = re.compile(r"(?:^|[.\n] ?)when (?:did|was|is|were|will|does)\b|\b(?:what|which) date\b", re.IGNORECASE)
-_ASKS_INTERVAL = re.compile(r"\$.+\$|\\[(\[]|\b(?:interval|range|domain|vector|point)\b", re.IGNORECASE)
+_ASKS_INTERVAL = re.compile(r"\$.+\$|\\[(\[]|\b(?:interval|range|domain|vector|coordinates)\b", re.IGNORECASE)
 
 _PARTS = "one answer or several, which the judge compares by meaning. To settle it, give the type list, any-of or text"
 _CASE = "a symbol, which code passes only in the same letter case"
@@ -177,7 +177,8 @@ class Column:
         if stored:
             needed = stored.are_all_needed
             if needed is None:
-                needed = asks_for_all(item.question, len(texts), are_numbers=are_numbers)
+                values = {number.value("point") if (number := written(text)) else text for text in texts}
+                needed = len(values) > 1 and asks_for_all(item.question, len(texts), are_numbers=are_numbers)
             return self._list(item, texts, kind if needed and not item.kind else item.kind or "any-of")
         is_one = kind_of(item.text, item.question, "comma") in ("number", "date", "boolean") and not self._is_pair(item)
         is_formula = kind_of(item.text, item.question) == "math" and (item.text[0] in "([{" or not are_numbers)

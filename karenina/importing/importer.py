@@ -37,7 +37,7 @@ _KINDS |= {
 _MARKS_A_GAP = re.compile(r"(?i:nan|n/a|n\.a\.|<na>|tb[acd]|todo)|NA|\?+|[-\u2013\u2014]+")  # Na is sodium.
 _ASSERTION = re.compile(
     r"(?:not-)?(?:is-(?:json|sql|xml|html)$|(?:fn|javascript|python|eval|grade|llm-rubric|regex|equals|starts-with"
-    r"|i?contains(?:-\w+)?|similar(?:\([\d.]+\))?):\S)|file://\S+\.(?:py|js)$"
+    r"|i?contains(?:-\w+)?|similar(?:\([\d.]+\))?): ?\S)|file://\S+\.(?:py|js)$"
 )
 # Up to this share of a table's rows may be left out, so that one odd row in thousands does not block the rest.
 _MOST_LEFT_OUT = 0.01

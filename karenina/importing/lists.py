@@ -19,7 +19,8 @@ _IN_ORDER = re.compile(
 )
 _ASKS_FOR_ALL = re.compile(
     r"(?:^|[.?:,] |\n)"
-    r"(?:list(?! of)|enumerate|sort|rank|arrange|(?:name|give|find|select|what are) (?:all|both|every))\b",
+    r"(?:list(?! (?:of|one|any|an?)\b)|enumerate|sort|rank|arrange"
+    r"|(?:name|give|find|select|what are) (?:all|both|every))\b",
     re.IGNORECASE,
 )
 _ASKS_FOR_VALUES = re.compile(r"\b(?:solve|roots|solutions|factors|divisors|coordinates|what are)\b", re.IGNORECASE)

@@ -22,13 +22,16 @@ _LABELLED = re.compile(
 _LABEL_IN_TEXT = re.compile(
     r"(?<![\w)])\((\w)\)|\b(?i:option|choice|letter) (\w)\b|^(\w)[.):] "
     # A capital that opens a sentence may be an article, and one after a noun part of a name, as in vitamin C.
-    r"|(?:(?<=\bis )|(?<=\bbe )|(?<=\bor )|(?<=\band )|(?<=\bnot )|(?<=[:,] )"
+    r"|(?:(?<=\bis )|(?<='s )|(?<=\bbe )|(?<=\bor )|(?<=\band )|(?<=\bnot )|(?<=[:,] )"
     r"|(?<=choose )|(?<=pick )|(?<=with )|(?<=oth ))"
     r"(?!I [a-z]|A (?!and|or|is|because)[a-z])([A-Z])(?![\w'+-]|\.\w)|^([A-Z])(?= (?:is|and|or|because)\b|,|$)",
     re.MULTILINE,
 )
+# A word that stands by itself, and does not answer a question that the reply has put to itself.
 _YES_OR_NO = re.compile(
-    r"\b(?:(?:yes|no)(?= ?(?:[-.,;:!)\"\n]|$|or\b|it\b|because\b))(?!-\w)|true|false)\b", re.IGNORECASE
+    r"(?<!\? )\b(?:(?P<denial>not )?(?P<word>true|false|yes|no)|yep|yeah|nope)"
+    r"(?= ?(?:[-.,;:!)\"\n]|$|or\b|it\b|because\b))(?!-\w)",
+    re.IGNORECASE,
 )
 _AUXILIARIES = frozenset(keys("is are was were do does did can could has have will would should it"))
 
@@ -121,8 +124,12 @@ class Choice(Expected):
         given = {label for span, label in places.items() if replies.stance(reply, *span, self.question) != "denied"}
         if len(self._right) > 1:
             return Found(None if given > self._right else given == self._right, ", ".join(sorted(given)) or None)
-        opening = self._named(replies.sentences(reply)[0].strip()) if len(given) < len(self.labels) else []
-        if len(given) > 2 and not opening and not re.search(r"(?i)\b(?:so|therefore|thus|hence)\b", reply):
+        first = replies.sentences(reply)[0].strip()
+        opening = self._named(first) or self._named(first.partition(". ")[0])
+        # A reply that goes through the options in order has not chosen the first.
+        if opening and (opening[0] != self.labels[0] or len(given) < len(self.labels)):
+            return Found(set(opening) == self._right, ", ".join(opening))
+        if len(given) > 2 and not re.search(r"(?i)\b(?:so|therefore|thus|hence)\b", reply):
             return Found(None)
         found = super().find(reply)
         return found._replace(value=given.pop()) if len(given) == 1 else found
@@ -155,7 +162,10 @@ class YesOrNo(Expected):
         return reply.lower().strip(" .!\"'") in TRUTHS
 
     def mentions(self, reply: str) -> list[Mention]:
-        return [Mention(*found.span(), TRUTHS[found[0].lower()] == self._truth) for found in _YES_OR_NO.finditer(reply)]
+        def says_yes(found: re.Match[str]) -> bool:
+            return TRUTHS[found["word"].lower()] != bool(found["denial"]) if found["word"] else found[0][0] in "Yy"
+
+        return [Mention(*found.span(), says_yes(found) == self._truth) for found in _YES_OR_NO.finditer(reply)]
 
     def find(self, reply: str) -> Found:
         mentions = self.mentions(reply)
@@ -171,7 +181,7 @@ class YesOrNo(Expected):
         """To "Is ice cold?", the reply "Ice is cold" says yes, and "Ice is not cold" says no."""
         if replies.is_refusal(reply):
             return Found(False)
-        first = re.sub(r" \([^()]*\)", "", replies.sentences(reply)[0])
+        first = re.sub(r" \([^()]*\)|;.*", "", replies.sentences(reply)[0])
         asked, said = ([key for key in keys(text) if key not in _AUXILIARIES] for text in (self.question, first))
         affirmed = [key for key in said if key not in ("not", "isnt", "arent", "doesnt", "dont", "cannot", "cant")]
         if not asked or affirmed != asked:

@@ -21,6 +21,13 @@ _IN_A_RANGE = re.compile(
     r"(?<![\d-])\d[\d,.]{0,30}(?:-| to )\$?\d[\d,.]{0,30}|\b[Bb]etween \$?\d[\d,.]{0,30}(?: \w+)? and \$?\d[\d,.]{0,30}"
 )
 _IS_ARITHMETIC = re.compile(r"\\[a-z]|[\^√π]|\d ?[-+*/] ?[\d(]|^\(.*\)$")
+# The numbers of a list or of steps, and "one" as a pronoun.
+_NOT_A_VALUE = re.compile(
+    r"^\d\d?[.)] (?=.+\n+\d\d?[.)] )|(?<=\n)\d\d?[.)] (?=\S)|\bstep \d\d?\b"
+    r"|\b(another|good|great|this|that|the|which|each|every|any) one\b(?![- ](?:hundred|thousand|million))",
+    re.IGNORECASE,
+)
+_ASKS_UNIT = re.compile(r"\b(?:in|[Hh]ow many) ([^\s,.?]+)")
 _COUNTS = {"none": "0", "once": "1", "twice": "2"}
 
 
@@ -46,6 +53,7 @@ class Number(Expected):
             self.margin = tolerance.amount * (abs(self.value) if tolerance.is_relative else 1)
         else:
             self.margin = _implied(number, self.value, question)
+        self._unit = number.unit or next(filter(is_unit, _ASKS_UNIT.findall(question)), None)
         self._is_exact_fraction = number.is_fraction and not tolerance
         self._needs_form = self._is_exact_fraction and bool(_ASKS_FORM.search(question))
 
@@ -65,7 +73,7 @@ class Number(Expected):
         return float(self.value) if self._mark == "point" and repr(float(self.value)) == str(self.value) else None
 
     def prepared(self, reply: str) -> str:
-        return _COUNTS.get(reply.strip(" .\n").lower()) or figures(reply)
+        return _COUNTS.get(reply.strip(" .\n").lower()) or figures(_NOT_A_VALUE.sub(r"\1", reply))
 
     def is_bare(self, reply: str) -> bool:
         return bool(self._alone(reply)) or self._formula.is_bare(reply)
@@ -91,8 +99,12 @@ class Number(Expected):
         if re.fullmatch(r"[-\d./ ]+(?:, [-\d./ ]+)+", reply):
             return Found(all(self.find(value).verdict for value in reply.split(", ")), reply)
         ranges = [found.span() for found in _IN_A_RANGE.finditer(reply) if "=" not in reply]
+        # A range is no answer to "How many?", but one end of a span of years may be an answer to "When?".
+        in_range = None if self.number.is_year else False
         mentions = [
-            mention._replace(is_right=False) if any(start <= mention.start < end for start, end in ranges) else mention
+            mention._replace(is_right=mention.is_right and in_range)
+            if any(start <= mention.start < end for start, end in ranges)
+            else mention
             for mention in self.mentions(reply)
         ]
         if all(mention.is_echo and not mention.is_right for mention in mentions) and re.search(r"\\[a-z]|\^", reply):
@@ -127,8 +139,8 @@ class Number(Expected):
             return [*values, *(value.scaleb(2 if wanted else -2) for value in values)]
         if number.is_money and self.number.is_money:
             return values if _currency(unit) == _currency(wanted) else []
-        if unit and wanted and unit != wanted and is_unit(unit) and is_unit(wanted):
-            return [converted for value in values for converted in _converted(value, unit, wanted)]
+        if unit and self._unit and unit != self._unit and is_unit(unit) and is_unit(self._unit):
+            return [converted for value in values for converted in _converted(value, unit, self._unit)]
         return values
 
 
@@ -147,6 +159,8 @@ def _converted(value: Decimal, unit: str, wanted: str) -> list[Decimal]:
     ]
     if "cent" in (unit.removesuffix("s"), wanted.removesuffix("s")) and unit[:4] != wanted[:4]:
         return [value.scaleb(2 if wanted.startswith("cent") else -2)]
+    if not all(name[0].isalpha() for name in names):  # A sign, such as that of a currency.
+        return [value]
     with suppress(pint.UndefinedUnitError):
         try:
             return [Decimal(f"{_units().Quantity(float(value), names[0]).to(names[1]).magnitude:.12g}")]

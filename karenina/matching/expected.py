@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from karenina.matching import replies
-from karenina.matching.words import in_figures, plain
+from karenina.matching.words import in_figures, keys, plain
 
+_ASKING = frozenset(keys("when what which how many much did does do is was are were has have it"))
 _END = 10_000
 _CONCLUSION = re.compile(r"(?:^|, )so\b|\b(?:therefore|thus|hence|in total|altogether|answer)\b", re.IGNORECASE)
 
@@ -60,7 +61,9 @@ class Expected(ABC):
     def unmistakable(self, reply: str) -> Found | None:
         """What a bare value, or one explicit final answer, gives. None for any other reply."""
         finals = replies.final_answers(plain(reply := _ends_of(reply)))
-        for text in map(self.prepared, [reply] if len(finals) != 1 else [*finals, reply]):
+        for text in map(
+            self.prepared, [reply] if len(finals) != 1 else [*finals, replies.first_clause(finals[0]), reply]
+        ):
             if self.is_bare(text):
                 return self.find(text)
         return None
@@ -74,12 +77,11 @@ class Expected(ABC):
         part = finals[-1] if finals else replies.after_announcement(text) or replies.after_retraction(text)
         if part is None:
             return self.find(self.prepared(reply))
-        found = self.find(part := self.prepared(part))
-        if found.verdict or (found.value and self.is_bare(part)):
-            return found
+        for stretch in map(self.prepared, (replies.first_clause(part), part)):
+            found = self.find(stretch)
+            if found.verdict or (found.value and (self.is_bare(stretch) or not self.has_synonyms)):
+                return found
         whole = self.find(self.prepared(reply))
-        if found.value and not self.has_synonyms:
-            return found
         return Found(None, whole.value) if whole.verdict else whole
 
     def settle(self, reply: str, mentions: Sequence[Mention]) -> Found:
@@ -92,7 +94,7 @@ class Expected(ABC):
         concluded = _conclusion(reply, leading)
         chosen = narrowed(concluded or leading, lambda mention: not mention.is_echo)
         if not concluded and len({mention.is_right for mention in chosen}) > 1:
-            chosen = _in_sentence_of(chosen[0], reply, chosen)
+            chosen = self._opening(reply, chosen)
         verdicts = {mention.is_right for mention in chosen}
         value = reply[chosen[0].start : chosen[0 if verdicts == {True} else -1].end]
         if len(verdicts) > 1:
@@ -100,6 +102,17 @@ class Expected(ABC):
         if verdicts == {False} and not concluded and any(mention.is_right for mention in given):
             return Found(None, value)
         return Found(verdicts.pop(), value if len(value) < 40 else reply[chosen[-1].start : chosen[-1].end])
+
+    def _opening(self, reply: str, mentions: Sequence[Mention]) -> list[Mention]:
+        """The first sentence's mentions, and those of any later one that takes up another word of the question."""
+        first, sentences = replies.sentence_at(reply, mentions[0].start), replies.sentences(reply)
+        unanswered = _stems(self.question) - _stems("".join(sentences[: first + 1]))
+        places = {mention: replies.sentence_at(reply, mention.start) for mention in mentions}
+        return [mention for mention, at in places.items() if at == first or unanswered & _stems(sentences[at])]
+
+
+def _stems(text: str) -> set[str]:
+    return {key[:3] for key in keys(text) if key.isalpha() and key not in _ASKING}
 
 
 def _ends_of(reply: str) -> str:

@@ -20,6 +20,7 @@ _SIGNS |= {"\u222a": r"\cup ", "\u00d7": r"\times ", "·": r"\cdot ", "θ": r"\t
 _SPELLING = re.compile(r"\\(?:left|right|displaystyle)(?![a-z])|\\[,;!: ]|\s|(?<=\\)[dt](?=frac)")
 _BASE = re.compile(r"(\d[\dA-F]*)_\{?(\d+)\}?")
 _ASSIGNED = re.compile(r"(?:^|,)\s*([A-Za-z](?:_\w)?)\s*=([^,=]+)(?=,|$)")
+_ASKS_WHICH = re.compile(r"(?i)\b(?:which|(?:larg|small|great)(?:er|est)|least)\b")
 _LONGEST = 2000
 _MOST_TRIED = 6
 
@@ -67,9 +68,10 @@ class Formula(Expected):
         are_several = re.search(r",|\\pm|±", self.text) and self.text[0] not in "(["
         if are_several and len(_spans(reply)) > 1:
             # Several solutions may be spread over a sentence.
-            values = [reply[start:end] for start, end in _spans(reply)]
+            ending = re.split(r"(?i)\b(?:so|therefore|thus|hence|are)\b", reply)[-1]
+            values = [ending[start:end] for start, end in _spans(ending)]
             together = ", ".join(value for value in values if not re.fullmatch(r"\$?[a-z]\$?", value))
-            if self._equals(together):
+            if together and self._equals(together):
                 return Found(True, together)
         return super().find(reply)
 
@@ -77,6 +79,13 @@ class Formula(Expected):
         mine, theirs = _spelling(self.text), _spelling(value)
         if mine == theirs:
             return True
+        # The question's own expression has the right value, and is no answer.
+        if (
+            re.search(r"[-+*/^\\]", theirs[1:])
+            and theirs in _spelling(self.question)
+            and not _ASKS_WHICH.search(self.question)
+        ):
+            return False
         if base := _BASE.fullmatch(mine):
             return theirs.replace("{", "").replace("}", "") in (base[1], f"{base[1]}_{base[2]}")
         wanted, given = (dict(_ASSIGNED.findall(_latex(text))) for text in (self.text, value))

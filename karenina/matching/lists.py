@@ -10,6 +10,7 @@ from karenina.matching.words import keys, plain, words
 
 _SEPARATOR = re.compile(r"[,;\n|]|\b(?:and|or|then)\b|&")
 _BULLET = re.compile(r"^ *(?:[-*•]|\d{1,2}[.)]) +", re.MULTILINE)
+_LEAD_IN = re.compile(r": |\b(?:so|therefore|thus|gives|yields|get)\b|^(?:In|For|With|Of) [\w ]+, ")
 _MOST_WORDS = 3
 
 
@@ -90,7 +91,8 @@ class EveryItem(Expected):
 
     def find(self, reply: str) -> Found:
         # Working may name the items many times. The last sentence that has them all is the answer.
-        parts = [*replies.sentences(reply)[:-12:-1], reply]
+        sentences = replies.sentences(reply)[:-12:-1]
+        parts = [*(part for sentence in sentences for part in (_LEAD_IN.split(sentence)[-1], sentence)), reply]
         text, mentions = next(((part, found) for part in parts if (found := self.mentions(part))), (reply, []))
         if not mentions:
             return Found(None if self.is_prose else False, None if replies.is_refusal(reply) else reply)
@@ -108,7 +110,7 @@ def _has_another_item(text: str, mentions: Sequence[Mention]) -> bool:
     marked = re.sub(r"\([^()\0]*\)", "", marked)
     first, last = marked.index("\0"), marked.rindex("\0")
     # After "a and b", or "a, b", a comma and a phrase in small letters begin a remark.
-    remark = r"|^\0,(?! and| or)" if re.search(r"(?:\band|&) \W*$", marked[:last]) else r"|, (?!and|or)[a-z]+ [a-z]"
+    remark = r"|^\0,(?! and)" if re.search(r"(?:\band|&) \W*$", marked[:last]) else r"|, (?!and|or)[a-z]+ [a-z]"
     after = re.split(rf"[.!?]|\n\n{remark}", marked[last:].replace('"', ""))[0] or "\0"
     row = re.split(r"[:.!?]\s|\n\n", marked[:first])[-1] + marked[first:last] + after
     pieces = _SEPARATOR.split(row)

@@ -44,6 +44,16 @@ _GROUPED: dict[Mark, re.Pattern[str]] = {
 }
 _ADDRESS = re.compile(r"(?:(?:1\d\d|2[0-5]\d)\.){3}\d{3}")
 _LONGEST = 400
+_TIMES = {"dozen": 12, "hundred": 100}
+_PARTS = {"half": 2, "3rd": 3, "third": 3, "quarter": 4, "4th": 4, "fourth": 4, "5th": 5, "fifth": 5, "tenth": 10}
+_IN_WORDS = re.compile(
+    r"(?<![\w.,/])(?:(?P<sign>(?<!\d )(?:negative|minus) (?=\d))"
+    r"|(?P<hours>\d{1,4}) hours?,? (?:and )?(?P<minutes>\d\d?) minutes?\b"
+    r"|(?:(?P<count>\d{1,6})|a(?= (?:dozen|hundred)))[- ]"
+    r"(?P<word>and a half|dozen|hundred|half|(?<=1[- ])(?:quarter|3rd|4th|5th)"
+    r"|(?:third|quarter|fourth|fifth|tenth)s)\b)",
+    re.IGNORECASE | re.ASCII,
+)
 _LATEX = [
     (r"\$(?=[-\\\d])([^$\n]{1,200})(?<! )\$(?!\d)|\\[(\[](.{1,200}?)\\[)\]]", r"\1\2"),
     (r"\\(?:text\w*|mbox|mathrm|mathbf)\s*\{([^{}]*)\}", r" \1"),
@@ -106,11 +116,22 @@ class Written:
 
 def figures(text: str) -> str:
     """The text with its numbers in plain figures, whether they were in words or in LaTeX."""
-    text = in_figures(plain(text))
+    text = _IN_WORDS.sub(_worked_out, in_figures(plain(text)))
     if "\\" in text or "$" in text or "{" in text:
         for pattern, replacement in _LATEX:
             text = re.sub(pattern, replacement, text)
     return text.strip()
+
+
+def _worked_out(found: re.Match[str]) -> str:
+    if found["sign"]:
+        return "-"
+    if found["minutes"]:
+        return f"{60 * int(found['hours']) + int(found['minutes'])} minutes"
+    count, word = int(found["count"] or 1), found["word"].lower()
+    if word.startswith("and"):
+        return f"{count}.5"
+    return str(count * _TIMES[word]) if word in _TIMES else f"{count}/{_PARTS[word.removesuffix('s')]}"
 
 
 def written(text: str, question: str = "", *, any_unit: bool = False) -> Written | None:

@@ -15,10 +15,12 @@ _MARKER = re.compile(
     r"|(?:^|(?<=\s))####(?= *[^\n]+\Z)|(?-i:^A:(?= *[^\n]+\Z))",
     re.IGNORECASE | re.MULTILINE,
 )
-_ANSWER_IS = re.compile(r"\b(?:answer|option|choice) (?:is|would be|must be)\b(?! not\b)[: ]*", re.IGNORECASE)
+_ANSWER_IS = re.compile(
+    r"\b(?:answer|(?:correct|right|best) (?:option|choice)) (?:is|would be|must be)\b(?! not\b)[: ]*", re.IGNORECASE
+)
 _RETRACTION = re.compile(
     r"\b(?:no,? wait|wait,? no|i was wrong|i made a mistake|my mistake|scratch that|on second thoughts?|i meant"
-    r"|correction:|(?<=[.!?] )(?:wait|actually|sorry|oops|no),)[\s,.:!-]*",
+    r"|correction:|(?<=[.!?] )(?:(?:wait|sorry|oops|no),|actually,(?= it\b| the answer|.{0,30}$)))[\s,.:!-]*",
     re.IGNORECASE,
 )
 _REFUSAL = re.compile(
@@ -31,7 +33,7 @@ _VERB = re.compile(r"\b(?:is|are|was|were|has|have|had|not|cannot|would|it's|thi
 
 _ARTICLE = r"(?:(?:the|an?|in|on|at|by|be|been|option|actually|really|exactly|called|equal to) ){0,3}[\"'($]{0,2}"
 _DENIED_BEFORE = re.compile(
-    rf"(?:\b(?:not|never|neither|nor|unlike|instead of|except|(?<!other )than)|n't) {_ARTICLE}$"
+    rf"(?:\b(?:not|never|neither|nor|unlike|instead of|followed by|except|(?<!other )than)|n't) {_ARTICLE}$"
     r"|(?:\bnot|n't) (?:think|believe) (?:\w+ ){0,4}$",
     re.IGNORECASE,
 )
@@ -44,6 +46,12 @@ _HEARSAY = re.compile(
 _CONTRAST = re.compile(r"\b(?:but|however|actually|in fact)\b", re.IGNORECASE)
 _OR_BEFORE = re.compile(rf"[^,(] or (?:maybe |perhaps |possibly )?{_ARTICLE}$", re.IGNORECASE)
 _OR_AFTER = re.compile(r"[\"')]?(?: [a-z]+)? or |(?:, [\w ]{1,25}){1,5},? or |,? or (?:maybe|perhaps|possibly) ")
+_UNSURPASSED = re.compile(r"\b(?:no|none|nothing|nobody) [\w ]+ than (?:the )?$", re.IGNORECASE)
+_NAMING = re.compile(r"\b(?:known as|called|means|termed)\b[^.;]*$")
+_ASIDE = re.compile(
+    r"\w \([^()]*$|, (?:which|while|whereas|although|compared|because|since)\b[^.;\n]*$|\bout of $"
+    r"|(?:[.!] |\n)(?:Check|Verif|To (?:check|verify)|For (?:example|comparison)|Note)[^\n]*$"
+)
 _NEAR = 80
 
 
@@ -103,6 +111,11 @@ def _after_last(marker: re.Pattern[str], reply: str) -> str | None:
     return reply[ends[-1] :].strip() or None if ends else None
 
 
+def first_clause(text: str) -> str:
+    """Where an announced answer ends and its explanation begins."""
+    return re.split(r",? (?:because|since|as it|which)\b", sentences(text)[0], maxsplit=1)[0].strip()
+
+
 def is_refusal(reply: str) -> bool:
     return bool(_REFUSAL.search(reply))
 
@@ -132,12 +145,13 @@ def stance(reply: str, start: int, end: int, question: str) -> Stance:
     before, after = reply[max(0, start - _NEAR) : start], reply[end : end + 2 * _NEAR]
     # To "Which is not a planet?", the reply "Pluto is not" gives Pluto.
     is_denied_after = _DENIED_AFTER.match(after) and not re.search(r"(?i)\b(?:not|except)\b|n't", question)
-    if is_denied_after or _DENIED_BEFORE.search(before) or (_HEARSAY.search(before) and _CONTRAST.search(after)):
+    is_denied_before = _DENIED_BEFORE.search(before) and not _UNSURPASSED.search(before)
+    if is_denied_after or is_denied_before or (_HEARSAY.search(before) and _CONTRAST.search(after)):
         return "denied"
-    return "hedged" if _OR_BEFORE.search(before) or _OR_AFTER.match(after) else "given"
+    is_alternative = _OR_BEFORE.search(before) or _OR_AFTER.match(after)
+    return "hedged" if is_alternative and not _NAMING.search(before) else "given"
 
 
 def is_aside(reply: str, start: int) -> bool:
     """Whether a position lies in brackets, or in a clause such as ", which is 8 short of 50"."""
-    before = reply[max(0, start - _NEAR) : start]
-    return bool(re.search(r"\w \([^()]*$|, (?:which|while|whereas|although|compared)\b[^.;\n]*$|\bout of $", before))
+    return bool(_ASIDE.search(reply[max(0, start - _NEAR) : start]))

@@ -20,6 +20,8 @@ _SYMBOL = re.compile(r"[A-Z][A-Za-z]|(?=.*[a-z])(?:[A-Z][a-z]?\d*){2,6}|(?i:(?:(
 _CODE = re.compile(r"[<=>\\^_{|}~@]|\w[(\[]|^[-.]+[A-Za-z]")
 # With one of these before it, a name is another thing's name.
 _QUALIFIERS = frozenset(("north", "south", "east", "west", "new", "non", "anti", "vice", "semi", "ex"))
+# Sodium chloride is not sodium.
+_COMPOUND = re.compile(r" [a-z]*(?:oxide|[fr]ide|dide|mide|(?:sulf|sulph|nitr|carbon|phosph|chlor)[ai]te)\b")
 _TITLES = re.compile(
     r"^(?:Sir|Dame|Lord|Lady|Dr|Mrs?|Ms|Professor|President|King|Queen|General|Captain|Pope)\.? (?=\S+ [A-Z\d])"
     r"|,? Jr\.?$"
@@ -77,6 +79,7 @@ class Text(Expected):
         given = [mention for mention, stance in zip(mentions, stances, strict=True) if stance == "given"]
         if given:
             is_plain = "denied" not in stances[-1:] and self._stands_out(reply, given) and not self._has_rival(reply)
+            is_plain = is_plain and not self._is_one_of_many(reply)
             return Found(True if is_plain else None, reply[given[0].start : given[0].end])
         if "hedged" in stances:
             # "Salt or sodium chloride" may be one thing, where "Sydney or Canberra" is a guess.
@@ -125,7 +128,8 @@ class Text(Expected):
             if keeps_case and word.text[0].isalpha() and word.text.replace(".", "") != part[0].text:
                 continue
             last = _in_order(part, reply, said, first)
-            if last is not None or (last := _run_together(part, said, first)) is not None:
+            last = _run_together(part, said, first) if last is None else last
+            if last is not None and not _COMPOUND.match(reply, said[last].end):
                 yield first, last
 
     def _is_qualified(self, reply: str, said: Sequence[Word], at: int) -> bool:
@@ -142,8 +146,8 @@ class Text(Expected):
         if not head:
             return set()
         if _ASKS_WHO.search(self.question) and _NAME.fullmatch(name) and last.key not in self._asked_keys:
-            places = self._places([last], reply, said)
-            return {(at, at) for at, _ in places if _fits(_neighbour(reply, said, at, -1), head)}
+            places = set(self._places([last], reply, said))
+            return places if all(_fits(_neighbour(reply, said, at, -1), head) for at, _ in places) else set()
         is_named = all(word.key in self._asked_keys - _QUALIFIERS for word in head) and last.key not in self._asked_keys
         if is_named and [word.text for word in said] == [last.text]:
             return {(0, 0)}
@@ -167,6 +171,11 @@ class Text(Expected):
         rivals = {key for pair in pairs if pair & own for key in pair - own}
         others = (word for word in words(reply) if word.key in rivals)
         return any(replies.stance(reply, word.start, word.end, self.question) != "denied" for word in others)
+
+    def _is_one_of_many(self, reply: str) -> bool:
+        """Whether the reply is a bare row of names, of which one was bound to be right."""
+        parts = reply.split(", ")
+        return len(parts) > max(3, self._folded.count(",") + 1) and all(len(part.split()) < 3 for part in parts)
 
     def _stands_out(self, reply: str, mentions: Sequence[Mention]) -> bool:
         """An essay names many things in passing. Its answer is in its opening or its close."""

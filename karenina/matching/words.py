@@ -109,7 +109,7 @@ def _key(word: str) -> str:
     if numeral := _NUMERAL.fullmatch(word):
         return numeral[1] + numeral[2].replace(",", "")
     if word[-1].isdigit() and not word[0].isalpha():
-        return word
+        return word.removesuffix(":00")
     # Only Latin accents are dropped: in other scripts a mark makes another word.
     key = re.sub("(?<=[a-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFD", word.casefold().translate(_LATIN)))
     key = key.replace("'", "").replace(".", "")

@@ -165,6 +165,18 @@ def test_only_a_judge_that_passed_the_exam_overrules_code(server, is_weak, expec
     assert quiz.run() == [expected]
 
 
+@pytest.mark.parametrize(("is_weak", "expected"), [(False, ("passed", "reading")), (True, ("unscored", None))])
+def test_a_choice_that_code_cannot_check_needs_a_judge_that_passed_the_exam(server, is_weak, expected):
+    reply = "The one that makes up most of the air."
+    quiz = Quiz(server, ("Gas? A) argon B) nitrogen", "B", reply), reads={reply: "B"}, says_same=lambda *_: is_weak)
+    assert quiz.run() == [expected]
+
+
+def test_a_judge_that_does_not_answer_the_exam_fails_it(server):
+    quiz = Quiz(server, ("Capital?", "Lima", "Cusco"), says_same=lambda reference, _: reference == "Lima" or "Yes.")
+    assert quiz.run() == [("wrong", "code")]
+
+
 def test_without_a_judge_code_reads_sentences_and_the_summary_says_how_to_add_one(server):
     quiz = Quiz(
         server, ("Which port?", "443", "It uses port 443."), ("Capital?", "Lima", "It is Quito."), OTHER_WORDS[2]

@@ -80,6 +80,9 @@ VERDICTS = [
     ("Q?", '["USA", "United States"]', ["USA", "the United States"], ["UK"]),
     ("Q?", '["Paris, Texas", "1,500", "4 May 2020"]', ["1500", "May 4, 2020"], ["Paris", "500"]),
     ("List the colours.", '["red", "blue"]', ["blue, red"], ["red"]),
+    ("List one colour.", '["red", "blue"]', ["red"], ["pink"]),
+    ("Solve 2x = 1.", '["0.5", "1/2"]', ["x = 0.5"], ["2"]),
+    ("What is the boiling point of water?", "[100, 212]", ["212"], ["50"]),
     ("Name the two poles.", '["north", "south"]', ["south and north"], ["north"]),
     ("What are the prime factors of 15?", "[3, 5]", ["5, 3"], ["3"]),
     ("Sort these words: pear fig", "fig pear", ["fig pear", "fig, pear"], ["pear fig", "fig"]),
@@ -226,7 +229,9 @@ def test_one_odd_row_in_many_is_left_out_and_named(column, caplog):
     assert caplog.messages[0].startswith('left out row 152: "2025-02-30" is not a day')
 
 
-@pytest.mark.parametrize("cell", ["is-json", "fn:output.length < 5", "icontains:bonjour", "file://check.py"])
+@pytest.mark.parametrize(
+    "cell", ["is-json", "fn:output.length < 5", "llm-rubric: is polite", "icontains:bonjour", "file://check.py"]
+)
 def test_another_program_s_check_is_never_read_as_an_answer(column, cell):
     with pytest.raises(InputError, match="cannot run"):
         column(cell, "Lima")

@@ -21,7 +21,8 @@ QUIZ = [
 ]
 BY_HAND = (
     "class Answer(BaseAnswer):\n"
-    '    city: str = VerifiedField(description="The city", ground_truth="Oslo", verify_with=ContainsAny(substrings=["Oslo"]))\n'
+    '    city: str = VerifiedField(description="The city", ground_truth="Oslo", '
+    'verify_with=ContainsAny(substrings=["Oslo"]))\n'
 )
 
 

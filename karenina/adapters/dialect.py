@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from karenina.adapters.faults import Fault
-from karenina.adapters.port import Call, Request
+from karenina.adapters.port import Call, Reply, Request
 from karenina.adapters.settings import is_claude, options_of, parser_url, provider_of
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import DEFAULT_TEMPERATURE
@@ -49,6 +49,7 @@ class Dialect:
     _learned: list[Concession] = field(default_factory=list)
     _refused_schemas: set[str] = field(default_factory=set)
     _took_a_schema: bool = False
+    _silences: int = 0
 
     @classmethod
     def of(cls, config: ModelConfig) -> "Dialect":
@@ -98,6 +99,14 @@ class Dialect:
             only_this = self._took_a_schema or _THIS_SCHEMA.search(fault.text)
             return Concession({"schema": None}, schema=repr(call.schema) if only_this else None)
         return None
+
+    def concede_to_silence(self, call: Call, reply: Reply) -> Concession | None:
+        """With a schema, vLLM's reasoning parser can leave no text at all. A judge that is being corrected has tried."""
+        if call.schema is None or reply.text or reply.finish != "stop" or self._took_a_schema or len(call.messages) > 2:
+            return None
+        self._silences += 1
+        # One empty reply may be chance.
+        return Concession({"schema": None}, lasting=bool(reply.reasoning) or self._silences > 1)
 
     def learn(self, call: Call, made: list[Concession]) -> None:
         """`call` worked."""

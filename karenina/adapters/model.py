@@ -108,10 +108,8 @@ class Model:
                 await self._attempt(request, send, as_sent(call, request), draft, retries["timeout"])
                 meter.add(stage, self.name, draft.usage)
                 reply = reply_of(draft, probes)
-                if call.schema is None or reply.text or reply.finish != "stop":
+                if not (concession := self._dialect.concede_to_silence(call, reply)):
                     break
-                # With a schema, vLLM's reasoning parser can leave no text at all.
-                concession = Concession({"schema": None})
             except _RefusedError as refusal:
                 concession = refusal.concession
             except CallError as error:

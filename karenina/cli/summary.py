@@ -112,7 +112,13 @@ def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:
 
 def _tokens(seat: Seat, spend: Spend) -> list[str]:
     def shown(count: int) -> str:
-        return f"{count:,}" if not spend.unknown else f"at least {count:,}" if count else "unknown"
+        return (
+            f"{'about ' * bool(spend.estimated)}{count:,}"
+            if not spend.unknown
+            else f"at least {count:,}"
+            if count
+            else "unknown"
+        )
 
     return [seat.identity.label, seat.role, shown(spend.input_tokens), shown(spend.output_tokens), _cost([spend])]
 
@@ -120,7 +126,7 @@ def _tokens(seat: Seat, spend: Spend) -> list[str]:
 def _cost(spends: Sequence[Spend]) -> str:
     dollars = sum(spend.dollars for spend in spends)
     if not any(spend.unknown or spend.unpriced for spend in spends):
-        return money(dollars)
+        return "about " * any(spend.estimated for spend in spends) + money(dollars)
     return f"at least {money(dollars)}" if dollars else "unknown"
 
 

@@ -44,8 +44,9 @@ async def model_gave_an_answer(case: Case, found: Findings) -> Findings:
     answer = case.answer
     if found.failure or not answer.needs_reading or answer.is_out_of_time:
         return found
+    is_ungraded = answer.finish == "length" and not case.config.allow_partial_trace_scoring
     is_blank = not case.checked_text.strip() and not case.parses_workspace
-    if is_blank or answer.finish == "declined" or (answer.is_partial and not case.config.allow_partial_trace_scoring):
+    if is_blank or answer.finish == "declined" or is_ungraded:
         return replace(_guarded(found, failures.unanswered(_CAUSES[answer.finish])), is_over=is_blank)
     return found
 

@@ -5,6 +5,7 @@ import pytest
 from karenina.adapters.meter import Meter
 from karenina.adapters.model import Model
 from karenina.adapters.port import CallError, Request
+from karenina.adapters.prices import find_price
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.messages import Message
 from karenina.schemas.verification.config import VerificationConfig
@@ -44,7 +45,7 @@ async def connect(server, route):
         config = ModelConfig(**(usual | ROUTES[route] | settings))
         run = {"retry_policy": ONE_QUICK_RETRY, **(run or {})}
         whole = VerificationConfig(answering_models=[config], parsing_models=[config], **run)
-        models.append(Model(config, whole, None, gate or OpenGate()))
+        models.append(Model(config, whole, None, gate or OpenGate(), find_price(config)))
         return models[-1]
 
     yield make

@@ -9,7 +9,9 @@ from email.utils import formatdate
 import pytest
 
 from karenina.adapters.meter import Meter
-from karenina.adapters.port import Attempt, CallError, Usage
+from karenina.adapters.port import Attempt, CallError, Request, Usage
+from karenina.adapters.refusals import RULES, rule_for
+from karenina.schemas.messages import Message
 from tests.adapters.routes import answer, both_calls, failure, fill, on
 from tests.support.model_server import drop, hang, in_turn, raw, status, text, unfinished
 
@@ -120,12 +122,63 @@ async def test_a_prompt_that_can_never_work_is_rejected(server, connect, call):
     await check(server, connect(), call, {name: (reply, "rejected") for name, reply in replies.items()})
 
 
-async def test_unexplained_refusals_stop_only_a_model_that_never_answered(server, connect):
+async def test_a_run_of_unexplained_refusals_stops_a_model_and_sooner_if_it_never_answered(server, connect):
     new, proven = connect(), connect()
     await answer(proven)
     server.script = lambda _: status(400, "No.")
-    assert [(await failure(answer(new))).kind for _ in range(3)] == ["rejected", "rejected", "stopped"]
-    assert [(await failure(answer(proven))).kind for _ in range(3)] == ["rejected"] * 3
+    assert [(await failure(answer(new, f"{n}?"))).kind for n in range(3)] == ["rejected", "rejected", "stopped"]
+    assert {(await failure(answer(proven, "The same?"))).kind for _ in range(12)} == {"rejected"}
+    assert [(await failure(answer(proven, f"{n}?"))).kind for n in range(9)] == [*["rejected"] * 8, "stopped"]
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.example[1][:30])
+def test_each_rule_is_the_one_that_its_example_meets(rule):
+    assert rule_for(*rule.example) is rule
+
+
+async def test_replies_that_a_wait_cures_and_those_that_it_never_does(server, connect):
+    per_day = error("Retry in 30s.", details=[{"violations": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}])
+    expected = {
+        "reserved": (status(402, error("Wait", metadata={"reason": "in_flight_budget_exhausted"})), "rate_limit"),
+        "slots": (status(500, "Context size has been exceeded."), "rate_limit"),
+        "day": (status(429, per_day), "stopped"),
+        "large": (status(429, "Request too large: Limit 30000, Requested 96278"), "rejected"),
+        "output": (status(400, "max_tokens or model output limit was reached"), "rejected"),
+    }
+    await check(server, connect(), answer, expected)
+
+
+def limit_of(request):
+    return request.body.get("max_tokens") or request.body["max_completion_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("refusal", "sent"),
+    [
+        (status(400, "`max_tokens` must be less than or equal to `8192`, less than the `context_window`"), 8192),
+        (status(413, error("Limit 8000, Requested 16414", code="rate_limit_exceeded")), 7970),
+    ],
+)
+async def test_a_call_is_sent_again_within_the_limit_on_its_tokens(server, connect, refusal, sent):
+    server.script = lambda request: refusal if limit_of(request) > 8192 else text("3")
+    assert (await answer(connect())).text == "3"
+    assert list(map(limit_of, server.requests)) == [16384, sent]
+
+
+@on("endpoint", "openai")
+async def test_a_system_message_that_is_refused_joins_the_user_s(server, connect):
+    server.script = lambda request: status(400, "System role not supported") if request.body["messages"][1:] else None
+    model, request = connect(), Request([Message.system("Be brief."), Message.user("Why?")])
+    for _ in range(2):
+        await model.call(request, Meter(), "answer")
+    assert server.calls() == 3
+    assert server.requests[-1].body["messages"] == [{"role": "user", "content": "Be brief.\n\nWhy?"}]
+
+
+@pytest.mark.parametrize("reason", ["insufficient_system_resource", "aborted", "all_done"])
+async def test_a_reply_that_ends_oddly_is_an_outage_unless_that_is_declared_normal(server, connect, reason):
+    await check(server, connect(), answer, {reason: (text("The sum", finish=reason), "server_error")})
+    assert (await answer(connect(normal_finish_reasons=[reason]))).text == "The sum"
 
 
 async def test_an_error_page_is_told_without_its_markup(server, connect):
@@ -144,7 +197,7 @@ async def test_a_closed_port_is_a_connection_error(connect):
 async def test_silence_is_a_timeout(server, connect, call):
     server.script = lambda _: hang()
     problem = await failure(call(connect(request_timeout=0.05)))
-    assert (problem.kind, problem.message) == ("timeout", "timed out: no whole reply within 0.05 s")
+    assert (problem.kind, problem.message) == ("timeout", "timed out: the server was silent for 0.05 s")
 
 
 @on("endpoint")

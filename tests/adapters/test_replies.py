@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,7 +14,7 @@ from karenina.adapters.endpoint.completions import CompletionReader
 from karenina.adapters.meter import Meter
 from karenina.adapters.port import Draft, Reply, Usage
 from tests.adapters.routes import answer, both_calls, failure, fill, on
-from tests.support.model_server import cut_off, hang, in_turn, raw, text
+from tests.support.model_server import cut_off, drip, drop, hang, in_turn, raw, text
 
 USAGE = Usage(100, 50)
 
@@ -30,11 +31,18 @@ async def test_a_reply_is_returned_and_metered(server, connect, call):
     assert (sent["temperature"], sent.get("max_tokens") or sent["max_completion_tokens"]) == (0.1, 64000)
 
 
-@both_calls
-async def test_null_content_is_an_empty_reply(server, connect, call):
+async def test_null_content_is_an_empty_reply(server, connect):
     server.script = lambda _: text(None)
-    assert await call(connect()) == Reply("", usage=USAGE)
+    assert await answer(connect()) == Reply("", usage=USAGE)
     assert server.calls() == 1
+
+
+@pytest.mark.parametrize(("reasoning", "calls"), [("{}", 4), (None, 5)])
+async def test_a_server_that_gives_no_text_for_a_schema_is_asked_without(server, connect, reasoning, calls):
+    server.script = lambda request: text(None, reasoning=reasoning) if request.schema else text("{}")
+    model = connect()
+    assert [(await fill(model)).text for _ in range(3)] == ["{}"] * 3
+    assert server.calls() == calls
 
 
 @on("endpoint", "openrouter", "openai")
@@ -61,12 +69,14 @@ async def test_reasoning_is_kept_apart(server, connect, call):
         text("It is 3.", reasoning="Maybe 4."),
         text("<think>Maybe 4.</think>\n\nIt is 3."),
         text("Maybe 4.</think>It is 3."),
+        text("[THINK]Maybe 4.[/THINK]It is 3."),
+        text("<|begin_of_thought|>Maybe 4.<|end_of_thought|>It is 3."),
         text("<think>Maybe 4."),
         text(None, reasoning="Maybe 4.", finish="length"),
     )
     model = connect()
     whole, cut = Reply("It is 3.", "Maybe 4.", usage=USAGE), Reply("", "Maybe 4.", "length", USAGE)
-    assert [await call(model) for _ in range(5)] == [whole, whole, whole, cut, cut]
+    assert [await call(model) for _ in range(7)] == [*[whole] * 5, cut, cut]
 
 
 async def test_a_tag_quoted_in_json_is_not_reasoning(server, connect):
@@ -93,13 +103,63 @@ async def test_a_server_that_does_not_stream_is_paid_once(server, connect):
     assert server.calls() == 1
 
 
-async def test_the_last_timeout_keeps_the_partial_text(server, connect, only_hangs_time_out):
+async def test_a_stream_that_stalls_is_no_answer_and_is_counted(server, connect, only_hangs_time_out):
     model, meter = connect(request_timeout=0.25), Meter()
     await answer(model)
     server.script = in_turn(hang("First try"), hang("The sum"))
-    reply = await answer(model, meter=meter)
-    assert (reply.text, reply.finish, meter.retries) == ("The sum", "timeout", {"timeout": 1})
-    assert meter.usage_unavailable
+    problem = await failure(answer(model, meter=meter))
+    assert (problem.kind, problem.was_billed, meter.retries) == ("timeout", True, {"timeout": 1})
+    assert (len(meter.bought), meter.usage["answer"]["estimated"]) == (2, 2)
+
+
+async def test_a_try_that_broke_off_is_on_the_bill_of_the_one_that_worked(server, connect):
+    server.script, meter = in_turn(drop("word " * 400), text("3")), Meter()
+    await answer(connect(input_price=0, output_price=1e6), meter=meter)
+    assert meter.usage["answer"]["cost_usd"] == pytest.approx(550, abs=5)
+
+
+async def test_a_steady_stream_outlasts_the_limit_on_silence_but_not_the_one_on_the_whole(server, connect):
+    model = connect(run={"reply_timeout": 2.5}, request_timeout=1)
+    await answer(model)
+    server.script = lambda _: drip("word ", times=15 if server.calls() == 2 else 1000)
+    whole, endless = await answer(model), await answer(model)
+    assert (whole.text, whole.finish, endless.finish, server.calls()) == ("word " * 15, "stop", "timeout", 3)
+
+
+def completion(usage, **more):
+    choice = {"message": {"role": "assistant", "content": "3"}, "finish_reason": "stop"}
+    return raw(json.dumps({"choices": [choice], "usage": usage, **more}))
+
+
+@on("endpoint", "openai")
+async def test_reasoning_that_only_the_total_shows_is_counted(server, connect):
+    server.script = lambda _: completion({"prompt_tokens": 20, "completion_tokens": 198, "total_tokens": 623})
+    assert (await fill(connect())).usage == Usage(20, 603)
+
+
+@on("openrouter")
+async def test_what_the_server_says_it_charged_is_the_cost(server, connect):
+    server.script = lambda _: completion({"prompt_tokens": 20, "completion_tokens": 1, "cost": 0.25})
+    assert (await fill(connect(input_price=1, output_price=1))).usage.cost == 0.25
+
+
+@on("openai")
+async def test_a_reply_is_priced_at_its_service_tier(server, connect):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 1000}
+    server.script = in_turn(*(completion(usage, service_tier=tier) for tier in ("default", "flex", "priority")))
+    model = connect(model_name="gpt-6-luna")
+    usual, flex, priority = [(await fill(model)).usage.cost for _ in range(3)]
+    assert flex < usual < priority
+
+
+@on("endpoint")
+@pytest.mark.parametrize(
+    ("words", "counted", "is_cut"), [(12_000, 2050, True), (4600, 4096, True), (3000, 4096, False)]
+)
+async def test_a_prompt_that_the_server_shortened_gives_no_answer(server, connect, words, counted, is_cut):
+    server.script = lambda _: completion({"prompt_tokens": counted, "completion_tokens": 1})
+    call = answer(connect(), "word " * words)
+    assert "context size" in (await failure(call)).message if is_cut else (await call).text == "3"
 
 
 async def test_a_blocked_event_loop_is_not_a_timeout():

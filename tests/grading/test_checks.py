@@ -4,7 +4,7 @@ import pytest
 
 from karenina.schemas import RegexRubricTrait, Rubric
 from tests.support.embeddings import HUB_ID, MODEL, asked, embedder_folder, finding, stages, vehicles  # noqa: F401
-from tests.support.model_server import hang, status, text
+from tests.support.model_server import drip, status, text
 from tests.support.runs import config, karenina, model, preset, rows, verify_arguments
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -91,13 +91,9 @@ def test_an_empty_answer_is_not_checked(server):
 
 
 @pytest.mark.parametrize(("allowed", "verdict", "category"), [(True, True, None), (False, None, "timeout")])
-def test_a_partial_answer_skips_the_checks(server, only_hangs_time_out, allowed, verdict, category):
-    settings = {
-        "request_timeout": 0.3,
-        "retry_policy": {"timeout": {"max_attempts": 0}},
-        "allow_partial_trace_scoring": allowed,
-    }
-    row = run(server, finding("car", answer=hang("It is a car, because")), **settings, **BOTH)
+def test_a_partial_answer_skips_the_checks(server, allowed, verdict, category):
+    settings = {"request_timeout": 0.5, "reply_timeout": 1, "allow_partial_trace_scoring": allowed}
+    row = run(server, finding("car", answer=drip("It is a car. ", 1000)), **settings, **BOTH)
     assert (row.template.verify_result, failure(row) and failure(row)[0]) == (verdict, category)
     assert not {"abstention", "sufficiency"} & set(stages(server))
 

@@ -38,7 +38,7 @@ async def test_the_schema_in_the_prompt_serves_where_none_is_enforced(server, co
 
 
 async def test_the_judge_is_shown_what_was_wrong(server, connect):
-    server.script = in_turn(text(None), text({"total": "many\ud800"}), text('```json\n{"total": 7}\n```'))
+    server.script = in_turn(text(" "), text({"total": "many\ud800"}), text('```json\n{"total": 7}\n```'))
     assert await ask(connect()) == 7
     assert "(no reply)\n\nThat reply cannot be used: it holds no JSON object" in server.requests[1].prompt
     assert "total should be a whole number" in server.requests[2].prompt

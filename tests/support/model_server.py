@@ -91,6 +91,7 @@ class Said:
     ignore_stream: bool = False
     then: str = "finish"
     tool_calls: tuple = ()
+    times: int = 1
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,11 @@ def drop(after=None):
 def hang(after=None):
     """Say no more: from the start, or after streaming some text."""
     return Said(after, then="hang")
+
+
+def drip(piece, times):
+    """Stream a piece of text ten times a second."""
+    return Said(piece, then="drip", times=times)
 
 
 def unfinished(after):
@@ -293,6 +299,13 @@ async def _respond(http, request, reply):
     if streams and reply.text is not None:
         await response.prepare(http)
         await response.write("".join(opening).encode())
+    if reply.then == "drip":
+        for _ in range(reply.times - 1):
+            await asyncio.sleep(0.1)
+            await response.write(
+                "".join(event for event in opening if "_start" not in event and "_stop" not in event).encode()
+            )
+        await response.write("".join(ending).encode())
     if reply.then == "drop":
         http.transport.close()
     return response

@@ -4,9 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from karenina.analysis.contrasts import Agreement, Comparison, Dispute, Suspect
+    from karenina.analysis.comparisons import Comparison
+    from karenina.analysis.contrasts import Agreement, Dispute, Suspect
     from karenina.analysis.report import Report
-    from karenina.analysis.scores import KeywordScore, ModelUsage, Score, TraitScore
+    from karenina.analysis.scores import KeywordScore, ModelUsage, Score, Unanswered
+    from karenina.analysis.traits import TraitScore
     from karenina.storage.files import Location
 
 __all__ = [
@@ -19,6 +21,7 @@ __all__ = [
     "Score",
     "Suspect",
     "TraitScore",
+    "Unanswered",
     "load_report",
 ]
 
@@ -34,7 +37,7 @@ def load_report(location: "Location", *more: "Location") -> "Report":
 def __getattr__(name: str) -> Any:
     # Lazy, so that a data frame or a summary does not import all that reading a journal takes.
     if name in __all__:
-        for part in ("contrasts", "scores", "report"):
+        for part in ("comparisons", "contrasts", "scores", "traits", "report"):
             if found := getattr(importlib.import_module(f"{__name__}.{part}"), name, None):
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,16 +7,17 @@ from typing import Any
 
 import msgspec
 
+from karenina.analysis.readings import wrong_answer
 from karenina.analysis.sources import Source
 from karenina.exceptions import InputError
-from karenina.schemas.results.outcome import Outcome, outcome_of
+from karenina.schemas.results.causes import cause_of
+from karenina.schemas.results.contents import traits_without_scores
+from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.results.usage import Usage
-from karenina.schemas.results.verdict import counted
+from karenina.schemas.results.verdict import standing_of
 from karenina.schemas.run.answer import ANSWER_STAGE
-from karenina.schemas.text import to_json
 from karenina.storage.journal.heads import FailureHead, IdentityHead, identity_of, read_head
 
-_LONGEST_READING = 300
 # Leaves out NaN, infinity, and numbers whose sum would overflow.
 _LARGEST_SCORE = 1e300
 
@@ -42,6 +43,8 @@ class _Template(msgspec.Struct):
     verify_result: bool | None = None
     field_verification_error: str | None = None
     parsed_llm_response: dict[str, Any] | None = None
+    parsed_gt_response: dict[str, Any] | None = None
+    field_results: dict[str, Any] | None = None
     usage_metadata: dict[str, dict[str, Any]] | None = None
 
 
@@ -52,6 +55,7 @@ class _Rubric(msgspec.Struct):
     agentic_trait_scores: dict[str, Any] | None = None
     metric_trait_scores: dict[str, dict[str, Any]] | None = None
     llm_trait_labels: dict[str, str] | None = None
+    trait_provenance: dict[str, Any] | None = None
 
 
 class _Row(msgspec.Struct):
@@ -73,13 +77,19 @@ class Fact(msgspec.Struct, gc=False):
     answerer: str
     judge: str
     replicate: int
-    outcome: Outcome | None
-    """None if only a rubric was scored."""
+    outcome: Outcome
+    is_rated: bool
+    """Whether it belongs in a pass rate."""
+    cause: str | None
+    """Why the answerer gave no answer."""
     answer: int
     """Tells one answer from another, or is 0 for none."""
     reading: str | None
     """What the judge read in a wrong answer."""
-    traits: dict[str, bool | float | str] | None
+    traits: dict[str, bool | float | str | None] | None
+    """A trait that applied and got no score has None."""
+    missed_rubric: bool
+    """Whether it ended before the rubric that its run has, so that it does not say which traits apply."""
     answer_spend: Usage | None
     judge_spend: Usage | None
     seconds: float
@@ -94,7 +104,12 @@ class Fact(msgspec.Struct, gc=False):
 
     @property
     def is_scored(self) -> bool:
-        return self.outcome is Outcome.PASSED or self.outcome is Outcome.WRONG
+        return self.is_rated and (self.outcome is Outcome.PASSED or self.outcome is Outcome.WRONG)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it lacks a verdict that would be in the pass rate."""
+        return self.is_rated and not self.is_scored
 
     @property
     def passed(self) -> bool:
@@ -110,7 +125,9 @@ def facts_in(source: Source, number: int) -> Iterator[Fact]:
         question = Question(
             about.question_id, about.question_text, about.raw_answer, about.keywords or (), about.template_id
         )
-        outcome, stages = _outcome(about, part), part.usage_metadata or {}
+        (outcome, is_rated), stages = standing_of(row), part.usage_metadata or {}
+        cause = cause_of(about.failure.category, about.failure.details) if about.failure else None
+        ended_early = cause is not None or outcome in (Outcome.UNSCORED, Outcome.PENDING)
         judging = [stages[stage] for stage in stages if stage not in (ANSWER_STAGE, "total")]
         yield Fact(
             questions.setdefault(question, question),
@@ -118,9 +135,12 @@ def facts_in(source: Source, number: int) -> Iterator[Fact]:
             _name(about.parsing),
             about.replicate or 1,
             outcome,
+            is_rated,
+            cause,
             hash(part.raw_llm_response),
-            _reading(part.parsed_llm_response) if outcome is Outcome.WRONG else None,
+            _reading(about, part) if outcome is Outcome.WRONG and not cause else None,
             _traits(row.rubric) if row.rubric else None,
+            ended_early and not row.rubric and about.evaluation_mode != "template_only",
             Usage.of([stages[ANSWER_STAGE]]) if ANSWER_STAGE in stages else None,
             Usage.of(judging) if judging else None,
             about.execution_time,
@@ -136,21 +156,11 @@ def _name(identity: IdentityHead) -> str:
     return identity_of(identity).display_string
 
 
-def _outcome(about: _Metadata, part: _Template) -> Outcome | None:
-    failure = about.failure
-    outcome = outcome_of(failure.category, failure.details, part.field_verification_error) if failure else None
-    return counted(outcome, about.evaluation_mode, part.verify_result)
+def _reading(about: _Metadata, part: _Template) -> str | None:
+    return wrong_answer(part.parsed_llm_response, part.parsed_gt_response or {}, part.field_results, about.raw_answer)
 
 
-def _reading(fields: dict[str, Any] | None) -> str | None:
-    if not fields or all(value is None for value in fields.values()):
-        return None
-    value = next(iter(fields.values())) if len(fields) == 1 else fields
-    value = int(value) if isinstance(value, float) and value.is_integer() else value
-    return (value if isinstance(value, str) else to_json(value).decode())[:_LONGEST_READING]
-
-
-def _traits(rubric: _Rubric) -> dict[str, bool | float | str]:
+def _traits(rubric: _Rubric) -> dict[str, bool | float | str | None]:
     kinds = (
         rubric.llm_trait_scores,
         rubric.regex_trait_scores,
@@ -159,8 +169,14 @@ def _traits(rubric: _Rubric) -> dict[str, bool | float | str]:
     )
     scores = {name: score for kind in kinds for name, score in (kind or {}).items()}
     for trait, metrics in (rubric.metric_trait_scores or {}).items():
-        scores |= {f"{trait}.{name}": score for name, score in metrics.items()}
+        scores |= {f"{trait}.{name}": score for name, score in metrics.items()} or {trait: None}
     # A class is counted by its label, since its number is only a position. One of -1 was not recognised.
-    labels = {name: label for name, label in (rubric.llm_trait_labels or {}).items() if scores.pop(name, 0) != -1}
-    numbers = {name: n for name, n in scores.items() if isinstance(n, int | float) and abs(n) < _LARGEST_SCORE}
-    return {sys.intern(name): score for name, score in {**numbers, **labels}.items()}
+    labels = {name: None if scores.pop(name, 0) == -1 else of for name, of in (rubric.llm_trait_labels or {}).items()}
+    missing = dict.fromkeys(traits_without_scores(rubric.trait_provenance, [*scores, *labels]))
+    # A template trait's fields may hold text or lists, which have no mean.
+    numbers = {
+        name: score if score is not None and abs(score) < _LARGEST_SCORE else None
+        for name, score in scores.items()
+        if isinstance(score, int | float | None)
+    }
+    return {sys.intern(name): score for name, score in {**numbers, **labels, **missing}.items()}

@@ -12,6 +12,7 @@ from karenina.display import counted
 from karenina.exceptions import InputError
 from karenina.schemas.problems import some_of
 from karenina.schemas.results import Outcome
+from karenina.schemas.results.contents import traits_without_scores
 
 _Run = tuple[int, str | None]
 _Answers = dict[tuple[str, int], int]
@@ -41,7 +42,7 @@ def pool(sources: Sequence[Source]) -> Pool:
         if (other := kept.setdefault(key := (*fact.unit, fact.judge), fact)) is not fact:
             flips += other.is_scored and fact.is_scored and other.passed != fact.passed
             older, kept[key] = sorted([other, fact], key=_worth)
-            kept[key].traits = (older.traits or {}) | (kept[key].traits or {})
+            kept[key].traits = _traits_of_both(older, kept[key])
     if flips:
         notes.append(f"A judge's verdicts on the same answer differ in {counted(flips, 'case')}. The newer row counts.")
     facts = list(kept.values())
@@ -50,7 +51,14 @@ def pool(sources: Sequence[Source]) -> Pool:
 
 def _worth(fact: Fact) -> tuple[bool, bool, str]:
     """Of two rows of one triple, the one that counts is final, then has a verdict, then is the newer."""
-    return fact.outcome is not Outcome.PENDING, fact.outcome is not None, fact.timestamp
+    return fact.outcome is not Outcome.PENDING, fact.is_rated, fact.timestamp
+
+
+def _traits_of_both(older: Fact, newer: Fact) -> dict[str, bool | float | str | None]:
+    """A score is kept even if the other row failed to get one."""
+    old, new = older.traits or {}, newer.traits or {}
+    scores = {name: score for traits in (old, new) for name, score in traits.items() if score is not None}
+    return dict.fromkeys(traits_without_scores({**old, **new}, scores)) | scores
 
 
 def _untried(sources: Sequence[Source], facts: list[Fact]) -> dict[tuple[str, str], int]:

@@ -2,13 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from statistics import fmean, median
+from dataclasses import dataclass, field
+from statistics import median
 from typing import Literal
 
 from karenina.analysis.facts import Fact
-from karenina.analysis.statistics import Count, consistency, pass_at, pass_rate
+from karenina.analysis.ranges import Marks, allowed, consistency_allowed
+from karenina.analysis.statistics import consistency, pass_at, pass_rate
 from karenina.schemas.results import Outcome
+from karenina.schemas.results.causes import CAUSES
 from karenina.schemas.results.usage import Usage
 
 
@@ -24,6 +26,14 @@ class Rate:
     rate: float | None
     low: float | None
     high: float | None
+    rate_min: float | None = None
+    rate_max: float | None = None
+    """The rate if the rows without a verdict were all wrong, and if they all passed."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether rows without a verdict could move the rate."""
+        return self.rate_min != self.rate_max
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +47,10 @@ class Score(Rate):
     consistency: float | None
     median_seconds: float | None
     p95_seconds: float | None
+    pass_at_k_min: dict[int, float] = field(default_factory=dict)
+    pass_at_k_max: dict[int, float] = field(default_factory=dict)
+    consistency_min: float | None = None
+    consistency_max: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,17 +61,12 @@ class KeywordScore(Rate):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TraitScore:
-    """A yes-or-no trait's `mean` is its share of yes, and has an interval. One with classes has `labels` instead."""
+class Unanswered:
+    """Of an answerer's `answers`, those that are wrong because it gave none, by cause. Judges do not multiply them."""
 
     answerer: str
-    judge: str
-    trait: str
-    scored: int
-    mean: float | None = None
-    low: float | None = None
-    high: float | None = None
-    labels: dict[str, int] | None = None
+    answers: int
+    causes: dict[str, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,18 +80,11 @@ class ModelUsage:
     cost_usd: float | None
 
 
-def counts_of(verdicts: Iterable[tuple[str, bool]]) -> dict[str, Count]:
-    """By question id."""
-    counts: dict[str, Count] = {}
-    for question, has_passed in verdicts:
-        passed, scored = counts.get(question, (0, 0))
-        counts[question] = Count(passed + has_passed, scored + 1)
-    return counts
-
-
-def _rate(answerer: str, judge: str, counts: Sequence[Count]) -> Rate:
+def _rate(answerer: str, judge: str, marks: Marks) -> Rate:
+    counts = marks.scored.values()
     rate, low, high = pass_rate(counts) or (None, None, None)
     passed, scored = sum(count.passed for count in counts), sum(count.scored for count in counts)
+    least, most = allowed(passed, scored, marks.open.total() + marks.untried)
     return Rate(
         answerer=answerer,
         judge=judge,
@@ -92,58 +94,63 @@ def _rate(answerer: str, judge: str, counts: Sequence[Count]) -> Rate:
         rate=rate,
         low=low,
         high=high,
+        rate_min=least,
+        rate_max=most,
     )
 
 
-def score_of(answerer: str, judge: str, facts: Sequence[Fact], counts: Sequence[Count], untried: int) -> Score:
-    outcomes = Counter(fact.outcome for fact in facts)
+def score_of(answerer: str, judge: str, facts: Sequence[Fact], marks: Marks, untried: int) -> Score:
+    outcomes, counts = Counter(fact.outcome for fact in facts), marks.scored.values()
     seconds = sorted(fact.seconds for fact in facts if fact.outcome is not Outcome.PENDING)
+    worst, best = (marks.completed(passing=passing).values() for passing in (False, True))
+    least, most = consistency_allowed(worst, best)
     return Score(
-        **vars(_rate(answerer, judge, counts)),
+        **vars(_rate(answerer, judge, marks)),
         unscored=outcomes[Outcome.UNSCORED],
         pending=outcomes[Outcome.PENDING] + untried,
         pass_at_k=pass_at(counts),
+        pass_at_k_min=pass_at(worst),
+        pass_at_k_max=pass_at(best),
         consistency=consistency(counts),
+        consistency_min=least,
+        consistency_max=most,
         median_seconds=median(seconds) if seconds else None,
         p95_seconds=seconds[len(seconds) * 95 // 100] if seconds else None,
     )
 
 
-def keyword_scores(
-    answerer: str, judge: str, facts: Sequence[Fact], counts: dict[str, Count]
-) -> Iterator[KeywordScore]:
-    questions: dict[str, dict[str, Count]] = defaultdict(dict)
-    for fact in facts:
-        for keyword in fact.question.keywords if fact.is_scored else ():
-            questions[keyword][fact.question.id] = counts[fact.question.id]
-    for keyword in sorted(questions):
-        yield KeywordScore(keyword=keyword, **vars(_rate(answerer, judge, list(questions[keyword].values()))))
+def replicate_rates(score: Score, ks: Iterable[int]) -> Iterator[tuple[float | None, float | None, float | None]]:
+    """Each pass@k and then the consistency, with the least and the most that it can be."""
+    for k in ks:
+        yield score.pass_at_k.get(k), score.pass_at_k_min.get(k), score.pass_at_k_max.get(k)
+    yield score.consistency, score.consistency_min, score.consistency_max
 
 
-def trait_scores(answerer: str, judge: str, facts: Sequence[Fact]) -> Iterator[TraitScore]:
-    found: dict[str, list[tuple[str, bool | float | str]]] = defaultdict(list)
+def surest_first(scores: Iterable[Score]) -> list[Score]:
+    """By the least rate that each can have, so that no answerer rises by leaving questions without a verdict."""
+    return sorted(scores, key=lambda score: (-(score.rate_min or 0), not score.scored))
+
+
+def keyword_scores(answerer: str, judge: str, facts: Sequence[Fact], untried: int) -> Iterator[KeywordScore]:
+    """Nothing says which questions the `untried` triples are of, so any of them may have any keyword."""
+    rows: dict[str, list[Fact]] = defaultdict(list)
     for fact in facts:
-        for trait, value in (fact.traits or {}).items():
-            found[trait].append((fact.question.id, value))
-    for trait, values in found.items():
-        labels, mean, low, high = None, None, None, None
-        if any(isinstance(value, str) for _, value in values):
-            labels = dict(Counter(str(value) for _, value in values).most_common())
-        elif all(isinstance(value, bool) for _, value in values):
-            counts = counts_of((question, bool(value)) for question, value in values)
-            mean, low, high = pass_rate(counts.values()) or (None, None, None)
-        else:
-            mean = fmean(float(value) for _, value in values)
-        yield TraitScore(
-            answerer=answerer,
-            judge=judge,
-            trait=trait,
-            scored=len(values),
-            mean=mean,
-            low=low,
-            high=high,
-            labels=labels,
-        )
+        for keyword in set(fact.question.keywords) if fact.is_rated else ():
+            rows[keyword].append(fact)
+    for keyword in sorted(rows):
+        yield KeywordScore(keyword=keyword, **vars(_rate(answerer, judge, Marks.of(rows[keyword], untried))))
+
+
+def unanswered_of(facts: Sequence[Fact]) -> Iterator[Unanswered]:
+    answers: dict[str, dict[tuple[str, int], str | None]] = defaultdict(dict)
+    for fact in facts:
+        if fact.answer or fact.cause:
+            own, unit = answers[fact.answerer], (fact.question.id, fact.replicate)
+            own[unit] = own.get(unit) or fact.cause
+    for answerer, own in answers.items():
+        counts = Counter(own.values())
+        if causes := {cause: counts[cause] for cause in CAUSES if counts[cause]}:
+            yield Unanswered(answerer=answerer, answers=len(own), causes=causes)
 
 
 def usage_of(facts: Sequence[Fact]) -> Iterator[ModelUsage]:

@@ -8,7 +8,7 @@ from typing import Any
 from karenina.analysis.frames.rubrics import scores_in
 from karenina.schemas.results import Outcome, VerificationResultSet
 from karenina.schemas.results.usage import Usage, stages_of
-from karenina.schemas.results.verdict import counted_as, has_passed
+from karenina.schemas.results.verdict import has_passed
 from karenina.schemas.run.answer import ANSWER_STAGE
 from karenina.schemas.verification import VerificationResult
 
@@ -18,7 +18,7 @@ def summarise(results: VerificationResultSet) -> dict[str, Any]:
     combos = defaultdict(list)
     for row in rows:
         combos[f"{row.metadata.answering_model} | {row.metadata.parsing_model}"].append(row)
-    outcomes = Counter(map(counted_as, rows))
+    outcomes = Counter(row.outcome for row in rows)
     agents = [row.template.agent_metrics for row in _one_an_answer(rows) if row.template and row.template.agent_metrics]
     return {
         "num_results": len(rows),
@@ -30,7 +30,9 @@ def summarise(results: VerificationResultSet) -> dict[str, Any]:
         "num_models": len(results.get_model_names()),
         "num_parsing_models": len({row.metadata.parsing_model for row in rows}),
         "num_replicates": len({row.metadata.replicate or 1 for row in rows}),
-        "outcomes": {outcome.value: outcomes[outcome] for outcome in Outcome},
+        "outcomes": {
+            kind.value: outcomes[kind] for kind in Outcome if outcomes[kind] or kind is not Outcome.RUBRIC_ONLY
+        },
         "total_execution_time": sum(row.metadata.execution_time for row in rows),
         "tokens": _tokens(rows),
         "tokens_by_combo": {name: _token_totals(group) for name, group in combos.items()},
@@ -88,8 +90,7 @@ def _completion(rows: Sequence[VerificationResult]) -> dict[str, float]:
 
 
 def _passes(rows: Iterable[VerificationResult]) -> dict[str, float] | None:
-    verified = (row for row in rows if row.template and row.template.template_verification_performed)
-    if not (verdicts := [verdict for verdict in map(has_passed, verified) if verdict is not None]):
+    if not (verdicts := [verdict for verdict in map(has_passed, rows) if verdict is not None]):
         return None
     return {"total": len(verdicts), "passed": sum(verdicts), "pass_pct": 100 * sum(verdicts) / len(verdicts)}
 

@@ -5,16 +5,20 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from karenina.analysis.html.destination import check_destination
+from karenina.analysis.ranges import RANGE_LEGEND
 from karenina.analysis.report import Report, build_report
-from karenina.analysis.scores import Rate, TraitScore
+from karenina.analysis.scores import Rate, replicate_rates
 from karenina.analysis.sources import source_at
+from karenina.analysis.traits import TraitScore
 from karenina.cli.terminal import note, say, table
 from karenina.display import counted, money, opening, percent, span
+from karenina.schemas.results.causes import CAUSES
 from karenina.schemas.text import to_json
 
 _MOST_LISTED = 10
 _MOST_KEYWORDS = 20
 _LONGEST_CELL = 60
+_IF_ANY = ("range", "no score")
 
 
 def report(locations: Sequence[str], *, as_json: bool, html: str | None) -> None:
@@ -35,12 +39,15 @@ def _print(found: Report) -> None:
     say(f"{counted(found.rows, 'row')} on {counted(found.questions, 'question')}")
     for remark in found.notes:
         say(remark)
-    for section in (_scores, _comparisons, _replicates, _agreement, _keywords, _traits, _suspects, _usage):
+    for section in (_scores, _unanswered, _comparisons, _replicates, _agreement, _keywords, _traits, _suspects, _usage):
         section(found)
 
 
 def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], *, names: int) -> None:
     if rows := list(rows):
+        # These columns are about rows that lack a score, and most runs have none.
+        kept = [at for at, name in enumerate(header) if name not in _IF_ANY or any(row[at] for row in rows)]
+        header, rows = [header[at] for at in kept], [[row[at] for at in kept] for row in rows]
         at = header.index("judge") if "judge" in header else 0
         if at and len(judges := {row[at] for row in rows}) == 1:
             # Model names are long, and a terminal is narrow.
@@ -64,22 +71,36 @@ def _rate(score: Rate) -> list[str]:
     return [percent(score.rate), span(score.low, score.high), f"{score.passed:,}/{score.scored:,}"]
 
 
+def _range(least: float | None, most: float | None) -> str:
+    return "" if least == most else span(least, most)
+
+
 def _short(text: str | None) -> str:
     return opening(text or "-", _LONGEST_CELL)
 
 
 def _scores(found: Report) -> None:
-    header = ["answerer", "judge", "pass rate", "95% CI", "passed", "unscored", "pending"]
+    header = ["answerer", "judge", "pass rate", "95% CI", "passed", "unscored", "pending", "range"]
     _section(
         "Scores",
         header,
         (
-            [*_pair(found, s), *_rate(s), s.unscored, s.pending]
+            [*_pair(found, s), *_rate(s), s.unscored, s.pending, _range(s.rate_min, s.rate_max)]
             for s in found.scores
             if s.scored or s.unscored or s.pending
         ),
         names=2,
     )
+    if any(score.is_open for score in found.scores):
+        say(RANGE_LEGEND, "dim")
+
+
+def _unanswered(found: Report) -> None:
+    rows = (
+        [found.labels[own.answerer], *(own.causes.get(cause, 0) for cause in CAUSES), own.answers]
+        for own in found.unanswered
+    )
+    _section("No answer, which counts as wrong", ["answerer", *CAUSES.values(), "of answers"], rows, names=1)
 
 
 def _comparisons(found: Report) -> None:
@@ -96,12 +117,17 @@ def _comparisons(found: Report) -> None:
                 f"  {counted(pair.questions, 'question')} that both have scored, split {wins}{error}; {pair.test} test",
                 "dim",
             )
+            if pair.allowed_gap and pair.allowed_gap not in pair.conclusion:
+                say(f"  unscored and pending rows allow a lead of {pair.allowed_gap}", "dim")
 
 
 def _replicates(found: Report) -> None:
+    def shown(rate: float | None, least: float | None, most: float | None) -> str:
+        return percent(rate) if least == most else f"{percent(rate)} (range {span(least, most)})"
+
     ks = sorted({k for score in found.scores for k in score.pass_at_k})
     rows = (
-        [*_pair(found, score), *(percent(score.pass_at_k.get(k)) for k in ks), percent(score.consistency)]
+        [*_pair(found, score), *(shown(*rate) for rate in replicate_rates(score, ks))]
         for score in found.scores
         if score.pass_at_k
     )
@@ -145,20 +171,33 @@ def _keywords(found: Report) -> None:
         sizes[score.keyword] += score.scored
     shown = {keyword for keyword, _ in sizes.most_common(_MOST_KEYWORDS)}
     scores = sorted((score for score in found.keywords if score.keyword in shown), key=lambda score: score.keyword)
-    rows = ([_short(score.keyword), *_pair(found, score), *_rate(score)] for score in scores)
-    _section("Keywords", ["keyword", "answerer", "judge", "pass rate", "95% CI", "passed"], rows, names=3)
+    rows = ([_short(s.keyword), *_pair(found, s), *_rate(s), _range(s.rate_min, s.rate_max)] for s in scores)
+    _section("Keywords", ["keyword", "answerer", "judge", "pass rate", "95% CI", "passed", "range"], rows, names=3)
     _more(len(sizes), _MOST_KEYWORDS, "keyword")
 
 
 def _traits(found: Report) -> None:
     def shown(score: TraitScore) -> str:
+        if not score.scored:
+            return "-"
         if score.labels:
             return _short(", ".join(f"{label} {count / score.scored:.0%}" for label, count in score.labels.items()))
         return f"{score.mean:.2f}" if score.low is None else percent(score.mean)
 
     scores = sorted(found.traits, key=lambda score: score.trait)
-    rows = ([_short(s.trait), *_pair(found, s), shown(s), span(s.low, s.high), s.scored] for s in scores)
-    _section("Rubric", ["trait", "answerer", "judge", "score", "95% CI", "rows"], rows, names=3)
+    rows = (
+        [
+            _short(s.trait),
+            *_pair(found, s),
+            shown(s),
+            span(s.low, s.high),
+            s.scored,
+            s.missing,
+            _range(s.mean_min, s.mean_max),
+        ]
+        for s in scores
+    )
+    _section("Rubric", ["trait", "answerer", "judge", "score", "95% CI", "rows", "no score", "range"], rows, names=3)
 
 
 def _suspects(found: Report) -> None:
@@ -168,7 +207,7 @@ def _suspects(found: Report) -> None:
             _short(s.question),
             _short(s.expected),
             _short(s.commonest),
-            f"{s.agreeing:,} of {s.answers:,}",
+            f"{s.agreeing:,} of {s.answers:,}" if s.commonest else "-",
         ]
         for s in found.failed_by_all[:_MOST_LISTED]
     )

@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from karenina.analysis.ranges import RANGE_LEGEND, allowed
 from karenina.analysis.statistics import Count, pass_rate
 from karenina.cli.terminal import say, table
 from karenina.display import counted, money, opening, percent, span
@@ -13,7 +14,9 @@ from karenina.driver.tally import Spend, Tally
 from karenina.grading.reasons import NEEDS_A_JUDGE
 from karenina.schemas.config.masking import masked
 from karenina.schemas.results import Outcome
+from karenina.schemas.results.causes import SPENT_TOKENS, in_words
 from karenina.schemas.run.setup import Seat, Setup
+from karenina.schemas.verification import ModelIdentity
 
 _MOST_CAUSES = 3
 _MOST_FLIPS = 50
@@ -38,14 +41,18 @@ def show_causes(tally: Tally, already_said: Sequence[str] = ()) -> None:
 
 def show_tally(setup: Setup, tally: Tally) -> None:
     say()
-    header, rows = (
-        ["answerer", "judge", "passed", "wrong", "unscored", "pending", "pass rate", "95% CI"],
-        _scores(setup, tally),
-    )
+    header = ["answerer", "judge", "passed", "wrong", "unscored", "pending", "pass rate", "95% CI", "range"]
+    rows = list(_scores(setup, tally))
     if setup.config.evaluation_mode == "rubric_only" and setup.extension != "rubric":
         # No template was checked, so there is no pass rate.
-        header, rows = [*header[:2], "scored", "failed a check", *header[4:6]], (row[:-2] for row in rows)
-    table(header, rows, names=2)
+        header = [*header[:2], "scored", "failed a check", *header[4:6]]
+    elif not any(row[-1] for row in rows):
+        header.remove("range")
+    table(header, (row[: len(header)] for row in rows), names=2)
+    if "range" in header:
+        say(RANGE_LEGEND, "dim")
+    for line in _unanswered(setup, tally):
+        say(line)
     say()
     if spent := [
         _tokens(seat, spend) for seat, spend in zip(setup.seats, tally.spend, strict=False) if spend != Spend()
@@ -94,17 +101,33 @@ def _show_flips(run: Run) -> None:
     say()
 
 
+def _models(setup: Setup, tally: Tally) -> dict[str, ModelIdentity]:
+    return tally.models | {seat.identity.canonical_key: seat.identity for seat in setup.seats}
+
+
+def _unanswered(setup: Setup, tally: Tally) -> Iterator[str]:
+    causes = tally.causes()
+    for key, model in _models(setup, tally).items():
+        if counts := causes.get(key):
+            times = counted(counts.total(), "time")
+            yield f"{model.label} gave no answer {times}, which counts as wrong: {in_words(counts)}."
+    if any(counts[SPENT_TOKENS] for counts in causes.values()):
+        yield "Raise max_tokens and repeat the command to ask again only those that ran out of tokens."
+
+
 def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:
-    models = tally.models | {seat.identity.canonical_key: seat.identity for seat in setup.seats}
+    models = _models(setup, tally)
     for (answerer, judge), counts in tally.outcomes().items():
         passes, scored = tally.passes[answerer, judge], tally.scored[answerer, judge]
         rate, low, high = pass_rate([Count(passes[question], n) for question, n in scored.items()]) or (None,) * 3
+        missing = counts[Outcome.UNSCORED] + counts[Outcome.PENDING]
         yield [
             models[answerer].label,
             models[judge].label,
-            *(counts[outcome] for outcome in Outcome),
+            *(counts[outcome] for outcome in (Outcome.PASSED, Outcome.WRONG, Outcome.UNSCORED, Outcome.PENDING)),
             percent(rate),
             span(low, high),
+            span(*allowed(passes.total(), scored.total(), missing)) if missing else "",
         ]
 
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from karenina.schemas.results.causes import cause_of
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.answer import ANSWER_STAGE
 from karenina.schemas.run.manifest import Manifest
@@ -59,6 +60,7 @@ class Tally:
         self.passes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         """The rows of each answerer and judge by question, which an interval needs."""
         self._done_by_pair: Counter[tuple[str, str]] = Counter()
+        self._unanswered: dict[str, dict[tuple[str, int], str]] = defaultdict(dict)
 
     @property
     def pending(self) -> int:
@@ -92,6 +94,7 @@ class Tally:
         self.excuses.pop(triple, None)
         pair = self._manifest.answerers[self._manifest.place(unit).answerer], self._manifest.judges[judge]
         self._add_outcome(pair, self._manifest.unit_key(unit)[0], outcome)
+        self._add_cause(pair[0], head)
         self._done_by_pair[pair] += 1
         if self.before.get(triple, outcome) is not outcome:
             self.flips[triple] = outcome
@@ -104,6 +107,7 @@ class Tally:
         question, answerer, judge, _ = head.task_key
         self.kept += 1
         self._add_outcome((answerer, judge), question, head.outcome)
+        self._add_cause(answerer, head)
         self.models[answerer], self.models[judge] = map(identity_of, (head.metadata.answering, head.metadata.parsing))
 
     def outcomes(self) -> dict[tuple[str, str], Counter[Outcome]]:
@@ -117,6 +121,15 @@ class Tally:
         pairs = dict.fromkeys([*pending, *self._outcomes])
         counts = {pair: self._outcomes[pair] + Counter({Outcome.PENDING: pending.get(pair, 0)}) for pair in pairs}
         return {pair: found for pair, found in counts.items() if found}
+
+    def causes(self) -> dict[str, Counter[str]]:
+        """By the answerer's key, why it gave no answer. An answer counts once, however many judges there are."""
+        return {answerer: Counter(units.values()) for answerer, units in self._unanswered.items()}
+
+    def _add_cause(self, answerer: str, head: RowHead) -> None:
+        about = head.metadata
+        if about.failure and (cause := cause_of(about.failure.category, about.failure.details)):
+            self._unanswered[answerer][about.question_id, about.replicate or 1] = cause
 
     def _add_outcome(self, pair: tuple[str, str], question: str, outcome: Outcome) -> None:
         self._outcomes[pair][outcome] += 1

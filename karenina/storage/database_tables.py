@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from sqlalchemy import JSON, Boolean, Column, DateTime, Double, Index, Integer, MetaData, String, Table, Text
 
 from karenina.schemas.entities.question import FinishedTemplate
-from karenina.schemas.results import Outcome
+from karenina.schemas.results.verdict import has_passed
 from karenina.schemas.template_source import template_id
 from karenina.schemas.text import to_json
 from karenina.schemas.verification import VerificationResult
@@ -72,7 +72,6 @@ def storable(text: str) -> str:
 
 def result_record(row: VerificationResult, benchmark: str, run: str, run_id: str | None) -> Record:
     about, part, outcome = row.metadata, row.template, row.outcome
-    is_scored = outcome in (Outcome.PASSED, Outcome.WRONG) and about.evaluation_mode != "rubric_only"
     score = part and part.verify_granular_result
     usage = ((part and part.usage_metadata) or {}).get("total", {})
     return _record(
@@ -85,7 +84,7 @@ def result_record(row: VerificationResult, benchmark: str, run: str, run_id: str
         judge=about.parsing_model,
         replicate=about.replicate,
         outcome=outcome.value,
-        passed=outcome is Outcome.PASSED if is_scored else None,
+        passed=has_passed(row),
         score=float(score) if isinstance(score, int | float) else None,
         failure_category=about.failure and about.failure.category.value,
         failure_reason=about.failure and about.failure.reason,

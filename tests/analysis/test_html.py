@@ -92,9 +92,9 @@ def test_the_page_leads_with_the_conclusion_and_draws_the_figures(show):
     assert page.inner_text("h1") == "large beats small"
     assert "leave out 1 row that could not be scored" in page.inner_text("header")
     assert cells(page, "#scores table")[:3] == [
-        ["large", "", "96.7%", "83.3–99.4", "29/30", "0", "0"],
-        ["small", "", "50.0%", "33.2–66.8", "15/30", "0", "0"],
-        ["large", "", "96.6%", "82.8–99.4", "28/29", "1", "0"],
+        ["large", "", "96.7%", "83.3–99.4", "29/30", "0", "0", "–"],
+        ["small", "", "50.0%", "33.2–66.8", "15/30", "0", "0", "–"],
+        ["large", "", "96.6%", "82.8–99.4", "28/29", "1", "0", "93.3–96.7"],
     ]
     chart = page.get_by_role("img", name="50.0%, 95% interval 33.2–66.8").first
     whole, bar = chart.bounding_box(), chart.locator(".interval").bounding_box()

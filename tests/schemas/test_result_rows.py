@@ -99,6 +99,7 @@ def test_every_category_has_an_outcome():
     assert make_row().outcome == "passed"
     assert found == {
         "passed": set(),
+        "rubric_only": set(),
         "wrong": {
             *("content", "abstention", "sufficiency"),
             *("recursion_limit", "trace_validation", "deep_judgment", "deep_judgment_rubric"),

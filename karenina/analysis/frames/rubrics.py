@@ -6,6 +6,7 @@ from statistics import fmean, median, mode
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from karenina.analysis.frames.view import Line, View, check_choice
+from karenina.schemas.results.contents import traits_without_scores
 from karenina.schemas.verification import VerificationResult, VerificationResultRubric
 
 if TYPE_CHECKING:
@@ -55,9 +56,14 @@ class RubricResults(View):
         check_choice("trait_type", trait_type, _TRAIT_TYPES)
 
         def lines(row: VerificationResult) -> Iterator[Line]:
-            for score in scores_in(row):
+            scores = list(scores_in(row))
+            for score in scores:
                 if trait_type in ("all", score.trait_type, score.evaluation_method):
                     yield score._asdict() | _evidence(row, score.trait_name)
+            # The row does not say of what type a trait without a score is.
+            origins = (row.rubric.trait_provenance if row.rubric and trait_type == "all" else None) or {}
+            for name in traits_without_scores(origins, (score.trait_name for score in scores)):
+                yield {"trait_name": name, "trait_provenance": origins[name]}
 
         return self._frame(f"{_COLUMNS} {_EVIDENCE}" if self.include_deep_judgment else _COLUMNS, lines)
 

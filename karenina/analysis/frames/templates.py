@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from karenina.analysis.frames.view import Line, View
+from karenina.schemas.results.contents import fields_read
 from karenina.schemas.results.usage import Usage, stages_of
 from karenina.schemas.results.verdict import has_passed
 from karenina.schemas.verification import VerificationResult, VerificationResultTemplate
@@ -58,7 +59,7 @@ def field_match(part: VerificationResultTemplate, name: str) -> bool | None:
 def _field_lines(row: VerificationResult) -> Iterator[Line]:
     part = row.template or VerificationResultTemplate()
     verdict = {name: getattr(part, name) for name in _VERDICT.split()}
-    expected, read = part.parsed_gt_response or {}, part.parsed_llm_response or {}
+    expected, read = part.parsed_gt_response or {}, fields_read(part.parsed_llm_response)
     if not expected and not read:
         yield verdict
     for name in expected | read:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from karenina.exceptions import InputError
 from karenina.extras import require
-from karenina.schemas.results.verdict import counted_as
 from karenina.schemas.verification import VerificationResult
 
 if TYPE_CHECKING:
@@ -68,11 +67,11 @@ def check_choice(name: str, given: str, choices: Iterable[str]) -> None:
 
 
 def _shared(row: VerificationResult) -> Line:
-    about, outcome = row.metadata, counted_as(row)
+    about = row.metadata
     failure = {f"failure_{name}": str(getattr(about.failure, name)) for name in _FAILURE} if about.failure else {}
     return {
         "success": about.failure is None,
-        "outcome": outcome and outcome.value,
+        "outcome": row.outcome.value,
         "caveats": ",".join(about.caveats),
         **failure,
         **{name: getattr(about, name) for name in _ABOUT.split()},

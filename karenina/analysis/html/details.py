@@ -9,6 +9,7 @@ import msgspec
 from karenina.analysis.facts import Fact
 from karenina.analysis.html.text import cut
 from karenina.display import counted, visible
+from karenina.schemas.results.contents import fields_read
 from karenina.schemas.text import to_json
 from karenina.schemas.traces import AI_HEADER
 from karenina.storage.journal.heads import FailureHead
@@ -77,7 +78,7 @@ def verdict_of(fact: Fact, row: Row) -> dict[str, Any]:
         if count > _MOST_LINES:
             reasons.append(f"Left out of this page: {counted(count - _MOST_LINES, noun)}.")
     verdict = {
-        "outcome": fact.outcome or "rubric",
+        "outcome": fact.outcome,
         "fields": fields[:_MOST_LINES],
         "traits": [[shown(name), _score(score)] for name, score in islice(traits.items(), _MOST_LINES)],
         "reasons": reasons,
@@ -90,7 +91,7 @@ def _fields(part: _Template) -> Iterator[tuple[str, str | None, str | None, bool
         name: item["expected"] for name, item in (part.regex_validation_details or {}).items() if "expected" in item
     }
     for suffix, *maps in (
-        ("", part.parsed_gt_response, part.parsed_llm_response, part.field_results),
+        ("", part.parsed_gt_response, fields_read(part.parsed_llm_response), part.field_results),
         (" (regex)", patterns, part.regex_extraction_results, part.regex_validation_results),
     ):
         expected, found, results = (given or {} for given in maps)
@@ -108,12 +109,16 @@ def _reasons(about: _Metadata, part: _Template) -> Iterator[str | None]:
         yield part.abstention_reasoning
     if part.sufficiency_override_applied:
         yield part.sufficiency_reasoning
+    if len(fields_read(part.parsed_llm_response)) < len(part.parsed_llm_response or ()):
+        yield "The judge compared the answer with the expected one."
     if part.embedding_override_applied:
         yield "The embedding check overruled the fields."
     yield from about.warnings or ()
 
 
-def _score(score: bool | float | str) -> str:
+def _score(score: bool | float | str | None) -> str:
+    if score is None:
+        return "no score"
     if isinstance(score, bool):
         return "yes" if score else "no"
     return shown(score) if isinstance(score, str) else f"{round(score, 3):g}"

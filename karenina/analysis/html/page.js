@@ -7,7 +7,7 @@ const OUTCOMES = {
   wrong: "✕ Wrong",
   unscored: "! Unscored",
   pending: "… Pending",
-  rubric: "◇ Rubric only",
+  rubric_only: "◇ Rubric only",
 };
 const FLAGS = { disputed: "Disputed", suspect: "Failed by all" };
 

@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from karenina.analysis.contrasts import Comparison, shown_p
+from karenina.analysis.comparisons import Comparison, shown_p
 from karenina.analysis.html.answers import Answers
 from karenina.analysis.html.breakdowns import keywords, traits
-from karenina.analysis.html.charts import RATES, Scale, around_zero, rate_bar
+from karenina.analysis.html.charts import RATES, Scale, around_zero, range_note, rate_bar
 from karenina.analysis.html.markup import Html, joined, table, tag
 from karenina.analysis.html.selection import LISTED
 from karenina.analysis.html.text import DASH, points, span
-from karenina.analysis.scores import Score
+from karenina.analysis.ranges import RANGE_LEGEND
+from karenina.analysis.scores import Score, replicate_rates, surest_first
 from karenina.display import money, opening, percent
+from karenina.schemas.results.causes import CAUSES
 
 if TYPE_CHECKING:
     from karenina.analysis.report import Report
@@ -20,10 +22,14 @@ if TYPE_CHECKING:
 
 _HEADINGS = {
     "scores": ("Pass rates", "A dot is a pass rate, and its bar is the 95% interval."),
+    "unanswered": (
+        "No answer",
+        "These answers count as wrong. Each is counted once, however many judges have a row for it.",
+    ),
     "comparisons": (
         "Comparisons",
         "The gap in percentage points, paired by question. A filled dot is a significant gap, and a hollow one is too "
-        "close to call. The split counts the questions on which each did better.",
+        "close to call or undecided. The split counts the questions on which each did better.",
     ),
     "replicates": (
         "Replicates",
@@ -56,6 +62,7 @@ class Sections:
     def __iter__(self) -> Iterator[Section]:
         parts = {
             "scores": self._scores(),
+            "unanswered": self._unanswered(),
             "comparisons": self._comparisons(),
             "replicates": self._replicates(),
             "judges": self._judges(),
@@ -82,28 +89,43 @@ class Sections:
         return [self._name(score.answerer), self._name(score.judge)]
 
     def _scores(self) -> Iterator[Html]:
+        has_ranges = any(score.is_open for score in self.report.scores)
         for judge, heading in self._judged():
             scores = [s for s in self.report.scores if s.judge == judge and (s.scored or s.unscored or s.pending)]
             rows = [
                 [
                     self._name(s.answerer),
-                    rate_bar(s.rate, s.low, s.high),
+                    rate_bar(s.rate, s.low, s.high, (s.rate_min, s.rate_max)),
                     tag("b", percent(s.rate)),
                     span(s.low, s.high),
                     f"{s.passed:,}/{s.scored:,}",
                     *(tag("b.warn" if count else "span.faint", f"{count:,}") for count in (s.unscored, s.pending)),
+                    *([span(s.rate_min, s.rate_max) if s.is_open else DASH] if has_ranges else []),
                 ]
-                for s in sorted(scores, key=lambda s: 1 if s.rate is None else -s.rate)
+                for s in surest_first(scores)
             ]
-            figures = ["Pass rate", "95% CI", "Passed", "Unscored", "Pending"]
+            figures = ["Pass rate", "95% CI", "Passed", "Unscored", "Pending", *(["Range"] if has_ranges else [])]
             yield from _headed(heading, table("Pass rates", ["Answerer"], figures, rows, axis=RATES.axis()))
+        if has_ranges:
+            yield tag("p.aside", f"{RANGE_LEGEND} It is drawn as a band, and its lower end sets the order.")
+
+    def _unanswered(self) -> Iterator[Html]:
+        rows = [
+            [self._name(own.answerer), *(f"{own.causes.get(cause, 0):,}" for cause in CAUSES), f"{own.answers:,}"]
+            for own in self.report.unanswered
+        ]
+        yield table("No answer", ["Answerer"], [*map(str.capitalize, CAUSES.values()), "Of answers"], rows)
 
     def _comparisons(self) -> Iterator[Html]:
         if not self.report.comparisons:
             return
-        scale = around_zero(end for pair in self.report.comparisons for end in (pair.low, pair.high))
+        scale = around_zero(
+            end
+            for pair in self.report.comparisons
+            for end in (pair.low, pair.high, pair.difference_min, pair.difference_max)
+        )
         for judge, heading in self._judged():
-            rates = {score.answerer: score.rate or 0 for score in self.report.scores if score.judge == judge}
+            rates = {score.answerer: score.rate_min or 0 for score in self.report.scores if score.judge == judge}
             pairs = [pair for pair in self.report.comparisons if pair.judge == judge]
             pairs.sort(key=lambda pair: sorted([-rates[pair.a], -rates[pair.b]]))
             figures = ["Gap", "95% CI", "Adjusted p" if len(pairs) > 1 else "p", "Split", "Questions"]
@@ -112,10 +134,16 @@ class Sections:
 
     def _comparison(self, pair: Comparison, scale: Scale) -> list[str]:
         verb, verdict = ("beats", "") if pair.winner else ("and", "Too close to call · ")
+        if not pair.is_settled:
+            verdict = "Depends on unscored or pending rows · "
+        allowed = pair.difference_min, pair.difference_max
+        gaps = tag("small", f"range {' to '.join(map(points, allowed))}") if pair.allowed_gap else ""
         return [
             joined([self._both(pair.a, verb, pair.b), tag("small", f"{verdict}{pair.test} test")]),
-            scale.bar(pair.difference, pair.low, pair.high, pair.conclusion, is_hollow=not pair.winner),
-            tag("b", points(pair.difference)),
+            scale.bar(
+                pair.difference, pair.low, pair.high, pair.conclusion, is_hollow=not pair.winner, allowed=allowed
+            ),
+            joined([tag("b", points(pair.difference)), gaps]),
             f"{points(pair.low)} to {points(pair.high)}",
             shown_p(pair.p_adjusted).removeprefix("= "),
             f"{pair.a_better:,} to {pair.b_better:,}",
@@ -125,7 +153,10 @@ class Sections:
     def _replicates(self) -> Iterator[Html]:
         scores = [score for score in self.report.scores if score.pass_at_k]
         ks = sorted({k for score in scores for k in score.pass_at_k})
-        rows = [[*self._pair(s), *(percent(s.pass_at_k.get(k)) for k in ks), percent(s.consistency)] for s in scores]
+        rows = [
+            [*self._pair(s), *(joined([percent(rate), range_note(*ends)]) for rate, *ends in replicate_rates(s, ks))]
+            for s in scores
+        ]
         yield table("Replicates", ["Answerer", "Judge"], [*(f"pass@{k}" for k in ks), "Consistent"], rows)
 
     def _judges(self) -> Iterator[Html]:

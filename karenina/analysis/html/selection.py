@@ -54,7 +54,7 @@ def most_telling_first(report: "Report") -> list[Answer]:
 
 def _kind(facts: list[Fact], *, is_suspect: bool) -> Kind:
     outcomes = {fact.outcome for fact in facts}
-    if Outcome.PASSED in outcomes and Outcome.WRONG in outcomes:
+    if len({fact.passed for fact in facts if fact.is_scored}) > 1:
         return Kind.DISPUTED
     if is_suspect:
         return Kind.FAILED_BY_ALL

@@ -108,7 +108,7 @@ class TaskEvalResult:
 
 def _verdict(row: VerificationResult) -> str:
     """A row without a template has nothing to pass."""
-    return "scored" if row.outcome is Outcome.PASSED and row.metadata.evaluation_mode == "rubric_only" else row.outcome
+    return "scored" if row.outcome is Outcome.RUBRIC_ONLY else row.outcome
 
 
 def _scores(row: VerificationResult) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The four ways a triple can stand. An outage is not a wrong answer."""
+"""The ways a triple can stand. An outage is not a wrong answer."""
 
 import re
 from collections.abc import Mapping
@@ -22,10 +22,12 @@ class Outcome(StrEnum):
     """Final, but says nothing about the answerer: a broken template, say, or an unreadable judge."""
     PENDING = "pending"
     """Not final: resuming tries it again."""
+    RUBRIC_ONLY = "rubric_only"
+    """Final and without a failure, but only a rubric was scored, so there was nothing to pass."""
 
 
 def outcome_of(category: str | None, details: Mapping[str, Any] | None, verify_error: str | None) -> Outcome:
-    """Classify a row by its failure's category and details, and by what its template's `verify()` raised."""
+    """Classify a failure by its category and details, and by what `verify()` raised. For a row, see `standing_of`."""
     if category is None:
         return Outcome.PASSED
     match CATEGORY_TO_GROUP[category]:

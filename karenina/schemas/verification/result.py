@@ -6,7 +6,8 @@ from typing import Any, Literal, TypeAlias
 from pydantic_core import PydanticSerializationError
 
 from karenina.schemas.json_model import JsonModel, to_standard_json
-from karenina.schemas.results.outcome import Outcome, outcome_of
+from karenina.schemas.results.outcome import Outcome
+from karenina.schemas.results.verdict import standing_of
 from karenina.schemas.settings import addition
 from karenina.schemas.text import is_faithful
 from karenina.schemas.verification.result_components import (
@@ -68,11 +69,7 @@ class VerificationResult(JsonModel):
 
     @property
     def outcome(self) -> Outcome:
-        failure = self.metadata.failure
-        if failure is None:
-            return Outcome.PASSED
-        verify_error = self.template.field_verification_error if self.template else None
-        return outcome_of(failure.category, failure.details, verify_error)
+        return standing_of(self).outcome
 
     def to_line(self) -> bytes:
         """The row as one line of JSON, with its newline."""

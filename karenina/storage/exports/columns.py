@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Self, TypeAlias
 
+from karenina.schemas.results.contents import traits_without_scores
 from karenina.schemas.results.usage import Usage, stages_of
-from karenina.schemas.results.verdict import counted_as, has_passed
+from karenina.schemas.results.verdict import has_passed
 from karenina.schemas.run.answer import ANSWER_STAGE
 from karenina.schemas.verification.result import VerificationResult
 from karenina.schemas.verification.result_components import VerificationResultRubric, VerificationResultTemplate
@@ -72,10 +73,15 @@ class Columns:
     def of(cls, rows: Iterable[VerificationResult]) -> Self:
         """The columns that these rows' scores need. If there are too many, the rarest scores share one."""
         counts, seen = Counter[str](), defaultdict[str, set[Kind]](set)
+        applying = set[str]()
         for row in rows:
+            applying.update((row.rubric and row.rubric.trait_provenance) or ())
             for name, score in _scores(row.rubric).items():
                 counts[name] += 1
                 seen[name].add(_kind(score))
+        # A trait that never got a score has a column of nulls, so that it does not seem never to have been asked for.
+        for name in traits_without_scores(sorted(applying), counts):
+            counts[name], seen[name] = 0, {"float"}
         traits = _column_names(sorted(name for name, _ in counts.most_common(MAX_TRAIT_COLUMNS)))
         kinds = FIXED | {column: _common(seen[name]) for name, column in traits.items()}
         last = [_OTHER_TRAITS, ROW_COLUMN] if len(traits) < len(counts) else [ROW_COLUMN]
@@ -98,7 +104,7 @@ def _fixed(row: VerificationResult) -> dict[str, Any]:
     found = {name: fields.get(name) for name in FIXED} | {
         "answering_model": about.answering_model,
         "parsing_model": about.parsing_model,
-        "outcome": counted_as(row),
+        "outcome": row.outcome,
         "passed": has_passed(row),
         "keywords": about.keywords or [],
     }

@@ -42,7 +42,8 @@ def head_of_rows(outcomes: Iterable[Outcome], global_rubric: "Rubric | None" = N
     """For rows that come without their run. They can show that it is incomplete, but never that it is complete."""
     found = list(outcomes)
     is_complete = False if Outcome.PENDING in found else None
-    summary = {**_counts(len(found), found.count(Outcome.PASSED)), "is_complete": is_complete}
+    successful = found.count(Outcome.PASSED) + found.count(Outcome.RUBRIC_ONLY)
+    summary = {**_counts(len(found), successful), "is_complete": is_complete}
     return _head({"job_id": str(uuid.uuid4()), "job_summary": summary}, global_rubric)
 
 

@@ -31,19 +31,7 @@ def llama(tmp_path):
         pytest.skip("llama-server or JUDGE_GGUF is missing")
     log = tmp_path / "llama.log"
     # One thread, since llama.cpp's spin while they wait for each other, and other tests share the cores.
-    command = [
-        "llama-server",
-        "-m",
-        os.environ["JUDGE_GGUF"],
-        "--host",
-        "127.0.0.1",
-        "--port",
-        "0",
-        "-c",
-        "1024",
-        "-t",
-        "1",
-    ]
+    command = ["llama-server", "-m", os.environ["JUDGE_GGUF"], "--host", "127.0.0.1", "--port", "0", "-c", "1024", "-t", "1"]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
             yield SimpleNamespace(url=wait_for(lambda: re.search(r"listening on (http://[\d.:]+)", log.read_text()))[1])

@@ -87,8 +87,10 @@ def _finding(report: Report, scores: list[Score]) -> Finding:
         )
         return Finding(f"How {name} did", f"{name} has a pass rate {rate}", passes)
     own = [pair for pair in pairs if best.answerer in (pair.a, pair.b)]
-    may_be_passed = any((other.rate_max or 0) > (best.rate_min or 0) for other in scores if other is not best)
-    if not has_won and (_may_yet_have_a_winner(scores, pairs) if own else may_be_passed):
+    may_change = any(score.pending or not score.scored for score in scores) or any(
+        (other.rate_max or 0) > (best.rate_min or 0) for other in scores if other is not best
+    )
+    if not has_won and (_may_yet_have_a_winner(scores, pairs) if own else may_change):
         unknown = [_passes(report, score) for score in scores if score.is_open and score is not best]
         return Finding(_UNSETTLED, _UNSETTLED, " ".join([passes, *unknown[:2]]))
     if not own:

@@ -19,6 +19,8 @@ from karenina.adapters.settings import (
 )
 from karenina.exceptions import InputError
 from karenina.schemas.config import ModelConfig
+from karenina.schemas.config.known_safe import is_variable_name
+from karenina.schemas.config.models import withheld_settings
 
 _MAPPING_OPTIONS = ("extra_body", "model_kwargs", "default_headers", "default_query")
 
@@ -27,9 +29,24 @@ def check_ready(config: ModelConfig, *, need_key: bool = True, answers: bool = F
     """Raise InputError unless the model could be called, as an answerer if it `answers`. Nothing is contacted."""
     if config.interface in ("manual", "taskeval"):
         return
-    problem = agent_problem(config) or _bad_option(config) or _bad_address(config) or _absent_package(config)
+    problem = (
+        _withheld(config)
+        or agent_problem(config)
+        or _bad_option(config)
+        or _bad_address(config)
+        or _absent_package(config)
+    )
     if problem := problem or _bad_key(config, need_key) or (sandbox_problem(config) if answers else None):
         raise InputError(f'model "{config.id}": {problem}')
+
+
+def _withheld(config: ModelConfig) -> str | None:
+    if not (places := withheld_settings(config)):
+        return None
+    return (
+        f"{', '.join(places)} may hold a key, and so was not stored. Give it again in a preset, and on a resume add "
+        '--preset (in Python, config). If it holds none, list its name in the model\'s "safe_to_store".'
+    )
 
 
 def _bad_option(config: ModelConfig) -> str | None:
@@ -74,6 +91,8 @@ def _absent_package(config: ModelConfig) -> str | None:
 
 def _bad_key(config: ModelConfig, need_key: bool) -> str | None:
     key, variable = find_key(config), key_variable(config)
+    if config.endpoint_api_key_env and not is_variable_name(config.endpoint_api_key_env):
+        return "endpoint_api_key_env should name an environment variable, such as MY_API_KEY, and not hold the key."
     if key and not (key.isascii() and key.isprintable()):
         return f"{key_source(config)} holds characters that no key has. Copy the key again."
     # An endpoint may have no key, unless the user named a variable for it.

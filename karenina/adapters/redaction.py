@@ -6,16 +6,28 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from karenina.adapters.settings import base_url
 from karenina.schemas.config import ModelConfig
-from karenina.schemas.config.masking import MASK, masked
+from karenina.schemas.config.masking import MASK, is_url, masked, masked_by_sight
+from karenina.schemas.config.withholding import unknown_texts
 
 _LONGEST = 300
+_URL = re.compile(r"\bhttps?://[^\s'\"<>]+")
+# A server may quote one part of a value, such as the key inside a header's JSON.
+_PART = re.compile(r"[\w.~+/=-]{8,}")
 
 
 class Redactor:
     def __init__(self, config: ModelConfig, key: str | None) -> None:
-        secrets = {key or "", *_secrets_in(config.extra_kwargs or {}), *_secrets_in_url(base_url(config) or "")}
-        secrets.update(secret for url in (config.mcp_urls_dict or {}).values() for secret in _secrets_in_url(url))
-        self._long = [secret for secret in secrets if len(secret) >= 16]
+        settings = [config.extra_kwargs, base_url(config), *(config.mcp_urls_dict or {}).values()]
+        evident = {key or "", *_evident_keys(settings)}
+        unknown = {
+            form
+            for text in unknown_texts(settings, declared=config.safe_to_store or ())
+            for form in (text, unquote(text))
+        }
+        parts = {part for text in unknown for part in _PART.findall(text)}
+        secrets = evident | unknown | parts
+        sure = evident | {part for part in parts if re.search(r"\d", part)}
+        self._long = [secret for secret in sure if len(secret) >= 16]
         # A short stand-in such as "x" is hidden only where it stands alone.
         patterns = [
             re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
@@ -31,20 +43,35 @@ class Redactor:
 
     def line(self, text: str) -> str:
         """`text` as one short, printable line without secrets."""
-        line = " ".join(self._secret.sub(MASK, text).split())
+        # An HTTP client may quote a URL in another spelling than the one that it was given.
+        text = _URL.sub(lambda url: masked(url[0]), self._secret.sub(MASK, text))
+        line = " ".join(text.split())
         line = line if len(line) <= _LONGEST else f"{line[:_LONGEST]}..."
         return "".join(character if character.isprintable() else "?" for character in line)
 
 
-def _secrets_in(options: Mapping[str, object]) -> Iterator[str]:
-    for name, value in options.items():
-        if isinstance(value, Mapping):
-            yield from _secrets_in(value)
-        elif isinstance(value, str) and masked(value, str(name)) == MASK:
+def _evident_keys(value: object, name: str = "", *, is_key: bool = False) -> Iterator[str]:
+    is_key = is_key or masked_by_sight("", name) == MASK
+    match value:
+        case Mapping():
+            for key, inner in value.items():
+                yield from _evident_keys(inner, str(key), is_key=is_key)
+        case (str(key), inner) if name == "header":
+            yield from _evident_keys(inner, key)
+        case list() | tuple():
+            for inner in value:
+                yield from _evident_keys(inner, "header" if name.endswith("headers") else "", is_key=is_key)
+        case str() if is_key or masked_by_sight(value) == MASK:
             yield value.rpartition(" ")[2]
+        case str() if is_url(value):
+            yield from _evident_in_url(value)
 
 
-def _secrets_in_url(url: str) -> Iterator[str]:
-    parts = urlsplit(url)
-    yield unquote(parts.password or "")
-    yield from _secrets_in(dict(parse_qsl(parts.query)))
+def _evident_in_url(url: str) -> Iterator[str]:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        yield url
+    else:
+        yield unquote(parts.password or "")
+        yield from _evident_keys(dict(parse_qsl(parts.query)))

@@ -4,10 +4,12 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from importlib import import_module
 from typing import cast
+from urllib.request import getproxies
 
 import httpx2
 
 from karenina.adapters.faults import LARGEST_REPLY, too_large
+from karenina.adapters.proxies import proxy_for
 
 # Without a key of its own, an SDK finds the provider's, and sends it to whatever address it was given.
 NO_KEY = "no-key"
@@ -19,9 +21,14 @@ def http_client(sdk: str, *on_response: Callable[[httpx2.Response], Awaitable[No
         limits=httpx2.Limits(max_connections=0),
         # A redirect would take the prompt, and Anthropic's key header, to an address that nobody gave.
         follow_redirects=False,
-        event_hooks={"response": [_limit_size, *on_response]},
+        event_hooks={"request": [_check_proxy] if getproxies() else [], "response": [_limit_size, *on_response]},
     )
     return client
+
+
+async def _check_proxy(request: httpx2.Request) -> None:
+    """The client finds its proxy by itself, but would not refuse one that cannot be used."""
+    proxy_for(str(request.url))
 
 
 async def _limit_size(response: httpx2.Response) -> None:

@@ -2,7 +2,7 @@
 
 import math
 
-from karenina.cli.plan import headline
+from karenina.cli.plan import headline, show_unscored_rubric
 from karenina.cli.terminal import say, table, warn
 from karenina.display import counted, money
 from karenina.driver.estimate import ANSWER_TOKENS, JUDGE_PROMPT_TOKENS, JUDGE_REPLY_TOKENS, Estimate, estimate
@@ -19,6 +19,7 @@ def show_estimate(job: Job) -> None:
     say(headline(record.tally, backlog))
     if backlog.given:
         say(f"      Reuses {counted(backlog.given, 'answer')}.")
+    show_unscored_rubric(job, plan)
     for warning in [*backlog.warnings, *problems_of_models(plan, backlog, need_keys=True)]:
         warn(warning)
     if estimates := estimate(plan, record, backlog, backlog.calls + backlog.possible_calls):

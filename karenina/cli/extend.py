@@ -6,6 +6,7 @@ from karenina.cli.destination import destination
 from karenina.cli.job import new_job
 from karenina.cli.options import RunOptions
 from karenina.cli.running import run_job
+from karenina.cli.settings.access import access_flags
 from karenina.cli.terminal import warn
 from karenina.driver.prior import Prior
 from karenina.exceptions import InputError
@@ -25,4 +26,5 @@ def extend_run(kind: ExtensionKind, prior: str, benchmark: str, options: RunOpti
     # The journal is always beside the output. The flag only says, as for verify, that pending rows are no error.
     progressive = replace(options, saving=replace(saving, progressive_save=True))
     with destination(job, progressive, also_read=prior) as placed:
-        run_job(placed, replace(feedback, strict=feedback.strict or not saving.progressive_save), options.settings())
+        feedback = replace(feedback, strict=feedback.strict or not saving.progressive_save)
+        run_job(placed, feedback, options.settings(), access_flags(options, job.config))

@@ -25,7 +25,8 @@ class Group:
         """The same flags, each with its value, as on a command line."""
         for name, value in self.given().items():
             if not only or name in only:
-                yield from self.flags(name) if isinstance(value, bool) else [*self.flags(name), str(value)]
+                for each in value if isinstance(value, list) else [value]:
+                    yield from self.flags(name) if isinstance(each, bool) else [*self.flags(name), str(each)]
 
     def _typed(self) -> list[Field[Any]]:
         return [item for item in fields(self) if getattr(self, item.name) is not item.default]

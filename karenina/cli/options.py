@@ -41,16 +41,35 @@ class Models(Group):
         f"How the models are reached: {', '.join(get_args(Interface))}. Required without a preset.",
         metavar="NAME",
     )
-    answering_model: str | None = option("--answering-model", "The answerer.", metavar="NAME")
-    answering_provider: str | None = option("--answering-provider", "Its LangChain provider.", metavar="NAME")
-    answering_id: str | None = option("--answering-id", "Its id in the results. Default: answering-1.", metavar="ID")
-    answering_base_url: str | None = option("--answering-base-url", "The answerers' server.", metavar="URL")
-    parsing_model: str | None = option("--parsing-model", "The judge, which reads the answers.", metavar="NAME")
-    parsing_provider: str | None = option("--parsing-provider", "Its LangChain provider.", metavar="NAME")
-    parsing_id: str | None = option("--parsing-id", "Its id in the results. Default: parsing-1.", metavar="ID")
-    parsing_base_url: str | None = option("--parsing-base-url", "The judges' server.", metavar="URL")
+    answering_model: list[str] | None = option(
+        "--answering-model", "An answerer. Repeat it to run several.", metavar="NAME"
+    )
+    answering_provider: list[str] | None = option(
+        "--answering-provider", "The LangChain provider: one for all, or one each.", metavar="NAME"
+    )
+    answering_id: list[str] | None = option(
+        "--answering-id", "Each one's id in the results. Default: answering-1, and so on.", metavar="ID"
+    )
+    answering_base_url: list[str] | None = option(
+        "--answering-base-url", "The answerers' server: one for all, or one each.", metavar="URL"
+    )
+    parsing_model: list[str] | None = option(
+        "--parsing-model", "A judge, which reads the answers. Repeat it to run several.", metavar="NAME"
+    )
+    parsing_provider: list[str] | None = option(
+        "--parsing-provider", "The LangChain provider: one for all, or one each.", metavar="NAME"
+    )
+    parsing_id: list[str] | None = option(
+        "--parsing-id", "Each one's id in the results. Default: parsing-1, and so on.", metavar="ID"
+    )
+    parsing_base_url: list[str] | None = option(
+        "--parsing-base-url", "The judges' server: one for all, or one each.", metavar="URL"
+    )
     temperature: float | None = option(
-        "--temperature", "For every model, from 0 to 2. Default: 0.1.", metavar="NUMBER", min=0.0, max=2.0
+        "--temperature", "The answerers', from 0 to 2. Default: 0.1.", metavar="NUMBER", min=0.0, max=2.0
+    )
+    parsing_temperature: float | None = option(
+        "--parsing-temperature", "The judges', from 0 to 2. Default: 0.1.", metavar="NUMBER", min=0.0, max=2.0
     )
 
 

@@ -4,6 +4,8 @@ from karenina.cli.terminal import say, warn
 from karenina.display import counted
 from karenina.driver.backlog import Backlog
 from karenina.driver.engines import cluster_address, workers_of
+from karenina.driver.job import Job
+from karenina.driver.plan import Plan
 from karenina.driver.run import Run
 from karenina.driver.tally import Tally
 from karenina.storage import files
@@ -22,6 +24,7 @@ def show_plan(run: Run) -> None:
     say(headline(run.tally, backlog) + (f" {_how(run)}" if backlog.triples else ""))
     if backlog.given or run.plan.prior:
         say(f"      {_reuse(run)}")
+    show_unscored_rubric(job, run.plan)
     if workers_of(job.config) == 2 and backlog.calls.total() >= _MANY_CALLS:
         say("      Two workers are slow for a run of this size. Add: --async-workers auto")
     if not job.journal and backlog.calls.total() >= _WORTH_FINDING:
@@ -30,6 +33,15 @@ def show_plan(run: Run) -> None:
         warn(warning)
     if not (job.journal or job.overwrite) and job.output and files.size(job.output):
         warn(f"{job.output} exists, and will be replaced once this run is complete")
+
+
+def show_unscored_rubric(job: Job, plan: Plan) -> None:
+    if job.prior or job.resumes or "evaluation_mode" in job.config.model_fields_set:
+        return
+    own = (rubric for question in plan.questions for rubric in (question.rubric, question.dynamic_rubric))
+    rubrics = (job.checkpoint.global_rubric, job.checkpoint.global_dynamic_rubric, *own)
+    if any(rubric and rubric.traits for rubric in rubrics):
+        say("      The benchmark's rubric will not be scored. To score it, add: --evaluation-mode template_and_rubric")
 
 
 def _how(run: Run) -> str:

@@ -21,8 +21,8 @@ from karenina.storage.exports import check_format
 from karenina.storage.journal.journal import STATE_SUFFIX
 
 
-def run_job(job: Job, feedback: Feedback, typed: Sequence[str] = ()) -> None:
-    """`typed` are the flags that gave the settings, for a command that is to follow this one."""
+def run_job(job: Job, feedback: Feedback, typed: Sequence[str] = (), access: Sequence[str] = ()) -> None:
+    """`typed` are the flags that gave the settings, and `access` the keys, for a command that is to follow."""
     if feedback.dry_run:
         show_estimate(job)
         return
@@ -31,7 +31,7 @@ def run_job(job: Job, feedback: Feedback, typed: Sequence[str] = ()) -> None:
             say(f"{job.output} already holds this run, complete. Nothing was called. To run it again: --overwrite")
             return
         state = job.journal + STATE_SUFFIX if job.journal else run.record.journal.state_location
-        hint = resume_hint(state)
+        hint = resume_hint(state, access)
         try:
             ending = _see_through(run, feedback)
         except KareninaError as error:

@@ -10,6 +10,7 @@ from karenina.cli.summary import resume_hint, show_causes, show_tally
 from karenina.cli.terminal import say
 from karenina.driver.record import Record
 from karenina.driver.resuming import SavedRun, load_saved_run
+from karenina.schemas.config.withholding import lacks_secrets
 from karenina.schemas.run.manifest import TaskKey, task_id
 from karenina.schemas.text import to_json
 
@@ -30,7 +31,8 @@ def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: b
         say("\n  ".join(["Pending questions:", *dict.fromkeys(key[0] for key in _pending(record))]) + "\n")
     if tasks:
         say("\n  ".join(["Pending triples:", *map(task_id, _pending(record))]) + "\n")
-    say(resume_hint(state_location))
+    needs_preset = lacks_secrets(state.config)
+    say(resume_hint(state_location, ["--preset", "PRESET.json"] if needs_preset else []))
 
 
 def _as_data(state_location: str, saved: SavedRun, record: Record) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from karenina.display import counted, money, opening, percent, span
 from karenina.driver.run import Ending, Run
 from karenina.driver.tally import Spend, Tally
 from karenina.grading.reasons import NEEDS_A_JUDGE
-from karenina.schemas.config.masking import masked
+from karenina.schemas.config.masking import MASK, masked
 from karenina.schemas.results import Outcome
 from karenina.schemas.run.setup import Seat, Setup
 
@@ -55,8 +55,10 @@ def show_tally(setup: Setup, tally: Tally) -> None:
         say()
 
 
-def resume_hint(state: str) -> str:
-    return f"To resume: karenina verify --resume {shlex.quote(state)}"
+def resume_hint(state: str, access: Sequence[str] = ()) -> str:
+    """`access` are the flags that bring the keys again."""
+    hint = f"To resume: karenina verify --resume {shlex.join([state, *access])}"
+    return f"{hint}\nPut the key in place of {MASK}." if MASK in hint else hint
 
 
 def suggest_a_judge(run: Run, typed: Sequence[str]) -> None:

@@ -4,6 +4,7 @@ from karenina.cli.destination import destination
 from karenina.cli.job import DEFAULT_RUN_NAME, new_job
 from karenina.cli.options import RunOptions, Wizard
 from karenina.cli.running import run_job
+from karenina.cli.settings.access import access_flags
 from karenina.cli.settings.config import resumed_config, with_recorded
 from karenina.cli.terminal import say, warn
 from karenina.driver.job import Job
@@ -28,7 +29,7 @@ def start_run(benchmark: str | None, wizard: Wizard, options: RunOptions) -> Non
             warn("--mode will have no effect without --interactive")
         job = new_job(benchmark, options)
     with destination(job, options) as placed:
-        run_job(placed, options.feedback, options.settings())
+        run_job(placed, options.feedback, options.settings(), access_flags(options, job.config))
 
 
 def resume_run(state: str, benchmark: str | None, wizard: Wizard, options: RunOptions) -> None:
@@ -53,7 +54,7 @@ def resume_run(state: str, benchmark: str | None, wizard: Wizard, options: RunOp
         resumes=True,
         workspace_root=options.workspaces.workspace_root,
     )
-    run_job(job, options.feedback)
+    run_job(job, options.feedback, (), access_flags(options, config))
 
 
 def _ignored_on_resume(options: RunOptions, state: RunState) -> list[str]:

@@ -10,8 +10,9 @@ from karenina.driver.record import Record
 from karenina.exceptions import InputError, MissingFileError
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.masking import MASK
+from karenina.schemas.config.options import restored_options
 from karenina.schemas.run.setup import Seat, Setup
-from karenina.schemas.run.shaping import MODEL_SETTINGS, is_connection_kwarg
+from karenina.schemas.run.shaping import MODEL_SETTINGS
 from karenina.schemas.run.state import RunState
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.storage import files
@@ -120,6 +121,5 @@ def _who(seat: Seat) -> tuple[str, str]:
 
 
 def _reached_as(model: ModelConfig, other: ModelConfig) -> ModelConfig:
-    connection = {name: value for name, value in (other.extra_kwargs or {}).items() if is_connection_kwarg(name)}
     shaping = {name: getattr(model, name) for name in MODEL_SETTINGS}
-    return other.model_copy(update=shaping | {"extra_kwargs": (model.extra_kwargs or {}) | connection or None})
+    return other.model_copy(update=shaping | {"extra_kwargs": restored_options(model.extra_kwargs, other.extra_kwargs)})

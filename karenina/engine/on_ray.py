@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import time
 from dataclasses import dataclass
 from typing import Any, Self, cast
@@ -24,6 +25,7 @@ from karenina.storage.access import StorageAccess
 _HUB_RESTARTS = 10
 _CPU_COUNT_SECONDS = 1.0
 _LINGER_SECONDS = 5.0
+_LATE_SECONDS = 0.5
 # An actor that Ray's memory monitor kills does not end in a RayActorError.
 _HUB_LOST = (RayActorError, OutOfMemoryError)
 
@@ -84,6 +86,34 @@ def lane(number: int, briefing: Briefing, hub: Any, version: str) -> None:
         raise
 
 
+class _Raylet:
+    """The raylet of the driver's node. Ray takes 15 s to notice its death, and then ends the driver without a word."""
+
+    def __init__(self, node_id: str) -> None:
+        [node] = [node for node in ray.nodes() if node["NodeID"] == node_id]  # type: ignore[no-untyped-call]
+        self._address = node["NodeManagerAddress"], node["NodeManagerPort"]
+        self.is_dead = False
+
+    def check(self) -> None:
+        try:
+            socket.create_connection(self._address, _LATE_SECONDS).close()
+        except OSError as error:
+            # A busy raylet may be slow to accept. Only a dead one refuses.
+            self.is_dead |= isinstance(error, ConnectionRefusedError)
+        if self.is_dead:
+            raise KareninaError("Ray stopped on this machine: its raylet died, perhaps for lack of memory")
+
+    async def outlives(self, call: Any) -> Any:
+        """The result of a call that this raylet's death would leave waiting."""
+        reply = asyncio.ensure_future(call)
+        try:
+            while not (await asyncio.wait([reply], timeout=_LATE_SECONDS))[0]:
+                self.check()
+            return reply.result()
+        finally:
+            reply.cancel()
+
+
 class RayEngine:
     """Ray aborts the driver's process if a task is cancelled just as it returns or raises.
 
@@ -96,6 +126,7 @@ class RayEngine:
     def __init__(self, work: Work, briefing: Briefing) -> None:
         # The hub shares the driver's disk: that is where a local journal is.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        self._raylet = _Raylet(here.node_id)
         hub: Any = ray.remote(RemoteHub)
         self._work = ray.put(work)
         self._hub = hub.options(
@@ -110,7 +141,8 @@ class RayEngine:
         return self
 
     def __exit__(self, *_: object) -> None:
-        ray.kill(self._hub)
+        if not self._raylet.is_dead:
+            ray.kill(self._hub)
 
     def cpus(self) -> int:
         if time.monotonic() - self._counted_at > _CPU_COUNT_SECONDS:
@@ -121,11 +153,14 @@ class RayEngine:
         return await self._ask(self._hub.watch, roster)
 
     async def run_lane(self, number: int) -> LaneEnd:
+        # Large arguments go through the raylet, and Ray ends the process that hands them to a dead one.
+        self._raylet.check()
         running = self._lane.remote(number, self._briefing, self._hub, karenina.__version__)
         try:
             await running
         except asyncio.CancelledError:
-            ray.cancel(running, force=True, recursive=False)
+            if not self._raylet.is_dead:
+                ray.cancel(running, force=True, recursive=False)
             raise
         except RayTaskError as error:
             # A node that joined late may lack karenina, or have another version.
@@ -142,11 +177,12 @@ class RayEngine:
 
     async def _ask(self, method: Any, *arguments: object) -> Status:
         try:
-            while (status := await method.remote(*arguments)) is None:
-                await self._hub.load.remote(self._work, StorageAccess.here())
+            while (status := await self._raylet.outlives(method.remote(*arguments))) is None:
+                await self._raylet.outlives(self._hub.load.remote(self._work, StorageAccess.here()))
         except RayTaskError as error:
             raise error.cause if isinstance(error.cause, KareninaError) else error from None
         except _HUB_LOST as error:
+            self._raylet.check()
             is_memory = isinstance(error, OutOfMemoryError)
             cause = "its node ran out of memory" if is_memory else str(error).strip().splitlines()[-1]
             raise KareninaError(f"the process that saves results could not be kept alive: {cause}") from error

@@ -1,5 +1,6 @@
 """Presets: a run's settings in a JSON file, found by location or by name."""
 
+import logging
 import os
 import posixpath
 import re
@@ -8,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from karenina.exceptions import InputError, MissingFileError
+from karenina.schemas.config.withholding import places_of_stand_ins
 from karenina.schemas.problems import check_depth, parse
 from karenina.schemas.text import to_json
 from karenina.schemas.verification.config import VerificationConfig
@@ -26,6 +28,8 @@ from karenina.storage.files import (
 _LONGEST_NAME = 100
 _LONGEST_DESCRIPTION = 500
 _LONGEST_STEM = 96
+
+_log = logging.getLogger("karenina")
 
 
 def presets_folder() -> str:
@@ -109,6 +113,11 @@ def save_preset(
     about = {"id": str(uuid.uuid4()), "name": name, "description": description}
     times = {"created_at": now, "updated_at": now}
     write_bytes(location, to_json({**about, "config": config.to_stored(), **times}, indent=2) + b"\n")
+    for model in (*config.answering_models, *config.parsing_models):
+        if places := ", ".join(places_of_stand_ins(model.to_stored())):
+            _log.warning(
+                '%s lacks %s of "%s", which may hold a key. Write it in before use.', location, places, model.id
+            )
     return {**about, **times, "filepath": location}
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from karenina.schemas.config.models import Name
+from karenina.schemas.config.suggested import SMALL_OPENAI
 from karenina.schemas.problems import parse
 from karenina.schemas.settings import Settings
 from karenina.schemas.text import to_json
@@ -23,7 +24,7 @@ class Defaults(Settings):
         "langchain", "openrouter", "openai_endpoint", "claude_tool", "claude_agent_sdk", "langchain_deep_agents"
     ] = "langchain"
     default_provider: str = "openai"
-    default_model: Name = "gpt-4.1-mini"
+    default_model: Name = SMALL_OPENAI
     default_endpoint_base_url: str | None = ""
 
 

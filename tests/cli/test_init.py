@@ -31,7 +31,7 @@ def test_a_new_folder():
     assert json.loads((made / "defaults.json").read_text()) == {
         "default_interface": "langchain",
         "default_provider": "openai",
-        "default_model": "gpt-4.1-mini",
+        "default_model": "gpt-6-luna",
         "default_endpoint_base_url": "",
     }
     assert (made / ENV).stat().st_mode & 0o777 == 0o600

@@ -80,14 +80,15 @@ def settings_of(typed, monkeypatch):
 
 # What is typed, the setting that it changes, its default, and its value then.
 OPTIONS = [
-    ("--answering-model other", "answering.model_name", HAIKU, "other"),
     ("--answering-provider openai", "answering.model_provider", "anthropic", "openai"),
     ("--answering-id mine", "answering.id", "answering-1", "mine"),
-    ("--parsing-model other", "parsing.model_name", HAIKU, "other"),
     ("--parsing-provider openai", "parsing.model_provider", "anthropic", "openai"),
     ("--parsing-id mine", "parsing.id", "parsing-1", "mine"),
     ("--temperature 0", "answering.temperature", 0.1, 0.0),
-    ("--temperature 2.0", "parsing.temperature", 0.1, 2.0),
+    ("--temperature 2.0", "answering.temperature", 0.1, 2.0),
+    ("--temperature 2.0", "parsing.temperature", 0.1, 0.1),
+    ("--parsing-temperature 2.0", "parsing.temperature", 0.1, 2.0),
+    ("--parsing-temperature 2.0", "answering.temperature", 0.1, 0.1),
     *(
         (f"--interface {name}", "answering.interface", "langchain", name)
         for name in get_args(Interface)
@@ -127,6 +128,36 @@ def test_each_option_has_its_default_and_reaches_its_setting(settings_of):
     for flags, name, default, value in OPTIONS:
         assert (defaults[name], settings_of(f"{NO_PRESET} {flags}")[name]) == (default, value), flags
     assert set(get_args(Interface)) == set(get_args(models.Interface))
+
+
+@pytest.mark.parametrize("role", ["answering", "parsing"])
+def test_each_model_that_is_named_runs(settings_of, typed, role):
+    def listed(line, *names):
+        return [tuple(getattr(model, name) for name in names) for model in settings_of(line)[f"{role}_models"]]
+
+    both = f"{NO_PRESET} --{role}-model other"
+    assert listed(both, "id", "model_name") == [(f"{role}-1", HAIKU), (f"{role}-2", "other")]
+    each = f"{both} --{role}-provider openai --{role}-id a --{role}-id b"
+    each += f" --{role}-base-url http://127.0.0.1:1 --{role}-base-url http://127.0.0.1:2"
+    assert listed(each, "id", "model_provider", "endpoint_base_url") == [
+        ("a", "anthropic", "http://127.0.0.1:1"),
+        ("b", "openai", "http://127.0.0.1:2"),
+    ]
+    own = "usual" if role == "answering" else "judge"
+    assert listed(f"{PRESET} --{role}-model other --{role}-model {own}", "id") == [(f"{role}-1",), (own,)]
+    assert f"give --{role}-id once for each" in typed(f"{both} --{role}-id a", code=1).err
+    assert "once for all, or once for each" in typed(f"{each} --{role}-provider groq", code=1).err
+
+
+def test_the_plan_names_the_flag_that_scores_a_rubric(typed, server):
+    notice = "rubric will not be scored. To score it, add: --evaluation-mode template_and_rubric"
+    preset(server, [claude("usual")], [claude("judge")], path="saved.json", evaluation_mode="template_only")
+    for line in (f"{PRESET} --questions 0 -o a.json", f"{PRESET} --dry-run", f"{VERIFY} --preset saved.json --dry-run"):
+        assert notice in typed(line).out
+    for mode in ("template_only", "template_and_rubric"):
+        assert notice not in typed(f"{PRESET} --dry-run --evaluation-mode {mode}").out
+    sums(1, "checkpoint.jsonld")
+    assert notice not in typed(f"{PRESET} --dry-run").out
 
 
 def test_a_pair_of_flags_leaves_the_preset_alone_unless_one_is_typed(settings_of, server):
@@ -254,8 +285,8 @@ MANUAL = (
             "claude-sonnet-4-5",
             "judge",
         ),
-        (f"{VERIFY} --interactive", EVERY, "gpt-4.1-mini", "gpt-4.1-mini"),
-        (f"{VERIFY} --interactive --mode advanced", EVERY, "gpt-4.1-mini", "gpt-4.1-mini"),
+        (f"{VERIFY} --interactive", EVERY, "gpt-6-luna", "gpt-6-luna"),
+        (f"{VERIFY} --interactive --mode advanced", EVERY, "gpt-6-luna", "gpt-6-luna"),
     ],
 )
 def test_the_examples_that_choose_models_and_questions(typed, server, line, questions, answerer, judge):

@@ -62,7 +62,7 @@ def test_flags_alone_and_csv(server):
     with Path("out.csv").open() as file:
         found = [(r["question_id"], r["replicate"], r["answering_model"], r["run_name"]) for r in csv.DictReader(file)]
     assert found == [(q, n, "openai_endpoint:adder (answering-1)", "june") for q in ("q0", "q3", "q4") for n in "12"]
-    assert {request.body["temperature"] for request in server.requests} == {0.7}
+    assert {(r.model, r.body["temperature"]) for r in server.requests} == {("adder", 0.7), ("judge", 0.1)}
     assert "6/6 (100%)" in done.stderr
 
 

@@ -150,7 +150,7 @@ def test_enter_all_the_way_takes_the_defaults(here, server, monkeypatch):
         here("verify sums.jsonld --interactive")
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     said = here("verify sums.jsonld --interactive --mode advanced --dry-run")
-    assert "answering-1: gpt-4.1-mini (langchain, openai)\n  Judge       parsing-1: gpt-4.1-mini" in said
+    assert "answering-1: gpt-6-luna (langchain, openai)\n  Judge       parsing-1: gpt-6-luna" in said
     assert "Features    none" in said
     defaults = {"default_interface": "openai_endpoint", "default_model": "m", "default_endpoint_base_url": server.url}
     Path("defaults.json").write_text(json.dumps(defaults))

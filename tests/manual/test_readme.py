@@ -41,7 +41,7 @@ def test_a_sheet_is_run_interrupted_resumed_judged_again_and_corrected(server, m
     def script(request):
         if request.schema:
             return default_reply(replace(request, body=request.body | {"model": "judge"}))
-        return text("The sum is 0.") if "nano" in request.model and "7 plus" in request.prompt else None
+        return text("The sum is 0.") if "luna" in request.model and "7 plus" in request.prompt else None
 
     karenina(*importing)
     server.script = lambda request: script(request) if request.number < 20 else asyncio.sleep(600)
@@ -55,11 +55,11 @@ def test_a_sheet_is_run_interrupted_resumed_judged_again_and_corrected(server, m
 
     server.script = script
     karenina(*verify)
-    assert "gpt-4.1-mini beats gpt-4.1-nano by 10.0 points" in karenina(*report).stdout
+    assert "gpt-6.1-terra beats gpt-6-luna by 10.0 points" in karenina(*report).stdout
     assert "beats" in Path("report.html").read_text()
 
     karenina(*extend)
-    assert re.search(r"gpt-4.1-mini +gpt-4.1 +100.0% +1.00 +200", karenina(*report_judges).stdout)
+    assert re.search(r"gpt-6-luna +gpt-6.2-sol +100.0% +1.00 +200", karenina(*report_judges).stdout)
 
     Path("questions.csv").write_text(right)
     karenina(*import_again)

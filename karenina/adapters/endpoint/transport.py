@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
@@ -11,6 +10,7 @@ from yarl import URL
 from karenina.adapters.endpoint.completions import CompletionReader
 from karenina.adapters.faults import LARGEST_REPLY, Fault, http_fault, too_large, type_names
 from karenina.adapters.port import Call, Draft
+from karenina.adapters.proxies import proxy_for
 from karenina.adapters.strict_schema import response_format
 from karenina.schemas.text import quick_json
 
@@ -33,7 +33,8 @@ CLIENT_OPTIONS = frozenset(
 class EndpointTransport:
     def __init__(self, model: str, base_url: str, key: str | None, options: dict[str, Any]) -> None:
         self._url = _url(base_url, options.get("default_query") or {})
-        self._proxy = options.get("openai_proxy") or _proxy_for(self._url)
+        # Looked up once; aiohttp's `trust_env` would do it in a thread for every call, and by other rules.
+        self._proxy = options.get("openai_proxy") or proxy_for(str(self._url))
         self._headers = _headers(key, options)
         self._body = {
             "model": model,
@@ -100,11 +101,6 @@ def _headers(key: str | None, options: dict[str, Any]) -> dict[str, str]:
     if organization := options.get("organization") or options.get("openai_organization"):
         headers["openai-organization"] = organization
     return headers | {name.lower(): str(value) for name, value in (options.get("default_headers") or {}).items()}
-
-
-def _proxy_for(url: URL) -> str | None:
-    """Looked up once; aiohttp's `trust_env` would do it in a thread for every call."""
-    return None if proxy_bypass(url.host or "") else getproxies().get(url.scheme)
 
 
 async def _read(response: aiohttp.ClientResponse, reader: CompletionReader) -> None:

@@ -4,7 +4,8 @@ import math
 from typing import Literal
 
 from karenina.cli.options import DeepRubric, Execution, Grading, Recorded, RunOptions, Workspaces
-from karenina.cli.settings.models import ROLES, Settings, at_url, models_with_flags, require_models
+from karenina.cli.settings.access import preset_for
+from karenina.cli.settings.models import ROLES, Settings, at_url, for_each, models_with_flags, require_models
 from karenina.driver.resuming import with_access_from
 from karenina.exceptions import InputError
 from karenina.replay import ReplayStore
@@ -14,7 +15,7 @@ from karenina.schemas.verification import DeepJudgmentRubricCustomConfig
 from karenina.schemas.verification.environment import count_or_auto
 from karenina.storage.files import read_json
 from karenina.storage.manual_traces import load_manual_traces
-from karenina.storage.presets import load_preset, read_preset_config
+from karenina.storage.presets import read_preset_config
 
 
 def new_config(options: RunOptions) -> VerificationConfig:
@@ -37,11 +38,13 @@ def new_config(options: RunOptions) -> VerificationConfig:
 def resumed_config(saved: VerificationConfig, options: RunOptions) -> VerificationConfig:
     """The saved settings, with those of the options that cannot change a result."""
     models = options.models
-    config = with_access_from(saved, load_preset(models.preset)) if models.preset else saved
+    config = with_access_from(saved, preset_for(saved, models.preset, models)) if models.preset else saved
     changes = _execution(options.execution)
     for role in ROLES:
-        if url := getattr(models, f"{role}_base_url"):
-            moved = (at_url(dict(model), url) for model in getattr(config, f"{role}_models"))
+        if getattr(models, f"{role}_base_url"):
+            listed = getattr(config, f"{role}_models")
+            urls = for_each(models, role, "base_url", len(listed))
+            moved = (at_url(dict(model), url) if url else dict(model) for model, url in zip(listed, urls, strict=True))
             changes[f"{role}_models"] = [
                 parse(ModelConfig, m, f"--{role}-base-url", context={"stored": True}) for m in moved
             ]
@@ -50,6 +53,9 @@ def resumed_config(saved: VerificationConfig, options: RunOptions) -> Verificati
 
 def with_flags(settings: Settings, options: RunOptions, source: str) -> VerificationConfig:
     """The settings, with the typed flags laid over them. Recorded answers are not yet loaded."""
+    if settings.get("evaluation_mode") == "template_only":
+        # Every saved preset spells out this default. Only the flag says that a rubric is left unscored on purpose.
+        settings = {name: value for name, value in settings.items() if name != "evaluation_mode"}
     changes = (
         models_with_flags(settings, options.models)
         | _grading(options.grading, settings)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from karenina.schemas import ModelConfig, VerificationConfig
-from karenina.schemas.config.masking import masked
+from karenina.schemas.config.withholding import storable
 
 
 def describe(config: VerificationConfig) -> Iterator[str]:
@@ -29,5 +29,5 @@ def describe(config: VerificationConfig) -> Iterator[str]:
 
 
 def _model(model: ModelConfig) -> str:
-    route = [model.interface, model.model_provider, masked(model.anthropic_base_url or model.endpoint_base_url)]
+    route = [model.interface, model.model_provider, storable(model.anthropic_base_url or model.endpoint_base_url)]
     return f"{model.id}: {model.model_name} ({', '.join(filter(None, route))})"

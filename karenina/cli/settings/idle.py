@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
+from karenina.adapters.settings import options_of
 from karenina.cli.options import DeepRubric, Models, RunOptions, Workspaces
 from karenina.cli.terminal import warn
 from karenina.driver.job import Job
@@ -63,9 +64,12 @@ def _of_deep_rubrics(deep: DeepRubric, config: VerificationConfig) -> Idle:
 
 def _of_models(models: Models, config: VerificationConfig) -> Idle:
     if all(model.interface == "manual" for model in config.answering_models):
-        yield models.flags("answering_provider", "answering_base_url"), "on manual answers"
-    if any(model.interface == "claude_agent_sdk" for model in (*config.answering_models, *config.parsing_models)):
-        yield models.flags("temperature"), "on claude_agent_sdk, which sends no temperature"
+        yield models.flags("answering_provider", "answering_base_url", "temperature"), "on manual answers"
+    for name, listed in (("temperature", config.answering_models), ("parsing_temperature", config.parsing_models)):
+        if any(model.interface == "claude_agent_sdk" for model in listed):
+            yield models.flags(name), "on claude_agent_sdk, which sends no temperature"
+        if any("temperature" in options_of(model) for model in listed):
+            yield models.flags(name), "on a model whose extra_kwargs have a temperature"
 
 
 def _of_workspaces(workspaces: Workspaces, config: VerificationConfig) -> Idle:

@@ -49,34 +49,53 @@ def _interface_for(models: Models, role: str) -> str | None:
     return "openai_endpoint" if models.parsing_base_url and not models.parsing_provider else "langchain"
 
 
+def for_each(models: Models, role: str, part: str, count: int) -> list[str | None]:
+    """A flag's value for each of so many models. For a single one, the last value overrides those before it."""
+    values: list[str | None] = getattr(models, f"{role}_{part}") or [None]
+    if len(values) == count:
+        return values
+    if count <= 1 or (len(values) == 1 and (part != "id" or values == [None])):
+        return values[-1:] * count
+    how = "once for each" if part == "id" else "once for all, or once for each"
+    raise InputError(f"there are {count} {role} models, so give --{role}-{part.replace('_', '-')} {how}")
+
+
 def _overridden(listed: list[Settings], models: Models, role: str) -> list[Settings]:
-    """Naming a model runs that one alone, on the first one's other settings. Other flags apply to each."""
-    name, model_id, url = (getattr(models, f"{role}_{part}") for part in ("model", "id", "base_url"))
+    """Naming models runs those alone, each on the first one's other settings. Other flags apply to each."""
+    names, ids = getattr(models, f"{role}_model"), getattr(models, f"{role}_id")
     is_judged_as_listed = role == "parsing" and models.interface in CANNOT_JUDGE and listed != [{}]
     interface = None if is_judged_as_listed else _interface_for(models, role)
-    if listed == [{}] and url and not interface and not getattr(models, f"{role}_provider"):
+    has_only_a_url = getattr(models, f"{role}_base_url") and not getattr(models, f"{role}_provider")
+    if listed == [{}] and has_only_a_url and not interface:
         interface = "openai_endpoint"
     if interface == "manual":
-        return [{"interface": "manual", "id": model_id, "model_name": name}]
-    if model_id and not name and len(listed) > 1:
+        if names and len(names) > 1:
+            raise InputError("--manual-traces holds the answers of one model, so give --answering-model once")
+        return [{"interface": "manual", "id": ids and ids[-1], "model_name": names and names[0]}]
+    if ids and not names and len(listed) > 1:
         raise InputError(f"--{role}-id names one model, and the preset has {len(listed)}. Choose with --{role}-model.")
-    if name or model_id:
-        chosen = next((model for model in listed if name and model.get("model_name") == name), None)
-        # The preset's id belongs to the preset's model, and would mislabel another.
-        default_id = chosen.get("id") if chosen else f"{role}-1"
-        chosen = chosen or listed[0]
-        listed = [chosen | {"id": model_id or default_id, "model_name": name or chosen.get("model_name")}]
-    flags = {
-        "interface": interface,
-        "model_provider": getattr(models, f"{role}_provider"),
-        "temperature": models.temperature,
-    }
-    changed = [_rerouted(model, {key: value for key, value in flags.items() if value is not None}) for model in listed]
-    if flags["model_provider"] and not any(
-        str(m.get("interface", "langchain")).startswith("langchain") for m in changed
-    ):
+    if names or ids:
+        names = names or [None]
+        named = enumerate(zip(names, for_each(models, role, "id", len(names)), strict=True), 1)
+        listed = [_named(listed, name, model_id, f"{role}-{number}") for number, (name, model_id) in named]
+    temperature = models.temperature if role == "answering" else models.parsing_temperature
+    providers, urls = (for_each(models, role, part, len(listed)) for part in ("provider", "base_url"))
+    changed = []
+    for model, provider, url in zip(listed, providers, urls, strict=True):
+        flags = {"interface": interface, "model_provider": provider, "temperature": temperature}
+        rerouted = _rerouted(model, {key: value for key, value in flags.items() if value is not None})
+        changed.append(at_url(rerouted, url) if url else rerouted)
+    if any(providers) and not any(str(m.get("interface", "langchain")).startswith("langchain") for m in changed):
         warn(f"--{role}-provider only labels the results: this interface does not go through LangChain")
-    return [at_url(model, url) for model in changed] if url else changed
+    return changed
+
+
+def _named(listed: list[Settings], name: str | None, model_id: str | None, usual_id: str) -> Settings:
+    own = next((model for model in listed if name and model.get("model_name") == name), None)
+    # The preset's id belongs to the preset's model, and would mislabel another.
+    default_id = own.get("id") if own else usual_id
+    chosen = own or listed[0]
+    return chosen | {"id": model_id or default_id, "model_name": name or chosen.get("model_name")}
 
 
 def _rerouted(model: Settings, flags: Settings) -> Settings:

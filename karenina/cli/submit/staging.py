@@ -2,13 +2,17 @@
 
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from karenina.cli.submit.command import Command
 from karenina.cli.terminal import warn
 from karenina.exceptions import InputError
-from karenina.schemas.config.masking import MASK, masked, without_masks
+from karenina.schemas.config.masking import MASK, masked, masked_by_sight, without_masks
+from karenina.schemas.config.models import MAY_HOLD_SECRETS, ModelConfig
+from karenina.schemas.config.withholding import places_of_stand_ins
+from karenina.schemas.problems import parse
 from karenina.storage import files
 from karenina.storage.presets import find_preset
 
@@ -22,6 +26,7 @@ OUTPUTS = (*RESULTS, "workspace_output_dir")
 _PROSE = ("description", "system_prompt", "mcp_tool_description_overrides")
 _NAMED_BY_USER = ("mcp_urls_dict",)
 _KEYS_ADVICE = "Set keys in the environment of the cluster's head node, and name an endpoint's in endpoint_api_key_env."
+_IF_NO_KEY = 'If it is no key, list its name in the model\'s "safe_to_store".'
 _LASTING = "Give a URL, such as s3://bucket/run.json, or an absolute path on a disk that outlives the cluster."
 
 
@@ -71,7 +76,7 @@ def _stage(name: str, location: str, folder: Path, place: Path) -> str:
     if _is_dotenv(source):
         raise InputError(f"{location}: a .env file is never sent to a cluster. {_KEYS_ADVICE}")
     if name == "preset" and (found := list(_secrets(files.read_json(source), "", ""))):
-        raise InputError(f"{location}: holds a key, in {', '.join(found)}. Remove it. {_KEYS_ADVICE}")
+        raise InputError(f"{location}: holds a key, in {', '.join(found)}. Remove it. {_KEYS_ADVICE} {_IF_NO_KEY}")
     target = folder / "inputs" / place / ("folder" if name in INPUT_FOLDERS else source.name)
     target.parent.mkdir(parents=True)
     with files.explained(location, "read"):
@@ -92,12 +97,23 @@ def _secrets(value: object, name: str, where: str) -> Iterator[str]:
     """The places in a preset that hold a secret. A mask is none."""
     if name in _PROSE or not value or value == MASK or isinstance(value, int | float):
         return
-    is_secret_name = masked("", name) == MASK
+    is_secret_name = masked_by_sight("", name) == MASK
     if isinstance(value, dict) and not is_secret_name:
         for key, inner in value.items():
             yield from _secrets(inner, "" if name in _NAMED_BY_USER else key, f"{where}.{key}".lstrip("."))
     elif isinstance(value, list) and name.endswith("_models"):
         for index, inner in enumerate(value):
-            yield from _secrets(inner, "", f"{where}[{index}]")
-    elif masked(kept := without_masks(value), name) != kept:
+            place = f"{where}[{index}]"
+            yield from list(_secrets(inner, "", place)) or _possible_secrets(inner, place)
+    elif masked_by_sight(kept := without_masks(value), name) != kept:
         yield where
+
+
+def _possible_secrets(settings: object, where: str) -> Iterator[str]:
+    """The places in a model's settings that a state would withhold too."""
+    # Flags may complete an entry that is not valid by itself, so only the settings that can hold a key are read.
+    if isinstance(settings, dict):
+        with suppress(InputError):
+            own = {name: value for name, value in settings.items() if name in (*MAY_HOLD_SECRETS, "safe_to_store")}
+            model = parse(ModelConfig, {"id": "any", "model_name": "any", "interface": "claude_tool"} | own, where)
+            yield from places_of_stand_ins(model.to_stored(), where)

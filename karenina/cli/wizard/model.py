@@ -13,7 +13,7 @@ from karenina.cli.wizard.keys import ask_key
 from karenina.cli.wizard.tools import ask_tools
 from karenina.exceptions import InputError
 from karenina.schemas import ModelConfig
-from karenina.schemas.config.masking import masked, without_masks
+from karenina.schemas.config.options import without_keys
 from karenina.storage.project import Defaults
 
 _CALLED = get_args(Defaults.model_fields["default_interface"].annotation)
@@ -77,7 +77,7 @@ def _ask_provider(form: Form, model: ModelConfig, interface: str) -> ModelConfig
 
 def _moved(model: ModelConfig, left_behind: tuple[str, ...], **changes: object) -> ModelConfig:
     """A key is for one server, and must not follow the model to another."""
-    extras = without_masks(masked(model.extra_kwargs))
+    extras = model.extra_kwargs and without_keys(model.extra_kwargs, model.safe_to_store or ())
     if extras:
         extras.pop("base_url", None)
     return changed(model, **dict.fromkeys(left_behind) | {"extra_kwargs": extras} | changes)

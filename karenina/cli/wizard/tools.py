@@ -7,7 +7,7 @@ from karenina.cli.prompts import ask, confirm, required
 from karenina.cli.terminal import note
 from karenina.exceptions import InputError
 from karenina.schemas import ModelConfig
-from karenina.schemas.config.masking import masked
+from karenina.schemas.config.withholding import storable
 from karenina.storage.project import McpPreset, list_mcp_presets, load_mcp_preset
 
 
@@ -15,7 +15,7 @@ def ask_tools(model: ModelConfig) -> ModelConfig:
     if not confirm("Give it MCP tools?", bool(model.mcp_urls_dict)):
         return changed(model, mcp_urls_dict=None, mcp_tool_filter=None, mcp_tool_description_overrides=None)
     held = (model.mcp_urls_dict or {}).items()
-    servers = {name: url for name, url in held if confirm(f"Keep the server {name} ({masked(url)})?", True)}
+    servers = {name: url for name, url in held if confirm(f"Keep the server {name} ({storable(url)})?", True)}
     filters = [model.mcp_tool_filter] if servers else []
     while not servers or confirm("Add another MCP server?", False):
         name, server = _ask_server(servers)

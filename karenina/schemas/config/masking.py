@@ -1,8 +1,11 @@
-"""Keeping secrets out of stored settings, wherever in a URL or in free-form options they sit."""
+"""The mask, which takes the place of a key and reads as none."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from karenina.schemas.config.known_safe import is_safe_text
 
 MASK = "**********"
 
@@ -17,10 +20,37 @@ _SECRET_VALUE = re.compile(r"(Bearer \S+|Basic [\w+/]{8,}=*|sk-[\w-]{8,})$")
 _URL = re.compile(r"\s*[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 _USER_INFO = re.compile(r"^([^/]*//)[^/?]*@")
 _PARAMETER = re.compile(r"(?<=[?&])([^?&=#]+)=[^&#]*")
+_ANY_PARAMETER = re.compile(r"(?<=[?&#])(?:([^?&=#]+)=)?([^&#]*)")
 
 
-def masked(value: object, name: str = "") -> Any:
-    """A JSON-ready copy with the mask in place of each secret, and of each live object, which may hold one."""
+def masked(text: str | None) -> Any:
+    """A location or a typed word, fit to show. A URL keeps only the parameters that are known to be safe."""
+    shown = masked_by_sight(text)
+    if not (shown and is_url(shown)):
+        return shown
+    return with_parameters(shown, lambda value, name: value if is_safe_text(value, name) else MASK)
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.match(text))
+
+
+def with_parameters(url: str, change: Callable[[str, str], str]) -> str:
+    """`change` is given each value in the query or the fragment, and its name, which may be empty."""
+    address = re.split(r"[?#]", url)[0]
+    return address + _ANY_PARAMETER.sub(
+        lambda found: (f"{found[1]}=" if found[1] else "") + change(found[2], found[1] or ""), url.removeprefix(address)
+    )
+
+
+def masked_by_sight(value: object, name: str = "", *, spares: Callable[[str], bool] = lambda _: False) -> Any:
+    """A JSON-ready copy with the mask in place of each evident key, and of each live object, which may hold one.
+
+    This misses keys, so it is never enough for storing. Fingerprints are made from it, so its rules must not change.
+    Plain data is left alone under a name that `spares` accepts.
+    """
+    if spares(name) and _is_plain(value):
+        return json.loads(json.dumps(value))
     if value is None or isinstance(value, bool):
         return value
     if _names_secret(name):
@@ -33,16 +63,18 @@ def masked(value: object, name: str = "") -> Any:
         case int() | float():
             return value
         case Mapping():
-            return {str(key): masked(inner, str(key)) for key, inner in value.items()}
+            return {str(key): masked_by_sight(inner, str(key), spares=spares) for key, inner in value.items()}
         case (str(key), inner) if name == "header":
-            return [key, masked(inner, key)]
+            return [key, masked_by_sight(inner, key)]
         case list() | tuple():
-            return [masked(inner, "header" if name.endswith("headers") else "") for inner in value]
+            return [
+                masked_by_sight(inner, "header" if name.endswith("headers") else "", spares=spares) for inner in value
+            ]
     return MASK
 
 
 def without_masks(value: Any) -> Any:
-    """Drop what `masked` hid, so that a mask is never sent in place of a key."""
+    """Drop what was masked, so that a mask is never sent in place of a key."""
     match value:
         case str() if MASK in value and _URL.match(value):
             address, _, query = value.replace(f"//{MASK}@", "//").partition("?")
@@ -53,6 +85,14 @@ def without_masks(value: Any) -> Any:
         case list():
             return [without_masks(inner) for inner in value if not _is_mask(inner) and not _is_masked_pair(inner)]
     return value
+
+
+def _is_plain(value: object) -> bool:
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _names_secret(name: str) -> bool:

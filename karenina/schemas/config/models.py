@@ -29,7 +29,9 @@ from karenina.schemas.config.agents import (
     ToolRetryConfig,
 )
 from karenina.schemas.config.few_shot import FewShotConfig, QuestionFewShotConfig
-from karenina.schemas.config.masking import MASK, masked, without_masks
+from karenina.schemas.config.masking import MASK, masked_by_sight, without_masks
+from karenina.schemas.config.options import stored_options
+from karenina.schemas.config.withholding import lacks_secrets, places_of_stand_ins, storable, storable_variable
 from karenina.schemas.manual import ManualTraces
 from karenina.schemas.retry import RetryPolicy
 from karenina.schemas.settings import Settings, addition
@@ -63,7 +65,8 @@ Interface: TypeAlias = Literal[
 DEEP_INTERFACES = ("claude_agent_sdk", "langchain_deep_agents")
 DEFAULT_TEMPERATURE = 0.1
 
-_MAY_HOLD_SECRETS = ("endpoint_base_url", "endpoint_api_key", "anthropic_base_url", "anthropic_api_key", "extra_kwargs")
+_ACCESS = ("endpoint_base_url", "endpoint_api_key", "anthropic_base_url", "anthropic_api_key")
+MAY_HOLD_SECRETS = (*_ACCESS, "endpoint_api_key_env", "mcp_urls_dict", "extra_kwargs")
 
 
 def _name(text: str) -> str:
@@ -124,6 +127,7 @@ class ModelConfig(Settings):
 
     agent_runtime: AgentRuntimeConfig | None = None
     extra_kwargs: Annotated[dict[str, Any] | None, AfterValidator(without_masks)] = None
+    safe_to_store: list[str] | None = addition(None)
     agent_middleware: AgentMiddlewareConfig | None = None
     max_context_tokens: PositiveInt | None = None
     agent_timeout: PositiveInt | None = None
@@ -194,18 +198,45 @@ class ModelConfig(Settings):
         return bool(self.mcp_urls_dict) or self.interface in DEEP_INTERFACES
 
     def to_stored(self) -> dict[str, Any]:
-        """These settings as JSON data, with every secret masked."""
-        data = self.model_dump(exclude=set(_MAY_HOLD_SECRETS)) | self._masked_fields()
-        stored: dict[str, Any] = json.loads(to_json(data))
-        return stored
+        """These settings as JSON data, without anything that may be a key."""
+        return _as_json(self, _stored_fields(self))
 
     def __repr_args__(self) -> list[tuple[str | None, Any]]:
-        hidden = self._masked_fields()
+        hidden = _stored_fields(self)
         return [(name, hidden.get(name or "", value)) for name, value in super().__repr_args__()]
 
-    def _masked_fields(self) -> dict[str, Any]:
-        servers = self.mcp_urls_dict and {name: masked(url) for name, url in self.mcp_urls_dict.items()}
-        return {name: masked(getattr(self, name), name) for name in _MAY_HOLD_SECRETS} | {"mcp_urls_dict": servers}
+
+def holds_secrets(model: ModelConfig) -> bool:
+    """Whether storing it leaves something out."""
+    return lacks_secrets(_stored_fields(model))
+
+
+def withheld_settings(model: ModelConfig) -> list[str]:
+    """The places where it has only the stand-in of a value that was not stored."""
+    return list(places_of_stand_ins({name: getattr(model, name) for name in MAY_HOLD_SECRETS}))
+
+
+def to_fingerprint(model: ModelConfig) -> dict[str, Any]:
+    """The settings as a rubric's fingerprint covers them. They may hold a key, so they must not be stored."""
+    servers = model.mcp_urls_dict and {name: masked_by_sight(url) for name, url in model.mcp_urls_dict.items()}
+    fields = {name: masked_by_sight(getattr(model, name), name) for name in (*_ACCESS, "extra_kwargs")}
+    return _as_json(model, fields | {"mcp_urls_dict": servers})
+
+
+def _stored_fields(model: ModelConfig) -> dict[str, Any]:
+    declared = model.safe_to_store or ()
+    urls, variable = model.mcp_urls_dict, storable_variable(model.endpoint_api_key_env)
+    return {
+        **{name: storable(getattr(model, name), name, declared) for name in _ACCESS},
+        "extra_kwargs": stored_options(model.extra_kwargs, declared),
+        "mcp_urls_dict": urls and {name: storable(url, "", declared) for name, url in urls.items()},
+        **({"endpoint_api_key_env": variable} if variable else {}),
+    }
+
+
+def _as_json(model: ModelConfig, replaced: dict[str, Any]) -> dict[str, Any]:
+    data: dict[str, Any] = json.loads(to_json(model.model_dump(exclude=set(replaced)) | replaced))
+    return data
 
 
 NO_JUDGE = ModelConfig.model_construct(id="code", model_name="code", interface="manual")

@@ -2,9 +2,17 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, field_serializer, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    SerializationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
-from karenina.schemas.config.models import ModelConfig
+from karenina.schemas.config.models import ModelConfig, to_fingerprint
 from karenina.schemas.entities.traits import NonEmpty, Trait, check_bounds, check_classes
 
 _SCALAR_KINDS = ("boolean", "score", "literal")
@@ -118,5 +126,7 @@ class AgenticRubricTrait(JudgedTrait):
     model_override: ModelConfig | None = None
 
     @field_serializer("model_override")
-    def _without_keys(self, model: ModelConfig | None) -> dict[str, Any] | None:
-        return model.to_stored() if model else None
+    def _without_keys(self, model: ModelConfig | None, info: SerializationInfo) -> dict[str, Any] | None:
+        if model is None:
+            return None
+        return to_fingerprint(model) if info.context == {"fingerprint": True} else model.to_stored()

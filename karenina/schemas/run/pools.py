@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from karenina.schemas.config.masking import masked, without_masks
+from karenina.schemas.config.masking import without_masks
 from karenina.schemas.config.models import ModelConfig
+from karenina.schemas.config.withholding import storable
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,15 @@ def pools_of(models: Sequence[ModelConfig]) -> list[Pool]:
     ]
 
 
-def _route(model: ModelConfig) -> tuple[object, ...]:
+def server_of(model: ModelConfig) -> object:
     # Without secrets, so that the hub, which is given none, finds the same pools as the lanes.
     url = (model.extra_kwargs or {}).get("base_url") or model.anthropic_base_url or model.endpoint_base_url or ""
-    address = without_masks(masked(str(url))).partition("?")[0].rstrip("/").removesuffix("/v1")
-    return address or (model.interface, model.model_provider), model.model_name, model.endpoint_api_key_env
+    address = without_masks(storable(str(url))).partition("?")[0].rstrip("/").removesuffix("/v1")
+    return address or (model.interface, model.model_provider)
+
+
+def _route(model: ModelConfig) -> tuple[object, ...]:
+    return server_of(model), model.model_name, model.endpoint_api_key_env
 
 
 def _lowest(limits: Iterable[int | None]) -> int | None:

@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from karenina.schemas.checkpoint import Entry
-from karenina.schemas.config.masking import MASK, masked, without_masks
 from karenina.schemas.config.models import ModelConfig
+from karenina.schemas.config.options import shaping_options
+from karenina.schemas.config.withholding import digest
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.template_source import template_id
 from karenina.schemas.text import fingerprint
@@ -35,22 +36,14 @@ _GRADING_SETTING = re.compile(
     r"|agentic_(parsing(_trigger|_max_turns|_materialize_trace)?|judge_context|rubric_strategy)"
     r"|replay_parse_on_hydration_mismatch"
 )
-# Of the extra_kwargs, these say how to reach the model rather than what to ask of it.
-_CONNECTION_KWARG = re.compile(r".*(url|url_mode|api_base|endpoint|headers|timeout|retries|proxy|client)")
 _NOT_OF_VERDICTS = re.compile("(?<!deep_judgment_)rubric|evaluation_mode|replay")
 _OF_READING = {"prompt_config.parsing", "prompt_config.replace.parsing", "prompt_config.replace.comparison"}
 _FROM_ENVIRONMENT = {"embedding_check_enabled", "embedding_check_model", "embedding_check_threshold"}
 
 
-def is_connection_kwarg(name: str) -> bool:
-    return bool(_CONNECTION_KWARG.fullmatch(name)) or masked("", name) == MASK
-
-
 def _model_settings(model: ModelConfig) -> dict[str, Any]:
-    # As a state file gives them back, or a resumed run would seem to have changed.
-    extras = without_masks(masked(model.extra_kwargs or {}))
     settings = model.model_dump(include=MODEL_SETTINGS, exclude_defaults=True)
-    return settings | {f"extra_kwargs.{name}": value for name, value in extras.items() if not is_connection_kwarg(name)}
+    return settings | {f"extra_kwargs.{name}": value for name, value in shaping_options(model.extra_kwargs).items()}
 
 
 def answerer_settings(model: ModelConfig, config: VerificationConfig) -> dict[str, Any]:
@@ -91,7 +84,7 @@ def verdict_settings(config: VerificationConfig) -> dict[str, Any]:
 
 def itemised(settings: dict[str, Any]) -> str:
     """A fingerprint from which `changed_items` can tell the names of the settings that differ."""
-    return " ".join(f"{name}={fingerprint(value)[:8]}" for name, value in sorted(settings.items()))
+    return " ".join(f"{name}={digest(value)}" for name, value in sorted(settings.items()))
 
 
 def item_names(items: Iterable[str]) -> set[str]:
@@ -111,5 +104,8 @@ def question_fingerprint(entry: Entry, config: VerificationConfig) -> str:
 
 
 def rubric_fingerprint(static: Rubric | None, dynamic: DynamicRubric | None, config: VerificationConfig) -> str | None:
-    dumps = [rubric and rubric.model_dump(exclude_defaults=True) for rubric in (static, dynamic)]
+    dumps = [
+        rubric and rubric.model_dump(exclude_defaults=True, context={"fingerprint": True})
+        for rubric in (static, dynamic)
+    ]
     return fingerprint([dump or None for dump in dumps]) if config.rubric_enabled and any(dumps) else None

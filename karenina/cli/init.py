@@ -11,7 +11,7 @@ from karenina.cli.settings.config import read_workers
 from karenina.cli.terminal import say
 from karenina.exceptions import InputError, KareninaError
 from karenina.schemas import ModelConfig
-from karenina.schemas.config.masking import masked
+from karenina.schemas.config.masking import masked_address
 from karenina.schemas.verification.config import WORKERS_VARIABLE
 from karenina.schemas.verification.environment import flag
 from karenina.storage import files
@@ -115,7 +115,7 @@ def _provider(text: str) -> str:
 
 def _url(text: str) -> str:
     changed(ModelConfig(id="any", model_name="any", interface="openai_endpoint"), endpoint_base_url=required(text))
-    if masked(text) != text:
+    if masked_address(text) != text:
         raise InputError("this URL holds a secret, and defaults.json is not private. Put the key in .env instead.")
     return text
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from karenina.cli.terminal import complain, err, note, plain
 from karenina.display import opening
 from karenina.exceptions import InputError, KareninaError
-from karenina.schemas.config.masking import masked
+from karenina.schemas.config.masking import masked_address
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class NoAnswerError(InputError):
 
 def ask(label: str, default: str, read: Callable[[str], T], *, hint: str | None = None, hidden: bool = False) -> T:
     """What `read` makes of the entry, which it refuses by raising. `hint` is shown in place of the default."""
-    shown = opening(masked(default), LONGEST_SHOWN) if hint is None else hint
+    shown = opening(masked_address(default), LONGEST_SHOWN) if hint is None else hint
     prompt = plain(f"{label} [{shown}]: " if shown else f"{label}: ").plain
     return until_accepted(label, lambda: read(_line(label, prompt, hidden) or default))
 

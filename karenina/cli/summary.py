@@ -11,7 +11,7 @@ from karenina.display import counted, money, opening, percent, span
 from karenina.driver.run import Ending, Run
 from karenina.driver.tally import Spend, Tally
 from karenina.grading.reasons import NEEDS_A_JUDGE
-from karenina.schemas.config.masking import MASK, masked
+from karenina.schemas.config.masking import MASK, masked_command
 from karenina.schemas.results import Outcome
 from karenina.schemas.run.setup import Seat, Setup
 
@@ -73,7 +73,7 @@ def suggest_a_judge(run: Run, typed: Sequence[str]) -> None:
     elif model.interface not in ("langchain", "langchain_deep_agents", "manual") and "--interface" in typed:
         route = []
     words = [output, str(run.job.benchmark_path), *(typed or ["--preset", "PRESET.json"]), *route]
-    command = shlex.join([*map(masked, words), "--parsing-model", "JUDGE", "--output", f"{stem}-judged{suffix}"])
+    command = shlex.join([*masked_command(words), "--parsing-model", "JUDGE", "--output", f"{stem}-judged{suffix}"])
     say(f"To add a judge, without buying the answers again: karenina extend template {command}")
 
 

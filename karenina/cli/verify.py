@@ -4,7 +4,7 @@ from karenina.cli.destination import destination
 from karenina.cli.job import DEFAULT_RUN_NAME, new_job
 from karenina.cli.options import RunOptions, Wizard
 from karenina.cli.running import run_job
-from karenina.cli.settings.access import access_flags
+from karenina.cli.settings.access import access_flags, warn_of_masked_options
 from karenina.cli.settings.config import resumed_config, with_recorded
 from karenina.cli.terminal import say, warn
 from karenina.driver.job import Job
@@ -40,6 +40,8 @@ def resume_run(state: str, benchmark: str | None, wizard: Wizard, options: RunOp
     saved = load_saved_run(state)
     if ignored := wizard.flags() + _ignored_on_resume(options, saved.state):
         warn(f"--resume takes its settings from the state, and ignores {', '.join(ignored)}")
+    if not options.models.preset:
+        warn_of_masked_options(saved.state)
     benchmark = benchmark or saved.find_benchmark()
     config = resumed_config(saved.config, options)
     job = Job(

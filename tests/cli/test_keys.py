@@ -37,10 +37,13 @@ def written():
 def stopped(folder, server, typed):
     """Run until the server, which quotes the key, refuses. Returns what was printed."""
 
+    def is_refused(call):
+        return call.model != "judge" and call.number >= 3
+
     def run(settings, flags=""):
         sums(4, "sums.jsonld")
         preset(server, [model(server, "adder", **settings)], path="../keys.json")
-        server.script = lambda call: status(401, f"{KEY} is bad, at {call.path}") if call.number >= 3 else None
+        server.script = lambda call: status(401, f"{KEY} is bad, at {call.path}") if is_refused(call) else None
         printed = typed(f"{VERIFY} {flags}", code=1)
         server.script = None
         return printed.out + printed.err
@@ -109,3 +112,15 @@ def test_a_key_is_not_submitted(folder, server, tmp_path, place):
     with pytest.raises(InputError, match="holds a key") as refusal:
         staged(Command.parse(VERIFY.split()), tmp_path / "stage")
     assert KEY not in refusal.value.message
+
+
+def test_a_resume_says_which_options_lack_an_evident_key(typed, stopped):
+    stopped({"extra_kwargs": {"extra_body": {"api_key": KEY}}})
+    assert "without what looked like a key in extra_kwargs (extra_body)" in typed("verify --resume out.json.state").err
+
+
+@pytest.mark.parametrize("ending", [f"/v1?code={KEY}", f"/{KEY}/v1"])
+def test_a_key_in_a_typed_url_is_left_for_the_user_to_fill_in(server, stopped, ending):
+    said = stopped({}, f"--answering-base-url {server.url}{ending}")
+    assert KEY not in said + written()
+    assert said.count("Put the key in place of **********.") == 1

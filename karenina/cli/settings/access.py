@@ -2,10 +2,12 @@
 
 from karenina.cli.options import Models, RunOptions
 from karenina.cli.settings.models import ROLES, at_url, for_each
+from karenina.cli.terminal import warn
 from karenina.schemas import ModelConfig, VerificationConfig
-from karenina.schemas.config.masking import masked
+from karenina.schemas.config.masking import MASK, masked_command
 from karenina.schemas.config.models import NO_JUDGE, holds_secrets
 from karenina.schemas.run.pools import server_of
+from karenina.schemas.run.state import RunState
 from karenina.schemas.verification.model_identity import ModelIdentity
 from karenina.storage.presets import load_preset
 
@@ -18,7 +20,17 @@ def access_flags(options: RunOptions, config: VerificationConfig) -> list[str]:
     if options.models.preset:
         # A resume takes the preset's pacing too, and these flags had overridden that.
         words += options.execution.words("engine", "async_max_workers", "max_cost", "no_async")
-    return list(map(masked, words))
+    return masked_command(words)
+
+
+def warn_of_masked_options(state: RunState) -> None:
+    """For a resume without a preset. An option that was taken for a key may have been a setting."""
+    for model in (model for role in ROLES for model in state.config.get(f"{role}_models") or ()):
+        if names := [name for name, value in (model.get("extra_kwargs") or {}).items() if MASK in str(value)]:
+            warn(
+                f'model "{model["id"]}" goes on without what looked like a key in extra_kwargs ({", ".join(names)}). '
+                "To give that again, add --preset."
+            )
 
 
 def preset_for(saved: VerificationConfig, location: str, flags: Models) -> VerificationConfig:

@@ -9,7 +9,7 @@ from pathlib import Path
 from karenina.cli.submit.command import Command
 from karenina.cli.terminal import warn
 from karenina.exceptions import InputError
-from karenina.schemas.config.masking import MASK, masked, masked_by_sight, without_masks
+from karenina.schemas.config.masking import MASK, masked_by_sight, masked_command, without_masks
 from karenina.schemas.config.models import MAY_HOLD_SECRETS, ModelConfig
 from karenina.schemas.config.withholding import places_of_stand_ins
 from karenina.schemas.problems import parse
@@ -43,7 +43,7 @@ def staged(command: Command, folder: Path) -> Command:
         raise InputError("a job runs on the cluster that it is sent to. Remove --ray-address.")
     values = dict(command.values)
     for name, typed in command.values.items():
-        if any(masked(value) != value for value in typed):
+        if any(masked_command([command.label(name), value])[1] != value for value in typed):
             raise InputError(f"{command.label(name)} holds a secret, which the job's log would show. {_KEYS_ADVICE}")
         if name in (*INPUTS, *INPUT_FOLDERS):
             values[name] = [_stage(name, value, folder, Path(name, str(index))) for index, value in enumerate(typed)]

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise
 from typing import Any
 
-from karenina.schemas.config.known_safe import is_safe_text
+from karenina.schemas.config.known_safe import is_safe_segment, is_safe_text
 
 MASK = "**********"
 
@@ -20,6 +21,7 @@ _SECRET_VALUE = re.compile(r"(Bearer \S+|Basic [\w+/]{8,}=*|sk-[\w-]{8,})$")
 _URL = re.compile(r"\s*[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 _USER_INFO = re.compile(r"^([^/]*//)[^/?]*@")
 _PARAMETER = re.compile(r"(?<=[?&])([^?&=#]+)=[^&#]*")
+_PATH = re.compile(r"^([^/]*//[^/?#]*)([^?#]*)")
 _ANY_PARAMETER = re.compile(r"(?<=[?&#])(?:([^?&=#]+)=)?([^&#]*)")
 
 
@@ -29,6 +31,21 @@ def masked(text: str | None) -> Any:
     if not (shown and is_url(shown)):
         return shown
     return with_parameters(shown, lambda value, name: value if is_safe_text(value, name) else MASK)
+
+
+def masked_address(text: str) -> str:
+    """Like `masked`, for what may be a server's address, whose path can hold a key too."""
+    shown: str = masked(text)
+    is_http = shown.startswith(("http://", "https://"))
+    return with_segments(shown, lambda segment: segment if is_safe_segment(segment) else MASK) if is_http else shown
+
+
+def masked_command(words: Iterable[str]) -> list[str]:
+    return [masked_address(word) if flag.endswith("-url") else masked(word) for flag, word in pairwise(["", *words])]
+
+
+def with_segments(url: str, change: Callable[[str], str]) -> str:
+    return _PATH.sub(lambda found: found[1] + "/".join(map(change, found[2].split("/"))), url)
 
 
 def is_url(text: str) -> bool:

@@ -10,11 +10,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from karenina.schemas.config.known_safe import is_safe_segment, is_safe_text, is_schema, is_variable_name, spelling
-from karenina.schemas.config.masking import MASK, is_url, masked_by_sight, with_parameters
+from karenina.schemas.config.masking import MASK, is_url, masked_by_sight, with_parameters, with_segments
 from karenina.schemas.text import fingerprint
 
 _STAND_IN = re.compile(r"withheld_([0-9a-f]{8})")
-_PATH = re.compile(r"^([^/]*//[^/?#]*)([^?#]*)")
 # Of the extra_kwargs, these say how to reach the model rather than what to ask of it.
 _CONNECTION_KWARG = re.compile(r".*(url|url_mode|api_base|endpoint|headers|timeout|retries|proxy|client)")
 
@@ -98,5 +97,4 @@ def _replaced_in_url(url: str, declared: set[str], replace: Callable[[str], str]
     def parameter(text: str, name: str) -> str:
         return text if text == MASK or is_safe_text(text, name) or spelling(name) in declared else replace(text)
 
-    url = _PATH.sub(lambda found: found[1] + "/".join(map(segment, found[2].split("/"))), url)
-    return with_parameters(url, parameter)
+    return with_parameters(with_segments(url, segment), parameter)

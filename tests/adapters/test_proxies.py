@@ -1,5 +1,7 @@
 """The proxy variables, on every route. The scripted server plays the proxy for an address where nothing listens."""
 
+import asyncio
+
 import pytest
 
 from karenina.adapters.proxies import proxy_for
@@ -37,3 +39,18 @@ def test_a_schemes_own_proxy_comes_first(monkeypatch):
         "http://127.0.0.1:1",
         "http://127.0.0.1:2",
     ]
+
+
+@pytest.mark.parametrize("variable", ["HTTPS_PROXY", "ALL_PROXY"])
+async def test_a_proxy_without_a_scheme_is_asked_for_a_tunnel(connect, monkeypatch, variable):
+    asked = set()
+
+    async def refuse(reader, writer):
+        asked.add((await reader.readuntil(b"\r\n\r\n")).decode().splitlines()[0])
+        writer.write(b"HTTP/1.1 503 No\r\ncontent-length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
+        monkeypatch.setenv(variable, f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        problem = await failure(answer(connect(endpoint_base_url=f"https://{BEHIND}")))
+    assert (asked, problem.kind) == ({f"CONNECT {BEHIND} HTTP/1.1"}, "connection")

@@ -12,7 +12,7 @@ from karenina.display import counted, money, opening, percent, span
 from karenina.driver.run import Ending, Run
 from karenina.driver.tally import Spend, Tally
 from karenina.grading.reasons import NEEDS_A_JUDGE
-from karenina.schemas.config.masking import masked
+from karenina.schemas.config.masking import MASK, masked_command
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.causes import SPENT_TOKENS, in_words
 from karenina.schemas.run.setup import Seat, Setup
@@ -62,8 +62,10 @@ def show_tally(setup: Setup, tally: Tally) -> None:
         say()
 
 
-def resume_hint(state: str) -> str:
-    return f"To resume: karenina verify --resume {shlex.quote(state)}"
+def resume_hint(state: str, access: Sequence[str] = ()) -> str:
+    """`access` are the flags that bring the keys again."""
+    hint = f"To resume: karenina verify --resume {shlex.join([state, *access])}"
+    return f"{hint}\nPut the key in place of {MASK}." if MASK in hint else hint
 
 
 def suggest_a_judge(run: Run, typed: Sequence[str]) -> None:
@@ -78,7 +80,7 @@ def suggest_a_judge(run: Run, typed: Sequence[str]) -> None:
     elif model.interface not in ("langchain", "langchain_deep_agents", "manual") and "--interface" in typed:
         route = []
     words = [output, str(run.job.benchmark_path), *(typed or ["--preset", "PRESET.json"]), *route]
-    command = shlex.join([*map(masked, words), "--parsing-model", "JUDGE", "--output", f"{stem}-judged{suffix}"])
+    command = shlex.join([*masked_command(words), "--parsing-model", "JUDGE", "--output", f"{stem}-judged{suffix}"])
     say(f"To add a judge, without buying the answers again: karenina extend template {command}")
     if "PROVIDER" in route:
         say("For a judge on your own server, give --parsing-base-url URL in place of the provider.")

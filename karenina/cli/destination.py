@@ -76,8 +76,8 @@ def _at(output: str, job: Job, options: RunOptions, also_read: str | None) -> Jo
         raise InputError(f"{output}: is also an input of this run. Choose another output.")
     check_format(output)
     saving = options.saving
-    is_progressive = saving.progressive_save or saving.run_root
-    return replace(job, output=output, journal=output if is_progressive else None, overwrite=saving.overwrite)
+    is_progressive = saving.progressive_save or bool(saving.run_root)
+    return replace(job, output=output, is_progressive=is_progressive, overwrite=saving.overwrite)
 
 
 @contextmanager
@@ -103,7 +103,7 @@ def _numbered(stem: str, suffix: str = "") -> Iterator[str]:
 
 def _unnamed(job: Job, options: RunOptions) -> str:
     if options.saving.progressive_save:
-        raise InputError("--progressive-save needs --output, beside which it saves")
+        raise InputError("--progressive-save needs --output, so that repeating the command finds the run")
     if sys.stdin.isatty():
         return ask_output(job, options)
     capture_folder(job)  # It refuses to capture without a place that the user chose.

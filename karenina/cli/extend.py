@@ -22,7 +22,7 @@ def extend_run(kind: ExtensionKind, prior: str, benchmark: str, options: RunOpti
     if files.exists(state := prior + STATE_SUFFIX):
         warn(f"{prior} is of an unfinished run, whose journal may hold more. See: karenina verify-status {state}")
     job = new_job(benchmark, options, Prior(kind, lambda: read_rows(prior), prior, reread))
-    # The journal is always beside the output. The flag only says, as for verify, that pending rows are no error.
+    # An extension is always safe to repeat, and exports what it has. The flag only says that pending rows are no error.
     progressive = replace(options, saving=replace(saving, progressive_save=True))
     with destination(job, progressive, also_read=prior) as placed:
         run_job(placed, replace(feedback, strict=feedback.strict or not saving.progressive_save), options.settings())

@@ -185,9 +185,11 @@ class Saving(Group):
 
     output: str | None = option("--output", "The results: a .json, .csv or .parquet file.", short="-o", metavar="PATH")
     progressive_save: bool = option(
-        "--progressive-save", "Keep the journal beside the output. Running the command again resumes.", False
+        "--progressive-save", "Export an unfinished run too, and exit 0. Repeating a finished one does nothing.", False
     )
-    overwrite: bool = option("--overwrite", "Discard what is saved at the output, and start afresh.", False)
+    overwrite: bool = option(
+        "--overwrite", "Start afresh, and keep no copy of the export that this run replaces.", False
+    )
     run_name: str | None = option(
         "--run-name", "The name in each row. Default: cli-verification, or an extended run's own.", metavar="NAME"
     )

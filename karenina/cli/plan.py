@@ -4,13 +4,13 @@ from karenina.cli.terminal import say, warn
 from karenina.display import counted
 from karenina.driver.backlog import Backlog
 from karenina.driver.engines import cluster_address, workers_of
+from karenina.driver.output import standing_at
 from karenina.driver.run import Run
 from karenina.driver.tally import Tally
 from karenina.storage import files
+from karenina.storage.exports.standing import Standing
 
 _MANY_CALLS = 200
-# A run that is killed prints no hint, so a costly one says beforehand where its journal is.
-_WORTH_FINDING = 100
 
 
 def headline(tally: Tally, backlog: Backlog) -> str:
@@ -24,12 +24,18 @@ def show_plan(run: Run) -> None:
         say(f"      {_reuse(run)}")
     if workers_of(job.config) == 2 and backlog.calls.total() >= _MANY_CALLS:
         say("      Two workers are slow for a run of this size. Add: --async-workers auto")
-    if not job.journal and backlog.calls.total() >= _WORTH_FINDING:
-        say(f"      Until it is done, it is saved in {run.record.journal.state_location}")
     for warning in backlog.warnings:
         warn(warning)
-    if not (job.journal or job.overwrite) and job.output and files.size(job.output):
-        warn(f"{job.output} exists, and will be replaced once this run is complete")
+    if job.output and not job.overwrite and not run.tally.done and files.size(job.output):
+        _warn_of_earlier(job.output, standing_at(job.output, run.plan))
+
+
+def _warn_of_earlier(output: str, standing: Standing) -> None:
+    if standing.is_cut:
+        warn(f"{output} is cut short, so this run starts afresh. The file will be kept under a dated name.")
+    elif not standing.is_of_job:
+        hint = "" if standing.is_of_run else " If only a template has changed, karenina regrade keeps the answers."
+        warn(f"{output} exists, and this run starts afresh. The file will be kept under a dated name.{hint}")
 
 
 def _how(run: Run) -> str:

@@ -20,6 +20,8 @@ from karenina.exceptions import KareninaError
 from karenina.storage.exports import check_format
 from karenina.storage.journal.journal import STATE_SUFFIX
 
+_NOTHING_TO_RESUME = "Nothing was bought, so there is no journal. To try again, repeat the command."
+
 
 def run_job(job: Job, feedback: Feedback, typed: Sequence[str] = ()) -> None:
     """`typed` are the flags that gave the settings, for a command that is to follow this one."""
@@ -30,36 +32,41 @@ def run_job(job: Job, feedback: Feedback, typed: Sequence[str] = ()) -> None:
         if run is None:
             say(f"{job.output} already holds this run, complete. Nothing was called. To run it again: --overwrite")
             return
-        state = job.journal + STATE_SUFFIX if job.journal else run.record.journal.state_location
+        state = f"{job.journal or job.output}{STATE_SUFFIX}"
         hint = resume_hint(state)
         try:
-            ending = _see_through(run, feedback)
+            ending, is_exported = _see_through(run, feedback)
         except KareninaError as error:
             if run.discard_if_worthless():
                 raise
             raise KareninaError(f"{error.message}\n{_saved(run)}\n{hint}") from error
         except KeyboardInterrupt:
-            ending = Ending(signal.SIGINT)
+            ending, is_exported = Ending(signal.SIGINT), False
+        if run.tally.pending and not ending.storage_failed and run.discard_if_worthless():
+            hint = _NOTHING_TO_RESUME
         if ending.signal:
             for problem in ending.problems:
                 complain(problem)
             cause = "Interrupted by user." if ending.signal == signal.SIGINT else "Terminated."
             note(f"{_saved(run)}\n{cause}\n{hint}")
             raise typer.Exit(128 + ending.signal)
-        _conclude(run, ending, str(job.output), hint, typed, strict=feedback.strict)
+        _conclude(run, ending, str(job.output), hint, typed, strict=feedback.strict, is_exported=is_exported)
 
 
-def _see_through(run: Run, feedback: Feedback) -> Ending:
+def _see_through(run: Run, feedback: Feedback) -> tuple[Ending, bool]:
+    """How the run ended, and whether it was exported."""
     show_plan(run)
     with showing_progress(run, verbose=feedback.verbose) as update:
         ending = run.execute(on_progress=update)
-    if not ending.signal:
-        show_summary(run, ending)
-        run.finish(ending)
-    return ending
+    if ending.signal:
+        return ending, False
+    show_summary(run, ending)
+    return ending, run.finish(ending)
 
 
-def _conclude(run: Run, ending: Ending, output: str, hint: str, typed: Sequence[str], *, strict: bool) -> None:
+def _conclude(
+    run: Run, ending: Ending, output: str, hint: str, typed: Sequence[str], *, strict: bool, is_exported: bool
+) -> None:
     if not run.tally.pending:
         say(f"Saved {counted(run.tally.kept + run.tally.done, 'result')} to {output}.")
         if check_format(output) != "csv":  # A CSV file does not hold whole rows, so nothing reads it back.
@@ -69,7 +76,7 @@ def _conclude(run: Run, ending: Ending, output: str, hint: str, typed: Sequence[
     for problem in ending.problems:
         complain(problem)
     pending = f"{run.tally.pending:,} still pending" + (": batch_timeout_seconds ran out" if ending.timed_out else "")
-    written = "is marked incomplete" if run.exports(ending) else "was not written"
+    written = "is marked incomplete" if is_exported else "was not written"
     say(f"{_saved(run)} {pending}, so {output} {written}.\n{hint}")
     if ending.problems or strict or not run.job.is_progressive:
         raise typer.Exit(1)

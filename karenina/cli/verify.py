@@ -41,15 +41,17 @@ def resume_run(state: str, benchmark: str | None, wizard: Wizard, options: RunOp
         warn(f"--resume takes its settings from the state, and ignores {', '.join(ignored)}")
     benchmark = benchmark or saved.find_benchmark()
     config = resumed_config(saved.config, options)
+    # A run from Python may have had no output, and its rows must still go somewhere.
+    output = base if saved.state.beside_output else options.saving.output or saved.output or base
     job = Job(
         checkpoint=load_checkpoint(benchmark),
         # A state of biocypher/karenina does not hold its replayed and manual answers, so it takes them again.
         config=with_recorded(config, options.recorded) if saved.state.is_upgraded else config,
         benchmark_path=benchmark,
         run_name=saved.state.run_name or DEFAULT_RUN_NAME,
-        # A run from Python may have had no output, and its rows must still go somewhere.
-        output=base if saved.state.beside_output else options.saving.output or saved.output or base,
+        output=output,
         journal=base,
+        is_progressive=options.saving.progressive_save or (output == base and saved.state.is_progressive),
         resumes=True,
         workspace_root=options.workspaces.workspace_root,
     )

@@ -20,7 +20,9 @@ class Job:
     run_name: str | None = None
     output: str | None = None
     journal: str | None = None
-    """What the sidecars are named after: the output, if the run saves progressively. None takes a temporary folder."""
+    """What a saved run's sidecars are named after. None is the output, or without one a temporary folder."""
+    is_progressive: bool = False
+    """Pending rows are no error and are exported, and repeating the finished run does nothing."""
     resumes: bool = False
     """The journal's state says which triples there are, and the journal holds their replayed and manual answers."""
     overwrite: bool = False
@@ -35,7 +37,3 @@ class Job:
     done_elsewhere: frozenset[TaskKey] = frozenset()
     rows_elsewhere: Sequence[VerificationResult] = ()
     """What the caller's own sinks hold: triples to skip, and rows whose answers their other judges must grade."""
-
-    @property
-    def is_progressive(self) -> bool:
-        return self.journal is not None and self.journal == self.output

@@ -14,7 +14,7 @@ from karenina.driver.engines import cluster_address, with_cluster_defaults
 from karenina.driver.extension import as_saved
 from karenina.driver.given import answers_in
 from karenina.driver.job import Job
-from karenina.driver.output import check_not_newer, clear, is_exported, journal_for, saved_state
+from karenina.driver.output import check_no_stray_rows, check_not_newer, journal_for, saved_state, standing_at
 from karenina.driver.plan import Plan, make_plan
 from karenina.driver.readiness import check_readiness, check_rubrics
 from karenina.driver.record import Record
@@ -64,7 +64,7 @@ def _outputs(job: Job) -> list[str]:
 
 
 def _settled(job: Job) -> Job:
-    output, journal = (location and files.absolute(location) for location in (job.output, job.journal))
+    output, journal = (location and files.absolute(location) for location in (job.output, job.journal or job.output))
     return replace(job, output=output, journal=journal, config=with_cluster_defaults(job.config))
 
 
@@ -79,8 +79,10 @@ def _read(job: Job, journal: Journal, saved: RunState | None) -> tuple[Plan, Rec
         record.catch_up()
         check_same_run(plan, saved, journal)
         check_not_newer(job, plan)
-    elif job.is_progressive and not job.overwrite and is_exported(plan, journal):
-        return None
+    elif job.output and not job.overwrite:
+        check_no_stray_rows(plan, journal)
+        if job.is_progressive and standing_at(job.output, plan).is_finished_run:
+            return None
     return plan, record
 
 
@@ -98,7 +100,7 @@ def _open(job: Job, journal: Journal, claim: Claim, stack: ExitStack) -> Run | N
     check_readiness(plan, backlog, need_keys=not cluster_address(job.config))
     workspaces, capture = _open_workspaces(job, plan, record, backlog, stack)
     if not saved:
-        clear(job, journal)
+        journal.delete()
         _store_prior(plan, record)
     record.add_answers(plan.given())
     if record.add_rows(plan.earlier):

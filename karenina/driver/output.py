@@ -1,6 +1,5 @@
 """What is already at a job's output, and whether a run may go on from it or replace it."""
 
-import posixpath
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -10,10 +9,11 @@ from pathlib import Path
 from karenina.driver.job import Job
 from karenina.driver.plan import Plan
 from karenina.exceptions import InputError, MissingFileError
+from karenina.schemas.results import Outcome
 from karenina.schemas.run.state import RunState
-from karenina.schemas.text import fingerprint
 from karenina.storage import files
-from karenina.storage.exports import is_complete_export
+from karenina.storage.exports import read_rows
+from karenina.storage.exports.standing import Standing, standing_of
 from karenina.storage.journal.journal import Journal
 
 _TEMPORARY_PREFIX = "karenina-run-"
@@ -24,7 +24,7 @@ def journal_for(job: Job) -> Iterator[Journal]:
     folder = Path(tempfile.gettempdir(), _TEMPORARY_PREFIX + uuid.uuid4().hex[:12])
     if job.journal is None:
         folder.mkdir(mode=0o700)
-    journal = Journal(job.journal or str(folder / posixpath.basename(job.output or "results.json")))
+    journal = Journal(job.journal or str(folder / "results.json"))
     try:
         yield journal
     finally:
@@ -37,45 +37,43 @@ def journal_for(job: Job) -> Iterator[Journal]:
 def saved_state(job: Job, journal: Journal) -> RunState | None:
     if job.overwrite:
         return None
-    if job.output and job.journal is None and files.exists(state := Journal(job.output).state_location):
-        raise InputError(
-            f"{job.output}: an unfinished run is saved beside it. Go on with: karenina verify --resume {state}\n"
-            "Or choose another output, or discard that run with --overwrite."
-        )
     saved = journal.read_state()
     if job.resumes and not saved:
         raise MissingFileError(f"{journal.state_location}: no such state file")
-    return saved
+    return saved if saved and (job.resumes or _holds_work(journal)) else None
 
 
-def is_exported(plan: Plan, journal: Journal) -> bool:
-    """Whether the output holds this run. Raises if going on would destroy the results of another."""
-    if is_complete_export(journal.base, fingerprint(plan.fingerprints)):
+def _holds_work(journal: Journal) -> bool:
+    """A journal with nothing in it that was paid for binds no command to its settings."""
+    journal.answers.refresh()
+    if any(line.strip() for _, line in journal.answers.lines(0, journal.answers.size())):
         return True
-    if files.size(journal.base):
-        raise InputError(
-            f"{journal.base}: exists, and is not the finished export of this run. "
-            "Choose another output, or replace it with --overwrite (in Python, overwrite=True). "
-            "If only a template has changed, karenina regrade keeps the answers."
-        )
-    journal.refresh()
-    if journal.rows.size():
+    return any(row.outcome is not Outcome.PENDING or row.bought or row.lost for row in journal.row_heads())
+
+
+def standing_at(output: str, plan: Plan) -> Standing:
+    return standing_of(output, plan.fingerprint, plan.state.job_id, rows=plan.state.total_tasks)
+
+
+def check_no_stray_rows(plan: Plan, journal: Journal) -> None:
+    """Raise if starting afresh would delete rows that are nowhere else."""
+    final = {row.metadata.result_id for row in journal.row_heads() if row.outcome is not Outcome.PENDING}
+    if not final or standing_at(journal.base, plan).is_finished_run:
+        return
+    # A run that is killed while it fills its journal from an export, or removes it, leaves copies of exported rows.
+    with suppress(InputError, MissingFileError):
+        final.difference_update(row.metadata.result_id for row in read_rows(journal.base))
+    if final:
         raise InputError(
             f"{journal.rows.location}: holds rows, but {journal.state_location} is missing. "
             "Put that back to resume, or discard the rows with --overwrite."
         )
-    return False
 
 
 def check_not_newer(job: Job, plan: Plan) -> None:
     """A run that saved to a temporary folder has not held its output since, and another may have written it."""
-    output = None if job.is_progressive else job.output
-    is_newer = output and files.exists(output) and files.modified(output) > plan.state.start_time
-    if output and is_newer and not is_complete_export(output, fingerprint(plan.fingerprints)):
-        raise InputError(f"{output}: was written after this run began. Move it away, or give another --output.")
-
-
-def clear(job: Job, journal: Journal) -> None:
-    journal.delete()
-    if job.overwrite and job.output and not job.is_progressive:
-        Journal(job.output).delete()
+    output = job.output
+    if output and output != job.journal and files.exists(output) and files.modified(output) > plan.state.start_time:
+        standing = standing_at(output, plan)
+        if not (standing.is_of_job or standing.is_finished_run):
+            raise InputError(f"{output}: was written after this run began. Move it away, or give another --output.")

@@ -47,6 +47,10 @@ class Plan:
         ids = ([seat.model.id for seat in seats] for seats in (self.setup.answerers, self.setup.judges))
         return self.manifest.ordered(self.setup.config.task_ordering, *ids)
 
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.fingerprints)
+
     def given(self) -> Iterator[tuple[int, Answer]]:
         yield from answers_in(self.earlier, self.manifest)
         yield from given_answers(self.setup, self.questions, self.manifest)
@@ -175,7 +179,8 @@ def _state(job: Job, setup: Setup, questions: Sequence[Entry], manifest: Manifes
         benchmark_path=masked(benchmark),
         benchmark_nearby=_nearby(benchmark, job.journal),
         output_path=job.output,
-        beside_output=job.is_progressive,
+        beside_output=job.output is not None and job.journal == job.output,
+        is_progressive=job.is_progressive,
         # A resume may well be on another machine, where this cluster is out of reach.
         config=job.config.model_copy(update={"ray_address": None, "workspace_output_dir": captures}).to_stored(),
         exposes_ground_truth=setup.exposes_ground_truth,

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from karenina.driver.backlog import Backlog
@@ -14,12 +15,15 @@ from karenina.driver.engines import EngineName, choose_engine, open_engine, work
 from karenina.driver.export import export
 from karenina.driver.interrupts import Interrupts
 from karenina.driver.job import Job
+from karenina.driver.output import standing_at
 from karenina.driver.plan import Plan
 from karenina.driver.record import Record
 from karenina.driver.tally import Tally
 from karenina.driver.workspaces import Workspaces
 from karenina.engine.messages import Status
 from karenina.engine.supervisor import Supervisor
+from karenina.exceptions import StorageError
+from karenina.storage import files
 from karenina.storage.journal.claim import Claim
 from karenina.storage.journal.lease import Lease
 from karenina.storage.objects import patiently
@@ -104,10 +108,17 @@ class Run:
         return f"the budget is spent: {spent}. To go on, resume with a higher --max-cost (in Python, max_cost)."
 
     def discard_if_worthless(self) -> bool:
-        """Drop a temporary journal that holds nothing to resume. Returns whether it did."""
-        if self.job.journal or self.tally.done or self.tally.answers_bought:
+        """Drop a journal that holds nothing to resume. Returns whether it did."""
+        # Scripts resume a progressive or a resumed run by the name of its state, however little it got done.
+        is_expected = self.job.is_progressive or self.job.resumes
+        tally = self.tally
+        if is_expected or tally.done or tally.answers_bought or any(spend.calls for spend in tally.spend):
             return False
-        self.record.journal.delete()
+        try:
+            self.claim.check()
+            self.record.journal.delete()
+        except StorageError:
+            return False
         return True
 
     def open_triples(self) -> Iterator[int]:
@@ -117,34 +128,37 @@ class Run:
         """The run's rows, in plan order."""
         return self.record.all_lines(self.plan.order)
 
-    def exports(self, ending: Ending) -> bool:
-        if not self.job.output or ending.storage_failed:
+    def _exports_partial(self, output: str) -> bool:
+        if not (self.job.is_progressive and self.job.exports_partial):
             return False
-        # An export with nothing graded in it is not worth whatever --overwrite would have it replace.
-        is_empty = self.job.overwrite and not self.tally.done
-        return not self.tally.pending or (self.job.is_progressive and self.job.exports_partial and not is_empty)
+        if not self.job.overwrite:
+            return True
+        # What --overwrite is to replace is kept nowhere else, so a finished export waits for a finished run.
+        return bool(self.tally.done) and (not files.size(output) or standing_at(output, self.plan).says_incomplete)
 
-    def finish(self, ending: Ending) -> None:
-        """Export a run that is complete or progressive. Only a complete one gives up its journal."""
-        output = self.job.output
+    def finish(self, ending: Ending) -> bool:
+        """Export a run that is complete or progressive, and say if it was. Only a complete one gives up its journal."""
+        job, output = self.job, None if ending.storage_failed else self.job.output
         if self.capture and not ending.storage_failed:
             self._while_claimed(self.capture.finish)
         if not self.tally.pending:
             self.workspaces.write_back()
-        if output and self.exports(ending):
-            self._while_claimed(lambda: export(self.plan, self.record, output, self.job.exported_rubric))
+        elif output and not self._while_claimed(partial(self._exports_partial, output)):
+            output = None
+        if output:
+            self._while_claimed(
+                partial(export, self.plan, self.record, output, job.exported_rubric, overwrite=job.overwrite)
+            )
         if not self.tally.pending and not self.job.keeps_journal:
             self._while_claimed(self.record.journal.delete)
+        return bool(output)
 
-    def _while_claimed(self, step: Callable[[], None]) -> None:
-        def checked() -> None:
+    def _while_claimed(self, step: Callable[[], T]) -> T:
+        def checked() -> T:
             self.claim.check()
-            step()
+            return step()
 
-        if isinstance(self.claim, Lease):
-            patiently(checked)
-        else:
-            checked()
+        return patiently(checked) if isinstance(self.claim, Lease) else checked()
 
 
 def _block_on(work: Coroutine[Any, Any, T]) -> T:

@@ -44,7 +44,7 @@ class ProgressiveFileSink:
         self.benchmark_path = str(benchmark_path) if benchmark_path else None
         self._output: str | None = files.absolute(output_path)
         self._journal = Journal(self._output)
-        self._resumes = False
+        self._resumes, self._replaces = False, overwrite
         self._is_in_run = self._is_claimed = False
         self._last_run: VerificationResultSet | None = None
         self._prior: list[VerificationResult] = []
@@ -112,7 +112,9 @@ class ProgressiveFileSink:
         output = self._output or self._journal.base
         with nullcontext() if self._is_in_run or self._is_claimed else claimed(output):
             if saved := self._saved():
-                export(saved.plan(), saved.read_record(), output, self.global_rubric)
+                record = saved.read_record()
+                overwrite = self._replaces and not record.tally.pending
+                export(saved.plan(), record, output, self.global_rubric, overwrite=overwrite)
             elif self._last_run is None:
                 raise InputError(f"{self.state_path}: no run is saved here, so there is nothing to export")
         return self.output_path
@@ -158,6 +160,7 @@ class ProgressiveFileSink:
             benchmark_path=self.benchmark_path or job.benchmark_path,
             output=self._output,
             journal=self._journal.base,
+            is_progressive=self._output == self._journal.base,
             resumes=self._resumes,
             overwrite=self._overwrite,
             exported_rubric=self.global_rubric,

@@ -57,7 +57,7 @@ def check_outputs(command: Command) -> None:
             warn(f"{typed} is a path on the head node. It must be on a disk that outlives that node.")
     is_optional = "progressive_save" in command.parameters and not {"resume", "run_root"} & set(command.values)
     if is_optional and "--progressive-save" not in command.switches:
-        warn("without --progressive-save, paid calls are kept only on the head node until the run ends.")
+        warn("without --progressive-save, a job that is restarted after it has finished pays again.")
     if "--overwrite" in command.switches or "run_root" in command.values:
         warn("with --overwrite or --run-root, a job that is restarted starts afresh, and pays again.")
 

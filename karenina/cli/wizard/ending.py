@@ -43,7 +43,7 @@ def ask_saving(form: Form, preset: str | None) -> None:
     # A terminal gets the bar with or without --verbose. This is Rich's switch for what is redrawn.
     err.is_interactive &= feedback.verbose
     if not saving.run_root:
-        is_progressive = confirm("Progressive save: keep the journal beside the output?", saving.progressive_save)
+        is_progressive = confirm("Progressive save: export an unfinished run too?", saving.progressive_save)
         saving = replace(saving, progressive_save=is_progressive)
         saving = replace(saving, output=ask_output(form.job(), replace(form.options, saving=saving), also_read=preset))
     form.options = replace(form.options, saving=saving, feedback=feedback)

@@ -60,6 +60,8 @@ class RunState(BaseModel):
     output_path: str | None
     beside_output: bool = True
     """If so, the output is found from the state's own location, so the two can be moved together."""
+    is_progressive: bool = True
+    """In 1.0, every run whose journal was beside its output was."""
     config: dict[str, Any]
     exposes_ground_truth: bool = False
     extension: SavedExtension | None = None

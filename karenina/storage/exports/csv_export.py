@@ -6,7 +6,7 @@ import io
 import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import karenina
 from karenina.schemas.results.failure import FailureCategory
@@ -55,6 +55,9 @@ _DEFAULTS: dict[str, Any] = {
     **VerificationResultDeepJudgmentRubric().model_dump(),
 }
 _PASSING_SCORE = 3
+# The id comes after the time of the export and the version, which tells it from a question's id or an answer's text.
+_JOB_CELL = re.compile(rb" UTC,[^,]*,([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(-incomplete)?,")
+_HALF_UUID = 18
 
 
 def write(file: IO[bytes], lines: Callable[[], Iterable[bytes]], head: Head) -> None:
@@ -140,11 +143,32 @@ def _job_uuid(run_fingerprint: str, job_id: str) -> str:
     return str(uuid.UUID(fingerprint(run_fingerprint) + fingerprint(job_id), version=4))
 
 
-def is_complete(file: IO[bytes], run_fingerprint: str | None) -> bool:
+class Survey(NamedTuple):
+    """What a run's CSV export shows of itself."""
+
+    job_uuid: str
+    is_complete: bool
+    rows: int
+    is_cut: bool
+
+    def is_of_run(self, run_fingerprint: str) -> bool:
+        return self.job_uuid[:_HALF_UUID] == _job_uuid(run_fingerprint, "")[:_HALF_UUID]
+
+    def is_of_job(self, job_id: str) -> bool:
+        return self.job_uuid[_HALF_UUID:] == _job_uuid("", job_id)[_HALF_UUID:]
+
+
+def survey(file: IO[bytes]) -> Survey | None:
+    """None for any other file."""
     records = _records(file)
     next(records, None)
-    first_half = _job_uuid(run_fingerprint, "").rsplit("-", 2)[0] if run_fingerprint else "[0-9a-f-]{18}"
-    return bool(re.search(f",{first_half}-[0-9a-f]{{4}}-[0-9a-f]{{12}},".encode(), next(records, b"")))
+    last = next(records, b"")
+    if (found := _JOB_CELL.search(last)) is None:
+        return None
+    rows = 1
+    for record in records:
+        rows, last = rows + 1, record
+    return Survey(found[1].decode(), not found[2], rows, is_cut=last.count(b'"') % 2 == 1 or not last.endswith(b"\n"))
 
 
 def _records(file: IO[bytes]) -> Iterator[bytes]:
@@ -156,3 +180,5 @@ def _records(file: IO[bytes]) -> Iterator[bytes]:
         if quotes % 2 == 0:
             yield bytes(record)
             record.clear()
+    if record:
+        yield bytes(record)

@@ -74,10 +74,10 @@ def metadata_in(head: object) -> dict[str, Any]:
     return {}
 
 
-def says_complete(head: Head | None, run_fingerprint: str | None) -> bool:
+def says_complete(head: Head) -> bool:
     match head:
-        case {"metadata": {"run_fingerprint": found, "job_summary": {"is_complete": True}}}:
-            return run_fingerprint in (None, found)
+        case {"metadata": {"run_fingerprint": _, "job_summary": {"is_complete": True}}}:
+            return True
     return False
 
 

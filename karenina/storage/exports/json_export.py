@@ -8,6 +8,7 @@ from karenina.schemas.json_model import to_standard_json
 from karenina.schemas.verification.result import VerificationResult
 from karenina.storage.exports.head import Head
 
+CLOSE_RESULTS = b"\n]}"
 _OPEN_RESULTS = b',"results":['
 _MAX_HEAD_BYTES = 64 * 1024**2
 
@@ -17,7 +18,7 @@ def write(file: IO[bytes], lines: Iterable[bytes], head: Head) -> None:
     for index, line in enumerate(lines):
         file.write(b",\n" if index else b"\n")
         file.write(line.rstrip())
-    file.write(b"\n]}\n")
+    file.write(CLOSE_RESULTS + b"\n")
 
 
 def read_head(file: IO[bytes]) -> Head | None:

@@ -35,7 +35,7 @@ def read_state(location: str) -> RunState:
     if version != "3.0":
         raise InputError(
             f"{location}: not a state file that this karenina can read (format_version {version!r}, not 2.0 or 3.0). "
-            "A run with --progressive-save writes one named <output>.state."
+            "An unfinished run leaves one named <output>.state."
         )
     state = parse(RunState, data, location)
     grid = len(state.questions) * len(state.answerers) * len(state.judges) * state.replicate_count

@@ -79,7 +79,7 @@ class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, 
         sink: ResultSink | None = None,
         store: bool = True,
     ) -> VerificationResultSet:
-        """Add the config's new judges, answerers and replicates. Returns the prior rows, and then the new ones."""
+        """Add new questions, judges, answerers and replicates. Returns the prior rows, and then the new ones."""
         job = self._job(config, question_ids, run_name, async_enabled)
         return self._extend(job, Prior("template", lambda: prior_results), sink, progress_callback, store)
 

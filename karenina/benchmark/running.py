@@ -9,6 +9,7 @@ from karenina.benchmark.results_io import ResultsIOManager
 from karenina.benchmark.verification.database import autosave_sinks, run_with_databases
 from karenina.benchmark.verification.progressive import ProgressiveFileSink, run_saving_to
 from karenina.benchmark.verification.sinks import CompositeSink, ResultSink
+from karenina.display import counted
 from karenina.driver.job import Job
 from karenina.driver.opening import open_run
 from karenina.driver.run import Ending, Run
@@ -99,7 +100,11 @@ def _report(run: Run, ending: Ending, results: VerificationResultSet, *, has_sin
     )
     if tally.pending:
         results.errors = list(_errors(run, message))
-        if not run.discard_if_worthless():
+        if ending.dropped:
+            message += f" Dropped {counted(ending.dropped, 'call')} in flight."
+        if run.has_lost_journal(ending.problems):
+            message += " The journal is gone, so there is nothing to resume."
+        elif not run.discard_if_worthless():
             message += f" Go on with: benchmark.resume_verification({journal.state_location!r})"
         log.warning(message)
     raise_if_interrupted(ending)

@@ -6,6 +6,7 @@ from karenina.driver.backlog import Backlog
 from karenina.driver.engines import cluster_address, workers_of
 from karenina.driver.output import standing_at
 from karenina.driver.run import Run
+from karenina.driver.takeover import Takeover
 from karenina.driver.tally import Tally
 from karenina.storage import files
 from karenina.storage.exports.standing import Standing
@@ -20,14 +21,25 @@ def headline(tally: Tally, backlog: Backlog) -> str:
 def show_plan(run: Run) -> None:
     job, backlog = run.job, run.backlog
     say(headline(run.tally, backlog) + (f" {_how(run)}" if backlog.triples else ""))
+    if taken := _taken_over(run.takeover):
+        say(f"      {taken}")
     if backlog.given or run.plan.prior:
         say(f"      {_reuse(run)}")
     if workers_of(job.config) == 2 and backlog.calls.total() >= _MANY_CALLS:
         say("      Two workers are slow for a run of this size. Add: --async-workers auto")
     for warning in backlog.warnings:
         warn(warning)
-    if job.output and not job.overwrite and not run.tally.done and files.size(job.output):
+    if job.output and not job.overwrite and not (run.tally.done or run.takeover.export) and files.size(job.output):
         _warn_of_earlier(job.output, standing_at(job.output, run.plan))
+
+
+def _taken_over(takeover: Takeover) -> str:
+    sentences = [
+        takeover.export and f"Goes on from the rows of {takeover.export}.",
+        takeover.added and f"Adds {counted(takeover.added, 'question')}.",
+        takeover.reshaped and f"Does {counted(takeover.reshaped, 'row')} again, with the new max_tokens.",
+    ]
+    return " ".join(sentence for sentence in sentences if isinstance(sentence, str))
 
 
 def _warn_of_earlier(output: str, standing: Standing) -> None:

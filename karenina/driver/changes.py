@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from karenina.driver.plan import Plan
+from karenina.driver.token_limits import TOKEN_LIMIT, grading_stands, other_changes, row_answer_stands
 from karenina.exceptions import InputError
 from karenina.schemas.problems import listing, some_of
 from karenina.schemas.run.setup import Seat, Setup
@@ -38,7 +39,9 @@ def check_earlier_rows(plan: Plan) -> None:
             changes[f'the question "{question.id}" was edited'] = None
         for role, identity in (("answerer", about.answering), ("judge", about.parsing)):
             if (seat := seats.get((role, identity))) and (before := (row.fingerprints or {}).get(role)) is not None:
-                changes |= {f"{seat} has another {name}": None for name in changed_items(before, seat.fingerprint)}
+                stands = (row_answer_stands if role == "answerer" else grading_stands)(row, before, seat)
+                changed = (other_changes if stands else changed_items)(before, seat.fingerprint)
+                changes |= {f"{seat} has another {name}": None for name in changed}
     if changes:
         raise InputError(
             f"the sink holds rows of this run from before a change:\n{listing(list(changes))}\nUse a new sink."
@@ -79,7 +82,9 @@ def _of_settings(before: Setup, now: Setup) -> Iterator[str]:
             yield f"the {new[0].role}s were {_names(old)}, and are now {_names(new)}"
             continue
         for was, seat in zip(old, new, strict=True):
-            differences = _differences(settings(was.model, before.config), settings(seat.model, now.config))
+            # The rows that another limit shaped are done again, and the others stand.
+            either = settings(was.model, before.config), settings(seat.model, now.config)
+            differences = _differences(*(each | {TOKEN_LIMIT: None} for each in either))
             yield from (f"{seat}: {difference}" for difference in differences)
     yield from _differences(grading_settings(before.config), grading_settings(now.config))
     if before.config.replicate_count != now.config.replicate_count:

@@ -1,10 +1,11 @@
 """Extending and regrading, as ordinary plans: the prior rows decide which triples are run, and give their answers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from karenina.driver.job import Job
 from karenina.driver.prior import Facts, Prior
+from karenina.driver.token_limits import other_changes
 from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Checkpoint, Entry
 from karenina.schemas.config.models import NO_JUDGE
@@ -20,7 +21,7 @@ from karenina.storage.journal.journal import Journal
 
 
 def with_defaults(job: Job, prior: Prior) -> Job:
-    """The job with the prior's questions and name, unless it has its own."""
+    """The job with the prior's questions and name, unless it has its own. Extending templates adds new questions."""
     if not prior.facts:
         raise InputError(f"{prior.source}: is empty, so there is nothing to extend")
     if job.config.replay_store is not None:
@@ -38,7 +39,29 @@ def with_defaults(job: Job, prior: Prior) -> Job:
         job,
         config=_effective(job.config, prior),
         run_name=job.run_name or names.pop(),
-        question_ids=list(ids) if job.question_ids is None else job.question_ids,
+        question_ids=[*ids, *_added_questions(job, prior, ids)] if job.question_ids is None else job.question_ids,
+    )
+
+
+def _added_questions(job: Job, prior: Prior, known: Collection[str]) -> list[str]:
+    """A new model is not sent the questions that the prior's run chose to leave out, which may be nearly all."""
+    if prior.kind != "template":
+        return []
+    missing = [entry for entry in job.checkpoint.entries.values() if entry.finished and entry.id not in known]
+    if not _adds_models(job.config, prior):
+        return [entry.id for entry in missing]
+    # Both are local times, and a row's is cut to the second.
+    began = min(row.timestamp for row in prior.facts).replace(" ", "T")
+    return [entry.id for entry in missing if entry.date_created[: len(began)] > began]
+
+
+def _adds_models(config: VerificationConfig, prior: Prior) -> bool:
+    """Or replicates."""
+    setup = Setup(config, "")
+    return bool(
+        {seat.identity for seat in setup.answerers} - {row.answerer for row in prior.facts}
+        or {seat.identity for seat in setup.judges} - {row.judge for row in prior.facts}
+        or config.replicate_count > prior.fan_out
     )
 
 
@@ -77,9 +100,18 @@ def _outdated(prior: Prior, setup: Setup, questions: Sequence[Entry]) -> Iterato
         if (entry := entries.get(row.key[0])) is None:
             continue
         now = setup.fingerprints(marks[entry.id], answerers[row.answerer], judges[row.judge])
-        is_current = row.template_id == template_id(entry.template) and row.fingerprints in ({}, now)
+        is_current = row.template_id == template_id(entry.template) and _is_alike(row.fingerprints, now)
         if is_all or not is_current or row.outcome in (Outcome.UNSCORED, Outcome.PENDING):
             yield row
+
+
+def _is_alike(before: dict[str, str], now: dict[str, str]) -> bool:
+    """A run whose max_tokens was changed has rows under each limit, and a scored one stands under either."""
+    if before in ({}, now):
+        return True
+    seats = ("answerer", "judge")
+    is_rest_same = all(before.get(name) == mark for name, mark in now.items() if name not in seats)
+    return is_rest_same and not any(other_changes(before.get(role, ""), now[role]) for role in seats)
 
 
 def to_save(prior: Prior, checkpoint: Checkpoint, questions: Sequence[Entry]) -> SavedExtension:

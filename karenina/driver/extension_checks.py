@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from karenina.driver.prior import Prior
+from karenina.driver.token_limits import other_changes
 from karenina.exceptions import InputError
 from karenina.schemas.checkpoint import Checkpoint, Entry
 from karenina.schemas.entities import MetricRubricTrait
@@ -70,11 +71,13 @@ def _of_settings(prior: Prior, setup: Setup) -> Iterator[str]:
     """A regrade may change how answers are judged, but nothing may change how they were obtained."""
     seats: dict[tuple[str, str], Seat] = {(seat.role, seat.identity.canonical_key): seat for seat in setup.seats}
     changed: dict[str, set[str]] = defaultdict(set)
-    for *keys, marks in {(*row.key[1:3], tuple(row.fingerprints.items())) for row in prior.facts if row.fingerprints}:
+    kinds = {(row.key[1:3], tuple(row.fingerprints.items()), row.is_cut_off) for row in prior.facts if row.fingerprints}
+    for keys, marks, is_cut_off in kinds:
         before = dict(marks)
         for role, key in zip(("answerer", "judge"), keys, strict=True):
             if (seat := seats.get((role, key))) and (role == "answerer" or prior.kind != "regrade"):
-                changed[str(seat)].update(changed_items(before.get(role, seat.fingerprint), seat.fingerprint))
+                compare = changed_items if is_cut_off and role == "answerer" else other_changes
+                changed[str(seat)].update(compare(before.get(role, seat.fingerprint), seat.fingerprint))
     for who, names in changed.items():
         if names:
             yield f"when its rows were made, {who} had another {', '.join(sorted(names))}. Set that back."

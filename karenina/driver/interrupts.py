@@ -11,8 +11,11 @@ _INSISTING_SECONDS = 3.0
 
 
 class Interrupts:
-    def __init__(self) -> None:
+    def __init__(self, *, may_wait: bool = False) -> None:
+        """With `may_wait`, a first Ctrl+C waits for the calls in flight, and any further signal ends that."""
         self.signal: int | None = None
+        self.is_waiting = False
+        self._may_wait = may_wait
         self._first_at = 0.0
 
     @contextmanager
@@ -26,7 +29,8 @@ class Interrupts:
             yield
 
     def _note(self, number: int, _frame: object) -> None:
-        if self.signal is None:
+        if self.signal is None or self.is_waiting:
+            self.is_waiting = self._may_wait and self.signal is None and number == signal.SIGINT
             self.signal, self._first_at = number, time.monotonic()
         elif time.monotonic() - self._first_at > _INSISTING_SECONDS:
             raise KeyboardInterrupt

@@ -40,11 +40,11 @@ def saved_state(job: Job, journal: Journal) -> RunState | None:
     saved = journal.read_state()
     if job.resumes and not saved:
         raise MissingFileError(f"{journal.state_location}: no such state file")
-    return saved if saved and (job.resumes or _holds_work(journal)) else None
+    return saved
 
 
-def _holds_work(journal: Journal) -> bool:
-    """A journal with nothing in it that was paid for binds no command to its settings."""
+def holds_work(journal: Journal) -> bool:
+    """Whether it has an answer, a final row, or a try that was paid for."""
     journal.answers.refresh()
     if any(line.strip() for _, line in journal.answers.lines(0, journal.answers.size())):
         return True
@@ -66,7 +66,7 @@ def check_no_stray_rows(plan: Plan, journal: Journal) -> None:
     if final:
         raise InputError(
             f"{journal.rows.location}: holds rows, but {journal.state_location} is missing. "
-            "Put that back to resume, or discard the rows with --overwrite."
+            "Put that back to resume, or discard the rows with --overwrite.\n" + journal.way_to_rows()
         )
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
+from karenina.driver.token_limits import is_cut_off
 from karenina.exceptions import InputError
 from karenina.schemas.problems import describe
 from karenina.schemas.results import FailureGroup, Outcome
@@ -41,6 +42,8 @@ class Facts(NamedTuple):
     answer_digest: int
     """0 if it holds no answer."""
     lost_its_answer: bool
+    is_cut_off: bool
+    timestamp: str
     has_readings: bool
     traits: frozenset[str]
     """The names of those that it has a score for, or has skipped."""
@@ -128,6 +131,8 @@ def _facts(row: VerificationResult, shared: dict[Any, Any]) -> Facts:
         outcome=row.outcome,
         answer_digest=answer.digest if answer else 0,
         lost_its_answer=not answer and not failed_early,
+        is_cut_off=is_cut_off(row),
+        timestamp=once(about.timestamp),
         has_readings=bool(row.readings or row.decided_by),
         traits=once(frozenset(_traits(row))),
     )

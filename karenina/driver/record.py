@@ -4,45 +4,36 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import chain
 
+from karenina.driver.damage import check_row, is_sound
 from karenina.driver.tally import Tally
 from karenina.schemas.results import Outcome
-from karenina.schemas.results.usage import stages_of
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.manifest import Manifest
-from karenina.schemas.token_counts import check_counts
 from karenina.schemas.verification.result import VerificationResult
-from karenina.storage.journal.heads import RowHead, read_head
+from karenina.storage.journal.checksums import verified
+from karenina.storage.journal.heads import AnswerHead, RowHead, read_head
 from karenina.storage.journal.journal import Journal, append_all
 from karenina.storage.journal.ledger import Ledger
 from karenina.storage.journal.log import Log, Span
 
-_DELETE_IT = "Delete that line, and resuming does its work again."
+_NOWHERE = Span(0, 0)
+_RESUME = "Resuming does its work again."
 _START_AFRESH = "Extend the prior results afresh, with --overwrite."
 
 
 class Record:
-    def __init__(self, journal: Journal, manifest: Manifest) -> None:
-        self.journal, self.ledger, self.tally = journal, Ledger(manifest), Tally(manifest)
+    def __init__(self, journal: Journal, manifest: Manifest, set_aside: Iterable[str] = ()) -> None:
+        self.journal, self.ledger, self.tally = journal, Ledger(manifest, set_aside), Tally(manifest)
         self._prior: list[Span | int] = []
         """For each prior row in order: where it lies if it is kept, or else the triple whose new row replaces it."""
 
     def catch_up(self) -> None:
-        """Index a saved run in order to go on with it. Only the lines that it will build on are read in full."""
+        """Index a saved run in order to go on with it."""
         self.index()
         with closing(self.journal):
-            self._check_lines()
-
-    def _check_lines(self) -> None:
-        ledger, journal = self.ledger, self.journal
-        for unit, span in ledger.answers.items():
-            if ledger.open_triples(unit):
-                _check(journal.answers, span, Answer.check_line, _DELETE_IT)
-        for triple, span in ledger.rows.items():
-            if ledger.is_open(triple) or not ledger.has_answer(ledger.manifest.split(triple)[0]):
-                _check(journal.rows, span, _check_row, _DELETE_IT)
-        for triple, span in ledger.priors.items():
-            if ledger.is_open(triple):
-                _check(journal.prior, span, _check_row, _START_AFRESH)
+            for triple, span in self.ledger.priors.items():
+                if self.ledger.is_open(triple) and not is_sound(self.journal.prior.read(span), check_row):
+                    raise self.journal.prior.damaged(span, _START_AFRESH)
 
     def index(self) -> None:
         """Count all that is stored."""
@@ -67,7 +58,7 @@ class Record:
             if not line.strip():
                 continue
             # No crash tears this log, and a row that was skipped would be missing from the export.
-            if (head := read_head(line, RowHead)) is None:
+            if (head := read_head(verified(line) or b"", RowHead)) is None:
                 raise self.journal.prior.damaged(span, _START_AFRESH)
             triple = manifest.find_triple(head.task_key)
             if triple is None or not manifest.planned[triple]:
@@ -80,12 +71,12 @@ class Record:
     def all_lines(self, order: Iterable[int]) -> Iterator[bytes]:
         """The run's rows as they are exported: those of the prior in their order, and then the others in `order`."""
         for item in self._prior:
-            yield from self.lines([item]) if isinstance(item, int) else [self.journal.prior.read(item)]
+            yield from self.lines([item]) if isinstance(item, int) else [_read(self.journal.prior, item, _START_AFRESH)]
         yield from self.lines(triple for triple in order if triple not in self.tally.before)
 
     def lines(self, triples: Iterable[int]) -> Iterator[bytes]:
         """The rows of these triples. One that was never tried has none."""
-        return (self.journal.rows.read(span) for triple in triples if (span := self.ledger.rows[triple]))
+        return (_read(self.journal.rows, span, _RESUME) for triple in triples if (span := self.ledger.rows[triple]))
 
     def add_answers(self, answers: Iterable[tuple[int, Answer]]) -> None:
         """Store the answers of units that have none. Only while no sink is running."""
@@ -99,13 +90,30 @@ class Record:
 
     def add_rows(self, rows: Iterable[VerificationResult]) -> bool:
         """Store the final rows of triples that are open, and say whether there were any."""
-        ledger = self.ledger
-        found = ((ledger.manifest.find_triple(row.task_key), row) for row in rows if row.outcome is not Outcome.PENDING)
-        if new := [row for triple, row in found if triple is not None and ledger.is_open(triple)]:
-            with self.journal.writing():
-                append_all(self.journal.rows, (row.to_line() for row in new))
-            self.index()
-        return bool(new)
+        new = (line for _, line in self._new_rows(rows))
+        if (first := next(new, None)) is None:
+            return False
+        with self.journal.writing():
+            append_all(self.journal.rows, chain([first], new))
+        self.index()
+        return True
+
+    def assume(self, answers: Iterable[tuple[int, Answer]], rows: Iterable[VerificationResult]) -> None:
+        """Count these as stored, and write nothing. Only for a preview, since they cannot be read back."""
+        for unit, answer in answers:
+            if head := read_head(answer.to_line(self.ledger.manifest.unit_key(unit)), AnswerHead):
+                self.ledger.note_answer(unit, head.digest, _NOWHERE)
+                self.tally.add_answer(unit, head)
+        for triple, line in self._new_rows(rows):
+            if row := read_head(line, RowHead):
+                self.ledger.note_row(triple, row.outcome, _NOWHERE)
+                self.tally.add_row(triple, row)
+
+    def _new_rows(self, rows: Iterable[VerificationResult]) -> Iterator[tuple[int, bytes]]:
+        for row in rows:
+            triple = self.ledger.manifest.find_triple(row.task_key)
+            if triple is not None and self.ledger.is_open(triple) and row.outcome is not Outcome.PENDING:
+                yield triple, row.to_line()
 
     def add_prior(self, rows: Iterable[VerificationResult]) -> None:
         log = self.journal.prior
@@ -125,12 +133,7 @@ class Record:
                     yield unit, answer
 
 
-def _check(log: Log, span: Span, check: Callable[[bytes], None], advice: str) -> None:
-    try:
-        check(log.read(span))
-    except (ValueError, RecursionError):
-        raise log.damaged(span, advice) from None
-
-
-def _check_row(line: bytes) -> None:
-    check_counts(*stages_of(VerificationResult.model_validate_json(line)).values())
+def _read(log: Log, span: Span, advice: str) -> bytes:
+    if (line := verified(log.read(span))) is None:
+        raise log.damaged(span, advice)
+    return line

@@ -16,6 +16,7 @@ from karenina.schemas.run.state import RunState
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.storage import files
 from karenina.storage.exports import is_complete_export
+from karenina.storage.exports.standing import standing_of
 from karenina.storage.journal.journal import STATE_SUFFIX, Journal
 from karenina.storage.journal.state_file import config_of
 
@@ -56,7 +57,7 @@ class SavedRun:
 
     def read_record(self) -> Record:
         """What is durable now. It needs no claim, so the run may be live."""
-        record = Record(self.journal, self.state.manifest())
+        record = Record(self.journal, self.state.manifest(), self.state.set_aside)
         record.index()
         return record
 
@@ -91,6 +92,13 @@ def is_finished(state_location: files.Location) -> bool:
 def load_saved_run(state_location: files.Location) -> SavedRun:
     journal = journal_of(state_location)
     if (state := journal.read_state()) is None:
+        if next(journal.row_heads(), None):
+            raise MissingFileError(f"{state_location}: no such state file.\n{journal.way_to_rows()}")
+        if files.exists(journal.base) and standing_of(journal.base).is_cut:
+            raise InputError(
+                f"{journal.base}: is cut short, and its run has no state to resume from. "
+                "Repeat the command that made it, which keeps the whole rows of a JSON file."
+            )
         raise MissingFileError(f"{state_location}: no such state file. A run that finishes removes its own.")
     return SavedRun(journal, state)
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import math
+import posixpath
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -18,6 +20,7 @@ from karenina.driver.job import Job
 from karenina.driver.output import standing_at
 from karenina.driver.plan import Plan
 from karenina.driver.record import Record
+from karenina.driver.takeover import Takeover
 from karenina.driver.tally import Tally
 from karenina.driver.workspaces import Workspaces
 from karenina.engine.messages import Status
@@ -25,7 +28,7 @@ from karenina.engine.supervisor import Supervisor
 from karenina.exceptions import StorageError
 from karenina.storage import files
 from karenina.storage.journal.claim import Claim
-from karenina.storage.journal.lease import Lease
+from karenina.storage.journal.lease import TAKEN_OVER, Lease
 from karenina.storage.objects import patiently
 
 T = TypeVar("T")
@@ -41,6 +44,8 @@ class Ending:
     storage_failed: bool = False
     nodes: dict[str, int] = field(default_factory=dict)
     """The rows that each node sent."""
+    dropped: int = 0
+    """The calls that were given up in flight, which a provider may still bill."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class Run:
     claim: Claim
     workspaces: Workspaces
     capture: Capture | None
+    takeover: Takeover
 
     @property
     def tally(self) -> Tally:
@@ -64,48 +70,81 @@ class Run:
         return choose_engine(self.job.config, self.backlog.triples)
 
     def execute(
-        self, on_row: Callable[[bytes], None] | None = None, on_progress: Callable[[Status], None] = lambda _: None
+        self,
+        on_row: Callable[[bytes], None] | None = None,
+        on_progress: Callable[[Status], None] = lambda _: None,
+        on_waiting: Callable[[int], None] | None = None,
     ) -> Ending:
-        """Work through the backlog. `on_row` gets each new final row, once it is durable."""
+        """Work through the backlog. `on_row` gets each new final row, once it is durable.
+
+        With `on_waiting`, Ctrl+C waits for the calls in flight. It is told how many there are, once.
+        """
         if not self.backlog.units:
             return Ending()
         if self.tally.dollars >= (self.plan.setup.config.max_cost or math.inf):
             return Ending(problems=[self._over_budget()])
 
-        def on_final(triple: int, line: bytes) -> None:
-            if self.capture:
-                self.capture.on_row(triple)
-            if on_row:
-                on_row(line)
+        interrupts, workers = Interrupts(may_wait=on_waiting is not None), workers_of(self.job.config)
 
         def on_status(status: Status) -> None:
-            self.record.follow(status.answers_end, status.rows_end, on_final)
+            nonlocal on_waiting
+            self.record.follow(status.answers_end, status.rows_end, partial(self._on_final, on_row))
+            if on_waiting and interrupts.is_waiting and status.in_flight:
+                on_waiting(status.in_flight)
+                on_waiting = None
             on_progress(status)
 
-        interrupts, workers = Interrupts(), workers_of(self.job.config)
         first_lanes = min(len(self.backlog.units), 2 if workers == "auto" else workers)
         work = work_of(self.plan, self.backlog, self.record, self.workspaces.archives(self.backlog))
         # Caught twice, because starting Ray replaces the handlers.
         with interrupts.caught(), open_engine(self.engine, self.plan, self.backlog, work) as engine:
             deadline = time.monotonic() + (self.job.config.batch_timeout_seconds or math.inf)
 
+            def must_leave() -> bool:
+                return self.claim.is_lost or time.monotonic() > deadline
+
             def should_halt() -> bool:
-                return bool(interrupts.signal) or self.claim.is_lost or time.monotonic() > deadline
+                return bool(interrupts.signal) or must_leave()
+
+            def should_wait() -> bool:
+                return interrupts.is_waiting and not must_leave()
 
             with interrupts.caught():
-                status = _block_on(Supervisor(engine, on_status, should_halt).run(first_lanes))
+                status = _block_on(Supervisor(engine, on_status, should_halt, should_wait).run(first_lanes))
             timed_out = time.monotonic() > deadline
         if self.claim.is_lost:
             self.claim.check()
+        return self._ending(status, interrupts.signal, timed_out=timed_out)
+
+    def _on_final(self, on_row: Callable[[bytes], None] | None, triple: int, line: bytes) -> None:
+        if self.capture:
+            self.capture.on_row(triple)
+        if on_row:
+            on_row(line)
+
+    def _ending(self, status: Status, signal: int | None, *, timed_out: bool) -> Ending:
         problems = [f"{self.plan.setup.seats[seat]} was stopped: {reason}" for seat, reason in status.stopped.items()]
         if not self.tally.pending:
-            return Ending(interrupts.signal, nodes=status.nodes)
+            return Ending(signal, nodes=status.nodes)
         problems += filter(None, [status.storage_error, self._over_budget() if status.over_budget else None])
-        return Ending(interrupts.signal, problems, timed_out, bool(status.storage_error), status.nodes)
+        # A lane that did not answer in time still shows its calls as in flight.
+        dropped = max(status.dropped, status.in_flight)
+        return Ending(signal, problems, timed_out, bool(status.storage_error), status.nodes, dropped)
 
     def _over_budget(self) -> str:
         spent = f"${self.tally.dollars:,.4f} of ${self.plan.setup.config.max_cost:,g}"
         return f"the budget is spent: {spent}. To go on, resume with a higher --max-cost (in Python, max_cost)."
+
+    def has_lost_journal(self, problems: Sequence[str]) -> bool:
+        """Whether what the run saved has since been deleted or moved. `problems` are why it stopped."""
+        journal, ledger = self.record.journal, self.record.ledger
+        if not journal.is_remote:
+            is_short = journal.rows.size() < ledger.rows_end or journal.answers.size() < ledger.answers_end
+            return is_short or not files.exists(posixpath.dirname(journal.base))
+        # Only a store that has just answered is asked, as one that is down would keep the message waiting.
+        with suppress(StorageError):
+            return any(TAKEN_OVER in problem for problem in problems) and not files.exists(journal.state_location)
+        return False
 
     def discard_if_worthless(self) -> bool:
         """Drop a journal that holds nothing to resume. Returns whether it did."""

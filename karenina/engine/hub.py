@@ -61,6 +61,7 @@ class Hub:
         self._lending = False
         self._heard: dict[int, float] = {}
         self._nodes: Counter[str] = Counter()
+        self._dropped: dict[int, int] = {}
 
     async def exchange(self, report: Report) -> Grant:
         """Take a lane's results and give it work."""
@@ -91,6 +92,7 @@ class Hub:
             else None,
             stopped=self._closed_seats(),
             halted=self._is_halted(),
+            waits=self._roster.waits and self._sink.error is None,
             pause=max(len(self._heard) / _REPORTS_PER_SECOND, min(len(report.held) * _PAUSE_PER_UNIT, _LONGEST_PAUSE)),
         )
 
@@ -117,7 +119,7 @@ class Hub:
 
     def abandon(self) -> None:
         """The driver is gone."""
-        self._roster = replace(self._roster, halt=True)
+        self._roster = replace(self._roster, halt=True, waits=False)
 
     async def close(self) -> Status:
         """Make everything durable and let go of the journal."""
@@ -133,6 +135,7 @@ class Hub:
             if row.is_deferred:
                 self._agenda.deferred.add(row.triple)
         self._nodes[report.node] += len(report.rows)
+        self._dropped[report.lane] = report.dropped
 
     def _bury(self, lane: int, *, with_node: bool) -> None:
         self._heard.pop(lane, None)
@@ -204,5 +207,6 @@ class Hub:
             pools=self._governor.status(),
             spent=dict(self._governor.budget.by_lane),
             over_budget=self._is_over_budget(),
+            dropped=sum(self._dropped.values()),
             finished=self._is_idle() and not self._sink.unsaved_bytes,
         )

@@ -66,7 +66,8 @@ class Lane:
         self._grader = Grader(setup, self._models)
         self._units: dict[int, asyncio.Task[None]] = {}
         self._epoch: str | None = None
-        self._halted = False
+        self._halted = self._is_leaving = False
+        self._dropped = 0
 
     async def run(self) -> None:
         _allow_many_sockets()
@@ -91,7 +92,7 @@ class Lane:
             pulses = {seat: gate.take_pulse() for seat, gate in enumerate(self._gates)}
             held, demand, asked_at = frozenset(self._units), self._throttle.demand(), time.monotonic()
             grant = await self._hub.exchange(
-                Report(self._number, self._node, self._epoch, held, answers, rows, pulses, demand)
+                Report(self._number, self._node, self._epoch, held, answers, rows, pulses, demand, self._dropped)
             )
             if grant.epoch == self._epoch:
                 self._outbox.delivered(grant)
@@ -114,6 +115,8 @@ class Lane:
             self._halted = True
             for gate in self._gates:
                 gate.stop("the run was stopped")
+        if grant.halted and not grant.waits and not self._is_leaving:
+            self._is_leaving = True
             self._cancel_units_after(GRACE_SECONDS)
         for loan in grant.loans:
             self._units[loan.unit] = task = asyncio.create_task(self._run_unit(loan))
@@ -122,6 +125,7 @@ class Lane:
     def _cancel_units_after(self, seconds: float) -> None:
         """In steps, or a template that blocks the loop would use up the time while replies wait in their sockets."""
         if seconds < _GRACE_STEP:
+            self._dropped = sum(valve.in_flight for valve in self._throttle.valves)
             self._cancel_units()
         else:
             asyncio.get_running_loop().call_later(_GRACE_STEP, self._cancel_units_after, seconds - _GRACE_STEP)

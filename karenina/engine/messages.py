@@ -113,6 +113,8 @@ class Report:
     rows: list[RowLine]
     pulses: dict[int, Pulse]
     demand: Demand
+    dropped: int = 0
+    """The calls that were in flight when it gave up its units at a halt."""
 
 
 class Packed(NamedTuple):
@@ -157,6 +159,8 @@ class Grant:
     allowance: Allowance | None = None
     stopped: dict[int, str] = field(default_factory=dict)
     halted: bool = False
+    waits: bool = False
+    """Though halted, the calls in flight may take their time."""
     dismissed: bool = False
     """The lane was taken for dead, and should end. A live one runs until the driver kills it."""
     pause: float = 0.0
@@ -174,6 +178,8 @@ class Roster:
     halt: bool
     spent: dict[int, float] = field(default_factory=dict)
     """What each lane was last known to have spent, which a restarted hub could not learn from a dead one."""
+    waits: bool = False
+    """Whether a halt waits for the calls in flight."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,3 +200,9 @@ class Status:
     pools: list[PoolStatus]
     spent: dict[int, float]
     over_budget: bool
+    dropped: int = 0
+    """The calls that lanes gave up at a halt."""
+
+    @property
+    def in_flight(self) -> int:
+        return sum(pool.in_flight for pool in self.pools)

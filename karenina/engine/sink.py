@@ -12,9 +12,10 @@ from karenina.engine.messages import AnswerLine, RowLine
 from karenina.exceptions import OutputBusyError, StorageError
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.state import RunState
+from karenina.storage.journal.checksums import with_checksum
 from karenina.storage.journal.journal import Journal
 from karenina.storage.journal.ledger import Ledger
-from karenina.storage.journal.log import Log, Span
+from karenina.storage.journal.log import Log, LogGoneError, Span
 from karenina.storage.objects import patiently
 
 T = TypeVar("T")
@@ -52,6 +53,7 @@ class _Queue:
         self._sealed = b""
 
     def add(self, line: bytes) -> Span:
+        line = with_checksum(line)
         span = Span(self.end, len(line))
         self._lines[span.start] = line
         self.end += span.length
@@ -183,7 +185,7 @@ class Sink:
             try:
                 return await queue.write()
             except StorageError as error:
-                if isinstance(error, OutputBusyError) or self._closing:
+                if isinstance(error, OutputBusyError | LogGoneError) or self._closing:
                     raise
                 self._last_failure = error.message
             await asyncio.sleep(1)

@@ -45,6 +45,8 @@ class Supervisor:
     engine: Engine
     on_status: Callable[[Status], None]
     should_halt: Callable[[], bool]
+    should_wait: Callable[[], bool] = lambda: False
+    """Whether a halt is to wait for the calls in flight, however long they take."""
 
     def __post_init__(self) -> None:
         self._numbers = itertools.count()
@@ -83,9 +85,11 @@ class Supervisor:
         for number, lane in list(self._lanes.items()):
             if lane.done():
                 self._bury(number, lane.result())
-        if self._give_up_at is None and self.should_halt():
+        halt = self._give_up_at is not None or self.should_halt()
+        if halt and self._give_up_at is None and not self.should_wait():
             self._give_up_at = time.monotonic() + HALT_SECONDS
-        return Roster(frozenset(self._heard), dict(self._dead), self._give_up_at is not None, self._spent)
+        waits = halt and self._give_up_at is None
+        return Roster(frozenset(self._heard), dict(self._dead), halt, self._spent, waits)
 
     def _is_over(self, status: Status) -> bool:
         out_of_time = self._give_up_at is not None and time.monotonic() > self._give_up_at

@@ -19,7 +19,7 @@ from karenina.schemas.verification import VerificationConfig, VerificationResult
 from karenina.storage import files
 from karenina.storage.exports import check_format
 from karenina.storage.journal.claim import claimed
-from karenina.storage.journal.journal import Journal
+from karenina.storage.journal.journal import Journal, append_all
 from karenina.storage.journal.state_file import state_for_tasks
 
 
@@ -142,12 +142,12 @@ class ProgressiveFileSink:
         if is_new:
             tasks = [*(row.task_key for row in self._prior), *map(parse_task_id, manifest)]
             facts = {"job_id": str(uuid.uuid4()), "benchmark_path": self.benchmark_path, "output_path": self._output}
-            self._journal.rows.append(b"".join(row.to_line() for row in self._prior))
+            append_all(self._journal.rows, (row.to_line() for row in self._prior))
             self._journal.write_state(state_for_tasks(tasks, config, **facts))
 
     def on_result(self, result: VerificationResult) -> None:
         if not self._is_in_run:
-            self._journal.rows.append(result.to_line())
+            append_all(self._journal.rows, [result.to_line()])
 
     def on_finalize(self, *, all_complete: bool) -> None:
         with self._writing:

@@ -9,7 +9,9 @@ app = typer.Typer()
 
 @app.command()
 def export(
-    results: Annotated[str, typer.Argument(help="A JSON or Parquet export, or the .state file of an unfinished run.")],
+    results: Annotated[
+        str, typer.Argument(help="A JSON or Parquet export, or an unfinished run's .state or .results.jsonl file.")
+    ],
     output: Annotated[str, typer.Argument(help="The file to write: .parquet, .csv or .json.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
 ) -> None:

@@ -57,7 +57,7 @@ def _extension(kind: Literal["template", "rubric"], description: str) -> Callabl
 
 
 extend_app = family("Add to a finished run, without buying its answers again.")
-extend_app.command("template")(_extension("template", "Add the judges, answerers or replicates that the preset lists."))
+extend_app.command("template")(_extension("template", "Add new questions, and the preset's new models or replicates."))
 extend_app.command("rubric")(_extension("rubric", "Score the stored answers with the benchmark's rubrics."))
 app.add_typer(extend_app, name="extend")
 

@@ -77,6 +77,8 @@ class RunState(BaseModel):
     rubric_fingerprint: str | None = None
     given_fingerprint: str | None = None
     """Of the replayed and manual answers, which the journal holds."""
+    set_aside: list[str] = Field(default_factory=list)
+    """The marks of the journal's lines that no longer count: damaged ones, and those that another max_tokens shaped."""
     planned: TripleSet
     completed: TripleSet = b""
     total_tasks: int

@@ -14,6 +14,7 @@ from karenina.schemas.verification.result import VerificationResult
 from karenina.storage.exports import json_export
 from karenina.storage.exports.head import FORMAT_VERSION, Head, metadata_in
 from karenina.storage.files import Location, explained, read_json, reading
+from karenina.storage.journal.rescue import final_rows, is_row_log
 
 _OLDER_VERSIONS = ("2.0", "2.1")
 
@@ -33,6 +34,8 @@ def read_lines(location: Location) -> Iterator[bytes]:
 
 def read_head(location: Location) -> Head | None:
     """The head, if it can be had without reading any rows."""
+    if is_row_log(location):
+        return {"metadata": {"job_summary": {"is_complete": False}}}
     if _is_parquet(location):
         from karenina.storage.exports import parquet_export
 
@@ -48,7 +51,7 @@ def read_head_metadata(location: Location) -> dict[str, Any]:
 
 def read_export_metadata(location: Location) -> dict[str, Any]:
     """The export's own `metadata`: its job, models, counts and fingerprints. Empty for the shapes that have none."""
-    if _is_parquet(location):
+    if _is_parquet(location) or is_row_log(location):
         return read_head_metadata(location)
     document = read_head(location) or _read_document(location)
     _rows_in(document, location)
@@ -57,7 +60,7 @@ def read_export_metadata(location: Location) -> dict[str, Any]:
 
 def read_all_but_rows(location: Location) -> Head:
     """The head, with whatever follows the rows, as the scenario results of biocypher/karenina do."""
-    if _is_parquet(location):
+    if _is_parquet(location) or is_row_log(location):
         return read_head(location) or {}
     with reading_lines(location) as file:
         head = json_export.read_head(file)
@@ -82,7 +85,9 @@ def _unparsed(line: bytes) -> bytes:
 
 
 def _raw_rows(location: Location, read: Callable[[bytes], object]) -> Iterator[object]:
-    if _is_parquet(location):
+    if is_row_log(location):
+        yield from map(read, final_rows(location))
+    elif _is_parquet(location):
         yield from _parquet_rows(location, read)
     elif (streamed := (yield from _stream(location, read))) is not None:
         yield from islice(_rows_in(_read_document(location), location), streamed, None)

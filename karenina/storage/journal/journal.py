@@ -1,11 +1,15 @@
 """The files of one run."""
 
+import posixpath
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from karenina.exceptions import InputError
 from karenina.schemas.run.state import RunState
 from karenina.storage import files
+from karenina.storage.journal.checksums import verified, with_checksum
 from karenina.storage.journal.heads import RowHead, read_head
 from karenina.storage.journal.log import Log
 from karenina.storage.journal.segments import SegmentLog
@@ -14,6 +18,7 @@ from karenina.storage.journal.state_file import read_state, write_state
 from karenina.storage.objects import PATIENCE_SECONDS
 
 STATE_SUFFIX = ".state"
+ROWS_SUFFIX = ".results.jsonl"
 _DISK_PATIENCE_SECONDS = 15.0
 _BATCH_BYTES = 16 << 20
 
@@ -25,7 +30,7 @@ class Journal:
         self.base = files.absolute(base)
         self.state_location = self.base + STATE_SUFFIX
         self._spool = None if files.local_path(base) else spool_folder(self)
-        self.rows, self.answers = self._log("results.jsonl"), self._log("answers.jsonl")
+        self.rows, self.answers = self._log(ROWS_SUFFIX.removeprefix(".")), self._log("answers.jsonl")
         self.prior = self._log("prior.jsonl")
         """The rows that an extension starts from. They are written once, before the state."""
         # Each flush to an object store is an object, and a request to pay for.
@@ -44,14 +49,28 @@ class Journal:
     def read_state(self) -> RunState | None:
         if not files.exists(self.state_location):
             return None
-        state = read_state(self.state_location)
+        try:
+            state = read_state(self.state_location)
+        except InputError as error:
+            if next(self.row_heads(), None) is None:
+                raise
+            raise InputError(f"{error.message}\n{self.way_to_rows()}") from None
         if state.run_name is None:  # biocypher/karenina keeps the name only in the rows.
             state.run_name = next((head.metadata.run_name for head in self.row_heads()), None)
         return state
 
+    def way_to_rows(self) -> str:
+        """What to do when the rows have no state that can be read."""
+        rescued = shlex.quote(f"{posixpath.splitext(self.base)[0]}-rescued.json")
+        return (
+            f"The rows can still be exported: karenina export {shlex.quote(self.rows.location)} {rescued}\n"
+            f"To buy only the rest: karenina extend template {rescued} BENCHMARK --preset PRESET --output NEW.json"
+        )
+
     def row_heads(self) -> Iterator[RowHead]:
         self.rows.refresh()
-        return filter(None, (read_head(line, RowHead) for _, line in self.rows.lines(0, self.rows.size())))
+        lines = (verified(line) or b"" for _, line in self.rows.lines(0, self.rows.size()))
+        return filter(None, (read_head(line, RowHead) for line in lines))
 
     def write_state(self, state: RunState) -> int:
         return write_state(self.state_location, state)
@@ -85,10 +104,10 @@ class Journal:
 
 
 def append_all(log: Log, lines: Iterable[bytes]) -> None:
-    """Append any number of lines, in batches that memory can hold."""
+    """Append any number of lines, each with its checksum, in batches that memory can hold."""
     batch = bytearray()
     for line in lines:
-        batch += line
+        batch += with_checksum(line)
         if len(batch) >= _BATCH_BYTES:
             log.append(bytes(batch))
             batch.clear()

@@ -13,6 +13,7 @@ from karenina.exceptions import OutputBusyError, StorageError
 from karenina.storage import files, objects
 from karenina.storage.objects import Version
 
+TAKEN_OVER = "another run has taken over this output, or its files were deleted, so this one stops"
 LAPSE_SECONDS = 15.0
 _RENEW_SECONDS = 2.0
 _LOOK_SECONDS = 0.5
@@ -46,7 +47,7 @@ class Lease:
                 # A renewal of ours that seemed to fail may have landed in between.
                 self.is_lost |= not self._is_ours(objects.read(self._url))
         if self.is_lost:
-            raise OutputBusyError(f"{self._output}: another run has taken over this output, so this one stops")
+            raise OutputBusyError(f"{self._output}: {TAKEN_OVER}")
 
     def release(self) -> None:
         self._released.set()

@@ -1,11 +1,12 @@
 """An index of a journal: how each triple stands, and where its row and its answer lie."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import compress, count
 
 from karenina.schemas.results.outcome import Outcome
 from karenina.schemas.run.manifest import Manifest
+from karenina.storage.journal.checksums import mark_of, verified
 from karenina.storage.journal.heads import AnswerHead, RowHead, read_head
 from karenina.storage.journal.log import Log, Span
 
@@ -28,8 +29,8 @@ class _Spans:
 class Ledger:
     """The first final row of a triple wins, as does the first answer of a unit. A pending row only says why."""
 
-    def __init__(self, manifest: Manifest) -> None:
-        self.manifest = manifest
+    def __init__(self, manifest: Manifest, set_aside: Iterable[str] = ()) -> None:
+        self.manifest, self._set_aside = manifest, frozenset(set_aside)
         self.final = bytearray(len(manifest.planned))
         self.rows = _Spans(len(manifest.planned))
         self.priors = _Spans(len(manifest.planned))
@@ -65,7 +66,7 @@ class Ledger:
         """Index the answers up to `end`, yielding each new one with its unit."""
         for span, line in log.lines(self.answers_end, end):
             self.answers_end = span.start + span.length
-            head = read_head(line, AnswerHead)
+            head = read_head(self._content(line), AnswerHead)
             if head and (unit := self.manifest.find_unit(head.unit)) is not None and not self.has_answer(unit):
                 self.note_answer(unit, head.digest, span, needs_reading=head.needs_reading)
                 yield unit, head
@@ -74,7 +75,11 @@ class Ledger:
         """Index the rows up to `end`, yielding each one that counts with its triple."""
         for span, line in log.lines(self.rows_end, end):
             self.rows_end = span.start + span.length
-            head = read_head(line, RowHead)
+            head = read_head(content := self._content(line), RowHead)
             if head and (triple := self.manifest.find_triple(head.task_key)) is not None and self.is_open(triple):
                 self.note_row(triple, head.outcome, span)
-                yield triple, head, line
+                yield triple, head, content
+
+    def _content(self, line: bytes) -> bytes:
+        """Empty for a line that does not count."""
+        return b"" if self._set_aside and mark_of(line) in self._set_aside else verified(line) or b""

@@ -3,11 +3,16 @@
 import fcntl
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from karenina.exceptions import InputError
+from karenina.exceptions import InputError, StorageError
 from karenina.storage.files import explained, sync_folder
+
+
+class LogGoneError(StorageError):
+    """Waiting does not mend this."""
 
 
 class Span(NamedTuple):
@@ -57,24 +62,41 @@ class Log:
                 # By position, so that a second try overwrites what a full disk cut short.
                 written += os.pwrite(self._descriptor, memoryview(data)[written:], self._end + written)
             os.fsync(self._descriptor)
+            # A file that was deleted can still be written to, and nobody will ever read it.
+            if not self.path.exists() or not os.path.samestat(os.fstat(self._descriptor), self.path.stat()):
+                raise self._gone()
         self._end += len(data)
 
     def read(self, span: Span) -> bytes:
         if self._descriptor is None:
-            self._descriptor = os.open(self.path, os.O_RDONLY)
+            with self._reading():
+                self._descriptor = os.open(self.path, os.O_RDONLY)
         return os.pread(self._descriptor, span.length, span.start)
 
     def lines(self, start: int, end: int) -> Iterator[tuple[Span, bytes]]:
         """The whole lines between two positions."""
         if start >= end:
             return
-        with self.path.open("rb", buffering=1 << 18) as file:
+        with self._reading():
+            file = self.path.open("rb", buffering=1 << 18)
+        with file:
             file.seek(start)
             for line in file:
                 if start + len(line) > end or not line.endswith(b"\n"):
                     return
                 yield Span(start, len(line)), line
                 start += len(line)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with explained(self.location, "read"):
+            try:
+                yield
+            except FileNotFoundError:
+                raise self._gone() from None
+
+    def _gone(self) -> "LogGoneError":
+        return LogGoneError(f"{self.location}: was deleted or moved while the run was using it")
 
     def damaged(self, span: Span, advice: str) -> InputError:
         """The error for a line that cannot be used."""

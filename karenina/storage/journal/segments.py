@@ -7,6 +7,7 @@ from pathlib import Path
 
 from karenina.exceptions import OutputBusyError
 from karenina.storage import files, objects
+from karenina.storage.journal.lease import TAKEN_OVER
 from karenina.storage.journal.log import Log
 
 _SEGMENT = re.compile(r"\d{8}\.jsonl")
@@ -46,7 +47,7 @@ class SegmentLog(Log):
     def append(self, data: bytes) -> None:
         # If another run has finished and deleted the segments, our next number is free again.
         if not files.exists(self._segment(self._last)) or not self._put(data):
-            raise OutputBusyError(f"{self._url}: another run has taken over this output, so this one stops")
+            raise OutputBusyError(f"{self._url}: {TAKEN_OVER}")
 
     def delete(self) -> None:
         super().delete()

@@ -24,7 +24,7 @@ from karenina.storage.journal.journal import STATE_SUFFIX
 
 _SCORED = (Outcome.PASSED, Outcome.WRONG)
 _NOTHING_SCORED = "nothing was scored: no row is passed or wrong."
-_NOTHING_TO_RESUME = "Nothing was bought, so there is no journal. To try again, repeat the command."
+_NOTHING_TO_RESUME = "There is nothing to resume, so no journal is left. To try again, repeat the command."
 
 
 def run_job(job: Job, feedback: Feedback, typed: Sequence[str] = ()) -> None:

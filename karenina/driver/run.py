@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import posixpath
 import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -139,8 +138,10 @@ class Run:
         """Whether what the run saved has since been deleted or moved. `problems` are why it stopped."""
         journal, ledger = self.record.journal, self.record.ledger
         if not journal.is_remote:
-            is_short = journal.rows.size() < ledger.rows_end or journal.answers.size() < ledger.answers_end
-            return is_short or not files.exists(posixpath.dirname(journal.base))
+            if rows := journal.rows.size():
+                return rows < ledger.rows_end
+            is_short = ledger.rows_end > 0 or journal.answers.size() < ledger.answers_end
+            return is_short or not files.exists(journal.state_location)
         # Only a store that has just answered is asked, as one that is down would keep the message waiting.
         with suppress(StorageError):
             return any(TAKEN_OVER in problem for problem in problems) and not files.exists(journal.state_location)

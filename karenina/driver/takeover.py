@@ -88,7 +88,7 @@ def from_export(job: Job, plan: Plan, output: str) -> Takeover | None:
     if not isinstance(marks, dict) or marks.get("grading") != plan.fingerprints["grading"]:
         return None
     if marks.get("questions") != plan.fingerprints["questions"]:
-        earlier = _without_added(job, plan, {row.metadata.question_id for _, row in _exported(plan, output)}, None)
+        earlier = _without_added(job, plan, {row.metadata.question_id for row in _whole_rows(output)}, None)
     if any(marks.get(name) != mark for name, mark in earlier.fingerprints.items() if name != "models"):
         return None
     found = _Exported(plan, output)
@@ -155,11 +155,16 @@ class _Exported:
 
 
 def _exported(plan: Plan, output: str) -> Iterator[tuple[int, VerificationResult]]:
-    """The rows of the plan's triples, as far as the file is whole."""
+    """The rows of the plan's triples. An extension's export also has those of its prior."""
+    for row in _whole_rows(output):
+        if (triple := plan.manifest.find_triple(row.task_key)) is not None and plan.manifest.planned[triple]:
+            yield triple, row
+
+
+def _whole_rows(output: str) -> Iterator[VerificationResult]:
+    """Those before the place where the file is cut or damaged, if it is."""
     with suppress(InputError):
-        for row in read_rows(output):
-            if (triple := plan.manifest.find_triple(row.task_key)) is not None and plan.manifest.planned[triple]:
-                yield triple, row
+        yield from read_rows(output)
 
 
 def _without_added(job: Job, plan: Plan, known: Collection[str], saved: RunState | None) -> Plan:

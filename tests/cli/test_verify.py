@@ -148,10 +148,10 @@ def test_a_progressive_command_is_safe_to_repeat(ready, server):
     karenina(*command)
     assert "Nothing was called" in karenina(*command).stdout
     assert "nothing to resume" in karenina("verify", "--resume", "out.json.state").stdout
-    assert "--overwrite" in karenina(*command, "--temperature", "1", code=1).stderr
     assert server.calls() == 8
     karenina(*command, "--overwrite")
     assert server.calls() == 16
+    assert "kept under a dated name" in karenina(*command, "--temperature", "1").stderr
 
 
 def test_any_text_is_saved_and_stays_text(ready, server):

@@ -1,4 +1,4 @@
-"""A state or a log that was edited or damaged is named, before any call is made."""
+"""A state or a log that was edited or damaged is named or set aside, before any call is made."""
 
 import base64
 import json
@@ -7,13 +7,16 @@ from pathlib import Path
 
 import pytest
 
+from karenina.driver.damage import set_aside_damage
 from karenina.driver.prior import Prior
 from karenina.driver.record import Record
 from karenina.driver.resuming import load_saved_run
+from karenina.driver.saved_lines import SavedLines
 from karenina.exceptions import InputError
 from karenina.schemas import VerificationConfig, VerificationResult
 from karenina.schemas.run.answer import Answer
 from karenina.schemas.run.manifest import MAX_TRIPLES, Manifest
+from karenina.storage.journal.checksums import with_checksum
 from karenina.storage.journal.journal import Journal
 from karenina.storage.journal.state_file import state_for_tasks
 from tests.support.result_rows import make_row
@@ -68,20 +71,54 @@ def test_a_grid_past_the_limit_is_refused_before_it_is_made():
         Manifest(["q1"], ["small"], ["strict"], 10**30)
 
 
+def after_damage(state, *, has_workspaces=False):
+    """How many lines are damaged, and the answers and rows that still count."""
+    lines = SavedLines(Journal("out.json"), state.manifest(), set())
+    damaged = set_aside_damage(lines, has_workspaces=has_workspaces)
+    record = Record(lines.journal, lines.manifest, lines.aside)
+    record.catch_up()
+    return damaged, len(list(record.ledger.answers.items())), len(list(record.ledger.rows.items()))
+
+
 @pytest.mark.parametrize(
     ("log", "line"),
     [
         ("answers", edited(ANSWER, trace={})),
+        ("answers", edited(ANSWER, trace="The sum is 6.")),
         ("answers", edited(ANSWER, usage={"total_tokens": "many"})),
         ("results", edited(ROW.to_line(), used_full_trace=None)),
-        ("prior", edited(ROW.to_line(), used_full_trace=None)),
-        ("prior", ROW.to_line()[:50] + b"\n"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_damaged_line_that_a_resume_would_build_on_is_named(state, log, line):
+def test_a_damaged_line_without_a_checksum_is_set_aside(state, log, line):
     Path(f"out.json.{log}.jsonl").write_bytes(b" \n" + line)
-    with pytest.raises(InputError, match=rf"out\.json\.{log}\.jsonl, line 2: is damaged"):
+    assert after_damage(state) == (1, 0, 0)
+
+
+@pytest.mark.parametrize(("answer", "has_workspaces", "rows"), [("5", False, 1), ("", False, 0), ("5", True, 0)])
+def test_a_row_goes_with_its_damaged_answer_unless_it_can_give_it_back(state, answer, has_workspaces, rows):
+    Path("out.json.answers.jsonl").write_bytes(with_checksum(ANSWER).replace(b"is 5", b"is 6"))
+    Path("out.json.results.jsonl").write_bytes(with_checksum(make_row(answer=answer).to_line()))
+    assert after_damage(state, has_workspaces=has_workspaces) == (1, 0, rows)
+
+
+def test_a_reader_that_knows_no_checksum_reads_the_same():
+    assert VerificationResult.model_validate_json(with_checksum(ROW.to_line())) == ROW
+    assert Answer.from_line(with_checksum(ANSWER)) == Answer.from_line(ANSWER)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        edited(ROW.to_line(), used_full_trace=None),
+        ROW.to_line()[:50] + b"\n",
+        with_checksum(ROW.to_line()).replace(b"true", b"false"),
+    ],
+    ids=range(3),
+)
+def test_a_damaged_line_of_the_prior_is_named(state, line):
+    Path("out.json.prior.jsonl").write_bytes(b" \n" + line)
+    with pytest.raises(InputError, match=r"out\.json\.prior\.jsonl, line 2: is damaged"):
         Record(Journal("out.json"), state.manifest()).catch_up()
 
 

@@ -6,6 +6,7 @@ import signal
 import time
 from pathlib import Path
 
+from karenina.storage.journal.checksums import verified
 from tests.support.faults import on_ray, titled
 from tests.support.model_server import hang
 from tests.support.runs import check_whole, export, karenina, preset, start, sums, wait_for
@@ -34,7 +35,7 @@ def test_a_full_disk_a_torn_line_and_a_lagging_state(server, local):
     calls, server.latency = server.calls("judge") + server.calls("judge-2"), 0
     assert f"{len(stored)} saved" in karenina("verify", "--resume", local.state, *on_ray(16)).stdout
     check_whole(export(), 200)
-    assert all(json.loads(line) in export()["results"] for line in stored)
+    assert all(json.loads(verified(line + b"\n")) in export()["results"] for line in stored)
     assert server.calls("judge") + server.calls("judge-2") - calls == 200 - len(stored)
 
 

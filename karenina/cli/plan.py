@@ -5,14 +5,15 @@ from karenina.display import counted
 from karenina.driver.backlog import Backlog
 from karenina.driver.engines import cluster_address, workers_of
 from karenina.driver.job import Job
+from karenina.driver.output import standing_at
 from karenina.driver.plan import Plan
 from karenina.driver.run import Run
+from karenina.driver.takeover import Takeover
 from karenina.driver.tally import Tally
 from karenina.storage import files
+from karenina.storage.exports.standing import Standing
 
 _MANY_CALLS = 200
-# A run that is killed prints no hint, so a costly one says beforehand where its journal is.
-_WORTH_FINDING = 100
 
 
 def headline(tally: Tally, backlog: Backlog) -> str:
@@ -22,17 +23,34 @@ def headline(tally: Tally, backlog: Backlog) -> str:
 def show_plan(run: Run) -> None:
     job, backlog = run.job, run.backlog
     say(headline(run.tally, backlog) + (f" {_how(run)}" if backlog.triples else ""))
+    if taken := _taken_over(run.takeover):
+        say(f"      {taken}")
     if backlog.given or run.plan.prior:
         say(f"      {_reuse(run)}")
     show_unscored_rubric(job, run.plan)
     if workers_of(job.config) == 2 and backlog.calls.total() >= _MANY_CALLS:
         say("      Two workers are slow for a run of this size. Add: --async-workers auto")
-    if not job.journal and backlog.calls.total() >= _WORTH_FINDING:
-        say(f"      Until it is done, it is saved in {run.record.journal.state_location}")
     for warning in backlog.warnings:
         warn(warning)
-    if not (job.journal or job.overwrite) and job.output and files.size(job.output):
-        warn(f"{job.output} exists, and will be replaced once this run is complete")
+    if job.output and not job.overwrite and not (run.tally.done or run.takeover.export) and files.size(job.output):
+        _warn_of_earlier(job.output, standing_at(job.output, run.plan))
+
+
+def _taken_over(takeover: Takeover) -> str:
+    sentences = [
+        takeover.export and f"Goes on from the rows of {takeover.export}.",
+        takeover.added and f"Adds {counted(takeover.added, 'question')}.",
+        takeover.reshaped and f"Does {counted(takeover.reshaped, 'row')} again, with the new max_tokens.",
+    ]
+    return " ".join(sentence for sentence in sentences if isinstance(sentence, str))
+
+
+def _warn_of_earlier(output: str, standing: Standing) -> None:
+    if standing.is_cut:
+        warn(f"{output} is cut short, so this run starts afresh. The file will be kept under a dated name.")
+    elif not standing.is_of_job:
+        hint = "" if standing.is_of_run else " If only a template has changed, karenina regrade keeps the answers."
+        warn(f"{output} exists, and this run starts afresh. The file will be kept under a dated name.{hint}")
 
 
 def show_unscored_rubric(job: Job, plan: Plan) -> None:

@@ -19,7 +19,7 @@ from karenina.schemas.verification import VerificationConfig, VerificationResult
 from karenina.storage import files
 from karenina.storage.exports import check_format
 from karenina.storage.journal.claim import claimed
-from karenina.storage.journal.journal import Journal
+from karenina.storage.journal.journal import Journal, append_all
 from karenina.storage.journal.state_file import state_for_tasks
 
 
@@ -44,7 +44,7 @@ class ProgressiveFileSink:
         self.benchmark_path = str(benchmark_path) if benchmark_path else None
         self._output: str | None = files.absolute(output_path)
         self._journal = Journal(self._output)
-        self._resumes = False
+        self._resumes, self._replaces = False, overwrite
         self._is_in_run = self._is_claimed = False
         self._last_run: VerificationResultSet | None = None
         self._prior: list[VerificationResult] = []
@@ -112,7 +112,9 @@ class ProgressiveFileSink:
         output = self._output or self._journal.base
         with nullcontext() if self._is_in_run or self._is_claimed else claimed(output):
             if saved := self._saved():
-                export(saved.plan(), saved.read_record(), output, self.global_rubric)
+                record = saved.read_record()
+                overwrite = self._replaces and not record.tally.pending
+                export(saved.plan(), record, output, self.global_rubric, overwrite=overwrite)
             elif self._last_run is None:
                 raise InputError(f"{self.state_path}: no run is saved here, so there is nothing to export")
         return self.output_path
@@ -140,12 +142,12 @@ class ProgressiveFileSink:
         if is_new:
             tasks = [*(row.task_key for row in self._prior), *map(parse_task_id, manifest)]
             facts = {"job_id": str(uuid.uuid4()), "benchmark_path": self.benchmark_path, "output_path": self._output}
-            self._journal.rows.append(b"".join(row.to_line() for row in self._prior))
+            append_all(self._journal.rows, (row.to_line() for row in self._prior))
             self._journal.write_state(state_for_tasks(tasks, config, **facts))
 
     def on_result(self, result: VerificationResult) -> None:
         if not self._is_in_run:
-            self._journal.rows.append(result.to_line())
+            append_all(self._journal.rows, [result.to_line()])
 
     def on_finalize(self, *, all_complete: bool) -> None:
         with self._writing:
@@ -158,6 +160,7 @@ class ProgressiveFileSink:
             benchmark_path=self.benchmark_path or job.benchmark_path,
             output=self._output,
             journal=self._journal.base,
+            is_progressive=self._output == self._journal.base,
             resumes=self._resumes,
             overwrite=self._overwrite,
             exported_rubric=self.global_rubric,

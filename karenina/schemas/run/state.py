@@ -60,6 +60,8 @@ class RunState(BaseModel):
     output_path: str | None
     beside_output: bool = True
     """If so, the output is found from the state's own location, so the two can be moved together."""
+    is_progressive: bool = True
+    """In 1.0, every run whose journal was beside its output was."""
     config: dict[str, Any]
     exposes_ground_truth: bool = False
     extension: SavedExtension | None = None
@@ -75,6 +77,8 @@ class RunState(BaseModel):
     rubric_fingerprint: str | None = None
     given_fingerprint: str | None = None
     """Of the replayed and manual answers, which the journal holds."""
+    set_aside: list[str] = Field(default_factory=list)
+    """The marks of the journal's lines that no longer count: damaged ones, and those that another max_tokens shaped."""
     planned: TripleSet
     completed: TripleSet = b""
     total_tasks: int

@@ -101,7 +101,7 @@ class Dialect:
         return None
 
     def concede_to_silence(self, call: Call, reply: Reply) -> Concession | None:
-        """With a schema, vLLM's reasoning parser can leave no text at all. A judge that is being corrected has tried."""
+        """With a schema, vLLM's reasoning parser can leave no text at all. Only a first turn is sent again."""
         if call.schema is None or reply.text or reply.finish != "stop" or self._took_a_schema or len(call.messages) > 2:
             return None
         self._silences += 1

@@ -47,7 +47,7 @@ async def model_gave_an_answer(case: Case, found: Findings) -> Findings:
     is_ungraded = answer.finish == "length" and not case.config.allow_partial_trace_scoring
     is_blank = not case.checked_text.strip() and not case.parses_workspace
     if is_blank or answer.finish == "declined" or is_ungraded:
-        return replace(_guarded(found, failures.unanswered(_CAUSES[answer.finish])), is_over=is_blank)
+        return _guarded(found, failures.unanswered(_CAUSES[answer.finish]))
     return found
 
 

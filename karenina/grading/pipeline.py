@@ -9,7 +9,7 @@ from karenina.grading.checks import check_abstention, check_sufficiency
 from karenina.grading.failures import GradingError
 from karenina.grading.findings import Findings
 from karenina.grading.parsing import parse
-from karenina.grading.reasons import overlooked_by_judge, why_wrong
+from karenina.grading.reasons import misread_by_judge, why_wrong
 from karenina.grading.steps import grade_in_steps
 from karenina.grading.time_limit import StuckError
 from karenina.schemas.results.failure import Failure, FailureCategory, FailureGroup
@@ -40,7 +40,7 @@ def _with_error(found: Findings, error: GradingError) -> Findings:
 
 
 async def _abstention(case: Case, found: Findings) -> Findings:
-    if not case.config.abstention_enabled or case.answer.limit_reached or (response := _checkable(case)) is None:
+    if not case.config.abstention_enabled or case.answer.limit_reached or not (response := _checkable(case)):
         return found
     found = replace(found, abstention=await check_abstention(case, response))
     if found.abstention and found.abstention.holds and not found.failure:
@@ -88,8 +88,8 @@ async def _template(case: Case, found: Findings) -> Findings:
         verdict = await verify_semantically(case, template, filled)
     else:
         verdict = await case.user_code.run(template.verify, filled, case.checked_text)
-    if not verdict.passed and (overlooked := await overlooked_by_judge(case, verdict)):
-        return replace(found, verdict=verdict, failure=overlooked)
+    if not verdict.passed and (misread := await misread_by_judge(case, verdict)):
+        return replace(found, verdict=verdict, failure=misread)
     failure = None if verdict.passed else failures.wrong(why_wrong(verdict))
     return replace(found, passed=verdict.passed, verified=True, verdict=verdict, failure=failure)
 

@@ -8,6 +8,7 @@ from karenina.grading import failures
 from karenina.grading.case import Case
 from karenina.grading.templates import Verdict
 from karenina.matching.kinds import MatchRules, expected_answer
+from karenina.matching.texts import holds
 from karenina.schemas.results.failure import Failure
 from karenina.schemas.text import to_json
 
@@ -36,22 +37,26 @@ def why_wrong(verdict: Verdict) -> str:
     return listed or f"read {_shown(verdict.parsed)}, which the template does not pass"
 
 
-async def overlooked_by_judge(case: Case, verdict: Verdict) -> Failure | None:
-    """Leaves a row unscored that fails only on nulls, where the answer plainly holds each expected value."""
+async def misread_by_judge(case: Case, verdict: Verdict) -> Failure | None:
+    """Leaves a row unscored that fails only on nulls or made-up text, where the answer plainly holds each value."""
     names, response = _failed(verdict), case.final_message
     if verdict.error or not (verdict.regex.success and names and response):
         return None
-    if any(verdict.parsed.get(name) is not None or not _is_plain(verdict.expected[name]) for name in names):
-        return None
 
-    def holds(name: str) -> bool:
+    def is_misread(name: str) -> bool:
+        read = verdict.parsed.get(name)
+        is_made_up = isinstance(read, str) and read != verdict.expected[name] and not holds(response, read)
+        if not ((read is None or is_made_up) and _is_plain(verdict.expected[name])):
+            return False
         expected = expected_answer(str(verdict.expected[name]), case.question.text, MatchRules())
         found = expected.read(response) if len(response) <= _SHORT_ANSWER else expected.unmistakable(response)
         return bool(found and found.verdict)
 
-    if not await asyncio.to_thread(lambda: all(map(holds, names))):
+    if not await asyncio.to_thread(lambda: all(map(is_misread, names))):
         return None
-    return failures.unparsed("the judge found no value where the answer gives one. Try another, or regrade --reread.")
+    return failures.unparsed(
+        "the judge did not read the value that the answer gives. Try another, or regrade --reread."
+    )
 
 
 def _failed(verdict: Verdict) -> list[str]:

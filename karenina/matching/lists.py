@@ -11,6 +11,7 @@ from karenina.matching.words import keys, plain, words
 _SEPARATOR = re.compile(r"[,;\n|]|\b(?:and|or|then)\b|&")
 _BULLET = re.compile(r"^ *(?:[-*•]|\d{1,2}[.)]) +", re.MULTILINE)
 _LEAD_IN = re.compile(r": |\b(?:so|therefore|thus|gives|yields|get)\b|^(?:In|For|With|Of) [\w ]+, ")
+_HOURS_AND = re.compile(r"(hours?),? (?:and )?(?=\d+ minute)")
 _MOST_WORDS = 3
 
 
@@ -60,7 +61,9 @@ class EveryItem(Expected):
         return f"{self.text} {'in order' if self.is_ordered else 'in any order'}"
 
     def prepared(self, reply: str) -> str:
-        text = _BULLET.sub("", figures(reply))
+        # Among items, "2 hours, 30 minutes" is two of them, unless an expected one has both.
+        is_one = any(_HOURS_AND.search(item.text) for item in self.items)
+        text = _BULLET.sub("", figures(reply if is_one else _HOURS_AND.sub(r"\1; ", reply)))
         # Among items, 3,5 is two of them, unless the expected ones have commas of their own.
         return text if re.search(r"\d,\d", self.text) else re.sub(r"(?<=\d),(?=-?\d(?!\d\d\b))", ", ", text)
 

@@ -75,17 +75,11 @@ def test_reasoning_is_kept_but_not_graded(server, reply):
     ("reply", "settings", "outcome", "category", "caveats"),
     [
         (cut_off("The sum is 1."), {}, "passed", None, ["partial_content"]),
-        (
-            cut_off("The sum"),
-            {"allow_partial_trace_scoring": False},
-            "unscored",
-            "unexpected_error",
-            ["partial_content"],
-        ),
-        (cut_off("<think>The sum is 1."), {}, "unscored", "parsing", ["partial_content"]),
-        (text(None), {}, "unscored", "parsing", []),
+        (cut_off("The sum"), {"allow_partial_trace_scoring": False}, "wrong", "content", ["partial_content"]),
+        (cut_off("<think>The sum is 1."), {}, "wrong", "content", ["partial_content"]),
+        (text(None), {}, "wrong", "content", []),
         (status(400, "maximum context length is 8 tokens"), {}, "unscored", "unexpected_error", []),
-        (hang("The sum is 1."), {"request_timeout": 0.5}, "passed", None, ["partial_content", "retries_used"]),
+        (hang("The sum is 1."), {"request_timeout": 0.5}, "pending", "timeout", ["retries_used"]),
         (status(500), {"max_requeue_count": 1}, "pending", "server_error", ["retries_used"]),
     ],
 )

@@ -157,7 +157,7 @@ def test_a_progressive_command_is_safe_to_repeat(ready, server):
 def test_any_text_is_saved_and_stays_text(ready, server):
     nasty = "=cmd() \ud83d \x1b[31m[bold]"
     server.script = lambda request: status(400, nasty) if "What is 0" in request.prompt else text(nasty)
-    done = karenina(*verify_arguments())
+    done = karenina(*verify_arguments(), code=1)
     assert rows()[1]["template"]["raw_llm_response"].endswith(nasty)
     assert "\x1b" not in done.said
     assert "[bold]" in done.stdout

@@ -12,7 +12,7 @@ import pytest
 from karenina.cli.app import app
 from karenina.cli.submit.command import Command
 from karenina.cli.submit.staging import staged
-from karenina.exceptions import InputError
+from karenina.exceptions import InputError, KareninaError
 from karenina.schemas import LLMRubricTrait, Rubric
 from karenina.schemas.text import md5_hex
 from karenina.storage.presets import load_preset
@@ -256,7 +256,8 @@ def test_where_there_is_no_wizard_it_says_so(here, server, folder):
     preset(server, max_requeue_count=1)
     assert "--mode will have no effect" in here("verify sums.jsonld --preset preset.json --mode advanced --dry-run")
     server.script = lambda request: status(503)
-    here("verify sums.jsonld --preset preset.json --output out.json --progressive-save")
+    with pytest.raises(KareninaError, match="nothing was scored"):
+        here("verify sums.jsonld --preset preset.json --output out.json --progressive-save")
     server.script = None
     assert "ignores --interactive, --mode" in here("verify --resume out.json.state --interactive --mode basic")
     with pytest.raises(InputError, match="nobody to answer --interactive"):

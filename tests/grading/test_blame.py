@@ -73,7 +73,8 @@ def test_the_budget_counts_streams_that_break(server):
 
 @pytest.mark.parametrize(("name", "reply"), [("adder", status(400, "Model unloaded")), ("judge", text("No JSON."))])
 def test_one_failure_on_row_after_row_stops_the_model_and_loses_no_row(server, name, reply):
-    server.script = lambda request: reply if request.model == name and item(request) >= 5 else None
+    working = {0, 1, 10, 11, 12}  # The first five in the order of their ids.
+    server.script = lambda request: reply if request.model == name and item(request) not in working else None
     sums(40, "sums.jsonld"), preset(server)
     assert counts(karenina(*verify_arguments("--progressive-save"), code=1).said) == [5, 0, 0, 35]
     assert server.calls(name) <= 5 + 12 * 3

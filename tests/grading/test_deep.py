@@ -318,7 +318,7 @@ def test_a_resumed_row_repeats_no_search_or_call(server, tavily, tmp_path, monke
     sums(1, "sums.jsonld")
     preset(server, **FULL, deep_judgment_search_enabled=True, engine="inline", max_requeue_count=1)
     script(server, values=status(503))
-    karenina(*verify_arguments("--progressive-save"))
+    karenina(*verify_arguments("--progressive-save"), code=1)
     script(server)
     karenina("verify", "--resume", "out.json.state")
     assert rows()[0]["template"]["verify_result"]

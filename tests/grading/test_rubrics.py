@@ -209,7 +209,7 @@ def test_an_empty_answer_has_no_final_message_to_score(server):
     script(server, answer="")
     assert run(server, SUM).rubric.regex_trait_scores == {"sum": False}
     row = run(server, SUM, use_full_trace_for_rubric=False)
-    assert (row.rubric, row.metadata.failure.stage) == (None, "RubricEvaluation")
+    assert (row.rubric, row.metadata.failure.stage) == (None, "verify_template")
 
 
 def test_dynamic_traits_that_are_present_join_the_rubric(server):

@@ -252,6 +252,15 @@ def test_a_null_for_a_value_that_is_there_leaves_a_hand_written_template_unscore
     assert reasons(results)[1:] == ["no answer was found", "read 7, expected 3"]
 
 
+@pytest.mark.parametrize(("said", "outcome"), [("It is Oslo.", "unscored"), ("It is Orsa, near Oslo.", "wrong")])
+def test_text_that_a_judge_makes_up_leaves_a_hand_written_template_unscored(server, said, outcome):
+    server.script = lambda request: text({"city": "Orsa"} if request.model == "judge" else said)
+    benchmark = Benchmark.create("cities")
+    field = 'city: str = VerifiedField(description="The city", ground_truth="Oslo", verify_with=ExactMatch())'
+    benchmark.add_question("What is the capital of Norway?", "Oslo", f"class Answer(BaseAnswer):\n    {field}\n")
+    assert [row.outcome for row in benchmark.run_verification(config(server))] == [outcome]
+
+
 @pytest.mark.parametrize(
     ("check", "passes"), [('TraceContains(substring="A")', False), ('TraceRegex(pattern="^B$")', True)]
 )

@@ -138,6 +138,7 @@ EXPLAINED = [
     ("Solve it.", ["2", "3"], MatchRules("list"), ["Factoring gives (x-2)(x-3)=0, so x = 2 or x = 3."], []),
     ("Solve $f(x) = 0$.", "2, 3", MatchRules("math"), ["Factoring gives (x-2)(x-3)=0, so x = 2 or x = 3."], []),
     ("Sort 3, 1, 2.", ["1", "2", "3"], MatchRules("ordered-list"), ["Sorting 3, 1, 2 gives 1, 2, 3."], ["3, 1, 2"]),
+    ("How long?", ["2 hours", "30 minutes"], MatchRules("list"), ["2 hours, 30 minutes"], ["2 hours and 20 minutes"]),
     ("Colours?", ["red", "blue"], MatchRules("list"), ["In light, red and blue.", "Red and blue, or RB."], []),
 ]
 FORMULAS = [

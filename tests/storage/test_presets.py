@@ -167,9 +167,10 @@ def test_the_originals_presets_lose_only_their_masks(samples, name, first_key):
     assert ModelIdentity.from_model_config(config.answering_models[0]).canonical_key == first_key
 
 
-def test_defaults_are_the_originals(samples):
+def test_defaults_are_the_originals_but_for_the_timeout(samples):
     theirs = load_preset(samples / "preset_offline.json")
-    assert VerificationConfig(answering_models=theirs.answering_models, parsing_models=theirs.parsing_models) == theirs
+    default = VerificationConfig(answering_models=theirs.answering_models, parsing_models=theirs.parsing_models)
+    assert (default.request_timeout, default.model_copy(update={"request_timeout": 120})) == (600, theirs)
     nested = load_preset(samples / "preset_nested.json").answering_models[0]
     ours = ModelConfig(**MODEL, agent_runtime={}, agent_middleware={})
     assert (ours.agent_runtime, ours.agent_middleware) == (nested.agent_runtime, nested.agent_middleware)

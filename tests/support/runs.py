@@ -1,6 +1,9 @@
 """Benchmarks of sums, presets for the scripted server, and the real command."""
 
+import io
 import json
+import logging
+import os
 import re
 import subprocess
 import sys
@@ -8,8 +11,12 @@ import time
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
+
+import pytest
 
 from karenina import Benchmark
+from karenina.cli.app import main
 from karenina.schemas import ModelConfig, VerificationConfig
 
 COMMAND = [str(Path(sys.executable).with_name("karenina"))]
@@ -64,15 +71,37 @@ def verify_arguments(*more, output="out.json"):
     return ["verify", "sums.jsonld", "--preset", "preset.json", "--output", output, *more]
 
 
-def karenina(*arguments, code=0, **options):
-    """Run the command to its end, and check its exit code. `.said` is stdout and stderr together."""
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, stdin=subprocess.DEVNULL, **options
-    )
+def karenina(*arguments, code=0, as_process=False, entries="", **options):
+    """Run the command to its end, and check its exit code. `.said` is stdout and stderr together.
+
+    It runs in this process, which has the imports loaded, unless it needs Ray or `options` for a process of its own.
+    """
+    words = [*COMMAND, *map(str, arguments)]
+    if as_process or options or "ray" in words:
+        done = subprocess.run(words, capture_output=True, text=True, input=entries, **options)
+    else:
+        done = _in_this_process(words, entries)
     done.said = done.stdout + done.stderr
     assert "Traceback" not in done.said, done.said
     assert done.returncode == code, done.said
     return done
+
+
+def _in_this_process(words, entries):
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace", write_through=True) for _ in range(2))
+    logger = logging.getLogger("karenina")
+    level = logger.level
+    with (
+        mock.patch.multiple(sys, argv=words, stdin=io.StringIO(entries), stdout=out, stderr=err),
+        mock.patch.object(logger, "handlers", []),
+        mock.patch.dict(os.environ),
+        pytest.raises(SystemExit) as ending,
+    ):
+        main()
+    logger.setLevel(level)
+    return subprocess.CompletedProcess(
+        words, ending.value.code or 0, *(s.buffer.getvalue().decode() for s in (out, err))
+    )
 
 
 @contextmanager

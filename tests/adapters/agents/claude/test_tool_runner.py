@@ -86,7 +86,9 @@ async def test_the_runner_uses_the_tools_through_outages(server, mcp):
     transcript = await work(with_tools(server, mcp, **tools), meter)
     assert (transcript.error, mcp.calls) == (None, [("add", 1, 2)])
     assert [message.text for message in transcript.messages] == ["Let me add them.", "", "The sum is 13. [ref:3]"]
-    assert (meter.retries, meter.bought) == ({"rate_limit": 1, "connection": 1}, [Usage(100, 50)] * 2)
+    assert meter.retries == {"rate_limit": 1, "connection": 1}
+    first, broken, last = meter.bought
+    assert (first, broken.is_estimate, last) == (Usage(100, 50), True, Usage(100, 50))
     assert [(m.usage_metadata or {}).get("total_tokens") for m in transcript.messages] == [150, None, 150]
     last = server.requests[-1]
     assert (last.tools, last.body["temperature"], len(last.body["messages"])) == ({"add": "Sums."}, 0.1, 3)

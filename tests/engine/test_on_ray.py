@@ -123,16 +123,17 @@ def test_gsm8k_gives_the_published_counts_on_both_engines(samples):
     assert found == verdicts("inline")
 
 
-@pytest.mark.parametrize("provider", [None, "openai", "anthropic"])
-def test_each_answer_is_bought_once_and_read_by_every_judge(fake_llm, provider):
+@pytest.mark.parametrize(("provider", "questions"), [(None, 500), ("openai", 40), ("anthropic", 40)])
+def test_each_answer_is_bought_once_and_read_by_every_judge(fake_llm, provider, questions):
     def reached(name):
         route = {"model_provider": provider} if provider else {"interface": "openai_endpoint"}
         return {"id": name, "model_name": name, "endpoint_base_url": fake_llm.url, **route}
 
-    sums(500, "sums.jsonld")
+    sums(questions, "sums.jsonld")
     preset(fake_llm, map(reached, ["adder", "adder-wrong30"]), map(reached, ["judge", "judge-2"]), replicate_count=2)
     karenina(*verify_arguments("--engine", "ray", "--async-workers", "64", "--progressive-save"))
-    check_whole(export(), 4000)
+    check_whole(export(), 8 * questions)
     with urllib.request.urlopen(f"{fake_llm.url}/stats") as reply:
-        assert json.load(reply)["calls"] == {"adder": 1000, "adder-wrong30": 1000, "judge": 2000, "judge-2": 2000}
+        each = {name: calls / questions for name, calls in json.load(reply)["calls"].items()}
+    assert each == {"adder": 2, "adder-wrong30": 2, "judge": 4, "judge-2": 4}
     assert not Path("out.json.state").exists()

@@ -46,11 +46,12 @@ def test_a_sheet_is_run_interrupted_resumed_judged_again_and_corrected(server, m
     karenina(*importing)
     server.script = lambda request: script(request) if request.number < 20 else asyncio.sleep(600)
     with start(*verify) as run:
-        wait_for(lambda: server.calls() > 20)
+        wait_for(lambda: server.calls() > 20 and all(call.replied_at for call in server.requests[:20]))
         run.send_signal(signal.SIGINT)
         said = run.communicate()[0]
     assert (run.returncode, "Traceback" in said) == (130, False)
     assert "To resume: karenina verify --resume results.json.state" in said
+    wait_for(lambda: not server.in_flight)
     abandoned = server.calls() - 20
 
     server.script = script

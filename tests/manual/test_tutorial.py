@@ -66,5 +66,6 @@ print(scored, len(merged_template))
 """
     said = python(code)
     assert 'parsing_models lacks "langchain:gpt-other (par-2)"' in said
-    assert said.endswith("[(True, 2), (True, 2), (False, 2), (False, 2)] 4\n")
+    # The new judge makes up its city. That is no verdict on the answer that plainly names the right one.
+    assert said.endswith("[(True, 2), (True, 2), (None, 2), (False, 2)] 4\n")
     assert (server.calls(), server.calls("gpt-other")) == (4, 4)

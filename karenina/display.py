@@ -29,9 +29,13 @@ def span(low: float | None, high: float | None, dash: str = "-") -> str:
     return "-" if low is None or high is None else f"{100 * low:.1f}{dash}{100 * high:.1f}"
 
 
-def money(dollars: float | None) -> str:
+def amount(count: int | None, *, is_estimate: bool = False) -> str:
+    return "unknown" if count is None else f"{'about ' * is_estimate}{count:,}"
+
+
+def money(dollars: float | None, *, is_estimate: bool = False) -> str:
     """Cents, or enough digits that a small cost does not look like none."""
     if dollars is None:
         return "unknown"
     digits = 2 if dollars >= 1 or not dollars else max(4, 1 - math.floor(math.log10(dollars)))
-    return f"${dollars:,.{digits}f}"
+    return f"{'about ' * is_estimate}${dollars:,.{digits}f}"

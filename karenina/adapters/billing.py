@@ -9,9 +9,13 @@ from karenina.schemas.text import rough_tokens
 _SMALLEST_CONTEXT = 1000
 
 
-def billed_output(sent: int, received: int, total: object) -> int:
-    """Gemini and xAI leave reasoning out of the reply's tokens, and bill it. Their total has it."""
-    return max(received, total - sent) if isinstance(total, int) else received
+def billed_output(sent: int, received: int, total: object, reasoning: int) -> int:
+    """Gemini and xAI leave reasoning out of the reply's tokens, and bill it.
+
+    genai-prices' extractors need to know the provider behind a URL, and miss Gemini's, which only the total shows.
+    """
+    with_reasoning = received + reasoning if reasoning > received else received
+    return max(with_reasoning, total - sent) if isinstance(total, int) else with_reasoning
 
 
 def estimated(call: Call, draft: Draft) -> Usage:

@@ -62,6 +62,7 @@ class _Row(msgspec.Struct):
     metadata: _Metadata
     template: _Template | None = None
     rubric: _Rubric | None = None
+    lost: dict[str, Any] | None = None
 
 
 class Question(msgspec.Struct, frozen=True, gc=False):
@@ -129,6 +130,7 @@ def facts_in(source: Source, number: int) -> Iterator[Fact]:
         cause = cause_of(about.failure.category, about.failure.details) if about.failure else None
         ended_early = cause is not None or outcome in (Outcome.UNSCORED, Outcome.PENDING)
         judging = [stages[stage] for stage in stages if stage not in (ANSWER_STAGE, "total")]
+        answering = stages.get(ANSWER_STAGE, row.lost)
         yield Fact(
             questions.setdefault(question, question),
             _name(about.answering),
@@ -141,7 +143,7 @@ def facts_in(source: Source, number: int) -> Iterator[Fact]:
             _reading(about, part) if outcome is Outcome.WRONG and not cause else None,
             _traits(row.rubric) if row.rubric else None,
             ended_early and not row.rubric and about.evaluation_mode != "template_only",
-            Usage.of([stages[ANSWER_STAGE]]) if ANSWER_STAGE in stages else None,
+            Usage.of([answering]) if answering else None,
             Usage.of(judging) if judging else None,
             about.execution_time,
             sys.intern(about.timestamp),

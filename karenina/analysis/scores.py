@@ -9,6 +9,7 @@ from typing import Literal
 from karenina.analysis.facts import Fact
 from karenina.analysis.ranges import Marks, allowed, consistency_allowed
 from karenina.analysis.statistics import consistency, pass_at, pass_rate
+from karenina.display import amount, money
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.causes import CAUSES
 from karenina.schemas.results.usage import Usage
@@ -78,6 +79,12 @@ class ModelUsage:
     input_tokens: int | None
     output_tokens: int | None
     cost_usd: float | None
+    is_estimate: bool = False
+    """Whether it includes calls that broke off before their server had counted them."""
+
+    def cells(self) -> list[str]:
+        tokens = (amount(count, is_estimate=self.is_estimate) for count in (self.input_tokens, self.output_tokens))
+        return [self.role, *tokens, money(self.cost_usd, is_estimate=self.is_estimate)]
 
 
 def _rate(answerer: str, judge: str, marks: Marks) -> Rate:
@@ -174,4 +181,5 @@ def _usage(model: str, role: Literal["answerer", "judge"], spends: list[Usage]) 
         input_tokens=sum(spend.input_tokens for spend in spends) if spends else None,
         output_tokens=sum(spend.output_tokens for spend in spends) if spends else None,
         cost_usd=sum(costs) if spends and len(costs) == len(spends) else None,
+        is_estimate=any(spend.is_estimate for spend in spends),
     )

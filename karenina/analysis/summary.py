@@ -80,7 +80,7 @@ def _part(stage: str) -> str:
 
 
 def _token_totals(rows: Iterable[VerificationResult]) -> dict[str, int]:
-    read, written, _ = Usage.of([stage for row in rows for stage in stages_of(row).values()])
+    read, written, *_ = Usage.of([stage for row in rows for stage in stages_of(row).values()])
     return {"input": read, "output": written, "total": read + written}
 
 

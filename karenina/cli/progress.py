@@ -59,7 +59,8 @@ class _Progress:
             if now.replies or now.in_flight or now.throttled:
                 rate = self._rate(now.replies - self._samples[0].pools[index].replies)
                 limit = f" of {now.limit:,}" if now.limit else ""
-                cost = money(now.dollars) if pool.seats[0] in setup.prices else "cost unknown"
+                spent = money(now.dollars, is_estimate=self._run.tally.has_estimates)
+                cost = spent if pool.seats[0] in setup.prices else "cost unknown"
                 name = setup.seats[pool.seats[0]].model.model_name
                 load = f"{now.in_flight:,}{limit} in flight, {now.throttled:,} throttled"
                 yield f"  {name}: {rate:,.1f} calls/s, {load}, {cost}"

@@ -11,7 +11,7 @@ from karenina.analysis.scores import Rate, replicate_rates
 from karenina.analysis.sources import source_at
 from karenina.analysis.traits import TraitScore
 from karenina.cli.terminal import note, say, table
-from karenina.display import counted, money, opening, percent, span
+from karenina.display import counted, opening, percent, span
 from karenina.schemas.results.causes import CAUSES
 from karenina.schemas.text import to_json
 
@@ -219,17 +219,7 @@ def _suspects(found: Report) -> None:
 
 
 def _usage(found: Report) -> None:
-    rows = (
-        [
-            found.labels[u.model],
-            u.role,
-            u.input_tokens,
-            u.output_tokens,
-            money(u.cost_usd),
-        ]
-        for u in found.usage
-        if u.input_tokens is not None
-    )
+    rows = ([found.labels[u.model], *u.cells()] for u in found.usage if u.input_tokens is not None)
     _section("Tokens and cost", ["model", "role", "tokens in", "tokens out", "cost"], rows, names=2)
     times = (
         [*_pair(found, s), f"{s.median_seconds:.2f}", f"{s.p95_seconds:.2f}"]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from karenina.analysis.ranges import RANGE_LEGEND, allowed
 from karenina.analysis.statistics import Count, pass_rate
 from karenina.cli.terminal import say, table
-from karenina.display import counted, money, opening, percent, span
+from karenina.display import amount, counted, money, opening, percent, span
 from karenina.driver.run import Ending, Run
 from karenina.driver.tally import Spend, Tally
 from karenina.grading.reasons import NEEDS_A_JUDGE
@@ -137,13 +137,9 @@ def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:
 
 def _tokens(seat: Seat, spend: Spend) -> list[str]:
     def shown(count: int) -> str:
-        return (
-            f"{'about ' * bool(spend.estimated)}{count:,}"
-            if not spend.unknown
-            else f"at least {count:,}"
-            if count
-            else "unknown"
-        )
+        if spend.unknown:
+            return f"at least {count:,}" if count else "unknown"
+        return amount(count, is_estimate=bool(spend.estimated))
 
     return [seat.identity.label, seat.role, shown(spend.input_tokens), shown(spend.output_tokens), _cost([spend])]
 
@@ -151,7 +147,7 @@ def _tokens(seat: Seat, spend: Spend) -> list[str]:
 def _cost(spends: Sequence[Spend]) -> str:
     dollars = sum(spend.dollars for spend in spends)
     if not any(spend.unknown or spend.unpriced for spend in spends):
-        return "about " * any(spend.estimated for spend in spends) + money(dollars)
+        return money(dollars, is_estimate=any(spend.estimated for spend in spends))
     return f"at least {money(dollars)}" if dollars else "unknown"
 
 

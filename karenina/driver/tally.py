@@ -73,6 +73,10 @@ class Tally:
         return sum(spend.dollars for spend in self.spend)
 
     @property
+    def has_estimates(self) -> bool:
+        return any(spend.estimated for spend in self.spend)
+
+    @property
     def passed(self) -> int:
         return sum(counts[Outcome.PASSED] for counts in self._outcomes.values())
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 
+import genai_prices
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -135,6 +136,15 @@ def completion(usage, **more):
 async def test_reasoning_that_only_the_total_shows_is_counted(server, connect):
     server.script = lambda _: completion({"prompt_tokens": 20, "completion_tokens": 198, "total_tokens": 623})
     assert (await fill(connect())).usage == Usage(20, 603)
+
+
+@on("endpoint")
+@pytest.mark.parametrize("total", [{"total_tokens": 399}, {"total_tokens": 13}, {}])
+async def test_reasoning_beside_the_reply_is_counted_as_genai_prices_does(server, connect, total):
+    usage = {"prompt_tokens": 12, "completion_tokens": 1, "completion_tokens_details": {"reasoning_tokens": 386}}
+    server.script = lambda _: completion(usage | total)
+    theirs = genai_prices.extract_usage({"model": "grok-4", "usage": usage}, provider_id="x-ai", api_flavor="chat")
+    assert (await fill(connect())).usage.output_tokens == theirs.usage.output_tokens == 387
 
 
 @on("openrouter")

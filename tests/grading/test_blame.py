@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -65,10 +66,13 @@ def test_the_budget_counts_streams_that_break(server):
     server.script = lambda _: drop("word " * 4000)
     priced = [model(server, name, input_price=0, output_price=20) for name in ("adder", "judge")]
     sums(50, "sums.jsonld"), preset(server, priced[:1], priced[1:])
-    said = karenina(*verify_arguments("--max-cost", "0.5"), code=1).said
-    assert "the budget is spent" in said
+    said = karenina(*verify_arguments("--max-cost", "0.5", "--progressive-save"), code=1).said
+    assert "the budget is spent: about $0." in said
     assert 5 <= server.calls() <= 7
     assert re.search(r"adder +answerer .* about \$0\.[5-7]", said)
+    for results in ("out.json", "out.json.state"):
+        assert re.search(r"adder +answerer .* about \$0\.[5-7]", karenina("report", results, "--html", "p.html").said)
+        assert "about $0." in Path("p.html").read_text()
 
 
 @pytest.mark.parametrize(("name", "reply"), [("adder", status(400, "Model unloaded")), ("judge", text("No JSON."))])

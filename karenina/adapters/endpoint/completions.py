@@ -98,9 +98,9 @@ def _usage(usage: dict[str, Any]) -> Usage | None:
         return None
     details = usage.get("prompt_tokens_details") or {}
     cached, written = int(details.get("cached_tokens") or 0), int(details.get("cache_write_tokens") or 0)
-    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-    received = billed_output(sent, received, usage.get("total_tokens"))
-    return Usage(sent, received, cached, int(reasoning or 0), _charged(usage), written)
+    reasoning = int((usage.get("completion_tokens_details") or usage).get("reasoning_tokens") or 0)
+    received = billed_output(sent, received, usage.get("total_tokens"), reasoning)
+    return Usage(sent, received, cached, reasoning, _charged(usage), written)
 
 
 def _charged(usage: dict[str, Any]) -> float | None:

@@ -48,11 +48,13 @@ def take_unparsed(error: Exception, draft: Draft) -> bool:
 def _added(usage: Usage, more: UsageMetadata) -> Usage:
     sent, received = more.get("input_token_details", {}), more.get("output_token_details", {})
     written = _count(sent, "cache_creation") or _count(sent, *_BY_LIFETIME)
+    reasoning = _count(received, "reasoning")
+    billed = billed_output(more["input_tokens"], more["output_tokens"], more.get("total_tokens"), reasoning)
     return Usage(
         usage.input_tokens + more["input_tokens"],
-        usage.output_tokens + billed_output(more["input_tokens"], more["output_tokens"], more.get("total_tokens")),
+        usage.output_tokens + billed,
         usage.cached_tokens + _count(sent, "cache_read"),
-        usage.reasoning_tokens + _count(received, "reasoning"),
+        usage.reasoning_tokens + reasoning,
         cache_write_tokens=usage.cache_write_tokens + written,
     )
 

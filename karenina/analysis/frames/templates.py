@@ -20,7 +20,7 @@ _VERDICT = """verify_result verify_granular_result raw_llm_response
     sufficiency_check_performed sufficiency_detected sufficiency_override_applied sufficiency_reasoning
     regex_validations_performed regex_overall_success"""
 _REGEX = "pattern_name pattern_regex matched expected_value extracted_value match_count raw_llm_response"
-_USAGE = """usage_stage input_tokens output_tokens total_tokens cost_usd model_used
+_USAGE = """usage_stage input_tokens output_tokens total_tokens cost_usd is_estimate model_used
     agent_iterations agent_tool_calls agent_tools_used agent_suspect_failed_tool_calls"""
 
 

@@ -13,7 +13,7 @@ from karenina.analysis.html.selection import LISTED
 from karenina.analysis.html.text import DASH, points, span
 from karenina.analysis.ranges import RANGE_LEGEND
 from karenina.analysis.scores import Score, replicate_rates, surest_first
-from karenina.display import money, opening, percent
+from karenina.display import opening, percent
 from karenina.schemas.results.causes import CAUSES
 
 if TYPE_CHECKING:
@@ -213,11 +213,7 @@ class Sections:
         yield table("Failed by all", names, ["Given by"], rows, total=len(suspects))
 
     def _usage(self) -> Iterator[Html]:
-        rows = [
-            [self._name(u.model), u.role, f"{u.input_tokens:,}", f"{u.output_tokens:,}", money(u.cost_usd)]
-            for u in self.report.usage
-            if u.input_tokens is not None
-        ]
+        rows = [[self._name(u.model), *u.cells()] for u in self.report.usage if u.input_tokens is not None]
         yield table("Tokens and cost", ["Model", "Role"], ["Tokens in", "Tokens out", "Cost"], rows)
         rows = [
             [*self._pair(s), f"{s.median_seconds:,.2f} s", f"{s.p95_seconds:,.2f} s"]

@@ -11,6 +11,8 @@ class Usage(NamedTuple):
     output_tokens: int
     cost_usd: float | None
     """None unless every stage has a price."""
+    is_estimate: bool = False
+    """Whether a call broke off before its server had counted it."""
 
     @classmethod
     def of(cls, stages: Collection[Mapping[str, Any]]) -> Self:
@@ -20,7 +22,8 @@ class Usage(NamedTuple):
 
         costs = numbers("cost_usd")
         cost = sum(costs) if len(costs) == len(stages) else None
-        return cls(int(sum(numbers("input_tokens"))), int(sum(numbers("output_tokens"))), cost)
+        sent, received = (int(sum(numbers(name))) for name in ("input_tokens", "output_tokens"))
+        return cls(sent, received, cost, any(stage.get("estimated") or stage.get("is_estimate") for stage in stages))
 
 
 def stages_of(row: VerificationResult) -> dict[str, dict[str, Any]]:

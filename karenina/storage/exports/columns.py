@@ -55,6 +55,7 @@ FIXED: dict[str, Kind] = {
     "judge_input_tokens": "int",
     "judge_output_tokens": "int",
     "judge_cost_usd": "float",
+    "usage_is_estimate": "bool",
 }
 
 _OTHER_TRAITS = "other_rubric_scores"
@@ -110,6 +111,7 @@ def _fixed(row: VerificationResult) -> dict[str, Any]:
     }
     if failure:
         found |= {f"failure_{name}": getattr(failure, name) for name in ("category", "group", "stage", "reason")}
+    found["usage_is_estimate"] = Usage.of(stages.values()).is_estimate
     answer = [stages.pop(ANSWER_STAGE)] if ANSWER_STAGE in stages else []
     for role, spent in (("answer", answer), ("judge", list(stages.values()))):
         if spent:

@@ -131,9 +131,8 @@ class Run:
         return Ending(signal, problems, timed_out, bool(status.storage_error), status.nodes, dropped)
 
     def _over_budget(self) -> str:
-        spent = (
-            f"{'about ' * self.tally.has_estimates}${self.tally.dollars:,.4f} of ${self.plan.setup.config.max_cost:,g}"
-        )
+        about = "about " if self.tally.has_estimates else ""
+        spent = f"{about}${self.tally.dollars:,.4f} of ${self.plan.setup.config.max_cost:,g}"
         return f"the budget is spent: {spent}. To go on, resume with a higher --max-cost (in Python, max_cost)."
 
     def has_lost_journal(self, problems: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""A small real model on a real server. It needs llama.cpp, and SmolLM2-360M-Instruct as a file that JUDGE_GGUF names."""
+"""A small real model on a real server. It needs llama.cpp, and SmolLM2-360M-Instruct in the file JUDGE_GGUF."""
 
 import os
 import re

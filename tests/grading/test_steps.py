@@ -272,3 +272,16 @@ def test_checks_of_the_trace_see_the_answer_without_our_header(server, check, pa
     benchmark.set_global_rubric(Rubric(regex_traits=[RegexRubricTrait(name="opens", pattern="^B")]))
     [row] = benchmark.run_verification(config(server, judges=(), evaluation_mode="template_and_rubric")).results
     assert (row.template.verify_result, row.rubric.regex_trait_scores) == (passes, {"opens": True})
+
+
+def test_a_judge_that_never_errs_gets_every_hedged_answer_right(server, samples):
+    labelled = [json.loads(line) for line in (samples / "labelled/hedges.jsonl").read_text().splitlines()]
+    said = "Cusco|Sydney, Melbourne or Canberra|Ankara|William Shakespeare|Saturn|Mercury|Iron|The Nile|48|42|6 or 8"
+    readings = [*said.split("|"), "Somalia", "West Virginia", "Carbon monoxide", False, None]
+    quiz = Quiz(
+        server,
+        *((row["question"], row["answers"], row["candidate"]) for row in labelled),
+        reads={row["candidate"]: reading for row, reading in zip(labelled, readings, strict=True)},
+    )
+    outcomes = [outcome for outcome, _ in quiz.run(task_ordering="generation_order")]
+    assert outcomes == ["passed" if row["correct"] else "wrong" for row in labelled]

@@ -25,6 +25,10 @@ FOREIGN = re.compile(
 SLOW_FOLDERS = ["faults", "driver", "engine", "cli", "workspaces", "manual", "adapters"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--record", action="store_true", help="Write tests/released/pinned.json again.")
+
+
 def pytest_collection_modifyitems(items):
     def turn(item):
         folder = item.path.relative_to(Path(__file__).parent).parts[0]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from karenina.benchmark import Benchmark
 
+
 __all__ = ["Benchmark", "__version__"]
 __version__ = "1.0.0"
 

@@ -1,5 +1,6 @@
-"""Errors that karenina raises on purpose. Their messages say where, what was found and what to do."""
+"""The errors that karenina raises, and the message for a missing extra."""
 
+from importlib.util import find_spec
 from typing import Any
 
 __all__ = [
@@ -16,6 +17,9 @@ __all__ = [
     "StreamingTimeoutError",
     "VerificationBatchError",
 ]
+
+
+# Errors that karenina raises on purpose. Their messages say where, what was found and what to do.
 
 
 class KareninaError(Exception):
@@ -86,3 +90,13 @@ class VerificationBatchError(KareninaError):
         super().__init__(message)
         self.partial_results = partial_results or {}
         self.errors = errors or []
+
+
+def install_hint(extra: str) -> str:
+    return f"Run: pip install '.[{extra}]' in karenina's folder"
+
+
+def require(extra: str, feature: str, *modules: str) -> None:
+    """Raise InputError unless the top-level `modules` are installed. Nothing is imported."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise InputError(f"{feature} needs {', '.join(missing)}. {install_hint(extra)}")

@@ -12,7 +12,8 @@ import jsonschema
 import pytest
 import yaml
 
-from karenina.cli.submit.command import Command
+from karenina.cli.app import app
+from karenina.cli.submit import Command
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "cluster"
@@ -55,7 +56,7 @@ def test_every_karenina_command_parses(name):
     lines = re.findall(r"^[# ]*(?:exec )?karenina (.+)", text, re.MULTILINE)
     assert lines
     for words in map(shlex.split, lines):
-        command = Command.parse(words)
+        command = Command.parse(app, words)
         assert command.names == (words[0],)
         if words[0] == "submit":
-            assert Command.parse(command.values["arguments"]).names == ("verify",)
+            assert Command.parse(app, command.values["arguments"]).names == ("verify",)

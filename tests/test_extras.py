@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from karenina.adapters import embeddings
+from karenina import embeddings
 from karenina.benchmark.verification.sinks import DBSink
 from karenina.exceptions import InputError
 from karenina.schemas import VerificationResultSet

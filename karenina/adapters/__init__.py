@@ -1,1 +1,1 @@
-"""One async port for models, a package per way to reach them, and one retry layer."""
+"""The public home of manual traces."""

@@ -1,6 +1,6 @@
 """Answers written in advance, for the `manual` interface."""
 
 from karenina.exceptions import ManualTraceError
-from karenina.schemas.manual import ManualTraces
+from karenina.schemas.recorded import ManualTraces
 
 __all__ = ["ManualTraceError", "ManualTraces"]

@@ -4,12 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from karenina.analysis.comparisons import Comparison
-    from karenina.analysis.contrasts import Agreement, Dispute, Suspect
+    from karenina.analysis.conclusions import Agreement, Comparison, Dispute, Suspect
     from karenina.analysis.report import Report
-    from karenina.analysis.scores import KeywordScore, ModelUsage, Score, Unanswered
-    from karenina.analysis.traits import TraitScore
-    from karenina.storage.files import Location
+    from karenina.analysis.scores import KeywordScore, ModelUsage, Score, TraitScore, Unanswered
+    from karenina.files import Location
+
 
 __all__ = [
     "Agreement",
@@ -29,7 +28,7 @@ __all__ = [
 def load_report(location: "Location", *more: "Location") -> "Report":
     """What `karenina report` concludes from exports, or from the state files of runs that are unfinished."""
     from karenina.analysis.report import build_report
-    from karenina.analysis.sources import source_at
+    from karenina.analysis.rows import source_at
 
     return build_report([source_at(name) for name in dict.fromkeys(map(str, (location, *more)))])
 
@@ -37,7 +36,7 @@ def load_report(location: "Location", *more: "Location") -> "Report":
 def __getattr__(name: str) -> Any:
     # Lazy, so that a data frame or a summary does not import all that reading a journal takes.
     if name in __all__:
-        for part in ("comparisons", "contrasts", "scores", "traits", "report"):
+        for part in ("conclusions", "scores", "report"):
             if found := getattr(importlib.import_module(f"{__name__}.{part}"), name, None):
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

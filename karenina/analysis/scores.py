@@ -1,18 +1,101 @@
 """How each answerer did before each judge."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from statistics import median
-from typing import Literal
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, count
+from statistics import fmean, median
+from typing import Literal, Self
 
-from karenina.analysis.facts import Fact
-from karenina.analysis.ranges import Marks, allowed, consistency_allowed
-from karenina.analysis.statistics import consistency, pass_at, pass_rate
+from karenina.analysis.rows import Fact
+from karenina.analysis.stats import Count, consistency, pass_at, pass_rate
 from karenina.display import amount, money
 from karenina.schemas.results import Outcome
-from karenina.schemas.results.causes import CAUSES
-from karenina.schemas.results.usage import Usage
+from karenina.schemas.results.failure import CAUSES, traits_without_scores
+from karenina.schemas.usage import RowUsage
+
+# What the rows without a verdict allow. Nothing is assumed of them, since they may be the hardest or the easiest.
+RANGE_LEGEND = "A range is the rate if all unscored and pending rows were wrong, up to the rate if they all passed."
+
+
+def allowed(passed: int, scored: int, missing: int) -> tuple[float, float] | tuple[None, None]:
+    """The least and the most that a rate can be once the `missing` rows have verdicts."""
+    total = scored + missing
+    return (passed / total, (passed + missing) / total) if total else (None, None)
+
+
+def counts_of(verdicts: Iterable[tuple[str, bool]]) -> dict[str, Count]:
+    """By question id."""
+    counts: dict[str, Count] = {}
+    for question, has_passed in verdicts:
+        passed, scored = counts.get(question, (0, 0))
+        counts[question] = Count(passed + has_passed, scored + 1)
+    return counts
+
+
+@dataclass(frozen=True)
+class Marks:
+    """One answerer's rows before one judge, by question id."""
+
+    scored: dict[str, Count]
+    open: Counter[str]
+    """The unscored and pending rows."""
+    untried: int
+    """The triples that have no row, so that their questions are not known."""
+    replicates: int
+
+    @classmethod
+    def of(cls, facts: "Collection[Fact]", untried: int = 0, replicates: int = 1) -> Self:
+        scored = counts_of((fact.question.id, fact.passed) for fact in facts if fact.is_scored)
+        return cls(scored, Counter(fact.question.id for fact in facts if fact.is_open), untried, replicates)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.open or self.untried)
+
+    def rows(self, question: str) -> int:
+        return self.scored.get(question, (0, 0))[1] + self.open[question]
+
+    def completed(self, *, passing: bool, rival: "Marks | None" = None) -> dict[str, Count]:
+        """The counts if every row without a verdict had passed, or if none had.
+
+        Untried triples go first to the questions that have room, starting where they widen the gap to the `rival` most,
+        and then to new ones, which two answerers share.
+        """
+        counts = dict(self.scored)
+
+        def add(question: str, rows: int) -> None:
+            passed, scored = counts.get(question, (0, 0))
+            counts[question] = Count(passed + rows * passing, scored + rows)
+
+        for question, rows in self.open.items():
+            add(question, rows)
+        if not (left := self.untried):
+            return counts
+        theirs = rival.scored if rival else {}
+        known = [
+            *(rival.open if rival else ()),
+            *sorted(
+                theirs, key=lambda question: theirs[question].passed / theirs[question].scored, reverse=not passing
+            ),
+            *counts,
+        ]
+        for question in chain(known, (f"\0{number}" for number in count())):
+            if (rows := min(left, self.replicates - counts.get(question, (0, 0))[1])) > 0:
+                add(question, rows)
+                if not (left := left - rows):
+                    break
+        return counts
+
+
+def consistency_allowed(worst: Iterable[Count], best: Iterable[Count]) -> tuple[float, float] | tuple[None, None]:
+    """`worst` and `best` are the same questions, completed each way."""
+    several = [(low, high) for low, high in zip(worst, best, strict=True) if low.scored > 1]
+    if not several:
+        return None, None
+    must = (high.passed == 0 or low.passed == low.scored for low, high in several)
+    may = (low.passed == 0 or high.passed == high.scored for low, high in several)
+    return fmean(must), fmean(may)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,8 +244,8 @@ def unanswered_of(facts: Sequence[Fact]) -> Iterator[Unanswered]:
 
 
 def usage_of(facts: Sequence[Fact]) -> Iterator[ModelUsage]:
-    answers: dict[str, dict[tuple[str, int], Usage]] = defaultdict(dict)
-    judgings: dict[str, list[Usage]] = defaultdict(list)
+    answers: dict[str, dict[tuple[str, int], RowUsage]] = defaultdict(dict)
+    judgings: dict[str, list[RowUsage]] = defaultdict(list)
     for fact in facts:
         own, judged = answers[fact.answerer], judgings[fact.judge]
         if fact.answer_spend:
@@ -173,7 +256,7 @@ def usage_of(facts: Sequence[Fact]) -> Iterator[ModelUsage]:
     yield from (_usage(name, "judge", spends) for name, spends in judgings.items())
 
 
-def _usage(model: str, role: Literal["answerer", "judge"], spends: list[Usage]) -> ModelUsage:
+def _usage(model: str, role: Literal["answerer", "judge"], spends: list[RowUsage]) -> ModelUsage:
     costs = [spend.cost_usd for spend in spends if spend.cost_usd is not None]
     return ModelUsage(
         model=model,
@@ -183,3 +266,67 @@ def _usage(model: str, role: Literal["answerer", "judge"], spends: list[Usage]) 
         cost_usd=sum(costs) if spends and len(costs) == len(spends) else None,
         is_estimate=any(spend.is_estimate for spend in spends),
     )
+
+
+_Pair = tuple[str, str]
+_Values = list[tuple[str, bool | float | str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraitScore:
+    """A yes-or-no trait's `mean` is its share of yes, and has an interval. One with classes has `labels` instead."""
+
+    answerer: str
+    judge: str
+    trait: str
+    scored: int
+    mean: float | None = None
+    low: float | None = None
+    high: float | None = None
+    labels: dict[str, int] | None = None
+    missing: int = 0
+    """The rows that have no score for it: the trait failed there, or the row has not reached its rubric."""
+    mean_min: float | None = None
+    mean_max: float | None = None
+    """The share of yes if the missing scores were all no, and if they were all yes."""
+
+
+def trait_scores(pairs: Mapping[_Pair, Sequence[Fact]], untried: Mapping[_Pair, int]) -> Iterator[TraitScore]:
+    # A row that ended before its rubric does not name its traits, so the other rows say which it would have had.
+    of_question: dict[str, dict[str, None]] = defaultdict(dict)
+    for fact in (fact for facts in pairs.values() for fact in facts if fact.traits or not fact.missed_rubric):
+        of_question[fact.question.id] |= dict.fromkeys(map(_whole, fact.traits or ()))
+    uses = Counter(trait for traits in of_question.values() for trait in traits)
+    of_all = [trait for trait, questions in uses.items() if questions == len(of_question)]
+    for pair, facts in pairs.items():
+        found: dict[str, _Values] = defaultdict(list)
+        missing = Counter(dict.fromkeys(of_all, untried[pair]) if untried.get(pair) else {})
+        for fact in facts:
+            if fact.missed_rubric and not fact.traits:
+                missing.update(list(of_question.get(fact.question.id, of_all)))
+            for trait, value in (fact.traits or {}).items():
+                if value is None:
+                    missing[trait] += 1
+                else:
+                    found[trait].append((fact.question.id, value))
+        for trait in [*found, *traits_without_scores(missing, found)]:
+            lacking = sum(missing[name] for name in {trait, _whole(trait)})
+            values = found.get(trait, [])
+            score = TraitScore(answerer=pair[0], judge=pair[1], trait=trait, scored=len(values), missing=lacking)
+            yield _with_figures(score, values) if values else score
+
+
+def _whole(name: str) -> str:
+    """The trait that a metric or a field is part of."""
+    return name.partition(".")[0]
+
+
+def _with_figures(score: TraitScore, values: _Values) -> TraitScore:
+    if any(isinstance(value, str) for _, value in values):
+        return replace(score, labels=dict(Counter(str(value) for _, value in values).most_common()))
+    if not all(isinstance(value, bool) for _, value in values):
+        return replace(score, mean=fmean(float(value) for _, value in values))
+    counts = counts_of((question, bool(value)) for question, value in values).values()
+    mean, low, high = pass_rate(counts) or (None, None, None)
+    least, most = allowed(sum(count.passed for count in counts), score.scored, score.missing)
+    return replace(score, mean=mean, low=low, high=high, mean_min=least, mean_max=most)

@@ -1,7 +1,7 @@
 """Writing, running and extending benchmarks from Python."""
 
 from karenina.benchmark.benchmark import Benchmark
-from karenina.benchmark.results_io import ResultsIOManager
+from karenina.benchmark.running import ResultsIOManager
 from karenina.benchmark.task_eval import TaskEval
 from karenina.benchmark.verification.sinks import (
     AgenticProgressiveFileSink,

@@ -1,17 +1,37 @@
-"""What a benchmark holds: its details and its questions, loaded, saved and looked up."""
+"""The part of `Benchmark` that holds, adds and edits questions, templates and rubrics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import Annotated, Any, Self, TypeAlias, TypeVar, overload
 
-from karenina.benchmark.entries import as_dict
+from pydantic import BeforeValidator, model_validator
+
 from karenina.exceptions import InputError
-from karenina.schemas.checkpoint import DEFAULT_CREATOR, DEFAULT_VERSION, Checkpoint, Entry, IdMaker
-from karenina.schemas.entities.question import now
+from karenina.files import Location, absolute, local_path
+from karenina.schemas.entities.answer import BaseAnswer
+from karenina.schemas.entities.question import (
+    DEFAULT_CREATOR,
+    DEFAULT_VERSION,
+    Checkpoint,
+    Entry,
+    FinishedTemplate,
+    IdMaker,
+    Question,
+    now,
+)
+from karenina.schemas.entities.rubric import (
+    DynamicRubric,
+    Rubric,
+    Trait,
+    TraitLists,
+    merge_dynamic_rubrics,
+    merge_rubrics,
+)
+from karenina.schemas.entities.source import inspect_source, is_placeholder, placeholder_template
+from karenina.schemas.validation import parse
 from karenina.storage.checkpoint import load_checkpoint, save_checkpoint
-from karenina.storage.files import Location, absolute, local_path
 
 
 class _Detail:
@@ -173,3 +193,339 @@ class BenchmarkContents:
         del self._checkpoint.entries[question_id]
         # Listed again when a position is next asked for. Searching it here would make many removals quadratic.
         self._order.clear()
+
+
+TemplateLike: TypeAlias = str | type[BaseAnswer]
+R = TypeVar("R", bound=TraitLists)
+
+_PREVIEW_LENGTH = 100
+
+
+def has_template(entry: Entry) -> bool:
+    return bool(entry.template.strip()) and not is_placeholder(entry.template)
+
+
+def has_rubric(entry: Entry) -> bool:
+    return bool(entry.rubric or entry.dynamic_rubric)
+
+
+def source_of(template: object) -> str:
+    if isinstance(template, str):
+        return template
+    if not (isinstance(template, type) and issubclass(template, BaseAnswer)):
+        raise InputError(f"a template is Python source or a subclass of BaseAnswer, not {template!r:.60}")
+    if (source := template.get_source_code()) is None:
+        raise InputError(
+            f"the source of the template {template.__name__} cannot be found. "
+            "Decorate the class with @capture_answer_source, or pass its source as text."
+        )
+    return source
+
+
+def own_copy(rubric: R | None, kind: type[R]) -> R | None:
+    """A rubric that shares no list with this one. An empty one is None, as it would be after saving and loading."""
+    if rubric is not None and not isinstance(rubric, kind):
+        raise InputError(f"expected a {kind.__name__} or None, not a {type(rubric).__name__}")
+    return kind.from_traits(rubric.traits) if rubric and rubric.traits else None
+
+
+def with_trait(rubric: Rubric | None, trait: Trait) -> Rubric:
+    return parse(Rubric, Rubric.by_type([*(rubric.traits if rubric else ()), trait]), "rubric")
+
+
+class NewQuestion(Question):
+    """The arguments of `add_question`. It also takes what `get_question` returns, so questions can be copied."""
+
+    question_id: str | None = None
+    finished: bool = True
+    answer_template: Annotated[str, BeforeValidator(source_of)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_id(cls, data: Any) -> object:
+        return {"question_id": data.get("id")} | {name: value for name, value in data.items() if name != "id"}
+
+
+def new_entry(question: NewQuestion, question_id: str) -> Entry:
+    template = question.answer_template
+    if template and template.strip():
+        try:
+            inspect_source(template)
+        except InputError as error:
+            raise InputError(f"question {question_id!r}: {error}") from error
+    else:
+        template = placeholder_template(question.question)
+    return Entry(
+        id=question_id,
+        text=question.question,
+        raw_answer=question.raw_answer,
+        template=template,
+        finished=question.finished,
+        keywords=question.keywords or None,
+        few_shot_examples=question.few_shot_examples,
+        rubric=own_copy(question.question_rubric, Rubric),
+        dynamic_rubric=own_copy(question.question_dynamic_rubric, DynamicRubric),
+        workspace_path=question.workspace_path,
+        answer_notes=question.answer_notes,
+        author=deepcopy(question.author),
+        sources=deepcopy(question.sources),
+        custom_metadata=deepcopy(question.custom_metadata or None),
+        date_created=question.date_created,
+        date_modified=question.date_modified,
+    )
+
+
+def as_dict(entry: Entry) -> dict[str, Any]:
+    """A copy: changing it does not change the benchmark."""
+    return {
+        "id": entry.id,
+        "question": entry.text,
+        "raw_answer": entry.raw_answer,
+        "answer_template": entry.template,
+        "date_created": entry.date_created,
+        "date_modified": entry.date_modified,
+        "author": deepcopy(entry.author),
+        "sources": deepcopy(entry.sources),
+        "custom_metadata": deepcopy(entry.custom_metadata),
+        "question_rubric": rubric_as_dict(entry.rubric),
+        "keywords": list(entry.keywords or ()),
+        "few_shot_examples": deepcopy(entry.few_shot_examples),
+        "answer_notes": entry.answer_notes,
+        "workspace_path": entry.workspace_path,
+    }
+
+
+def as_whole_dict(entry: Entry) -> dict[str, Any]:
+    """With the two facts that `as_dict` leaves out."""
+    return as_dict(entry) | {
+        "finished": entry.finished,
+        "question_dynamic_rubric": rubric_as_dict(entry.dynamic_rubric),
+    }
+
+
+def as_finished_template(entry: Entry) -> FinishedTemplate:
+    return FinishedTemplate(
+        question_id=entry.id,
+        question_text=entry.text,
+        question_preview=entry.text[:_PREVIEW_LENGTH] + ("..." if len(entry.text) > _PREVIEW_LENGTH else ""),
+        raw_answer=entry.raw_answer,
+        template_code=entry.template,
+        last_modified=entry.date_modified,
+        question_rubric=rubric_as_dict(entry.rubric),
+        question_dynamic_rubric=rubric_as_dict(entry.dynamic_rubric),
+        keywords=entry.keywords,
+        few_shot_examples=entry.few_shot_examples,
+        workspace_path=entry.workspace_path,
+    )
+
+
+def rubric_as_dict(rubric: TraitLists | None) -> dict[str, Any] | None:
+    return rubric.model_dump() if rubric else None
+
+
+class Authoring(BenchmarkContents):
+    """A method that changes several questions changes all of them or, if it raises, none."""
+
+    def add_question(
+        self,
+        question: str | Question | Mapping[str, Any],
+        raw_answer: str | None = None,
+        answer_template: TemplateLike | None = None,
+        question_id: str | None = None,
+        finished: bool = True,
+        author: dict[str, Any] | None = None,
+        sources: list[dict[str, Any]] | None = None,
+        custom_metadata: dict[str, Any] | None = None,
+        few_shot_examples: list[dict[str, Any]] | None = None,
+        answer_notes: str | None = None,
+    ) -> str:
+        """Add a question, given as text, a Question or a dict of these arguments, and return its id.
+
+        The template's syntax is checked, but it is not run. Without one the question gets a placeholder, which fails.
+        """
+        if self._checkpoint.scenarios:
+            raise InputError(f"{self.name!r} holds scenarios, and a benchmark cannot hold questions as well")
+        fields = dict(question) if isinstance(question, Question | Mapping) else {"question": question}
+        arguments = {
+            "raw_answer": raw_answer,
+            "answer_template": answer_template,
+            "question_id": question_id,
+            "author": author,
+            "sources": sources,
+            "custom_metadata": custom_metadata,
+            "few_shot_examples": few_shot_examples,
+            "answer_notes": answer_notes,
+        }
+        fields |= {name: value for name, value in arguments.items() if value is not None}
+        new = parse(NewQuestion, {"finished": finished} | fields, "add_question")
+        chosen_id = new.question_id or (question.id if isinstance(question, Question) else None)
+        if chosen_id in self:
+            raise InputError(f"a question with the id {chosen_id!r} already exists. Give this one another question_id.")
+        entry = new_entry(new, chosen_id or self._ids.unused(new.question, self._checkpoint.entries))
+        self._add(entry)
+        return entry.id
+
+    def add_questions(self, questions: Iterable[Question | Mapping[str, Any]]) -> list[str]:
+        """Add Questions, or dicts of `add_question`'s arguments, and return their ids."""
+        if isinstance(questions, str | Question | Mapping):
+            raise InputError("add_questions takes a list of questions. For a single one, use add_question.")
+        added: list[str] = []
+        for index, question in enumerate(list(questions)):
+            try:
+                added.append(self.add_question(question))
+            except InputError as error:
+                for question_id in added:
+                    self._remove(question_id)
+                raise InputError(f"no question was added, because of questions[{index}]: {error}") from error
+        return added
+
+    def remove_question(self, question_id: str) -> bool:
+        """Returns whether there was such a question."""
+        if found := question_id in self:
+            self._remove(question_id)
+        return found
+
+    def clear_questions(self) -> int:
+        """Remove every question, and return how many there were."""
+        return sum(map(self.remove_question, self.get_question_ids()))
+
+    # Only finished questions run by default.
+
+    def mark_finished(self, question_id: str) -> None:
+        self._mark([question_id], finished=True)
+
+    def mark_unfinished(self, question_id: str) -> None:
+        self._mark([question_id], finished=False)
+
+    def mark_finished_batch(self, question_ids: Iterable[str]) -> None:
+        self._mark(question_ids, finished=True)
+
+    def mark_unfinished_batch(self, question_ids: Iterable[str]) -> None:
+        self._mark(question_ids, finished=False)
+
+    def _mark(self, question_ids: Iterable[str], *, finished: bool) -> None:
+        entries = list(map(self._entry, [question_ids] if isinstance(question_ids, str) else question_ids))
+        for entry in entries:
+            if entry.finished != finished:
+                self._change(entry, finished=finished)
+
+    # Templates
+
+    def add_answer_template(self, question_id: str, template_code: TemplateLike) -> None:
+        """Give a question its template, or a new one. The template is run once, to check it."""
+        entry = self._entry(question_id)
+        source = source_of(template_code)
+        check_template(source, question_id)
+        self._change(entry, template=source)
+
+    update_template = add_answer_template
+
+    def apply_global_template(self, template_code: TemplateLike) -> list[str]:
+        """Give this template to each question that has none, and return their ids."""
+        source = source_of(template_code)
+        check_template(source)
+        bare = [entry for entry in self._checkpoint.entries.values() if not has_template(entry)]
+        for entry in bare:
+            self._change(entry, template=source)
+        return [entry.id for entry in bare]
+
+    def has_template(self, question_id: str) -> bool:
+        """False for a question that only has the placeholder, and for an unknown id."""
+        return question_id in self and has_template(self._entry(question_id))
+
+    def get_template(self, question_id: str) -> str:
+        entry = self._entry(question_id)
+        if not has_template(entry):
+            raise InputError(f"question {question_id!r} has no template. Give it one with add_answer_template.")
+        return entry.template
+
+    def get_finished_templates(self, question_ids: Iterable[str] | None = None) -> list[FinishedTemplate]:
+        """The finished questions, or those of them that have one of these ids, in the benchmark's order."""
+        entries = self._checkpoint.entries
+        wanted = entries.keys() if question_ids is None else set(question_ids)
+        return [as_finished_template(entry) for entry in entries.values() if entry.finished and entry.id in wanted]
+
+
+class Rubrics(BenchmarkContents):
+    """Rubrics are copied on the way in and out. Setting None removes one."""
+
+    def get_global_rubric(self) -> Rubric | None:
+        return own_copy(self._checkpoint.global_rubric, Rubric)
+
+    def set_global_rubric(self, rubric: Rubric | None) -> None:
+        self._checkpoint.global_rubric = own_copy(rubric, Rubric)
+
+    def add_global_rubric_trait(self, trait: Trait) -> None:
+        self._checkpoint.global_rubric = with_trait(self._checkpoint.global_rubric, trait)
+
+    def get_global_dynamic_rubric(self) -> DynamicRubric | None:
+        return own_copy(self._checkpoint.global_dynamic_rubric, DynamicRubric)
+
+    def set_global_dynamic_rubric(self, dynamic_rubric: DynamicRubric | None) -> None:
+        self._checkpoint.global_dynamic_rubric = own_copy(dynamic_rubric, DynamicRubric)
+
+    def get_question_rubric(self, question_id: str) -> Rubric | None:
+        return own_copy(self._entry(question_id).rubric, Rubric)
+
+    def set_question_rubric(self, question_id: str, rubric: Rubric | None) -> None:
+        self._change(self._entry(question_id), rubric=own_copy(rubric, Rubric))
+
+    def add_question_rubric_trait(self, question_id: str, trait: Trait) -> None:
+        entry = self._entry(question_id)
+        self._change(entry, rubric=with_trait(entry.rubric, trait))
+
+    def get_question_dynamic_rubric(self, question_id: str) -> DynamicRubric | None:
+        return own_copy(self._entry(question_id).dynamic_rubric, DynamicRubric)
+
+    def set_question_dynamic_rubric(self, question_id: str, dynamic_rubric: DynamicRubric | None) -> None:
+        self._change(self._entry(question_id), dynamic_rubric=own_copy(dynamic_rubric, DynamicRubric))
+
+    def clear_global_rubric(self) -> bool:
+        """Returns whether there was one. The global dynamic rubric stays."""
+        rubric, self._checkpoint.global_rubric = self._checkpoint.global_rubric, None
+        return rubric is not None
+
+    def clear_all_rubrics(self) -> int:
+        """Remove the global rubrics and every question's, dynamic ones too, and return how many there were."""
+        checkpoint = self._checkpoint
+        removed = [checkpoint.global_rubric, checkpoint.global_dynamic_rubric]
+        checkpoint.global_rubric = checkpoint.global_dynamic_rubric = None
+        for entry in list(filter(has_rubric, checkpoint.entries.values())):
+            removed += [entry.rubric, entry.dynamic_rubric]
+            self._change(entry, rubric=None, dynamic_rubric=None)
+        return sum(rubric is not None for rubric in removed)
+
+
+def check_template(source: str, question_id: str | None = None) -> None:
+    from karenina.grading.template import compile_template
+
+    try:
+        compile_template(source)
+    except InputError as error:
+        if question_id is None:
+            raise
+        raise InputError(f"question {question_id!r}: {error}") from error
+
+
+def template_problem(entry: Entry) -> str | None:
+    try:
+        if has_template(entry):
+            check_template(entry.template, entry.id)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def rubric_problem(entry: Entry, checkpoint: Checkpoint) -> str | None:
+    try:
+        _check_trait_names(entry, checkpoint)
+    except InputError as error:
+        return f"question {entry.id!r}: {error}"
+    return None
+
+
+def _check_trait_names(entry: Entry, checkpoint: Checkpoint) -> None:
+    static, _ = merge_rubrics(checkpoint.global_rubric, entry.rubric)
+    dynamic = merge_dynamic_rubrics(checkpoint.global_dynamic_rubric, entry.dynamic_rubric)
+    if static and dynamic and (shared := set(static.get_trait_names()) & set(dynamic.get_trait_names())):
+        raise InputError(f"the trait name {min(shared)!r} is in both a rubric and a dynamic rubric. Rename one.")

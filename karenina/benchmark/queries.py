@@ -1,17 +1,34 @@
-"""Finding and counting a benchmark's questions. Results are dicts as `get_question` gives them, in order."""
+"""The part of `Benchmark` that finds questions, and describes them and itself."""
 
+import csv
+import io
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any, Literal
 
-from karenina.benchmark import entries
-from karenina.benchmark.contents import BenchmarkContents
-from karenina.benchmark.entries import as_dict, as_whole_dict
+from karenina.benchmark import contents
+from karenina.benchmark.contents import (
+    BenchmarkContents,
+    as_dict,
+    as_whole_dict,
+    has_rubric,
+    has_template,
+    rubric_as_dict,
+    rubric_problem,
+    template_problem,
+)
+from karenina.encoding import to_json
 from karenina.exceptions import InputError
-from karenina.schemas.checkpoint import Entry
-from karenina.schemas.text import to_json
+from karenina.files import Location, write_bytes
+from karenina.schemas.entities.question import Entry, Question
+from karenina.schemas.entities.source import placeholder_template
+from karenina.schemas.validation import listing, parse
+from karenina.storage.export_tables import cell
 
+# Finding and counting a benchmark's questions. Results are dicts as `get_question` gives them, in order.
 _FIELDS = tuple(as_whole_dict(Entry(id="", text="", raw_answer="", template="")))
 
 
@@ -37,8 +54,8 @@ class Queries(BenchmarkContents):
         def fits(entry: Entry) -> bool:
             return (
                 finished in (None, entry.finished)
-                and (has_template is None or has_template == entries.has_template(entry))
-                and has_rubric in (None, entries.has_rubric(entry))
+                and (has_template is None or has_template == contents.has_template(entry))
+                and has_rubric in (None, contents.has_rubric(entry))
                 and author in (None, (entry.author or {}).get("name"))
                 and (custom_filter is None or bool(custom_filter(as_whole_dict(entry))))
             )
@@ -158,3 +175,188 @@ def _several(given: str | Sequence[str]) -> Sequence[str]:
 
 def _hashable(value: object) -> object:
     return to_json(value, sort_keys=True).decode() if isinstance(value, dict | list) else value
+
+
+_EDITABLE = (
+    "question",
+    "raw_answer",
+    "keywords",
+    "author",
+    "sources",
+    "custom_metadata",
+    "few_shot_examples",
+    "answer_notes",
+    "workspace_path",
+)
+# A checkpoint keeps these among the custom properties, and loading it interprets them.
+_RESERVED = re.compile(r"benchmark_(format_version|type)|global_(regex|callable|metric)_rubric_traits")
+
+
+class Metadata(BenchmarkContents):
+    """Values are copied on the way in and out."""
+
+    def get_question_metadata(self, question_id: str) -> dict[str, Any]:
+        """What `get_question` gives, with `finished`, `has_template` and `has_rubric` in place of code and rubric."""
+        entry = self._entry(question_id)
+        fields = as_whole_dict(entry)
+        kept = {name: fields[name] for name in ("id", *_EDITABLE, "date_created", "date_modified", "finished")}
+        return kept | {"has_template": has_template(entry), "has_rubric": has_rubric(entry)}
+
+    def update_question_metadata(self, question_id: str, **changes: Any) -> None:
+        """Replace the fields that are named. The question keeps its id, even if its text changes.
+
+        Changing `raw_answer` leaves the template's ground truth as it is, and that is what decides the verdict. To
+        change the right answer, also call `update_template`.
+        """
+        entry = self._entry(question_id)
+        if unknown := [name for name in changes if name not in _EDITABLE]:
+            raise InputError(
+                f"update_question_metadata cannot set {unknown[0]!r}. It takes {', '.join(_EDITABLE)}. "
+                "For a field of your own, use set_question_custom_property."
+            )
+        given = {name: _as_saved(name, value) for name, value in changes.items()}
+        fields = {"question": entry.text, "raw_answer": entry.raw_answer} | given
+        parse(Question, fields | {"keywords": given.get("keywords") or []}, f"question {question_id!r}")
+        if "question" in given:
+            given["text"] = given.pop("question")
+            if not has_template(entry):  # The placeholder quotes the text.
+                given["template"] = placeholder_template(given["text"])
+        self._change(entry, **given)
+
+    def get_question_author(self, question_id: str) -> dict[str, Any] | None:
+        return deepcopy(self._entry(question_id).author)
+
+    def set_question_author(self, question_id: str, author: dict[str, Any] | None) -> None:
+        self.update_question_metadata(question_id, author=author)
+
+    def get_question_sources(self, question_id: str) -> list[dict[str, Any]] | None:
+        return deepcopy(self._entry(question_id).sources)
+
+    def set_question_sources(self, question_id: str, sources: list[dict[str, Any]] | None) -> None:
+        self.update_question_metadata(question_id, sources=sources)
+
+    def get_question_custom_property(self, question_id: str, name: str) -> Any:
+        """One value of the question's `custom_metadata`, or None."""
+        return deepcopy((self._entry(question_id).custom_metadata or {}).get(name))
+
+    def set_question_custom_property(self, question_id: str, name: str, value: Any) -> None:
+        custom = self._entry(question_id).custom_metadata or {}
+        self.update_question_metadata(question_id, custom_metadata=custom | {name: value})
+
+    def remove_question_custom_property(self, question_id: str, name: str) -> bool:
+        """Returns whether the question had it."""
+        entry = self._entry(question_id)
+        custom = entry.custom_metadata or {}
+        if name in custom:
+            self._change(entry, custom_metadata={key: custom[key] for key in custom if key != name} or None)
+        return name in custom
+
+    def get_custom_property(self, name: str) -> Any:
+        """A property of the whole benchmark, or None."""
+        return deepcopy(self._checkpoint.custom_properties.get(name))
+
+    def get_all_custom_properties(self) -> dict[str, Any]:
+        return deepcopy(self._checkpoint.custom_properties)
+
+    def set_custom_property(self, name: str, value: Any) -> None:
+        if not isinstance(name, str) or _RESERVED.fullmatch(name):
+            raise InputError(f"{name!r} cannot name a custom property: it is not text, or the file format uses it")
+        self._checkpoint.custom_properties[name] = _as_saved(name, value)
+
+    def remove_custom_property(self, name: str) -> bool:
+        """Returns whether the benchmark had it."""
+        found = name in self._checkpoint.custom_properties
+        self._checkpoint.custom_properties.pop(name, None)
+        return found
+
+
+def _as_saved(name: str, value: object) -> Any:
+    """A copy, as saving and loading would give it back."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} cannot be saved: {error}. Use text, numbers, booleans, lists and dicts.") from None
+
+
+_COLUMNS = ("id", "question", "raw_answer", "keywords", "finished", "has_template", "author", "answer_notes")
+
+
+class Overview(BenchmarkContents):
+    """Checking templates runs their code."""
+
+    def validate(self) -> tuple[bool, str]:
+        """Check every template, and that each question's rubrics fit with the global ones."""
+        entries = self._checkpoint.entries.values()
+        found = ((template_problem(entry), rubric_problem(entry, self._checkpoint)) for entry in entries)
+        problems = [problem for pair in found for problem in pair if problem]
+        return not problems, listing(problems) or "Benchmark is valid"
+
+    def validate_templates(self) -> tuple[bool, list[str]]:
+        """Whether every template that is there can be built, and a message for each that cannot."""
+        problems = list(filter(None, map(template_problem, self._checkpoint.entries.values())))
+        return not problems, problems
+
+    def validate_rubrics(self) -> tuple[bool, list[str]]:
+        """Whether each question's rubrics fit with the global ones, and a message for each whose do not."""
+        entries = self._checkpoint.entries.values()
+        problems = [problem for entry in entries if (problem := rubric_problem(entry, self._checkpoint))]
+        return not problems, problems
+
+    def check_readiness(self) -> dict[str, Any]:
+        """`ready_for_verification` is whether there are questions, all finished, with sound templates and rubrics."""
+        entries = self._checkpoint.entries.values()
+        obstacles = {
+            "missing_templates": [entry.id for entry in entries if not has_template(entry)],
+            "unfinished_questions": [entry.id for entry in entries if not entry.finished],
+            "template_errors": self.validate_templates()[1],
+            "rubric_errors": self.validate_rubrics()[1],
+        }
+        is_ready = bool(entries) and not any(obstacles.values())
+        return {"ready_for_verification": is_ready, "has_questions": bool(entries), **obstacles}
+
+    def get_summary(self) -> dict[str, Any]:
+        """The benchmark's details and counts. It runs no code."""
+        checkpoint, entries = self._checkpoint, self._checkpoint.entries.values()
+        return self._details() | {
+            "question_count": len(self),
+            "finished_count": self.finished_count,
+            "has_template_count": sum(map(has_template, entries)),
+            "has_rubric_count": sum(map(has_rubric, entries)),
+            "has_global_rubric": bool(checkpoint.global_rubric or checkpoint.global_dynamic_rubric),
+            "progress_percentage": self.get_progress(),
+            "is_complete": self.is_complete,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """The details, global rubrics and questions as plain data. `add_questions` takes its `questions`."""
+        checkpoint = self._checkpoint
+        return {
+            **self._details(),
+            "custom_properties": deepcopy(checkpoint.custom_properties),
+            "global_rubric": rubric_as_dict(checkpoint.global_rubric),
+            "global_dynamic_rubric": rubric_as_dict(checkpoint.global_dynamic_rubric),
+            "questions": list(map(as_whole_dict, checkpoint.entries.values())),
+        }
+
+    def to_csv(self, path: Location | None = None) -> str:
+        """A line for each question, with a column for each key of `custom_metadata`. Given a path, it is also saved."""
+        entries = self._checkpoint.entries.values()
+        custom = list(dict.fromkeys(name for entry in entries for name in entry.custom_metadata or ()))
+        header = [*_COLUMNS, *(f"custom_metadata.{name}" if name in _COLUMNS else name for name in custom)]
+        table = io.StringIO()
+        lines: list[Iterable[object]] = [header, *(_values(entry, custom) for entry in entries)]
+        csv.writer(table).writerows(map(cell, line) for line in lines)
+        data = table.getvalue().encode("utf-8", "backslashreplace")
+        if path is not None:
+            write_bytes(path, data)
+        return data.decode()
+
+    def _details(self) -> dict[str, Any]:
+        named = {name: getattr(self, name) for name in ("id", "name", "description", "version", "creator")}
+        return named | {"date_created": self._checkpoint.date_created, "date_modified": self._checkpoint.date_modified}
+
+
+def _values(entry: Entry, custom: list[str]) -> list[object]:
+    author = entry.author and entry.author.get("name", entry.author)
+    known = entry.id, entry.text, entry.raw_answer, ", ".join(entry.keywords or ()), entry.finished
+    return [*known, has_template(entry), author, entry.answer_notes, *map((entry.custom_metadata or {}).get, custom)]

@@ -1,21 +1,100 @@
-"""Running a job for a Python caller, and what it gets back."""
+"""Running a job from Python, and feeding its rows to the caller's sinks."""
 
+import logging
 import signal
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeAlias
 
-from karenina.benchmark.listeners import Listeners, ProgressCallback, log
-from karenina.benchmark.results_io import ResultsIOManager
-from karenina.benchmark.verification.database import autosave_sinks, run_with_databases
-from karenina.benchmark.verification.progressive import ProgressiveFileSink, run_saving_to
-from karenina.benchmark.verification.sinks import CompositeSink, ResultSink
+from karenina.analysis.result_set import VerificationResultSet
+from karenina.benchmark.verification.sinks import (
+    CompositeSink,
+    DBSink,
+    ProgressiveFileSink,
+    ResultSink,
+    autosave_sinks,
+    run_saving_to,
+    run_with_databases,
+)
 from karenina.display import counted
-from karenina.driver.job import Job
-from karenina.driver.opening import open_run
-from karenina.driver.run import Ending, Run
 from karenina.exceptions import InputError, KareninaError, VerificationBatchError
-from karenina.schemas import VerificationConfig, VerificationResult, VerificationResultSet
-from karenina.storage.exports import check_format
+from karenina.files import Location
+from karenina.run.execute import Ending, Run
+from karenina.run.job import Job
+from karenina.run.open import open_run
+from karenina.schemas import VerificationConfig, VerificationResult
+from karenina.schemas.entities.rubric import Rubric
+from karenina.schemas.results import Outcome
+from karenina.schemas.run import task_id
+from karenina.storage.exports import api_csv, api_json, check_format, read_export_metadata, read_rows
+
+ProgressCallback: TypeAlias = Callable[[float, str], object]
+
+log = logging.getLogger("karenina")
+
+
+class Listeners:
+    """Telling a caller's sinks and progress callback how the run goes. Their errors never stop it."""
+
+    def __init__(self, run: Run, sinks: Sequence[ResultSink], on_progress: ProgressCallback | None) -> None:
+        self.run, self.on_progress, self.sinks = run, on_progress, sinks
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        run = self.run
+        for sink in self.sinks:
+            if run.plan.prior and run.plan.prior.kind == "template":
+                kept = run.plan.prior.as_part_of(run.plan.setup.run_name, run.plan.manifest.replicates)
+                sink.seed_prior_results(VerificationResultSet(results=list(kept)))
+            sink.on_start(
+                [task_id(run.plan.manifest.task_key(triple)) for triple in run.open_triples()], run.job.config
+            )
+        self._tell(f"Starting {run.backlog.triples:,} triples")
+        try:
+            self._catch_up()
+            yield
+        finally:
+            for sink in self.sinks:
+                with _logged(sink):
+                    sink.on_finalize(all_complete=not run.tally.pending)
+
+    def on_line(self, line: bytes) -> None:
+        if self.sinks or self.on_progress:
+            self._deliver(VerificationResult.model_validate_json(line))
+
+    def on_pending(self, rows: Iterable[VerificationResult]) -> None:
+        for row in rows:
+            if row.outcome is Outcome.PENDING:
+                self._deliver(row)
+
+    def _catch_up(self) -> None:
+        """A database is written in batches, so after a crash it lacks the journal's last rows."""
+        if databases := [sink for sink in self.sinks if isinstance(sink, DBSink)]:
+            for row in map(VerificationResult.model_validate_json, self.run.lines()):
+                for sink in databases:
+                    sink.on_result(row)
+
+    def _deliver(self, row: VerificationResult) -> None:
+        for sink in self.sinks:
+            with _logged(sink):
+                sink.on_result(row)
+        self._tell(f"{row.outcome.capitalize()}: {row.metadata.question_id}")
+
+    def _tell(self, message: str) -> None:
+        if self.on_progress:
+            tally = self.run.tally
+            with _logged(self.on_progress):
+                self.on_progress(100 * tally.done / max(tally.total, 1), message)
+
+
+@contextmanager
+def _logged(listener: object) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.exception("%r raised an error. The run goes on.", listener)
 
 
 def check_config(config: object) -> None:
@@ -117,3 +196,50 @@ def _errors(run: Run, never_tried: str) -> Iterator[tuple[str, BaseException]]:
     for triple in filter(run.record.ledger.is_open, run.plan.order):
         excuse = run.tally.excuses.get(triple)
         yield run.plan.manifest.task_key(triple)[0], KareninaError(excuse) if excuse else shared
+
+
+Rows: TypeAlias = Iterable[VerificationResult] | Mapping[str, VerificationResult]
+
+
+class ResultsIOManager:
+    """Loads and exports rows without a benchmark. Every loader takes Parquet or any JSON shape, by path or URL."""
+
+    @staticmethod
+    def iter_from_json(file_path: Location) -> Iterator[VerificationResult]:
+        """The rows one by one, for an export too large to hold."""
+        return read_rows(file_path)
+
+    @staticmethod
+    def load_from_json(file_path: Location) -> dict[str, VerificationResult]:
+        """The rows by result id."""
+        return by_unique_key(keyed(read_rows(file_path)))
+
+    @staticmethod
+    def load_result_set_from_json(file_path: Location) -> VerificationResultSet:
+        return VerificationResultSet(results=list(read_rows(file_path)), metadata=read_export_metadata(file_path))
+
+    @staticmethod
+    def export_to_json(results: Rows) -> str:
+        return api_json(row for _, row in keyed(results))
+
+    @staticmethod
+    def export_to_csv(results: Rows, global_rubric: Rubric | None = None) -> str:
+        """Each trait of `global_rubric` gets a column; all other traits share one."""
+        return api_csv((row for _, row in keyed(results)), global_rubric)
+
+
+def keyed(results: Rows) -> Iterable[tuple[str, VerificationResult]]:
+    return results.items() if isinstance(results, Mapping) else ((row.metadata.result_id, row) for row in results)
+
+
+def by_unique_key(pairs: Iterable[tuple[str, VerificationResult]]) -> dict[str, VerificationResult]:
+    """Repeated keys get a suffix: a run and its extension share rows, and so result ids."""
+    rows: dict[str, VerificationResult] = {}
+    repeats = Counter[str]()
+    for key, row in pairs:
+        unique = key
+        while unique in rows:
+            repeats[key] += 1
+            unique = f"{key}-{repeats[key]}"
+        rows[unique] = row
+    return rows

@@ -1,15 +1,23 @@
-"""The `karenina` program: its commands, and how it ends."""
+"""The `karenina` program: what each command takes, and how it ends.
+
+A command imports its work only when it runs, so that --help is quick.
+"""
 
 import logging
 import sys
-from typing import Annotated, Any, NoReturn
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 from typer.core import TyperGroup
 
 import karenina
-from karenina.cli.commands import exporting, project, questions, results, runs
+from karenina.cli.options import Group, RunOptions, Wizard, option, preset_names, with_groups
 from karenina.exceptions import KareninaError
+from karenina.importing.options import ChoiceBy, Options, TextBy
+from karenina.matching import Kind
+from karenina.matching.numbers import DateOrder, Mark
 
 # In the order of use. Each fits on a line of 80 columns.
 _SUMMARIES = {
@@ -54,13 +62,9 @@ def _karenina(
     if version or context.invoked_subcommand is None:
         typer.echo(f"karenina {karenina.__version__}" if version else context.get_help())
         raise typer.Exit
-    from karenina.storage.dotenv import load_dotenv
+    from karenina.cli.dotenv import load_dotenv
 
     load_dotenv()
-
-
-for _module in (questions, runs, results, exporting, project):
-    app.add_typer(_module.app)
 
 
 def main() -> NoReturn:
@@ -88,3 +92,249 @@ def _fail(message: str) -> NoReturn:
 
     complain(message)
     sys.exit(1)
+
+
+# What each command takes. A command imports its work only when it runs, so that --help is quick.
+
+
+def family(description: str) -> typer.Typer:
+    """A command with commands under it. Typed alone it shows them, as `karenina` does."""
+
+    def show_help(context: typer.Context) -> None:
+        if context.invoked_subcommand is None:
+            typer.echo(context.get_help())
+
+    return typer.Typer(help=description, callback=show_help, invoke_without_command=True)
+
+
+@dataclass(frozen=True)
+class Layout(Group):
+    title = "The table"
+
+    sheet: str | None = option("--sheet", "The sheet, or the list in a JSON file, if several hold questions.")
+    encoding: str | None = option("--encoding", "For text that is not UTF-8, such as cp1252 or utf-16.")
+    question_column: str | None = option("--question-column", "The column of questions.")
+    answer_column: str | None = option("--answer-column", "The column of right answers.")
+    id_column: str | None = option("--id-column", "The column of question ids.")
+    keywords_column: str | None = option("--keywords-column", "The column of keywords.")
+    context_column: str | None = option("--context-column", "A column of text to put before each question.")
+    skip_incomplete: bool = option("--skip-incomplete", "Leave out rows that lack a question or an answer.", False)
+
+
+@dataclass(frozen=True)
+class Answers(Group):
+    title = "The answers"
+
+    type: Kind | None = option("--type", 'The type of every answer that a "type" column does not give.')
+    tolerance: str | None = option("--tolerance", "How far off a number may be: a distance (0.5) or a share (1%).")
+    decimal: Mark | None = option("--decimal", "The decimal mark, which settles 1,234 and 1.234.")
+    date_order: DateOrder | None = option("--date-order", "Day or month first, which settles 03/04/2025.")
+    choice_by: ChoiceBy | None = option("--choice-by", "How answers name an option: its label, text or position.")
+    text_by: TextBy | None = option(
+        "--text-by", "Whether text passes on the same meaning (the default), or only the same words."
+    )
+
+
+@app.command("import")
+@with_groups
+def import_(
+    table: Annotated[str, typer.Argument(help="A CSV, TSV, Excel, JSON, JSONL or Parquet file: a path or URL.")],
+    output: Annotated[str, typer.Option("--output", "-o", help="The benchmark to write (.jsonld).")],
+    layout: Layout,
+    answers: Answers,
+    name: Annotated[str | None, typer.Option(help="The benchmark's name, if not the table's.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
+) -> None:
+    """Make a benchmark from a table of questions and answers, with no model call.
+
+    karenina import questions.xlsx --output questions.jsonld
+    """
+    from karenina.cli.importing import import_to
+
+    import_to(table, output, Options(name=name, **layout.given(), **answers.given()), overwrite=overwrite)
+
+
+@app.command()
+@with_groups
+def verify(
+    benchmark_path: Annotated[
+        str | None, typer.Argument(help="The benchmark's checkpoint (.jsonld). Not needed with --resume.")
+    ] = None,
+    resume: Annotated[
+        str | None, typer.Option(metavar="STATE", help="Go on with a saved run, from its .state file.")
+    ] = None,
+    *,
+    wizard: Wizard,
+    options: RunOptions,
+) -> None:
+    """Run a benchmark, and export a row for each question, answerer, judge and replicate.
+
+    karenina verify bench.jsonld --preset configs/openai.json --output results.json --progressive-save
+
+    karenina verify bench.jsonld --interactive
+
+    karenina verify --resume results.json.state
+    """
+    from karenina.cli.verify import resume_run, start_run
+
+    if resume:
+        resume_run(resume, benchmark_path, wizard, options)
+    else:
+        start_run(benchmark_path, wizard, options)
+
+
+PriorExport = Annotated[str, typer.Argument(help="The JSON or Parquet export of a finished run. It is never changed.")]
+Checkpoint = Annotated[str, typer.Argument(help="The benchmark's checkpoint (.jsonld).")]
+
+
+def _extension(kind: Literal["template", "rubric"], description: str) -> Callable[..., None]:
+    def command(prior: PriorExport, benchmark_path: Checkpoint, options: RunOptions) -> None:
+        from karenina.cli.verify import extend_run
+
+        extend_run(kind, prior, benchmark_path, options)
+
+    example = f"karenina extend {kind} june.json bench.jsonld --preset p.json --output july.json"
+    command.__doc__ = f"{description}\n\n{example}"
+    return with_groups(command)
+
+
+extend_app = family("Add to a finished run, without buying its answers again.")
+extend_app.command("template")(_extension("template", "Add new questions, and the preset's new models or replicates."))
+extend_app.command("rubric")(_extension("rubric", "Score the stored answers with the benchmark's rubrics."))
+app.add_typer(extend_app, name="extend")
+
+
+@app.command()
+@with_groups
+def regrade(
+    prior: PriorExport,
+    benchmark_path: Checkpoint,
+    options: RunOptions,
+    reread: Annotated[bool, typer.Option("--reread", help="Ask the judge afresh, and pay for that again.")] = False,
+) -> None:
+    """Grade the stored answers again, after correcting a template or upgrading karenina.
+
+    karenina regrade june.json bench.jsonld --preset p.json --output july.json
+    """
+    from karenina.cli.verify import extend_run
+
+    extend_run("regrade", prior, benchmark_path, options, reread=reread)
+
+
+@app.command()
+def verify_status(
+    state: Annotated[str, typer.Argument(help="The run's .state file.")],
+    show_tasks: Annotated[bool, typer.Option("--show-tasks", "-t", help="List the pending triples.")] = False,
+    show_questions: Annotated[bool, typer.Option("--show-questions", "-q", help="List the pending questions.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", "-j", help="Print JSON.")] = False,
+) -> None:
+    """Show how far a saved run has got. It may still be running.
+
+    karenina verify-status results.json.state
+    """
+    from karenina.cli.status import show_status
+
+    show_status(state, tasks=show_tasks, questions=show_questions, as_json=as_json)
+
+
+@app.command("submit")
+def submit_(
+    arguments: Annotated[
+        list[str], typer.Argument(help="After --, what you would give to verify.", metavar="-- ARGUMENTS")
+    ],
+    address: Annotated[str, typer.Option(metavar="URL", help="The cluster's dashboard, such as http://head:8265.")],
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Return once the job is sent.")] = False,
+) -> None:
+    """Send a run and its local input files to a Ray cluster, follow its log, and exit with its code.
+
+    karenina submit --address http://head:8265 -- bench.jsonld --preset p.json --output s3://bucket/run.json
+    """
+    from karenina.cli import submit
+
+    raise typer.Exit(submit.submit(app, address, arguments, wait=not no_wait))
+
+
+@app.command()
+def report(
+    results: Annotated[list[str], typer.Argument(help="Exports, or the .state file of a run that is going on.")],
+    as_json: Annotated[bool, typer.Option("--json", "-j", help="Print JSON.")] = False,
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also write a page that works offline, to a path or URL.")
+    ] = None,
+) -> None:
+    """Say how the models did, which of them differ, and how far the judges agree.
+
+    karenina report results.json --html report.html
+    """
+    from karenina.cli.report import report as show
+
+    show(results, as_json=as_json, html=html)
+
+
+@app.command()
+def export(
+    results: Annotated[
+        str, typer.Argument(help="A JSON or Parquet export, or an unfinished run's .state or .results.jsonl file.")
+    ],
+    output: Annotated[str, typer.Argument(help="The file to write: .parquet, .csv or .json.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
+) -> None:
+    """Convert results to Parquet, CSV or JSON.
+
+    karenina export results.json results.parquet
+    """
+    from karenina.analysis.rows import convert
+    from karenina.cli.terminal import say, warn
+    from karenina.display import counted
+
+    done = convert(results, output, overwrite=overwrite)
+    if done.is_incomplete:
+        warn(f"{results} is of an unfinished run, so {output} is marked incomplete")
+    say(f"Saved {counted(done.rows, 'result')} to {output}.")
+
+
+preset_app = family("List, show and delete saved settings. The wizard of verify --interactive saves them.")
+app.add_typer(preset_app, name="preset")
+
+PresetName = Annotated[
+    str, typer.Argument(help="A preset's file, or its name in the presets folder.", autocompletion=preset_names)
+]
+
+
+@app.command()
+def init(
+    folder: Annotated[str, typer.Option("--dir", "-d", metavar="DIR", help="Where. It is made if need be.")] = ".",
+    advanced: Annotated[bool, typer.Option("--advanced", "-a", help="Ask for each value.")] = False,
+    force: Annotated[bool, typer.Option("--force", "-f", help="Overwrite without asking. Keys are kept.")] = False,
+) -> None:
+    """Set up a folder to work in: .env for keys, the wizard's defaults.json, and folders.
+
+    karenina init --dir my-benchmarks
+    """
+    from karenina.cli.project import set_up
+
+    set_up(folder, advanced=advanced, force=force)
+
+
+@preset_app.command("list")
+def list_() -> None:
+    """List the presets in KARENINA_PRESETS_DIR, or ./presets."""
+    from karenina.cli.project import show_presets
+
+    show_presets()
+
+
+@preset_app.command()
+def show(name: PresetName) -> None:
+    """Print a preset's settings as JSON, without keys, and a summary."""
+    from karenina.cli.project import show_preset
+
+    show_preset(name)
+
+
+@preset_app.command()
+def delete(name: PresetName, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
+    """Delete a preset, after asking."""
+    from karenina.cli.project import delete_preset
+
+    delete_preset(name, asks=not yes)

@@ -6,15 +6,14 @@ import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
+from karenina import files
 from karenina.cli.terminal import say, table, warn
 from karenina.display import counted, opening
 from karenina.exceptions import InputError
 from karenina.importing.cells import quoted
-from karenina.importing.checks import Check
 from karenina.importing.importer import Imported, import_with
-from karenina.importing.options import Options
-from karenina.schemas.problems import some_of
-from karenina.storage import files
+from karenina.importing.options import Check, Options
+from karenina.schemas.validation import some_of
 
 _EXAMPLES = 3
 _LONGEST_READING = 60

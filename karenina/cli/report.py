@@ -4,16 +4,14 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from karenina.analysis.html.destination import check_destination
-from karenina.analysis.ranges import RANGE_LEGEND
+from karenina.analysis.html import check_destination
 from karenina.analysis.report import Report, build_report
-from karenina.analysis.scores import Rate, replicate_rates
-from karenina.analysis.sources import source_at
-from karenina.analysis.traits import TraitScore
+from karenina.analysis.rows import source_at
+from karenina.analysis.scores import RANGE_LEGEND, Rate, TraitScore, replicate_rates
 from karenina.cli.terminal import note, say, table
 from karenina.display import counted, opening, percent, span
-from karenina.schemas.results.causes import CAUSES
-from karenina.schemas.text import to_json
+from karenina.encoding import to_json
+from karenina.schemas.results.failure import CAUSES
 
 _MOST_LISTED = 10
 _MOST_KEYWORDS = 20

@@ -1,18 +1,382 @@
-"""`karenina verify-status`."""
+"""What the terminal shows of a run: its plan, its estimate, its progress and its summary."""
 
+import math
+import posixpath
+import shlex
 import sys
 import time
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
-from karenina.cli.summary import resume_hint, show_causes, show_tally
-from karenina.cli.terminal import say
-from karenina.driver.record import Record
-from karenina.driver.resuming import SavedRun, load_saved_run
-from karenina.schemas.config.withholding import lacks_secrets
-from karenina.schemas.run.manifest import TaskKey, task_id
-from karenina.schemas.text import to_json
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from karenina import files
+from karenina.analysis.scores import RANGE_LEGEND, allowed
+from karenina.analysis.stats import Count, pass_rate
+from karenina.cli.terminal import err, note, plain, say, table, warn
+from karenina.display import amount, counted, money, opening, percent, span
+from karenina.encoding import to_json
+from karenina.engine.messages import PoolStatus, Status
+from karenina.grading.reading import NEEDS_A_JUDGE
+from karenina.run.execute import Ending, Run, cluster_address, workers_of
+from karenina.run.job import Job
+from karenina.run.open import preview
+from karenina.run.plan import Plan, standing_at
+from karenina.run.preflight import (
+    ANSWER_TOKENS,
+    JUDGE_PROMPT_TOKENS,
+    JUDGE_REPLY_TOKENS,
+    Backlog,
+    Estimate,
+    estimate,
+    problems_of_models,
+)
+from karenina.run.resume import SavedRun, load_saved_run
+from karenina.run.takeover import Takeover
+from karenina.schemas.config.secrets import MASK, lacks_secrets, masked_command
+from karenina.schemas.results import Outcome
+from karenina.schemas.results.failure import SPENT_TOKENS, in_words
+from karenina.schemas.run import TaskKey, task_id
+from karenina.schemas.setup import Seat, Setup
+from karenina.schemas.verification import ModelIdentity
+from karenina.storage.exports import Standing
+from karenina.storage.index import Record, Spend, Tally
+
+_MANY_CALLS = 200
+
+
+def headline(tally: Tally, backlog: Backlog) -> str:
+    return f"Plan  {counted(tally.total, 'triple')}: {tally.done:,} saved, {backlog.triples:,} to run"
+
+
+def show_plan(run: Run) -> None:
+    job, backlog = run.job, run.backlog
+    say(headline(run.tally, backlog) + (f" {_how(run)}" if backlog.triples else ""))
+    if taken := _taken_over(run.takeover):
+        say(f"      {taken}")
+    if backlog.given or run.plan.prior:
+        say(f"      {_reuse(run)}")
+    show_unscored_rubric(job, run.plan)
+    if workers_of(job.config) == 2 and backlog.calls.total() >= _MANY_CALLS:
+        say("      Two workers are slow for a run of this size. Add: --async-workers auto")
+    for warning in backlog.warnings:
+        warn(warning)
+    if job.output and not job.overwrite and not (run.tally.done or run.takeover.export) and files.size(job.output):
+        _warn_of_earlier(job.output, standing_at(job.output, run.plan))
+
+
+def _taken_over(takeover: Takeover) -> str:
+    sentences = [
+        takeover.export and f"Goes on from the rows of {takeover.export}.",
+        takeover.added and f"Adds {counted(takeover.added, 'question')}.",
+        takeover.reshaped and f"Does {counted(takeover.reshaped, 'row')} again, with the new max_tokens.",
+    ]
+    return " ".join(sentence for sentence in sentences if isinstance(sentence, str))
+
+
+def _warn_of_earlier(output: str, standing: Standing) -> None:
+    if standing.is_cut:
+        warn(f"{output} is cut short, so this run starts afresh. The file will be kept under a dated name.")
+    elif not standing.is_of_job:
+        hint = "" if standing.is_of_run else " If only a template has changed, karenina regrade keeps the answers."
+        warn(f"{output} exists, and this run starts afresh. The file will be kept under a dated name.{hint}")
+
+
+def show_unscored_rubric(job: Job, plan: Plan) -> None:
+    if job.prior or job.resumes or "evaluation_mode" in job.config.model_fields_set:
+        return
+    own = (rubric for question in plan.questions for rubric in (question.rubric, question.dynamic_rubric))
+    rubrics = (job.checkpoint.global_rubric, job.checkpoint.global_dynamic_rubric, *own)
+    if any(rubric and rubric.traits for rubric in rubrics):
+        say("      The benchmark's rubric will not be scored. To score it, add: --evaluation-mode template_and_rubric")
+
+
+def _how(run: Run) -> str:
+    workers, address = workers_of(run.job.config), cluster_address(run.job.config)
+    engine = "inline" if run.engine == "inline" else f"on Ray at {address}" if address else "on Ray"
+    return f"{engine}, {'workers as the models allow' if workers == 'auto' else counted(workers, 'worker')}"
+
+
+def _reuse(run: Run) -> str:
+    backlog = run.backlog
+    answers = sum(backlog.calls[seat.number] for seat in run.plan.setup.answerers)
+    kept = f"{counted(run.tally.kept, 'row')} unchanged and " if run.plan.prior else ""
+    judging = "about " * backlog.is_rough + counted(backlog.calls.total() - answers, "judge call")
+    bought = f"{counted(answers, 'answer')} and {judging}"
+    possible = backlog.possible_calls.total()
+    more = f", and up to {possible:,} where the judge's view has changed" if possible else ""
+    return f"Reuses {kept}{counted(backlog.given, 'answer')}. Buys {bought}{more}."
+
+
+def show_estimate(job: Job) -> None:
+    if (found := preview(job)) is None:
+        say(f"{job.output} already holds this run, complete. There would be no call.")
+        return
+    plan, record, backlog = found
+    say(headline(record.tally, backlog))
+    if backlog.given:
+        say(f"      Reuses {counted(backlog.given, 'answer')}.")
+    show_unscored_rubric(job, plan)
+    for warning in [*backlog.warnings, *problems_of_models(plan, backlog, need_keys=True)]:
+        warn(warning)
+    if estimates := estimate(plan, record, backlog, backlog.calls + backlog.possible_calls):
+        _show(estimates)
+    if record.tally.dollars + sum(item.dollars or 0 for item in estimates) > (plan.setup.config.max_cost or math.inf):
+        warn("this would pass the budget, where the run would stop")
+    if plan.setup.config.agentic_parsing or any(item.seat.model.is_agent for item in estimates):
+        warn("an agent is counted as one call. It makes one for each turn, with a longer prompt each time.")
+    sure, possible = backlog.calls.total(), backlog.possible_calls.total()
+    if possible:
+        say(f"{possible:,} of these calls are made only where the judge's view has changed.")
+    ahead = f"{sure:,} to {sure + possible:,} calls" if possible else counted(sure, "call")
+    say(f"{ahead} ahead. This was a dry run: nothing was called or written.")
+
+
+def _show(estimates: list[Estimate]) -> None:
+    known = [item.dollars for item in estimates if item.dollars is not None]
+    total = (
+        money(sum(known))
+        if len(known) == len(estimates)
+        else f"at least {money(sum(known))}"
+        if any(known)
+        else "unknown"
+    )
+    rows = [
+        [e.seat.identity.label, e.seat.role, e.calls, e.input_tokens, e.output_tokens, money(e.dollars)]
+        for e in estimates
+    ]
+    say()
+    table(["model", "role", "calls", "tokens in", "tokens out", "cost"], [*rows, ["total", *[""] * 4, total]], names=2)
+    say("\nThese are estimates, and count no retry.")
+    if any(item.is_measured for item in estimates):
+        say("Where this run has already called a model, its tokens are the averages so far.")
+    if not all(item.is_measured for item in estimates):
+        say(
+            f"They assume 4 characters a token, answers of {ANSWER_TOKENS} tokens, and judge calls with "
+            f"{JUDGE_PROMPT_TOKENS} tokens of instructions and replies of {JUDGE_REPLY_TOKENS}. "
+            "A reasoning model can write ten times that."
+        )
+
+
+_BAR_SECONDS = 0.2
+_LINE_SECONDS = 5.0
+_RATE_WINDOW_SECONDS = 30.0
+
+
+class _Sample(NamedTuple):
+    at: float
+    done: int
+    pools: list[PoolStatus]
+
+
+class _Progress:
+    """Rates are recent ones, which say more about the time left than those since the start."""
+
+    def __init__(self, run: Run, seconds: float, show: Callable[["_Progress"], None]) -> None:
+        self._run, self._seconds, self._show = run, seconds, show
+        self._samples: deque[_Sample] = deque()
+
+    def update(self, status: Status) -> None:
+        now, samples = time.monotonic(), self._samples
+        if samples and now - samples[-1].at < self._seconds and not (status.finished and samples[-1].done < self.done):
+            return
+        samples.append(_Sample(now, self.done, status.pools))
+        while now - samples[0].at > _RATE_WINDOW_SECONDS and samples[1].done < self.done:
+            samples.popleft()
+        self._show(self)
+
+    @property
+    def done(self) -> int:
+        return self._run.tally.done
+
+    def headline(self) -> str:
+        tally, rate = self._run.tally, self._rate(self.done - self._samples[0].done)
+        left = timedelta(seconds=round(tally.pending / rate)) if rate else "?"
+        return f"{tally.done:,}/{tally.total:,} ({tally.done / tally.total:.0%})  {rate:,.1f} rows/s  {left} left"
+
+    def models(self) -> Iterator[str]:
+        setup = self._run.plan.setup
+        for index, (pool, now) in enumerate(zip(setup.pools, self._samples[-1].pools, strict=True)):
+            if now.replies or now.in_flight or now.throttled:
+                rate = self._rate(now.replies - self._samples[0].pools[index].replies)
+                limit = f" of {now.limit:,}" if now.limit else ""
+                spent = money(now.dollars, is_estimate=self._run.tally.has_estimates)
+                cost = spent if pool.seats[0] in setup.prices else "cost unknown"
+                name = setup.seats[pool.seats[0]].model.model_name
+                load = f"{now.in_flight:,}{limit} in flight, {now.throttled:,} throttled"
+                yield f"  {name}: {rate:,.1f} calls/s, {load}, {cost}"
+
+    def bar(self) -> RenderableType:
+        line = Table.grid(padding=(0, 2))
+        line.add_row(ProgressBar(self._run.tally.total, self.done, width=30), plain(self.headline()))
+        return Group(line, *(plain(model, "dim") for model in self.models()))
+
+    def _rate(self, count: int) -> float:
+        return max(count, 0) / max(self._samples[-1].at - self._samples[0].at, 1e-3)
+
+
+@contextmanager
+def showing_progress(run: Run, *, verbose: bool) -> Iterator[Callable[[Status], None]]:
+    """Yields the function to give each status."""
+    if err.is_terminal:
+        with Live(console=err, auto_refresh=False, transient=True) as live:
+            yield _Progress(run, _BAR_SECONDS, lambda progress: live.update(progress.bar(), refresh=True)).update
+    elif verbose:
+        yield _Progress(run, _LINE_SECONDS, _print).update
+    else:
+        yield lambda _: None
+
+
+def _print(progress: _Progress) -> None:
+    note("\n".join([f"Progress  {progress.headline()}", *progress.models()]))
+
+
+_MOST_CAUSES = 3
+_MOST_FLIPS = 50
+_LONGEST_QUESTION = 50
+
+
+def show_summary(run: Run, ending: Ending) -> None:
+    show_tally(run.plan.setup, run.tally)
+    if run.plan.setup.extension == "regrade":
+        _show_flips(run)
+    show_causes(run.tally, ending.problems)
+    if len(ending.nodes) > 1:
+        say(f"{len(ending.nodes)} nodes did the work: {', '.join(f'{n:,}' for n in ending.nodes.values())} rows.")
+
+
+def show_causes(tally: Tally, already_said: Sequence[str] = ()) -> None:
+    excuses = Counter(why for why in tally.excuses.values() if not any(why in said for said in already_said))
+    for label, causes in (("unscored", tally.unscored), ("pending", excuses), ("warned", tally.warnings)):
+        for line in _commonest(label, causes):
+            say(line)
+
+
+def show_tally(setup: Setup, tally: Tally) -> None:
+    say()
+    header = ["answerer", "judge", "passed", "wrong", "unscored", "pending", "pass rate", "95% CI", "range"]
+    rows = list(_scores(setup, tally))
+    if setup.config.evaluation_mode == "rubric_only" and setup.extension != "rubric":
+        # No template was checked, so there is no pass rate.
+        header = [*header[:2], "scored", "failed a check", *header[4:6]]
+    elif not any(row[-1] for row in rows):
+        header.remove("range")
+    table(header, (row[: len(header)] for row in rows), names=2)
+    if "range" in header:
+        say(RANGE_LEGEND, "dim")
+    for line in _unanswered(setup, tally):
+        say(line)
+    say()
+    if spent := [
+        _tokens(seat, spend) for seat, spend in zip(setup.seats, tally.spend, strict=False) if spend != Spend()
+    ]:
+        total = [["total", "", "", "", _cost(tally.spend)]] if tally.dollars and len(spent) > 1 else []
+        table(["model", "role", "tokens in", "tokens out", "cost"], spent + total, names=2)
+        say()
+
+
+def resume_hint(state: str, access: Sequence[str] = ()) -> str:
+    """`access` are the flags that bring the keys again."""
+    hint = f"To resume: karenina verify --resume {shlex.join([state, *access])}"
+    return f"{hint}\nPut the key in place of {MASK}." if MASK in hint else hint
+
+
+def suggest_a_judge(run: Run, typed: Sequence[str]) -> None:
+    """The command that has a judge settle what code could not. It reaches the judge as it does the first answerer."""
+    setup, output = run.plan.setup, str(run.job.output)
+    if not (run.tally.unscored[NEEDS_A_JUDGE] and all(seat.is_no_judge for seat in setup.judges)):
+        return
+    model, (stem, suffix) = setup.answerers[0].model, posixpath.splitext(output)
+    route = ["--parsing-provider", model.model_provider or "PROVIDER"]
+    if model.interface == "openai_endpoint":
+        route = ["--parsing-base-url", model.endpoint_base_url or "URL"]
+    elif model.interface not in ("langchain", "langchain_deep_agents", "manual") and "--interface" in typed:
+        route = []
+    words = [output, str(run.job.benchmark_path), *(typed or ["--preset", "PRESET.json"]), *route]
+    command = shlex.join([*masked_command(words), "--parsing-model", "JUDGE", "--output", f"{stem}-judged{suffix}"])
+    say(f"To add a judge, without buying the answers again: karenina extend template {command}")
+    if "PROVIDER" in route:
+        say("For a judge on your own server, give --parsing-base-url URL in place of the provider.")
+
+
+def _show_flips(run: Run) -> None:
+    plan, tally = run.plan, run.tally
+    say(f"{counted(len(tally.flips), 'verdict')} flipped.")
+    rows = []
+    for triple in sorted(tally.flips)[:_MOST_FLIPS]:
+        unit, judge = plan.manifest.split(triple)
+        question, answerer, replicate = plan.manifest.place(unit)
+        asked = opening(plan.questions[question].text, _LONGEST_QUESTION) + (
+            f" (replicate {replicate})" if replicate else ""
+        )
+        models = plan.setup.answerers[answerer], plan.setup.judges[judge]
+        rows.append([asked, *(seat.identity.label for seat in models), tally.before[triple], tally.flips[triple]])
+    if rows:
+        table(["question", "answerer", "judge", "was", "now"], rows, names=5)
+    if len(tally.flips) > _MOST_FLIPS:
+        say(f"and {len(tally.flips) - _MOST_FLIPS:,} more")
+    say()
+
+
+def _models(setup: Setup, tally: Tally) -> dict[str, ModelIdentity]:
+    return tally.models | {seat.identity.canonical_key: seat.identity for seat in setup.seats}
+
+
+def _unanswered(setup: Setup, tally: Tally) -> Iterator[str]:
+    causes = tally.causes()
+    for key, model in _models(setup, tally).items():
+        if counts := causes.get(key):
+            times = counted(counts.total(), "time")
+            yield f"{model.label} gave no answer {times}, which counts as wrong: {in_words(counts)}."
+    if any(counts[SPENT_TOKENS] for counts in causes.values()):
+        yield "Raise max_tokens and repeat the command to ask again only those that ran out of tokens."
+
+
+def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:
+    models = _models(setup, tally)
+    for (answerer, judge), counts in tally.outcomes().items():
+        passes, scored = tally.passes[answerer, judge], tally.scored[answerer, judge]
+        rate, low, high = pass_rate([Count(passes[question], n) for question, n in scored.items()]) or (None,) * 3
+        missing = counts[Outcome.UNSCORED] + counts[Outcome.PENDING]
+        yield [
+            models[answerer].label,
+            models[judge].label,
+            *(counts[outcome] for outcome in (Outcome.PASSED, Outcome.WRONG, Outcome.UNSCORED, Outcome.PENDING)),
+            percent(rate),
+            span(low, high),
+            span(*allowed(passes.total(), scored.total(), missing)) if missing else "",
+        ]
+
+
+def _tokens(seat: Seat, spend: Spend) -> list[str]:
+    def shown(count: int) -> str:
+        if spend.unknown:
+            return f"at least {count:,}" if count else "unknown"
+        return amount(count, is_estimate=bool(spend.estimated))
+
+    return [seat.identity.label, seat.role, shown(spend.input_tokens), shown(spend.output_tokens), _cost([spend])]
+
+
+def _cost(spends: Sequence[Spend]) -> str:
+    dollars = sum(spend.dollars for spend in spends)
+    if not any(spend.unknown or spend.unpriced for spend in spends):
+        return money(dollars, is_estimate=any(spend.estimated for spend in spends))
+    return f"at least {money(dollars)}" if dollars else "unknown"
+
+
+def _commonest(label: str, causes: Counter[str]) -> Iterator[str]:
+    shown = causes.most_common(_MOST_CAUSES)
+    for cause, count in shown:
+        yield f"{count:,} {label}: {' '.join(cause.split())}"
+    if rest := causes.total() - sum(count for _, count in shown):
+        yield f"{rest:,} more {label}, for other causes that the rows give"
 
 
 def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: bool) -> None:

@@ -1,29 +1,31 @@
 """A lane runs many units at once on one event loop, and asks the hub for more as they finish."""
 
 import asyncio
+import gc
 import resource
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from karenina.adapters.model import Model
-from karenina.engine.gate import ModelGate
-from karenina.engine.limits.throttle import Throttle
+from karenina.agents import prepare_agent
+from karenina.answering import Subject
+from karenina.engine.limiter import ModelGate, Throttle
 from karenina.engine.messages import AnswerLine, Grant, Loan, Report, RowLine
 from karenina.engine.outbox import Outbox
-from karenina.grading.doubts import is_doubted
-from karenina.grading.grader import Grader
-from karenina.grading.history import History
-from karenina.grading.subject import Subject
-from karenina.grading.time_limit import time_limits
-from karenina.grading.together import together
-from karenina.schemas.results.outcome import Outcome
-from karenina.schemas.run.answer import Answer
-from karenina.schemas.run.setup import Setup
-from karenina.schemas.verification.result import VerificationResult
-from karenina.workspaces.copies import Workspace
+from karenina.failures import is_doubted
+from karenina.grading.case import together
+from karenina.grading.row import History
+from karenina.grading.template import time_limits
+from karenina.models.model import Model
+from karenina.run.unit import Grader
+from karenina.schemas.results.failure import Outcome
+from karenina.schemas.run import Answer
+from karenina.schemas.setup import Setup
+from karenina.schemas.verification.result_components import VerificationResult
+from karenina.storage.workspaces import Workspace
 
 HEARTBEAT_SECONDS = 0.1
 _ASKING_SECONDS = 0.02
@@ -74,7 +76,7 @@ class Lane:
         try:
             # Before the first report, so that slow imports never look like a stuck lane.
             for model in self._called:
-                await model.warm_up()
+                await model.warm_up(prepare_agent)
             with time_limits():
                 while not (grant := await self._exchange()).dismissed:
                     self._obey(grant)
@@ -173,3 +175,17 @@ def _allow_many_sockets() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
+
+
+_THRESHOLDS = (20_000, 10, 20)
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """At its defaults, the collector takes a fifth of a lane's time."""
+    before = gc.get_threshold()
+    gc.set_threshold(*_THRESHOLDS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

@@ -8,9 +8,9 @@ import pickle
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from karenina.schemas.checkpoint import Entry
-from karenina.schemas.results.outcome import Outcome
-from karenina.schemas.run.manifest import Place
+from karenina.schemas.entities.question import Entry
+from karenina.schemas.results.failure import Outcome
+from karenina.schemas.run import Place
 
 _GRADED_BY = (
     "id",

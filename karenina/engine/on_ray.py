@@ -13,14 +13,13 @@ from ray.exceptions import NodeDiedError, OutOfMemoryError, RayActorError, RayEr
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import karenina
-from karenina.engine.cluster import check_nodes
-from karenina.engine.collector import collecting_rarely
-from karenina.engine.hub import Hub, Work
-from karenina.engine.lane import Briefing, Lane
+from karenina.engine.coordinator import Hub, Work
+from karenina.engine.lane import Briefing, Lane, collecting_rarely
 from karenina.engine.messages import Grant, Report, Roster, Status
+from karenina.engine.start_ray import check_nodes
 from karenina.engine.supervisor import LaneEnd
 from karenina.exceptions import KareninaError
-from karenina.storage.access import StorageAccess
+from karenina.files import StorageAccess
 
 _HUB_RESTARTS = 10
 _CPU_COUNT_SECONDS = 1.0

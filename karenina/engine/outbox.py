@@ -1,4 +1,4 @@
-"""A lane's results, kept until the hub says that they are durable."""
+"""A lane's results, kept until they are durable."""
 
 import asyncio
 import time
@@ -22,6 +22,8 @@ class _Batch(NamedTuple):
 
 
 class Outbox:
+    """A lane's results, kept until the hub says that they are durable."""
+
     def __init__(self) -> None:
         self.news = asyncio.Event()
         """Set when there is something to report."""

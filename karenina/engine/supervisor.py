@@ -1,14 +1,17 @@
 """The driver's side of a run: it keeps enough lanes alive, and tells the hub which have died."""
 
 import asyncio
+import copy
 import itertools
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Protocol
 
+from karenina.engine.coordinator import Hub, Work
+from karenina.engine.lane import Briefing, Lane
 from karenina.engine.messages import Roster, Status
 from karenina.exceptions import KareninaError
 
@@ -124,3 +127,27 @@ class Supervisor:
         while len(self._lanes) < min(wanted, max(self.engine.cpus(), len(self._heard) + self.engine.spare_lanes)):
             number = next(self._numbers)
             self._lanes[number] = asyncio.create_task(self.engine.run_lane(number))
+
+
+class InlineEngine:
+    """The hub and one lane, on the driver's own event loop."""
+
+    spare_lanes = 0
+
+    def __init__(self, work: Work, briefing: Briefing) -> None:
+        # The hub's ledger runs ahead of the driver's, which follows only what is durable.
+        self._hub = Hub(replace(work, journal=copy.deepcopy(work.journal), ledger=copy.deepcopy(work.ledger)))
+        self._briefing = briefing
+
+    def cpus(self) -> int:
+        return 1
+
+    async def watch(self, roster: Roster) -> Status:
+        return await self._hub.watch(roster)
+
+    async def run_lane(self, number: int) -> LaneEnd:
+        await Lane(number, "inline", self._briefing, self._hub).run()
+        return LaneEnd.DIED
+
+    async def close(self) -> Status:
+        return await self._hub.close()

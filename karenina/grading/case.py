@@ -1,28 +1,37 @@
-"""What one judge has before it."""
+"""What one judge has before it, and what the stages of grading find."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Literal, TypeVar, cast
 
-from karenina.adapters.model import Model
-from karenina.grading.agentic.staffing import parses_workspace
-from karenina.grading.exam import Exam
+from karenina.answering import Subject
+from karenina.grading.comparison import Exam
 from karenina.grading.judge import Judge
-from karenina.grading.subject import Subject
-from karenina.grading.templates import Template
-from karenina.grading.time_limit import UserCode
-from karenina.schemas.checkpoint import Entry
-from karenina.schemas.run.answer import Answer
-from karenina.schemas.traces import NoFinalMessageError, final_message, without_headers, without_reasoning
-from karenina.schemas.verification.config import VerificationConfig
-from karenina.schemas.verification.judging import PromptConfig
-from karenina.schemas.verification.result import VerificationResult
+from karenina.grading.template import Template, UserCode, Verdict
+from karenina.grading.traits import parses_workspace
+from karenina.models.model import Model
+from karenina.schemas.entities.answer import BaseAnswer
+from karenina.schemas.entities.question import Entry
+from karenina.schemas.messages import NoFinalMessageError, final_message, without_headers, without_reasoning
+from karenina.schemas.results.failure import Failure
+from karenina.schemas.run import Answer
+from karenina.schemas.verification import (
+    VerificationResultDeepJudgment,
+    VerificationResultDeepJudgmentRubric,
+    VerificationResultRubric,
+)
+from karenina.schemas.verification.config import PromptConfig, VerificationConfig
+from karenina.schemas.verification.result_components import Step, VerificationResult
 
 
 @dataclass(frozen=True)
 class Case:
+    """What one judge has before it."""
+
     subject: Subject
     answer: Answer
     template: Template | None
@@ -82,3 +91,115 @@ class Case:
     def response(self, *, whole: bool) -> str:
         """The trace, or only its final message. Raises NoFinalMessageError."""
         return self.trace if whole else final_message(self.answer.trace, self.answer.messages)
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """A judge's yes or no about the answer as a whole."""
+
+    holds: bool
+    reasoning: str
+
+
+@dataclass(frozen=True, slots=True)
+class Similarity:
+    """`overrides` says that the judge found the parsed and the expected values to mean the same."""
+
+    score: float
+    model: str
+    overrides: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AgenticParse:
+    """How agentic parsing went. `decision` is the dynamic trigger's, and `trace` is None if nothing was investigated.
+
+    `error` is that of the call that reads the report, and `recovery` says how the values were had without it.
+    """
+
+    decision: Literal["direct", "escalated"] | None = None
+    reasoning: str | None = None
+    is_malformed: bool = False
+    trace: str | None = None
+    error: str | None = None
+    recovery: Literal["local_json"] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """A rubric's results. `unsupported` are the traits for which deep judgment found no valid excerpt."""
+
+    rubric: VerificationResultRubric
+    deep: VerificationResultDeepJudgmentRubric | None = None
+
+    @property
+    def unsupported(self) -> list[str]:
+        return (self.deep and self.deep.traits_without_valid_excerpts) or []
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Findings:
+    """All that one judge found. `passed` is None if no verdict was reached; a stage that did not run is None."""
+
+    failure: Failure | None = None
+    passed: bool | None = None
+    verified: bool = False
+    abstention: Check | None = None
+    sufficiency: Check | None = None
+    verdict: Verdict | None = None
+    decided_by: Step | None = None
+    similarity: Similarity | None = None
+    deep: VerificationResultDeepJudgment | None = None
+    agentic: AgenticParse | None = None
+    scores: Scores | None = None
+    is_over: bool = False
+    """Whether the remaining stages are skipped."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Brief:
+    """`task` is the agent's instructions. The rest says what it may see, and for how long."""
+
+    task: str
+    sees_workspace: bool
+    sees_trace: bool
+    trace_is_file: bool
+    max_turns: int
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Investigation:
+    """`problem` says why there is no `report`."""
+
+    trace: str
+    had_workspace: bool
+    report: str = ""
+    problem: str | None = None
+
+
+T = TypeVar("T")
+
+
+async def together(steps: Iterable[Awaitable[T]]) -> list[T]:
+    """The steps' results, in order. If one fails, the others still finish, since they are being paid for."""
+    steps = list(steps)
+    if len(steps) == 1:  # The usual case, which needs no task.
+        return [await steps[0]]
+    results = await asyncio.gather(*steps, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return cast("list[T]", results)
+
+
+Read = Callable[[dict[str, Any]], BaseAnswer]
+
+
+@dataclass(frozen=True, slots=True)
+class Parsed:
+    """The filled template, or why there is none, with what the row shows of the way there."""
+
+    filled: BaseAnswer | Failure
+    deep: VerificationResultDeepJudgment | None = None
+    agentic: AgenticParse | None = None

@@ -12,23 +12,19 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
-from karenina.grading import failures
-from karenina.grading.case import Case
-from karenina.grading.exam import says_same
-from karenina.grading.failures import GradingError
-from karenina.grading.findings import Findings
+from karenina import failures
+from karenina.failures import GradingError
+from karenina.grading.case import Case, Findings
+from karenina.grading.comparison import comparison_prompt, says_same
 from karenina.grading.judge import MOST_CALLS, UnreadableReplyError
-from karenina.grading.parsing import failing_the_row, parse, reading_prompt
-from karenina.grading.prompts.parsing import comparison_prompt
-from karenina.grading.reasons import NEEDS_A_JUDGE, mismatch
-from karenina.grading.templates import Template
-from karenina.grading.templates.verdict import RegexOutcome, Verdict
-from karenina.matching.expected import Found
-from karenina.matching.lists import AnyAccepted, EveryItem
+from karenina.grading.reading import NEEDS_A_JUDGE, failing_the_row, mismatch, reading_prompt
+from karenina.grading.template import RegexOutcome, Template, Verdict
+from karenina.matching.choices import AnyAccepted, EveryItem
+from karenina.matching.replies import Found
 from karenina.matching.texts import holds
-from karenina.schemas.primitives.answers import as_reply
-from karenina.schemas.results.failure import Failure
-from karenina.schemas.verification.result import Step
+from karenina.schemas.entities import BaseAnswer
+from karenina.schemas.primitives.comparisons import as_reply
+from karenina.schemas.verification.result_components import Step
 
 _UNSETTLED = "neither code nor the judge could settle whether the answer is right"
 _UNTRUSTED = "the judge did not refuse answers that are known to be wrong, so it cannot pass synonyms or overrule code"
@@ -45,20 +41,14 @@ class _Decision:
     step: Step
 
 
-async def grade_in_steps(case: Case, template: Template, found: Findings) -> Findings:
-    """Raises GradingError."""
-    steps, config = _Steps(case, template), case.config
+async def grade_in_steps(case: Case, template: Template, found: Findings, filled: BaseAnswer | None) -> Findings:
+    """Grade an imported answer, from the reading in `filled` if it has one already. Raises GradingError."""
+    steps = _Steps(case, template)
     if case.answer.parsed_fields:
         return steps.findings(found, await steps.replay(case.answer.parsed_fields))
-    if config.agentic_parsing or config.deep_judgment_mode != "disabled":
-        parsed = await parse(case, template)
-        found = replace(found, deep=parsed.deep, agentic=parsed.agentic)
-        if isinstance(parsed.filled, Failure):
-            return replace(found, failure=parsed.filled, is_over=True)
-        with failing_the_row(case):
-            return steps.findings(found, await steps.compare(await steps.given(getattr(parsed.filled, steps.field))))
     with failing_the_row(case):
-        return steps.findings(found, await steps.compare(await steps.read()))
+        decision = await (steps.read() if filled is None else steps.given(getattr(filled, steps.field)))
+        return steps.findings(found, await steps.compare(decision))
 
 
 class _Steps:

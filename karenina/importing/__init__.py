@@ -7,7 +7,8 @@ from karenina.importing.options import Options
 
 if TYPE_CHECKING:
     from karenina.benchmark import Benchmark
-    from karenina.storage.files import Location
+    from karenina.files import Location
+
 
 __all__ = ["import_table"]
 

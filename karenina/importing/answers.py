@@ -1,25 +1,23 @@
 """Deciding what kind of answer each row has. The column is read first, since one cell often cannot say."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from decimal import Decimal
 from typing import Any
 
 from karenina.importing.cells import CellError, Rounded, cleaned, quoted, text_of, unpacked
-from karenina.importing.checks import Check
-from karenina.importing.choices import Naming, readings
-from karenina.importing.dates import Orders, serial_date
-from karenina.importing.lists import asks_for_all, is_ordered, list_doubt, looks_like_list, split, words_to_sort
-from karenina.importing.numbers import Marks, as_negative, closeness_doubt, rounding_of
-from karenina.importing.options import ChoiceBy, Options
+from karenina.importing.columns import Naming, readings
+from karenina.importing.options import Check, ChoiceBy, Options
+from karenina.matching import Kind, Truth, kind_of, truth_of
 from karenina.matching.choices import TRUTHS, Choices, by_text, several_labels
-from karenina.matching.closeness import Number
-from karenina.matching.kinds import Kind, Truth, kind_of, truth_of
-from karenina.matching.numbers import figures, written
-from karenina.matching.replies import boxes
+from karenina.matching.numbers import DateOrder, Mark, Number, Tolerance, Written, days_of, figures, whole_date, written
+from karenina.matching.replies import boxes, in_figures
 from karenina.matching.texts import is_symbol
 from karenina.schemas.primitives import AnswerMatch
-from karenina.schemas.problems import some_of
+from karenina.schemas.validation import some_of
 
 _LETTERS = {"y": True, "t": True, "n": False, "f": False}
 _FLAGS = _LETTERS | {"1": True, "0": False}
@@ -265,3 +263,217 @@ def _texts(item: Item) -> list[str]:
 
 def _word(text: str) -> str:
     return text.lower().rstrip(".!")
+
+
+_SEVERAL = re.compile(
+    r"\b(list|enumerate|all|both|two|three|four|five|six|seven|"
+    r"(what|which|who) (are|were)|(which|what|name the) \w{2,}[^su\W]s)\b",
+    re.IGNORECASE,
+)
+_IN_ORDER = re.compile(
+    r"\b(sort(?! of)|sorted|rank|arrange|respectively|chronological\w*|alphabetical\w*|ascending|descending|"
+    r"coordinates|from \w+est to|in (?!any )(\w+ )?order(?! to\b| (?-i:[A-Z]))|in sequence|"
+    r"(order|sequence) (of(?! magnitude)|the|these|them))\b",
+    re.IGNORECASE,
+)
+_ASKS_FOR_ALL = re.compile(
+    r"(?:^|[.?:,] |\n)"
+    r"(?:list(?! (?:of|one|any|an?)\b)|enumerate|sort|rank|arrange"
+    r"|(?:name|give|find|select|what are) (?:all|both|every))\b",
+    re.IGNORECASE,
+)
+_ASKS_FOR_VALUES = re.compile(r"\b(?:solve|roots|solutions|factors|divisors|coordinates|what are)\b", re.IGNORECASE)
+_COMMA_OF_A_DATE = re.compile(r"(?:[A-Za-z]{3},? \d\d?|\d [A-Z][a-z]+),(?: and)? \d{4}\b")
+_MENTIONS_ORDER = re.compile(r"(?<!any )(?<!particular )\b(order(?! to\b| does)|sequence)\b", re.IGNORECASE)
+
+_UNORDERED = "a list that passes in any order. If the order counts, give it the type ordered-list"
+_ALL_NEEDED = "several values, all of which a response must give. If one is enough, give it the type any-of"
+_TWO = "an answer that was read as a list of two. If it is one name, give it the type text"
+
+
+def split(text: str) -> list[str]:
+    """The items, by the strongest separator that the text has."""
+    if text[:1] + text[-1:] in ("[]", "()", "{}"):
+        text = text[1:-1]
+    separator = next((mark for mark in ("\n", ";", "|", ", ") if mark in text), ",")
+    items = text.split(separator)
+    if "," in separator and len(items[-1]) < 200:
+        items[-1:] = re.split(r"(?:^| )(?:and|&) ", items[-1], maxsplit=1)
+    bare = (re.sub(r"^(?:[-*•]|\d+[.)]|and) ", "", item.strip()).strip(" ,;") for item in items)
+    return [item for item in bare if item]
+
+
+def looks_like_list(text: str, question: str, items: Sequence[str], are_numbers: bool) -> bool:
+    """Separators are not enough for words: "Paris, France" is one place, and "carbon dioxide; CO2" one gas."""
+    if len(items) < 2 or any(len(item.split()) > 5 or item.count("(") != item.count(")") for item in items):
+        return False
+    if _COMMA_OF_A_DATE.search(text) or any(item.count('"') % 2 for item in items):
+        return False
+    is_asked = bool(_SEVERAL.search(question) or _IN_ORDER.search(question))
+    if are_numbers or re.search(r"[;|\n]", text):
+        return "|" not in text[0] + text[-1] and (are_numbers or is_asked or len(items) > 2)
+    if "," not in text:
+        return bool(re.search(r"\b(two|both|list)\b", question, re.IGNORECASE))
+    if ", " not in text and re.search(r"\d,\d", text):  # 1,3-butadiene
+        return False
+    return is_asked or (len(items) > 2 and not all(item[0].isupper() for item in items))
+
+
+def is_ordered(text: str, question: str) -> bool:
+    return text[:1] + text[-1:] == "()" or bool(_IN_ORDER.search(question))
+
+
+def asks_for_all(question: str, count: int, *, are_numbers: bool) -> bool:
+    """Whether a question plainly wants every one of so many answers, which are otherwise ways to give one."""
+    counted = rf"(?i)(?:^|[.?:] )(?:name|give|which|what|who)(?: are| were)?(?: the)? {count} (?!or\b)[a-z]"
+    if _ASKS_FOR_ALL.search(question) or re.search(counted, in_figures(question)):
+        return True
+    return are_numbers and bool(_ASKS_FOR_VALUES.search(question))
+
+
+def words_to_sort(text: str, question: str) -> list[str]:
+    """The words of an answer that puts the question's own words in order, with only spaces between them."""
+    items = text.split()
+    is_asked = len(items) > 1 and "," not in text and _IN_ORDER.search(question)
+    return items if is_asked and set(items) <= set(re.split(r"[\s,]+|[.?]$", question)) else []
+
+
+def list_doubt(kind: Kind, text: str, question: str, items: Sequence[str], *, are_numbers: bool) -> str | None:
+    if kind != "list":
+        return None
+    if _MENTIONS_ORDER.search(question):
+        return _UNORDERED
+    if are_numbers:
+        return None
+    if not _SEVERAL.search(question):
+        return _ALL_NEEDED
+    return _TWO if len(items) == 2 and not re.search(r"[;\[]", text) else None
+
+
+_AS_EXACT = "one decimal, read as exact: 2.5 fails 2.54. If it was rounded, write ~2.5 or give it a tolerance"
+_AS_ROUNDED = "a short figure, read as rounded: 3e8 takes 2.6e8, 2.5 km 2.54. If it is exact, give it a tolerance of 0"
+
+
+class Marks:
+    """A column's decimal mark. It is a point, unless enough cells say otherwise."""
+
+    def __init__(self, cells: Iterable[tuple[str, str]], given: Mark | None) -> None:
+        self.given = given
+        self._examples: dict[str, str] = {}
+        signs: Counter[str] = Counter()
+        for place, text in cells:
+            if sign := _evidence(text):
+                signs[sign] += 1
+                self._examples.setdefault(sign, f"{quoted(text)} in {place}")
+        for_point, for_comma = signs["point"] + signs["list"], signs["comma"] + signs["grouped by points"]
+        self._is_guess = not (given or signs["point"] or for_comma)
+        self._mark = given
+        # One cell in many is a slip, or is from another country. It must not turn 120,000 into 120.
+        if not given and for_comma <= (for_point + signs["either"] + 16) // 20:
+            self._mark = "point" if for_comma else None
+        elif not given and signs["grouped by points"] and for_comma >= max(20 * for_point, min(signs["either"], 2)):
+            self._mark = "comma"
+
+    def mark(self, number: Written, text: str) -> Mark:
+        """Raises CellError if the column does not settle what a number is worth."""
+        if self._mark:
+            return self._mark if number.is_ambiguous or number.is_pair else _only_mark(number)
+        rival = self._examples.get("comma") or self._examples.get("grouped by points")
+        if number.is_ambiguous and rival:
+            raise CellError(
+                f"{quoted(text)} is ambiguous beside {rival}. Give --decimal point if it is "
+                f"{number.values['point']:f}, or --decimal comma if it is {number.values['comma']:f}."
+            )
+        if number.is_pair and (rival := self._examples.get("point") or self._examples.get("list")):
+            raise CellError(
+                f"{quoted(text)} is one number or a list of two, beside {rival}. "
+                "Give --decimal comma for a number, or --decimal point for a list."
+            )
+        return _only_mark(number)
+
+    def for_items(self) -> Mark:
+        return self._mark or "point"
+
+    def is_guess(self, number: Written) -> bool:
+        return number.is_ambiguous and self._is_guess
+
+
+def _only_mark(number: Written) -> Mark:
+    return "point" if "point" in number.values else "comma"
+
+
+def _evidence(text: str) -> str | None:
+    if "," not in text and "." not in text:
+        return None
+    number = written(text)
+    if number is None:
+        return "list" if re.fullmatch(r"\d+(,\d+){2,}", text) else None
+    if number.is_ambiguous:
+        return "either"
+    if len(number.values) > 1 or number.is_address or number.is_fraction:
+        return None
+    return "point" if "point" in number.values else "grouped by points" if "." in number.digits else "comma"
+
+
+def as_negative(text: str) -> str | None:
+    """-3 for (3) or 3-, which is what they mean in accounts, though not in a list of options or in chemistry."""
+    found = re.fullmatch(r"\(([$€£]?[\d.]+(?:,\d{3})*(?:\.\d+)?)\)|([\d.,]+)-", text)
+    return f"-{found[1] or found[2]}" if found else None
+
+
+def tolerance_of(value: Any) -> str:
+    text = text_of(value.in_full if isinstance(value, Rounded) else value)
+    try:
+        Tolerance.read(text)
+    except ValueError as error:
+        problem = f"the tolerance {quoted(value)} should be a distance such as 0.5, or a share such as 1%"
+        raise CellError(problem) from error
+    return text
+
+
+def rounding_of(number: Written, mark: Mark) -> str:
+    """The tolerance that takes whatever rounds to a number."""
+    return f"{Decimal(5).scaleb(int(number.value(mark).as_tuple().exponent) - 1):f}"
+
+
+def closeness_doubt(expected: Number) -> str | None:
+    number, (_, digits, last) = expected.number, expected.value.as_tuple()
+    if number.is_rough or number.is_fraction or not expected.margin:
+        return None
+    if number.is_scaled:
+        return _AS_ROUNDED if len(digits) == 1 else None
+    if last != -1 or number.is_money or expected.value == expected.value.to_integral():
+        return None
+    if expected.margin < Decimal("0.05"):
+        return _AS_EXACT
+    return _AS_ROUNDED if number.unit not in (None, "%") else None
+
+
+class Orders:
+    """Which comes first in a column as a whole, the day or the month."""
+
+    def __init__(self, texts: Iterable[str], given: DateOrder | None) -> None:
+        found = [match for text in texts if text[:1].isdigit() and (match := whole_date(text))]
+        pairs = [(int(match["a"]), int(match["b"])) for match in found if "a" in match.groupdict()]
+        seen: set[DateOrder] = {"dmy" if a > b else "mdy" for a, b in pairs if min(a, b) <= 12 < max(a, b) <= 31}
+        self.given = given
+        self.order = given or (seen.pop() if len(seen) == 1 else None)
+
+    def check(self, text: str) -> None:
+        """Raises CellError if the text looks like a date, but is not exactly one day or month."""
+        if not (found := whole_date(text)):
+            return
+        days = days_of(found, self.order)
+        if len(days) > 1:
+            raise CellError(f"{quoted(text)} may have the day or the month first. Give --date-order dmy or mdy.")
+        if len(found["year"] or "") == 2:
+            fix = "Write the year in full, or give it the type text"
+            raise CellError(f"{quoted(text)} does not say its century. {fix}.")
+        if not days:
+            fix = "Correct it or --date-order, or give it the type text"
+            raise CellError(f"{quoted(text)} is not a day in the calendar. {fix}.")
+
+
+def serial_date(text: str) -> str | None:
+    """The day that a number such as 45720 stands for, in a cell that lost its date format."""
+    return str(date(1899, 12, 30) + timedelta(int(text))) if re.fullmatch(r"[1-7][0-9]{4}", text) else None

@@ -1,4 +1,4 @@
-"""A table in memory, whatever file it came from."""
+"""A table's cells and rows, whatever file they came from."""
 
 import ast
 import json
@@ -12,8 +12,8 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
+from karenina.encoding import to_json
 from karenina.exceptions import InputError
-from karenina.schemas.text import to_json
 
 MAX_BYTES = 200 * 1024**2
 MAX_ROWS = 200_000

@@ -10,18 +10,15 @@ from typing import Any, get_args
 
 from karenina.benchmark import Benchmark
 from karenina.exceptions import InputError
-from karenina.importing.answers import Column, Item, final_answer, with_accepted
+from karenina.files import Location
+from karenina.importing.answers import Column, Item, final_answer, tolerance_of, with_accepted
 from karenina.importing.cells import CellError, Row, Table, as_json, quoted, text_of, unpacked
-from karenina.importing.checks import Check
-from karenina.importing.choices import choices_beside, with_choices
-from karenina.importing.columns import Roles, find_roles, key, named
-from karenina.importing.numbers import tolerance_of
-from karenina.importing.options import ChoiceBy, Options
-from karenina.importing.reading import read_table, table_name
+from karenina.importing.columns import Roles, choices_beside, find_roles, key, named, with_choices
+from karenina.importing.options import Check, ChoiceBy, Options
+from karenina.importing.tables import read_table, table_name
+from karenina.matching import Kind
 from karenina.matching.choices import choices_in
-from karenina.matching.kinds import Kind
-from karenina.schemas.problems import listing
-from karenina.storage.files import Location
+from karenina.schemas.validation import listing
 
 _KINDS: dict[str, Kind] = {key(kind): kind for kind in get_args(Kind)}
 _KINDS |= dict.fromkeys(["numeric", "int", "integer", "float"], "number")

@@ -7,8 +7,7 @@ from functools import cached_property
 from operator import attrgetter
 
 from karenina.matching import replies
-from karenina.matching.expected import Expected, Found, Mention
-from karenina.matching.words import Word, in_figures, plain, words
+from karenina.matching.replies import Expected, Found, Mention, Word, in_figures, plain, words
 
 _MOST_WORDS = 6
 _MOST_BETWEEN = 2

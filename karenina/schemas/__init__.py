@@ -14,7 +14,7 @@ from karenina.schemas.entities import (
     Rubric,
     VerifiedField,
 )
-from karenina.schemas.results.result_set import VerificationResultSet
+from karenina.schemas.results import VerificationResultSet
 from karenina.schemas.verification import (
     ModelIdentity,
     PromptConfig,

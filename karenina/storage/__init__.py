@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from karenina.schemas.database import DBConfig
+    from karenina.schemas.verification.config import DBConfig
+
 
 __all__ = ["DBConfig"]
 
@@ -11,7 +12,7 @@ __all__ = ["DBConfig"]
 def __getattr__(name: str) -> object:
     # Imported late, so that the command line starts without pydantic.
     if name == "DBConfig":
-        from karenina.schemas.database import DBConfig
+        from karenina.schemas.verification.config import DBConfig
 
         return DBConfig
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

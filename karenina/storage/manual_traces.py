@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from karenina.exceptions import ManualTraceError
-from karenina.schemas.manual import ManualTraces
-from karenina.storage.files import Location, exists, local_path, read_json
+from karenina.files import Location, exists, local_path, read_json
+from karenina.schemas.recorded import ManualTraces
 
 __all__ = ["load_manual_traces"]
 

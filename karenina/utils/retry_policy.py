@@ -1,6 +1,6 @@
 """The retry settings."""
 
-from karenina.schemas.retry import (
+from karenina.schemas.config.models import (
     CategoryRetryConfig,
     ErrorCategory,
     ErrorPatternConfig,

@@ -2,10 +2,9 @@
 
 import pytest
 
-from karenina.adapters.meter import Meter
-from karenina.adapters.model import Model
-from karenina.adapters.port import CallError, Request
-from karenina.adapters.prices import find_price
+from karenina.models.model import Model
+from karenina.models.providers import find_price
+from karenina.models.types import CallError, Meter, Request
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.messages import Message
 from karenina.schemas.verification.config import VerificationConfig

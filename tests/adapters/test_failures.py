@@ -8,10 +8,10 @@ from email.utils import formatdate
 
 import pytest
 
-from karenina.adapters.meter import Meter
-from karenina.adapters.port import Attempt, CallError, Request, Usage
-from karenina.adapters.refusals import RULES, rule_for
+from karenina.models.replies import RULES, rule_for
+from karenina.models.types import Attempt, CallError, Meter, Request
 from karenina.schemas.messages import Message
+from karenina.schemas.usage import Usage
 from tests.adapters.routes import answer, both_calls, failure, fill, on
 from tests.support.model_server import drop, hang, in_turn, raw, status, text, unfinished
 

@@ -1,6 +1,6 @@
 from langchain.chat_models.base import _BUILTIN_PROVIDERS
 
-from karenina.adapters.providers import PROVIDERS
+from karenina.models.providers import PROVIDERS
 
 
 def test_the_providers_are_langchains():

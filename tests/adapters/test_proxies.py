@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from karenina.adapters.proxies import proxy_for
+from karenina.models.openai import proxy_for
 from tests.adapters.routes import answer, failure
 
 BEHIND = "127.0.0.1:9"

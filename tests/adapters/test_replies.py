@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from karenina.adapters.content import reply_of
-from karenina.adapters.deadline import within
-from karenina.adapters.endpoint.completions import CompletionReader
-from karenina.adapters.meter import Meter
-from karenina.adapters.port import Draft, Reply, Usage
+from karenina.models.model import within
+from karenina.models.openai import CompletionReader
+from karenina.models.replies import reply_of
+from karenina.models.types import Draft, Meter, Reply
+from karenina.schemas.usage import Usage
 from tests.adapters.routes import answer, both_calls, failure, fill, on
 from tests.support.model_server import cut_off, drip, drop, hang, in_turn, raw, text
 
@@ -195,7 +195,7 @@ async def test_an_oversized_reply_is_rejected(server, connect):
 @on("openai", "anthropic", "claude")
 @both_calls
 async def test_the_sdks_keep_to_the_size_limit_too(server, connect, call, monkeypatch):
-    monkeypatch.setattr("karenina.adapters.sdk_client.LARGEST_REPLY", 1000)
+    monkeypatch.setattr("karenina.models.sdk.LARGEST_REPLY", 1000)
     server.script = lambda _: text("word " * 300)
     error = await failure(call(connect()))
     assert (error.kind, error.message, server.calls()) == ("rejected", "the reply is larger than 64 MB", 1)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from karenina.adapters.meter import Meter
-from karenina.adapters.readiness import check_ready
-from karenina.adapters.settings import base_url
+from karenina.agents import check_model
 from karenina.exceptions import InputError
+from karenina.models.providers import base_url
+from karenina.models.types import Meter
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.verification.config import VerificationConfig
 from tests.adapters.routes import KEY, SCHEMA, answer, both_calls, failure, fill, on
@@ -197,11 +197,11 @@ def test_base_urls(given, options, used):
 )
 def test_a_model_that_cannot_be_called_is_named_early(settings, message):
     with pytest.raises(InputError, match=message):
-        check_ready(ModelConfig(id="m", model_name="m", **settings))
+        check_model(ModelConfig(id="m", model_name="m", **settings))
 
 
 @pytest.mark.parametrize("name", ["anthropic", "ollama", "openai", "openrouter", "vllm"])
 def test_a_preset_needs_nothing_but_its_key(name, monkeypatch):
     monkeypatch.setenv(f"{name.upper()}_API_KEY", KEY)
     config = VerificationConfig.from_preset(PRESETS / f"{name}.json")
-    assert [check_ready(model) for model in (*config.answering_models, *config.parsing_models)] == [None, None]
+    assert [check_model(model) for model in (*config.answering_models, *config.parsing_models)] == [None, None]

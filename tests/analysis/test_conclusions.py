@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from karenina.analysis.html.conclusion import conclusion
+from karenina.analysis.html import conclusion
 from karenina.analysis.report import build_report
-from karenina.analysis.sources import source_of
-from karenina.storage.exports.info import Untried
+from karenina.analysis.rows import source_of
+from karenina.storage.export_json import Untried
 from tests.analysis.test_report import graded, report_of, saved
 from tests.support.result_rows import make_row
 from tests.support.runs import karenina

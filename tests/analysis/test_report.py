@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from karenina.analysis.report import build_report
-from karenina.analysis.sources import source_at
+from karenina.analysis.rows import source_at
 from karenina.exceptions import InputError
 from karenina.schemas import VerificationResultSet
 from tests.support.embeddings import thing_template

@@ -14,8 +14,18 @@ from statsmodels.stats.inter_rater import cohens_kappa
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
-from karenina.analysis.distributions import sign_test, t_critical, t_test
-from karenina.analysis.statistics import Count, consistency, holm, kappa, paired_difference, pass_at, pass_rate
+from karenina.analysis.stats import (
+    Count,
+    consistency,
+    holm,
+    kappa,
+    paired_difference,
+    pass_at,
+    pass_rate,
+    sign_test,
+    t_critical,
+    t_test,
+)
 
 PASS, FAIL = Count(1, 1), Count(0, 1)
 

@@ -111,8 +111,8 @@ def test_a_password_is_never_shown(url):
 
 
 def test_an_outage_is_logged_and_its_rows_arrive_later(monkeypatch, caplog):
-    monkeypatch.setattr("karenina.benchmark.verification.database._FLUSH_SECONDS", 0.01)
-    monkeypatch.setattr("karenina.benchmark.verification.database._LAST_PAUSES", (0, 0))
+    monkeypatch.setattr("karenina.benchmark.verification.sinks._FLUSH_SECONDS", 0.01)
+    monkeypatch.setattr("karenina.benchmark.verification.sinks._LAST_PAUSES", (0, 0))
     sink = DBSink("sqlite:///r.db?timeout=0", "sums", "june")
     sink.on_start([], None)
     with closing(sqlite3.connect("r.db")) as other:

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from karenina.benchmark.results_io import ResultsIOManager
-from karenina.benchmark.stored_results import StoredResults
+from karenina.benchmark.benchmark import StoredResults
+from karenina.benchmark.running import ResultsIOManager
 from karenina.exceptions import InputError
 from karenina.schemas.results import VerificationResultSet
 from tests.support.result_rows import make_row

@@ -89,7 +89,7 @@ def scale():
 
 
 def journal_of_export(export, base, rows):
-    from karenina.schemas.run.answer import Answer
+    from karenina.schemas.run import Answer
     from karenina.storage.exports import read_rows
 
     with open(f"{base}.results.jsonl", "wb") as results, open(f"{base}.answers.jsonl", "wb") as answers:  # noqa: PTH123

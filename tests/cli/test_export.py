@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from karenina.analysis.conversion import convert
-from karenina.analysis.sources import source_at
+from karenina.analysis.rows import convert, source_at
 from karenina.benchmark import ProgressiveFileSink, ResultsIOManager
 from karenina.exceptions import InputError
 from karenina.storage.exports import api_json, is_complete_export, read_head_metadata, read_rows

@@ -7,9 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 from karenina.cli.app import app
-from karenina.storage.dotenv import load_dotenv, read_dotenv
-from karenina.storage.presets import presets_folder
-from karenina.storage.project import load_defaults
+from karenina.cli.dotenv import load_dotenv, read_dotenv
+from karenina.cli.project import load_defaults
+from karenina.schemas.verification.config import presets_folder
 
 ENV = Path(".env")
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from karenina.cli.submit.command import Command
-from karenina.cli.submit.staging import staged
+from karenina.cli.app import app
+from karenina.cli.submit import Command, staged
 from karenina.exceptions import InputError
 from karenina.schemas import VerificationConfig
 from tests.support.model_server import status
@@ -110,7 +110,7 @@ def test_a_key_is_not_submitted(folder, server, tmp_path, place):
     sums(1, "sums.jsonld")
     preset(server, [model(server, "adder", **PLACES[place](server.url))], path="../keys.json")
     with pytest.raises(InputError, match="holds a key") as refusal:
-        staged(Command.parse(VERIFY.split()), tmp_path / "stage")
+        staged(Command.parse(app, VERIFY.split()), tmp_path / "stage")
     assert KEY not in refusal.value.message
 
 

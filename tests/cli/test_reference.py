@@ -13,9 +13,9 @@ from typing import get_args
 import pytest
 
 from karenina.cli.options import Interface
+from karenina.encoding import md5_hex
 from karenina.schemas import RegexRubricTrait, Rubric, VerificationResultSet
 from karenina.schemas.config import models
-from karenina.schemas.text import md5_hex
 from tests.support.embeddings import embedder_folder  # noqa: F401 - a fixture
 from tests.support.model_server import default_reply, status, text
 from tests.support.runs import export, preset, rows, sums

@@ -12,11 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from karenina import Benchmark
-from karenina.driver.record import Record
-from karenina.storage import files
+from karenina import Benchmark, files
 from karenina.storage.exports import is_complete_export, read_rows
-from karenina.storage.journal.journal import Journal
+from karenina.storage.index import Record
+from karenina.storage.journal import Journal
 from tests.support.model_server import cut_off, status, text
 from tests.support.runs import COMMAND, check_whole, export, model, preset, rows, start, sum_template, sums, wait_for
 

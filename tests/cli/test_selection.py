@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from karenina.cli.selection import positions
+from karenina.cli.job import positions
 from karenina.exceptions import InputError
 
 

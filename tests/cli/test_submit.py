@@ -14,9 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from karenina.cli.submit import submit
-from karenina.cli.submit.command import Command
-from karenina.cli.submit.staging import staged
+from karenina.cli.app import app
+from karenina.cli.submit import Command, staged, submit
 from karenina.exceptions import KareninaError
 from tests.support.model_server import hang, status
 from tests.support.runs import check_whole, karenina, model, preset, start, sums, wait_for
@@ -222,7 +221,7 @@ def test_refusals(arguments, message):
 def test_a_preset_with_a_key_is_refused(server, tmp_path, settings, place):
     preset(server, [model(server, "adder", **settings)])
     with pytest.raises(KareninaError, match=re.escape(f"holds a key, in config.answering_models[0].{place}.")) as error:
-        staged(Command.parse(RUN), tmp_path / "stage")
+        staged(Command.parse(app, RUN), tmp_path / "stage")
     assert "marker" not in error.value.message
 
 
@@ -236,7 +235,7 @@ def test_only_local_inputs_are_staged(server, tmp_path):
     preset(server, [model(server, "adder", **harmless)])
     Path(".env").write_text("A=b")
     stage = tmp_path / "stage"
-    command = Command.parse(staged(Command.parse([*RUN, "--replay", "s3://runs/replay.json"]), stage).words())
+    command = Command.parse(app, staged(Command.parse(app, [*RUN, "--replay", "s3://runs/replay.json"]), stage).words())
     assert sorted(path.name for path in stage.rglob("*") if path.is_file()) == ["preset.json", "sums.jsonld"]
     assert (stage / command.values["benchmark_path"][0]).read_bytes() == Path("sums.jsonld").read_bytes()
     assert command.values["replay"] == ["s3://runs/replay.json"]

@@ -2,11 +2,11 @@
 
 from types import SimpleNamespace
 
-from karenina.cli.summary import show_tally
+from karenina.cli.status import show_tally
 from karenina.cli.terminal import out
-from karenina.driver.tally import Tally
-from karenina.schemas.run.manifest import Manifest
-from karenina.storage.journal.heads import RowHead, read_head
+from karenina.schemas.run import Manifest
+from karenina.storage.index import Tally
+from karenina.storage.rows import RowHead, read_head
 from tests.support.result_rows import make_row
 
 

@@ -10,7 +10,7 @@ import pytest
 from typer.main import get_command
 
 from karenina.cli.app import app
-from karenina.schemas.text import md5_hex
+from karenina.encoding import md5_hex
 from tests.support.model_server import status, text
 from tests.support.runs import COMMAND, check_whole, export, karenina, model, preset, rows, sums, verify_arguments
 
@@ -164,7 +164,7 @@ def test_any_text_is_saved_and_stays_text(ready, server):
 
 
 def test_each_run_in_a_root_has_its_own_folder_and_a_next_step_that_works(ready, typed, monkeypatch):
-    monkeypatch.setattr("karenina.cli.destination._DATED", "today")
+    monkeypatch.setattr("karenina.cli.job._DATED", "today")
     for folder in ("today_my-label", "today_my-label_2"):
         said = typed("verify sums.jsonld --preset preset.json --run-root 'my runs' --run-label my/label").out
         check_whole(export(f"my runs/{folder}/results.json"), 4)

@@ -10,12 +10,11 @@ import pexpect
 import pytest
 
 from karenina.cli.app import app
-from karenina.cli.submit.command import Command
-from karenina.cli.submit.staging import staged
+from karenina.cli.submit import Command, staged
+from karenina.encoding import md5_hex
 from karenina.exceptions import InputError, KareninaError
 from karenina.schemas import LLMRubricTrait, Rubric
-from karenina.schemas.text import md5_hex
-from karenina.storage.presets import load_preset
+from karenina.schemas.verification.config import load_preset
 from tests.support.model_server import status
 from tests.support.runs import COMMAND, check_whole, export, karenina, model, preset, rows, sums
 
@@ -261,4 +260,4 @@ def test_where_there_is_no_wizard_it_says_so(here, server, folder):
     server.script = None
     assert "ignores --interactive, --mode" in here("verify --resume out.json.state --interactive --mode basic")
     with pytest.raises(InputError, match="nobody to answer --interactive"):
-        staged(Command.parse(["sums.jsonld", "--interactive"]), folder)
+        staged(Command.parse(app, ["sums.jsonld", "--interactive"]), folder)

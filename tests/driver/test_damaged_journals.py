@@ -7,18 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from karenina.driver.damage import set_aside_damage
-from karenina.driver.prior import Prior
-from karenina.driver.record import Record
-from karenina.driver.resuming import load_saved_run
-from karenina.driver.saved_lines import SavedLines
 from karenina.exceptions import InputError
+from karenina.run.job import Prior
+from karenina.run.resume import load_saved_run
+from karenina.run.takeover import SavedLines, set_aside_damage
 from karenina.schemas import VerificationConfig, VerificationResult
-from karenina.schemas.run.answer import Answer
-from karenina.schemas.run.manifest import MAX_TRIPLES, Manifest
-from karenina.storage.journal.checksums import with_checksum
-from karenina.storage.journal.journal import Journal
-from karenina.storage.journal.state_file import state_for_tasks
+from karenina.schemas.run import MAX_TRIPLES, Answer, Manifest
+from karenina.storage.index import Record
+from karenina.storage.journal import Journal, state_for_tasks
+from karenina.storage.logs import with_checksum
 from tests.support.result_rows import make_row
 
 ROW = make_row(failure="timeout")
@@ -59,7 +56,7 @@ def packed(flags):
     ],
 )
 def test_a_damaged_state_is_named(state, monkeypatch, changes, cause):
-    monkeypatch.setattr("karenina.schemas.run.state.MAX_TRIPLES", 1000)
+    monkeypatch.setattr("karenina.schemas.run.MAX_TRIPLES", 1000)
     path = Path("out.json.state")
     path.write_bytes(edited(path.read_bytes(), **changes))
     with pytest.raises(InputError, match=rf"out\.json\.state.*{cause}"):

@@ -11,19 +11,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from karenina.adapters.meter import Meter
-from karenina.driver.engines import work_of
-from karenina.driver.job import Job
-from karenina.driver.opening import open_run
+from karenina.answering import Subject
+from karenina.engine.coordinator import Hub
 from karenina.engine.dispatcher import Dispatcher, Rules
-from karenina.engine.hub import Hub
-from karenina.engine.limits.throttle import Throttle
+from karenina.engine.limiter import Throttle
 from karenina.engine.messages import AnswerLine, Report, Roster, RowLine
 from karenina.engine.outbox import Outbox
-from karenina.grading.findings import Findings
-from karenina.grading.rows import build_row
-from karenina.grading.subject import Subject
-from karenina.schemas.run.answer import Answer
+from karenina.grading.case import Findings
+from karenina.grading.row import build_row
+from karenina.models.types import Meter
+from karenina.run.execute import work_of
+from karenina.run.job import Job
+from karenina.run.open import open_run
+from karenina.schemas.run import Answer
 from tests.support.runs import config, sums
 
 WORKERS = 5
@@ -119,7 +119,7 @@ def run(folder, monkeypatch):
         await asyncio.sleep(0)
         return step(*arguments)
 
-    monkeypatch.setattr("karenina.engine.sink._in_thread", in_this_thread)
+    monkeypatch.setattr("karenina.engine.writer._in_thread", in_this_thread)
     settings = config(SimpleNamespace(url="http://127.0.0.1:9"), ["a", "b"], ["j", "k"], replicate_count=2)
     settings.async_max_workers, settings.max_requeue_count = WORKERS, 100
     with open_run(Job(checkpoint=sums(5)._checkpoint, config=settings, output="o.json", journal="o.json")) as opened:

@@ -11,10 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from karenina.adapters.prices import find_price
-from karenina.engine.limits.capacity import Capacity
-from karenina.engine.limits.permits import Permits, fair_shares
-from karenina.engine.limits.rates import Pace
+from karenina.engine.quotas import Capacity, Pace, Permits, fair_shares
+from karenina.models.providers import find_price
 from karenina.schemas import ModelConfig
 from tests.support.faults import on_ray
 from tests.support.model_server import status, text

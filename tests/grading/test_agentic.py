@@ -8,13 +8,13 @@ import pytest
 
 from karenina.benchmark import Benchmark, ProgressiveFileSink
 from karenina.exceptions import InputError
-from karenina.grading.agentic.investigation import NO_WORKSPACE
-from karenina.grading.prompts.fence import fence
-from karenina.grading.rubrics import rubric_calls
+from karenina.grading.agentic import NO_WORKSPACE
+from karenina.grading.judge import fence
+from karenina.grading.traits import rubric_calls
 from karenina.schemas import AgenticRubricTrait, ModelConfig, Question, RegexRubricTrait, Rubric
-from karenina.schemas.checkpoint import Entry
+from karenina.schemas.entities.question import Entry
 from karenina.schemas.entities.rubric import DynamicRubric
-from karenina.schemas.run.setup import Setup
+from karenina.schemas.setup import Setup
 from tests.support.model_server import status, text, use
 from tests.support.runs import config, model, sum_template, sums
 from tests.support.traits import MOODS, Style

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karenina import Benchmark
-from karenina.adapters import search
 from karenina.exceptions import InputError
-from karenina.grading.deep.matching import match
-from karenina.grading.deep.traits import DeepSettings, deep_settings, searches
+from karenina.grading import search
+from karenina.grading.deep import match
+from karenina.grading.traits import DeepSettings, deep_settings, searches
 from karenina.schemas import CallableRubricTrait, LLMRubricTrait, RegexRubricTrait, Rubric
-from karenina.schemas.results.outcome import Outcome
+from karenina.schemas.results.failure import Outcome
 from tests.support.model_server import raw, status, text
 from tests.support.runs import config, karenina, preset, rows, sum_template, sums, verify_arguments
 

@@ -3,7 +3,7 @@
 import pytest
 
 from karenina.schemas import RegexRubricTrait, Rubric
-from karenina.schemas.replay import ReplayEntry, ReplayKey, ReplayStore
+from karenina.schemas.recorded import ReplayEntry, ReplayKey, ReplayStore
 from tests.support.runs import config, model, sums
 
 ANSWER = "--- AI Message ---\nThe sum is 1."

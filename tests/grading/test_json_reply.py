@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from karenina.grading.json_reply import find_object
+from karenina.grading.judge import find_object
 
 SCHEMA = {"type": "object", "properties": {"total": {"type": "integer"}, "note": {"type": "string"}}}
 

@@ -1,8 +1,7 @@
 import pytest
 
-from karenina.adapters.meter import Meter
-from karenina.grading.judge import Judge, UnreadableReplyError
-from karenina.grading.prompts.prompt import Prompt
+from karenina.grading.judge import Judge, Prompt, UnreadableReplyError
+from karenina.models.types import Meter
 from tests.adapters.routes import SCHEMA, connect, failure, on, route
 from tests.support.model_server import cut_off, in_turn, status, text
 

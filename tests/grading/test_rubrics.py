@@ -8,12 +8,10 @@ from hypothesis import strategies as st
 
 from karenina.benchmark import Benchmark, ProgressiveFileSink
 from karenina.exceptions import InputError
-from karenina.grading import time_limit
-from karenina.grading.prompts.fence import DATA_RULE, fence
-from karenina.grading.rubrics import rubric_calls
-from karenina.grading.rubrics.bytecode import is_foreign
-from karenina.grading.rubrics.values import read_value
-from karenina.schemas.checkpoint import Entry
+from karenina.grading import template as time_limit
+from karenina.grading.judge import DATA_RULE, fence
+from karenina.grading.traits import is_foreign, read_value, rubric_calls
+from karenina.schemas.entities.question import Entry
 from karenina.schemas.entities.rubric import (
     CallableRubricTrait,
     DynamicRubric,
@@ -22,7 +20,7 @@ from karenina.schemas.entities.rubric import (
     RegexRubricTrait,
     Rubric,
 )
-from karenina.schemas.run.setup import Setup
+from karenina.schemas.setup import Setup
 from tests.support.model_server import status, text
 from tests.support.runs import config, sums
 from tests.support.traits import MOODS, Style

@@ -8,11 +8,11 @@ import threading
 
 import pytest
 
-from karenina.adapters import embeddings
+from karenina import embeddings
 from karenina.exceptions import InputError
 from karenina.grading import semantic
 from karenina.schemas.primitives import SemanticMatch
-from karenina.schemas.results.outcome import Outcome, outcome_of
+from karenina.schemas.results.failure import Outcome, outcome_of
 from tests.support.embeddings import (
     HUB_ID,
     MODEL,
@@ -133,7 +133,7 @@ def test_semantic_match_in_an_answer_that_cannot_be_copied(server):
 
 
 def test_a_semantic_template_keeps_its_time_limit(server, monkeypatch):
-    monkeypatch.setattr("karenina.grading.time_limit.SECONDS", 0.2)
+    monkeypatch.setattr("karenina.grading.template.SECONDS", 0.2)
     template = with_verify('while SemanticMatch().check(self.thing, "car"): pass', "return False")
     row = run(server, finding("car"), template)
     assert (outcome(row), "stuck" in row.metadata.failure.reason) == (Outcome.UNSCORED, True)

@@ -2,9 +2,9 @@ import csv
 
 import pytest
 
-from karenina.grading.templates.template import compile_template
+from karenina.grading.template import compile_template
 from karenina.importing import import_table
-from karenina.schemas.primitives.answers import as_reply
+from karenina.schemas.primitives.comparisons import as_reply
 
 
 def value_of(template):

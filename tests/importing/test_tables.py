@@ -11,10 +11,10 @@ import pytest
 
 from karenina import Benchmark
 from karenina.exceptions import InputError
-from karenina.grading.templates.template import compile_template
+from karenina.grading.template import compile_template
 from karenina.importing import import_table
 from karenina.importing.cells import MAX_BYTES
-from karenina.schemas.primitives.answers import as_reply
+from karenina.schemas.primitives.comparisons import as_reply
 from tests.support.model_server import text
 from tests.support.runs import config, karenina
 

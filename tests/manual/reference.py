@@ -16,7 +16,7 @@ from pydantic import BaseModel, SecretStr
 
 from karenina.cli.app import app
 from karenina.schemas import VerificationConfig
-from karenina.schemas.settings import Settings
+from karenina.schemas.validation import Settings
 
 MEANINGS = tomllib.loads(Path(__file__).with_name("meanings.toml").read_text(encoding="utf-8"))
 NOTICE = "<!-- Written by `python -m tests.manual`, from {}. Do not edit. -->"

@@ -14,7 +14,7 @@ import openpyxl
 import pytest
 
 from karenina.cli.app import app
-from karenina.cli.submit.command import Command
+from karenina.cli.submit import Command
 from karenina.replay import ReplayStore
 from karenina.schemas import ModelConfig, RegexRubricTrait, Rubric, VerificationConfig
 from karenina.schemas.verification.config import DeepJudgmentRubricCustomConfig
@@ -108,10 +108,10 @@ def test_the_query_of_parquet(server):
 @pytest.mark.parametrize(("page", "words"), COMMANDS)
 def test_a_command_parses_and_runs(page, words, server):
     if not words[0].startswith("-"):
-        command = Command.parse(words)
+        command = Command.parse(app, words)
         assert command.names[0] == words[0]
         if words[0] == "submit":
-            Command.parse(command.values["arguments"])
+            Command.parse(app, command.values["arguments"])
     line = " ".join(words)
     if not page.endswith("README.md") and not any(sign in line for sign in NEEDS_MORE):
         provide(server, line)

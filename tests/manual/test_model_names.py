@@ -9,9 +9,9 @@ from anthropic._data.deprecated_models import DEPRECATED_MODELS
 from anthropic.types import Model
 from openai.types.shared import chat_model
 
-from karenina.adapters.prices import find_price
+from karenina.models.providers import find_price
 from karenina.schemas import ModelConfig
-from karenina.schemas.config import suggested
+from karenina.schemas.config import models as suggested
 from tests.manual.pages import ROOT
 
 SUGGESTED = {value for name, value in vars(suggested).items() if name.isupper()}

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from karenina.matching.kinds import MatchRules, expected_answer
+from karenina.matching import MatchRules, expected_answer
 
 # The least agreement, and the most of the wrong answers that may pass, in percent.
 FLOORS = {

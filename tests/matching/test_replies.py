@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from karenina.matching.kinds import MatchRules, expected_answer
+from karenina.matching import MatchRules, expected_answer
 from karenina.matching.texts import holds
 
 CAPITAL = "Capital of Peru?\n\nA. Rome\nB. Lima\nC. Oslo\nD. Quito"

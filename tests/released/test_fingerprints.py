@@ -1,8 +1,7 @@
 """What 1.0 stored and we now withhold still has the fingerprint that 1.0 gave it. These were printed by its rules."""
 
 from karenina.schemas import AgenticRubricTrait, ModelConfig, Rubric, VerificationConfig
-from karenina.schemas.run.setup import Setup
-from karenina.schemas.run.shaping import rubric_fingerprint
+from karenina.schemas.setup import Setup, rubric_fingerprint
 
 MODEL = ModelConfig(
     id="m",

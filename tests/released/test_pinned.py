@@ -7,12 +7,12 @@ Accuracy was measured on these prompts, and stored runs resume by these fingerpr
 import json
 from pathlib import Path
 
-from karenina.grading import prompts
-from karenina.grading.prompts import agentic, checks, deep, equivalence, first_wordings, parsing, rubrics
-from karenina.grading.prompts.prompt import Wording
+from karenina.grading import exam as comparison
+from karenina.grading import judge, prompts
+from karenina.grading.judge import Wording
 from karenina.importing import import_table
 from karenina.schemas import LLMRubricTrait, MetricRubricTrait, ModelConfig, Rubric, VerificationConfig
-from karenina.schemas.run.setup import Setup
+from karenina.schemas.setup import Setup
 from tests.support.model_server import text
 from tests.support.runs import config, sums
 
@@ -74,7 +74,7 @@ def fingerprints():
 
 
 def wordings():
-    modules = (prompts, agentic, checks, deep, equivalence, first_wordings, parsing, rubrics)
+    modules = (prompts, judge, comparison)
     values = [value for module in modules for name, value in vars(module).items() if name.isupper()]
     texts = {part for value in values if isinstance(value, Wording) for part in (value.text, value.key)}
     return sorted(texts | {value for value in values if isinstance(value, str)})

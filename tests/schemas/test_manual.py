@@ -4,9 +4,9 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from karenina.adapters.manual import ManualTraceError, ManualTraces
+from karenina.encoding import md5_hex
 from karenina.ports.messages import Message, ToolUseContent
-from karenina.schemas.manual import ManualTrace
-from karenina.schemas.text import md5_hex
+from karenina.schemas.recorded import ManualTrace
 
 QUESTION = "What is 2 plus 3?"
 HASH = md5_hex(QUESTION)

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
-from karenina.schemas.plain_data import plain_data
+from karenina.encoding import plain_data
 
 
 class Colour(enum.Enum):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from karenina.schemas import entities, primitives
 from karenina.schemas import primitives as p
-from karenina.schemas.primitives.text import text_similarity
+from karenina.schemas.primitives.comparisons import text_similarity
 
 
 def test_every_reference_vector_agrees(samples):

@@ -2,8 +2,7 @@ import hashlib
 
 import pytest
 
-from karenina.schemas.checkpoint import IdMaker, question_id
-from karenina.schemas.entities.question import Question
+from karenina.schemas.entities.question import IdMaker, Question, question_id
 
 
 def md5(text):

@@ -7,6 +7,7 @@ import threading
 import pytest
 from pydantic import BaseModel
 
+from karenina.encoding import to_json
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.entities.rubric import (
     AgenticRubricTrait,
@@ -19,7 +20,6 @@ from karenina.schemas.entities.rubric import (
     merge_dynamic_rubrics,
     merge_rubrics,
 )
-from karenina.schemas.text import to_json
 from tests.support.traits import MOODS, Style, every_trait
 
 SCORE = {"kind": "score", "min_score": 0, "max_score": 2}

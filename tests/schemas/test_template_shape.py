@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from karenina.grading.templates import compile_template
-from karenina.schemas.template_shape import shape_of
+from karenina.grading.template import compile_template
+from karenina.schemas.entities.source import shape_of
 
 TEMPLATE = """class Answer(BaseAnswer):
     "Two fields."

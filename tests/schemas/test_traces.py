@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karenina.ports.messages import Message, Role, TextContent, ThinkingContent, ToolUseContent
-from karenina.schemas.traces import (
+from karenina.schemas.messages import (
     NoFinalMessageError,
     agent_metrics,
     final_message,

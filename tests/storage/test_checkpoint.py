@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karenina.exceptions import InputError
-from karenina.schemas.checkpoint import Checkpoint, Entry, question_id
 from karenina.schemas.config import ModelConfig
+from karenina.schemas.entities.question import Checkpoint, Entry, question_id
 from karenina.schemas.entities.rubric import AgenticRubricTrait, DynamicRubric, LLMRubricTrait, Rubric
 from karenina.storage.checkpoint import load_checkpoint, save_checkpoint
 from tests.support.traits import MOODS, every_trait

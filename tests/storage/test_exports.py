@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karenina.exceptions import InputError, MissingFileError, StorageError
+from karenina.files import write_bytes
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.entities.rubric import AgenticRubricTrait, RegexRubricTrait, Rubric
 from karenina.schemas.verification import VerificationConfig
@@ -24,7 +25,6 @@ from karenina.storage.exports import (
     read_rows,
     write_export,
 )
-from karenina.storage.files import write_bytes
 from tests.support.result_rows import make_row
 
 MODEL = ModelConfig(

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from karenina.encoding import md5_hex
 from karenina.exceptions import InputError, MissingFileError
-from karenina.schemas.text import md5_hex
 from karenina.storage.manual_traces import load_manual_traces
 
 HASH = md5_hex("Why?")

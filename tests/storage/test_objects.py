@@ -6,8 +6,8 @@ import pytest
 from botocore.exceptions import ClientError
 from s3fs.errors import translate_boto_error
 
+from karenina import files as objects
 from karenina.exceptions import StorageError
-from karenina.storage import objects
 
 
 def test_a_conflict_is_no_lost_race(monkeypatch):

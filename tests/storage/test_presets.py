@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from karenina.exceptions import InputError, MissingFileError, StorageError
 from karenina.schemas.config import ModelConfig
-from karenina.schemas.problems import parse
+from karenina.schemas.validation import parse
 from karenina.schemas.verification import ModelIdentity, VerificationConfig
-from karenina.storage.presets import find_preset, load_preset, read_preset_config
+from karenina.schemas.verification.config import find_preset, load_preset, read_preset_config
 
 MODEL = {"id": "m", "model_name": "m", "interface": "openai_endpoint"}
 SETTINGS = {"answering_models": [MODEL], "parsing_models": [MODEL]}

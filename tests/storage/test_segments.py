@@ -4,10 +4,9 @@ import shutil
 
 import pytest
 
+from karenina import files as objects
 from karenina.exceptions import OutputBusyError
-from karenina.storage import objects
-from karenina.storage.journal.claim import claimed
-from karenina.storage.journal.journal import Journal
+from karenina.storage.journal import Journal, claimed
 from tests.support.s3 import running_store
 
 

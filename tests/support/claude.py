@@ -6,10 +6,10 @@ from functools import cache
 
 import psutil
 
-from karenina.adapters.agents.port import Errand
-from karenina.adapters.agents.running import run_agent
-from karenina.adapters.meter import Meter
-from karenina.adapters.model import Model
+from karenina.agents import run_agent
+from karenina.agents.session import Errand
+from karenina.models.model import Model
+from karenina.models.types import Meter
 from karenina.schemas import ModelConfig, VerificationConfig
 from karenina.schemas.messages import ToolResultContent
 from tests.support.gates import OpenGate

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from karenina import Benchmark
-from karenina.adapters.embeddings import check_embedder
+from karenina.embeddings import check_embedder
 from karenina.exceptions import InputError
 from tests.support.model_server import text
 

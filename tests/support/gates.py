@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 
-from karenina.adapters.port import Attempt, CallError
+from karenina.models.types import Attempt, CallError
 
 
 class OpenGate:

@@ -25,7 +25,7 @@ from typing import Any
 import pytest
 from aiohttp import web
 
-from karenina.adapters.deadline import within
+from karenina.models.model import within
 
 INPUT_TOKENS, OUTPUT_TOKENS = 100, 50
 
@@ -256,7 +256,7 @@ def only_hangs_time_out(server, monkeypatch):
             await asyncio.wait([call], timeout=0.01)
         await within(seconds, call, heard_at)
 
-    monkeypatch.setattr("karenina.adapters.model.within", from_the_hang)
+    monkeypatch.setattr("karenina.models.model.within", from_the_hang)
 
 
 def default_reply(request):

@@ -10,13 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karenina.exceptions import InputError
-from karenina.workspaces.archive import remove, unpack
-from karenina.workspaces.baselines import Baselines
-from karenina.workspaces.copies import changes_in
-from karenina.workspaces.excludes import CACHES, is_excluded
-from karenina.workspaces.final import FinalFiles, safe_name
-from karenina.workspaces.manifest import CaptureManifest
-from karenina.workspaces.scan import snapshot
+from karenina.storage.workspaces import (
+    CACHES,
+    Baselines,
+    CaptureManifest,
+    FinalFiles,
+    changes_in,
+    is_excluded,
+    remove,
+    safe_name,
+    snapshot,
+    unpack,
+)
 from tests.support.workspaces import files_in
 
 NAMES = st.sampled_from(["a", "b", "é x"])

@@ -1,4 +1,4 @@
-from karenina.workspaces.manifest import CaptureManifest
+from karenina.storage.workspaces import CaptureManifest
 
 
 def test_lines_that_are_not_entries_are_dropped(tmp_path):

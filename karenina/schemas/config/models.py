@@ -1,7 +1,11 @@
 """One model, as an answerer or a judge."""
 
 import json
+import math
+import random
 import re
+from collections.abc import Sequence
+from enum import StrEnum
 from typing import Annotated, Any, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
 
@@ -19,23 +23,19 @@ from pydantic import (
     model_validator,
 )
 
-from karenina.schemas.config.agents import (
-    AgentLimitConfig,
-    AgentMiddlewareConfig,
-    AgentRuntimeConfig,
-    ModelRetryConfig,
-    PromptCachingConfig,
-    SummarizationConfig,
-    ToolRetryConfig,
+from karenina.encoding import md5_hex, to_json
+from karenina.schemas.config.secrets import (
+    MASK,
+    lacks_secrets,
+    masked_by_sight,
+    places_of_stand_ins,
+    storable,
+    storable_variable,
+    stored_options,
+    without_masks,
 )
-from karenina.schemas.config.few_shot import FewShotConfig, QuestionFewShotConfig
-from karenina.schemas.config.masking import MASK, masked_by_sight, without_masks
-from karenina.schemas.config.options import stored_options
-from karenina.schemas.config.withholding import lacks_secrets, places_of_stand_ins, storable, storable_variable
-from karenina.schemas.manual import ManualTraces
-from karenina.schemas.retry import RetryPolicy
-from karenina.schemas.settings import Settings, addition
-from karenina.schemas.text import to_json
+from karenina.schemas.recorded import ManualTraces
+from karenina.schemas.validation import Fraction, Settings, addition, expecting
 
 # Scripts written for biocypher/karenina import the few-shot and agent settings from here too.
 __all__ = [
@@ -50,6 +50,178 @@ __all__ = [
     "SummarizationConfig",
     "ToolRetryConfig",
 ]
+
+
+class AgentLimitConfig(Settings):
+    """How many calls to its model and to its tools an agent may make."""
+
+    model_call_limit: NonNegativeInt = 25
+    tool_call_limit: NonNegativeInt = 50
+    exit_behavior: Literal["end", "continue"] = "end"
+
+
+class ModelRetryConfig(Settings):
+    """Replaces the retry policy inside an agent's loop."""
+
+    max_retries: NonNegativeInt = 2
+    backoff_factor: PositiveFloat = 2.0
+    initial_delay: NonNegativeFloat = 2.0
+    max_delay: NonNegativeFloat = 10.0
+    jitter: bool = True
+    on_failure: Literal["continue", "raise"] = "continue"
+
+    @property
+    def max_attempts(self) -> int:
+        return self.max_retries
+
+    def delay(self, n: int) -> float:
+        """Seconds to wait before retry `n`, from 0."""
+        seconds = min(self.max_delay, self.initial_delay * self.backoff_factor ** min(n, 64))
+        return seconds * random.uniform(0.75, 1.25) if self.jitter else seconds
+
+
+class ToolRetryConfig(Settings):
+    """How a failed call to a tool is tried again, and what happens if it keeps failing."""
+
+    max_retries: NonNegativeInt = 3
+    backoff_factor: PositiveFloat = 2.0
+    initial_delay: NonNegativeFloat = 1.0
+    on_failure: Literal["return_message", "raise"] = "return_message"
+
+
+class SummarizationConfig(Settings):
+    """When a long conversation has all but its last `keep_messages` summarised."""
+
+    enabled: bool = True
+    model: str | None = None
+    trigger_fraction: Fraction = 0.8
+    trigger_tokens: PositiveInt | None = None
+    keep_messages: NonNegativeInt = 20
+
+
+class PromptCachingConfig(Settings):
+    """Anthropic's prompt cache."""
+
+    enabled: bool = True
+    ttl: Literal["5m", "1h"] = "5m"
+    min_messages_to_cache: NonNegativeInt = 0
+    unsupported_model_behavior: Literal["ignore", "warn", "raise"] = "warn"
+
+
+class AgentMiddlewareConfig(Settings):
+    """An agent's limits, retries, summaries and prompt caching."""
+
+    limits: AgentLimitConfig = Field(default_factory=AgentLimitConfig)
+    model_retry: ModelRetryConfig = Field(default_factory=ModelRetryConfig)
+    tool_retry: ToolRetryConfig = Field(default_factory=ToolRetryConfig)
+    summarization: SummarizationConfig = Field(default_factory=SummarizationConfig)
+    prompt_caching: PromptCachingConfig = Field(default_factory=PromptCachingConfig)
+
+
+class AgentRuntimeConfig(Settings):
+    """Where a deep agent's tools run. No `backend` means the interface's own default."""
+
+    backend: Literal["native", "filesystem", "local_shell", "container", "docker"] | None = None
+    access_mode: Literal["read_write", "read_only"] = "read_write"
+    sandbox_enabled: bool = True
+    container_runtime: Literal["docker", "singularity", "apptainer"] = "docker"
+    container_image: str | None = None
+    container_network: Literal["bridge", "none"] = "bridge"
+    container_add_hosts: list[str] = Field(default_factory=list)
+    read_max_bytes: NonNegativeInt | None = None
+
+    @property
+    def is_container(self) -> bool:
+        return self.backend in ("container", "docker")
+
+
+class ErrorCategory(StrEnum):
+    """Why a call failed, which decides how it is retried. A `permanent` error never is."""
+
+    CONNECTION = "connection"
+    TIMEOUT = "timeout"
+    RATE_LIMIT = "rate_limit"
+    SERVER_ERROR = "server_error"
+    PERMANENT = "permanent"
+
+
+class CategoryRetryConfig(Settings):
+    """The retries of one call for one kind of error. `max_attempts` does not count the first try."""
+
+    max_attempts: NonNegativeInt = 0
+    backoff_min: NonNegativeFloat = 1.0
+    backoff_max: NonNegativeFloat = 10.0
+    backoff_multiplier: float = Field(default=2.0, ge=1)
+
+    def delay(self, n: int) -> float:
+        """Seconds to wait before retry `n`, from 0. Random, so that calls that failed together spread out."""
+        return random.uniform(0, min(self.backoff_max, _grown(self.backoff_min, self.backoff_multiplier, n)))
+
+
+class TimeoutEscalationConfig(Settings):
+    """Gives a call longer each time it times out. `linear` reaches `max_timeout` on the last retry."""
+
+    strategy: Literal["additive", "multiplicative", "linear"]
+    increment: NonNegativeFloat = 0.0
+    multiplier: float = Field(default=1.0, ge=1)
+    max_timeout: PositiveFloat | None = None
+
+    @model_validator(mode="after")
+    def _check_limit(self) -> Self:
+        if self.strategy == "linear" and self.max_timeout is None:
+            raise ValueError('the strategy "linear" needs "max_timeout", the timeout of the last retry')
+        return self
+
+
+class ErrorPatternConfig(Settings):
+    """Puts errors with this text, or of this class name, in a category. Tried before the built-in rules."""
+
+    pattern: str = Field(min_length=1)
+    category: ErrorCategory
+    match_type: Literal["message_substring", "type_name"] = "message_substring"
+
+
+def _retries(count: int, shortest: float, longest: float) -> CategoryRetryConfig:
+    return Field(
+        default_factory=lambda: CategoryRetryConfig(max_attempts=count, backoff_min=shortest, backoff_max=longest)
+    )
+
+
+class RetryPolicy(Settings):
+    """A separate budget of retries for each kind of passing error."""
+
+    connection: CategoryRetryConfig = _retries(3, 1, 10)
+    timeout: CategoryRetryConfig = _retries(3, 5, 30)
+    rate_limit: CategoryRetryConfig = _retries(5, 5, 30)
+    server_error: CategoryRetryConfig = _retries(2, 2, 15)
+    timeout_escalation: TimeoutEscalationConfig | None = None
+
+    def for_category(self, name: str) -> CategoryRetryConfig:
+        if ErrorCategory(name) is ErrorCategory.PERMANENT:
+            return CategoryRetryConfig(max_attempts=0)
+        budget: CategoryRetryConfig = getattr(self, name)
+        return budget
+
+    def timeout_for(self, base: float, timeouts_so_far: int) -> float:
+        """The time limit of a call's next attempt. It is never below `base`."""
+        escalation = self.timeout_escalation
+        if escalation is None:
+            return base
+        longest = escalation.max_timeout or math.inf
+        match escalation.strategy:
+            case "additive":
+                timeout = base + escalation.increment * timeouts_so_far
+            case "multiplicative":
+                timeout = _grown(base, escalation.multiplier, timeouts_so_far)
+            case "linear":
+                timeout = base + (longest - base) * timeouts_so_far / max(self.timeout.max_attempts, 1)
+        return max(base, min(timeout, longest))
+
+
+def _grown(start: float, factor: float, times: int) -> float:
+    # A product overflows to infinity, where `**` would raise.
+    return math.prod([factor] * times, start=start)
+
 
 Interface: TypeAlias = Literal[
     "langchain",
@@ -242,3 +414,65 @@ def _as_json(model: ModelConfig, replaced: dict[str, Any]) -> dict[str, Any]:
 
 NO_JUDGE = ModelConfig.model_construct(id="code", model_name="code", interface="manual")
 """Takes the judge's place in a run without one, and names the rows that code graded alone."""
+
+
+def _complete(example: dict[str, str]) -> dict[str, str]:
+    if not {"question", "answer"} <= example.keys():
+        raise ValueError('an example needs the keys "question" and "answer"')
+    return example
+
+
+Example: TypeAlias = Annotated[dict[str, str], AfterValidator(_complete)]
+ExampleReference: TypeAlias = Annotated[int | str, expecting("an example's index, or the MD5 of its question")]
+
+
+class QuestionFewShotConfig(Settings):
+    """One question's departures from the run's choice. Indices count from 0 in that question's pool."""
+
+    mode: Literal["inherit", "all", "k-shot", "custom"] = "inherit"
+    k: NonNegativeInt | None = None
+    selected_examples: list[ExampleReference] | None = None
+    excluded_examples: list[ExampleReference] | None = None
+
+
+class FewShotConfig(Settings):
+    """A question's pool is its own `few_shot_examples`; `global_examples` follow them."""
+
+    source: Literal["disabled", "question_pool", "global", "both"] = "both"
+    pool_mode: Literal["all", "k-shot", "custom"] = "all"
+    pool_k: NonNegativeInt = 3
+    question_configs: dict[str, QuestionFewShotConfig] = Field(default_factory=dict)
+    global_examples: list[Example] = Field(default_factory=list)
+
+    def resolve_examples(self, question_id: str, pool: Sequence[Example] | None) -> list[Example]:
+        """The examples for a question, the same on every run and machine."""
+        own = self._from_pool(question_id, pool) if pool and self.source in ("question_pool", "both") else []
+        return own + self.global_examples if self.source in ("global", "both") else own
+
+    def _from_pool(self, question_id: str, pool: Sequence[Example]) -> list[Example]:
+        own = self.question_configs.get(question_id) or QuestionFewShotConfig()
+        mode = self.pool_mode if own.mode == "inherit" else own.mode
+        k = self.pool_k if own.k is None else own.k
+        wanted = _indices(own.selected_examples, pool) if mode == "custom" else range(len(pool))
+        excluded = set(_indices(own.excluded_examples, pool))
+        examples = [pool[index] for index in wanted if index not in excluded]
+        if mode == "k-shot" and len(examples) > k:
+            return random.Random(int(md5_hex(question_id), 16) & 0x7FFFFFFF).sample(examples, k)
+        return examples
+
+
+def _indices(references: list[int | str] | None, pool: Sequence[Example]) -> list[int]:
+    """Where the examples are in the pool. Unknown ones are skipped."""
+    if not references:
+        return []
+    places: dict[int | str, int] = {}
+    for index, example in enumerate(pool):
+        places[index] = places[md5_hex(example["question"])] = index
+    return [places[reference] for reference in references if reference in places]
+
+
+# The hosted models to suggest. A test holds the presets and the manual to these, and these to the SDKs.
+SMALL_OPENAI = "gpt-6-luna"
+MEDIUM_OPENAI = "gpt-6.1-terra"
+LARGE_OPENAI = "gpt-6.2-sol"
+SMALL_ANTHROPIC = "claude-haiku-5-5"

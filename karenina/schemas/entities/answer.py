@@ -1,18 +1,64 @@
 """The base of every answer template."""
 
+import ast
+import inspect
+import linecache
+import re
+import textwrap
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, TypeVar
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from karenina.schemas.entities.class_source import Place, place_of_definition, source_at
-from karenina.schemas.entities.regex_checks import run_regex_checks
+from karenina.encoding import plain_data
+from karenina.schemas.entities.composition import Condition
 from karenina.schemas.entities.verified_field import Expectation
-from karenina.schemas.plain_data import plain_data
-from karenina.schemas.primitives.base import TracePrimitive, VerificationPrimitive
-from karenina.schemas.primitives.composition import Condition
+from karenina.schemas.primitives.comparisons import TracePrimitive, VerificationPrimitive
 
 __all__ = ["BaseAnswer", "capture_answer_source"]
+
+
+# Recovering the text of a class, so that it can be stored in a checkpoint. `inspect.getsource` will not do. It finds
+# nothing in a notebook, and before Python 3.13 it gives the first class of a name in the file, while a script often
+# defines one `Answer` after another.
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+
+def place_of_definition(cls: type) -> Place | None:
+    """Where the statement that is creating `cls` stands."""
+    frame = inspect.currentframe()
+    while frame:
+        is_class_hook = frame.f_code.co_name.endswith("init_subclass__")
+        if frame.f_globals.get("__name__") == cls.__module__ and not is_class_hook:
+            return Place(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+def source_at(place: Place | None) -> str | None:
+    """The class statement at `place`, less `@capture_answer_source`."""
+    if place is None:
+        return None
+    lines = linecache.getlines(place.file)
+    node = _classes_by_line("".join(lines)).get(place.line)
+    if node is None:
+        return None
+    decorators = [lines[decorator.lineno - 1 : decorator.end_lineno] for decorator in node.decorator_list]
+    kept = [line for decorator in decorators if "capture_answer_source" not in decorator[0] for line in decorator]
+    return textwrap.dedent("".join([*kept, *lines[node.lineno - 1 : node.end_lineno]]))
+
+
+@lru_cache(maxsize=2)
+def _classes_by_line(text: str) -> dict[int, ast.ClassDef]:
+    try:
+        return {node.lineno: node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ClassDef)}
+    except SyntaxError:
+        return {}
 
 
 class BaseAnswer(BaseModel):
@@ -148,3 +194,34 @@ def _verify_granular(self: BaseAnswer) -> float:
     if total == 0:
         return 0.0
     return (sum(earned) if self.__strategy__ is None else self.__strategy__.credit(earned)) / total
+
+
+_MATCH_TYPES: dict[str, Callable[[list[Any], Any], bool]] = {
+    "exact": lambda matches, expected: matches == [expected],
+    "contains": lambda matches, expected: expected in matches,
+    "count": lambda matches, expected: len(matches) == expected,
+    "all": lambda matches, expected: all(item in matches for item in expected),
+}
+
+
+def run_regex_checks(checks: Mapping[str, Any], trace: str) -> dict[str, Any]:
+    """`success`, and each check's `results` and `details`. A malformed check fails, with an `error` in its details."""
+    results: dict[str, bool] = {}
+    details: dict[str, dict[str, Any]] = {}
+    for name, check in checks.items():
+        results[name], details[name] = _run(check, trace)
+    return {"success": all(results.values()), "results": results, "details": details}
+
+
+def _run(check: Any, trace: str) -> tuple[bool, dict[str, Any]]:
+    details: dict[str, Any] = {"matches_found": [], "match_count": 0}
+    try:
+        pattern, expected, match_type = check["pattern"], check["expected"], check.get("match_type", "exact")
+        details |= {"pattern": pattern, "expected": expected, "match_type": match_type}
+        matches = re.findall(pattern, trace)
+        details |= {"matches_found": matches, "match_count": len(matches)}
+        if match_type not in _MATCH_TYPES:
+            raise ValueError(f"match_type must be one of {', '.join(_MATCH_TYPES)}")
+        return bool(_MATCH_TYPES[match_type](matches, expected)), details
+    except Exception as error:  # noqa: BLE001 - the check is the user's, and may hold anything.
+        return False, details | {"error": f"{type(error).__name__}: {error}"}

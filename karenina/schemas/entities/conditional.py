@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from karenina.schemas.plain_data import plain_data
-from karenina.schemas.primitives.base import Primitive
+from karenina.encoding import plain_data
+from karenina.schemas.primitives.comparisons import Primitive
 
 __all__ = ["ConditionalGroundTruth", "GroundTruthCase"]
 

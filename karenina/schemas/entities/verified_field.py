@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import Field
 
+from karenina.encoding import plain_data
 from karenina.schemas.entities.conditional import ConditionalGroundTruth
-from karenina.schemas.plain_data import plain_data
-from karenina.schemas.primitives.base import Primitive, TracePrimitive
+from karenina.schemas.primitives.comparisons import Primitive, TracePrimitive
 
 __all__ = ["VerifiedField"]
 

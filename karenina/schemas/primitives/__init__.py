@@ -1,12 +1,16 @@
 """The checks that a VerifiedField can use, and the strategies that combine them."""
 
-from karenina.schemas.primitives.answers import AnswerMatch
-from karenina.schemas.primitives.base import VerificationPrimitive
-from karenina.schemas.primitives.composition import AllOf, AnyOf, AtLeastN, FieldCheck
-from karenina.schemas.primitives.dates import DateMatch, DateRange, DateTolerance
-from karenina.schemas.primitives.lists import OrderedMatch, SetContainment
-from karenina.schemas.primitives.normalizers import Normalizer, SynonymMap, apply_normalizer, apply_normalizers
-from karenina.schemas.primitives.numeric import (
+from karenina.schemas.entities.composition import AllOf, AnyOf, AtLeastN, FieldCheck
+from karenina.schemas.primitives.comparisons import (
+    AnswerMatch,
+    BooleanMatch,
+    ContainsAll,
+    ContainsAny,
+    DateMatch,
+    DateRange,
+    DateTolerance,
+    ExactMatch,
+    LiteralMatch,
     NumericExact,
     NumericGraded,
     NumericMaximum,
@@ -15,16 +19,13 @@ from karenina.schemas.primitives.numeric import (
     NumericRangeGraded,
     NumericThresholdGraded,
     NumericTolerance,
-)
-from karenina.schemas.primitives.text import (
-    BooleanMatch,
-    ContainsAll,
-    ContainsAny,
-    ExactMatch,
-    LiteralMatch,
+    OrderedMatch,
     RegexMatch,
     SemanticMatch,
+    SetContainment,
+    VerificationPrimitive,
 )
+from karenina.schemas.primitives.normalizers import Normalizer, SynonymMap, apply_normalizer, apply_normalizers
 from karenina.schemas.primitives.trace import TraceContains, TraceLength, TracePrimitive, TraceRegex
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 import re
 
-from karenina.schemas.primitives.base import TracePrimitive
+from karenina.schemas.primitives.comparisons import TracePrimitive
 
 __all__ = ["TraceContains", "TraceLength", "TracePrimitive", "TraceRegex"]
 

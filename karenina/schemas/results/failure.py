@@ -1,11 +1,14 @@
-"""Why a row did not pass, and what to keep in mind when reading one that did."""
+"""Why a row did not pass, and how it counts. Summaries, reports, data frames, exports and databases all ask here."""
 
+import re
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from pydantic import BaseModel, ConfigDict, computed_field, field_validator, model_validator
 
 __all__ = ["Caveat", "Failure", "FailureCategory", "FailureGroup"]
+
 
 MAX_REASON_LENGTH = 500
 # The stages at which a row fails for want of an answer.
@@ -93,3 +96,141 @@ class Failure(BaseModel):
     def _shorten(cls, reason: str) -> str:
         # Refusing a long error message would lose the row that reports it.
         return reason if len(reason) <= MAX_REASON_LENGTH else reason[: MAX_REASON_LENGTH - 1] + "…"
+
+
+# The ways a triple can stand. An outage is not a wrong answer.
+
+# biocypher/karenina files refused keys and many outages under unexpected_error; only the message tells them apart.
+_OUTAGE = re.compile(
+    r"Error code: (40[1-4]|429|5\d\d)\b|Connect(ion)? ?[Ee]rror|TimeoutError|(Read|Connect)Timeout|timed out"
+)
+
+
+class Outcome(StrEnum):
+    """How a row counts. Only `passed` and `wrong` enter a pass rate."""
+
+    PASSED = "passed"
+    WRONG = "wrong"
+    UNSCORED = "unscored"
+    """Final, but says nothing about the answerer: a broken template, say, or an unreadable judge."""
+    PENDING = "pending"
+    """Not final: resuming tries it again."""
+    RUBRIC_ONLY = "rubric_only"
+    """Final and without a failure, but only a rubric was scored, so there was nothing to pass."""
+
+
+def outcome_of(category: str | None, details: Mapping[str, Any] | None, verify_error: str | None) -> Outcome:
+    """Classify a failure by its category and details, and by what `verify()` raised. For a row, see `standing_of`."""
+    if category is None:
+        return Outcome.PASSED
+    match CATEGORY_TO_GROUP[category]:
+        case FailureGroup.RETRY_EXHAUSTED:
+            return Outcome.PENDING if (details or {}).get("pending", True) else Outcome.UNSCORED
+        case FailureGroup.SYSTEM:
+            return Outcome.PENDING if _may_work_later(category, details or {}) else Outcome.UNSCORED
+        case _:
+            return Outcome.WRONG if verify_error is None else Outcome.UNSCORED
+
+
+def _may_work_later(category: str, details: Mapping[str, Any]) -> bool:
+    if "pending" in details:
+        return bool(details["pending"])
+    return category == FailureCategory.UNEXPECTED_ERROR and bool(_OUTAGE.search(str(details.get("error_message"))))
+
+
+# The ways in which a model gives no answer. Each is the model's own doing, so its row is wrong.
+SPENT_TOKENS = "spent_tokens"
+CAUSES = {
+    "empty": "empty",
+    SPENT_TOKENS: "out of tokens",
+    "refusal": "refused",
+    "timeout": "out of time",
+}
+"""Each `cause` that a failure's details may give, with the words for such an answer."""
+
+
+def cause_of(category: str, details: Mapping[str, Any] | None) -> str | None:
+    """None for an answer that was given and is wrong, and for a failure that is not the answerer's."""
+    cause = (details or {}).get("cause")
+    return cause if category == FailureCategory.CONTENT and isinstance(cause, str) and cause in CAUSES else None
+
+
+def in_words(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[cause]:,} {words}" for cause, words in CAUSES.items() if counts.get(cause))
+
+
+# How a row counts. Summaries, reports, data frames, exports and databases all ask here.
+
+
+class _Failure(Protocol):
+    @property
+    def category(self) -> str: ...
+    @property
+    def details(self) -> Mapping[str, Any] | None: ...
+
+
+class _Metadata(Protocol):
+    @property
+    def failure(self) -> _Failure | None: ...
+    @property
+    def evaluation_mode(self) -> str | None: ...
+
+
+class _Template(Protocol):
+    @property
+    def verify_result(self) -> bool | None: ...
+    @property
+    def field_verification_error(self) -> str | None: ...
+
+
+class Row(Protocol):
+    """A whole row, or the few parts of one that were read from its line."""
+
+    @property
+    def metadata(self) -> _Metadata: ...
+    @property
+    def template(self) -> _Template | None: ...
+
+
+class Standing(NamedTuple):
+    outcome: Outcome
+    is_rated: bool
+    """Whether the row belongs in a pass rate. One that had no template to pass does not, however it ended."""
+
+    @property
+    def passed(self) -> bool | None:
+        """None for a row that is not in the pass rate, which keeps it out of a mean."""
+        is_scored = self.is_rated and self.outcome in (Outcome.PASSED, Outcome.WRONG)
+        return self.outcome is Outcome.PASSED if is_scored else None
+
+
+def standing_of(row: Row) -> Standing:
+    failure, part, is_rated = row.metadata.failure, row.template, row.metadata.evaluation_mode != "rubric_only"
+    verdict, verify_error = (part.verify_result, part.field_verification_error) if part else (None, None)
+    if failure:
+        outcome = outcome_of(failure.category, failure.details, verify_error)
+        # biocypher/karenina gives the failure to the wrong rows when it checks for sufficiency, so the verdict decides.
+        if outcome is not Outcome.WRONG or not verdict or cause_of(failure.category, failure.details):
+            return Standing(outcome, is_rated)
+    if not is_rated:
+        return Standing(Outcome.RUBRIC_ONLY, is_rated)
+    return Standing(Outcome.UNSCORED if verdict is None else Outcome.PASSED if verdict else Outcome.WRONG, is_rated)
+
+
+def has_passed(row: Row) -> bool | None:
+    return standing_of(row).passed
+
+
+def fields_read(parsed: Mapping[str, Any] | None) -> dict[str, Any]:
+    """What was read in the answer. An imported row keeps the judge's comparison beside it, which is no field."""
+    fields = dict(parsed or {})
+    match fields:
+        case {"compared": {"with": _, "same": bool()}}:
+            del fields["compared"]
+    return fields
+
+
+def traits_without_scores(applying: Iterable[str] | None, scores: Iterable[str]) -> list[str]:
+    """The traits that applied to a row and gave nothing. A trait's parts are named `trait.part`."""
+    given = {name for score in scores for name in (score, score.rpartition(".")[0], score.partition(".")[0])}
+    return [name for name in applying or () if name not in given]

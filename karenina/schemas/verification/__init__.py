@@ -1,10 +1,14 @@
 """The settings of a run, and the rows that it produces."""
 
-from karenina.schemas.verification.config import VerificationConfig
-from karenina.schemas.verification.judging import DeepJudgmentRubricCustomConfig, DeepJudgmentTraitConfig, PromptConfig
+from karenina.schemas.verification.config import (
+    DeepJudgmentRubricCustomConfig,
+    DeepJudgmentTraitConfig,
+    PromptConfig,
+    VerificationConfig,
+)
 from karenina.schemas.verification.model_identity import ModelIdentity
-from karenina.schemas.verification.result import VerificationResult
 from karenina.schemas.verification.result_components import (
+    VerificationResult,
     VerificationResultDeepJudgment,
     VerificationResultDeepJudgmentRubric,
     VerificationResultMetadata,

@@ -1,11 +1,18 @@
 """The settings of a run."""
 
 import json
+import logging
 import os
+import posixpath
+import re
+import uuid
+from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
+    AliasChoices,
     Field,
     InstanceOf,
     NonNegativeInt,
@@ -13,20 +20,47 @@ from pydantic import (
     PositiveInt,
     ValidationInfo,
     computed_field,
+    field_serializer,
     field_validator,
     model_validator,
 )
 
-from karenina.schemas.config.few_shot import FewShotConfig
-from karenina.schemas.config.models import DEEP_INTERFACES, NO_JUDGE, ModelConfig
-from karenina.schemas.database import DBConfig
-from karenina.schemas.manual import ManualTraces
-from karenina.schemas.replay import ReplayStore
-from karenina.schemas.retry import ErrorPatternConfig, RetryPolicy
-from karenina.schemas.settings import Fraction, Settings, addition, expecting
-from karenina.schemas.text import to_json
-from karenina.schemas.verification.environment import count, count_or_auto, flag, fraction, from_environment
-from karenina.schemas.verification.judging import DeepJudgmentRubricCustomConfig, DeepJudgmentTraitConfig, PromptConfig
+from karenina.encoding import to_json
+from karenina.exceptions import InputError, MissingFileError
+from karenina.files import (
+    Location,
+    exists,
+    explained,
+    filesystem,
+    is_same,
+    local_path,
+    make_folder,
+    read_json,
+    write_bytes,
+)
+from karenina.schemas.config.models import (
+    DEEP_INTERFACES,
+    NO_JUDGE,
+    ErrorPatternConfig,
+    FewShotConfig,
+    ModelConfig,
+    RetryPolicy,
+)
+from karenina.schemas.config.secrets import MASK, places_of_stand_ins
+from karenina.schemas.recorded import ManualTraces, ReplayStore
+from karenina.schemas.validation import (
+    Fraction,
+    Settings,
+    addition,
+    check_depth,
+    count,
+    count_or_auto,
+    expecting,
+    flag,
+    fraction,
+    from_environment,
+    parse,
+)
 from karenina.schemas.verification.model_identity import ModelIdentity
 
 __all__ = [
@@ -36,6 +70,113 @@ __all__ = [
     "PromptConfig",
     "VerificationConfig",
 ]
+
+
+JudgeTask: TypeAlias = Literal[
+    "parsing",
+    "comparison",
+    "abstention_detection",
+    "sufficiency_detection",
+    "rubric_evaluation",
+    "metric_evaluation",
+    "trait_presence",
+    "deep_judgment_excerpts",
+    "deep_judgment_risk",
+    "deep_judgment_reasoning",
+    "deep_judgment_values",
+    "deep_judgment_rubric_excerpts",
+    "deep_judgment_rubric_reasoning",
+    "deep_judgment_rubric_score",
+]
+
+
+class PromptConfig(Settings):
+    """Texts that are appended to the system message of each kind of call, or that `replace` our instructions."""
+
+    generation: str | None = None
+    parsing: str | None = None
+    abstention_detection: str | None = None
+    sufficiency_detection: str | None = None
+    rubric_evaluation: str | None = None
+    agentic_parsing: str | None = None
+    deep_judgment: str | None = None
+    replace: dict[JudgeTask, str] | None = addition(None)
+
+
+class DeepJudgmentTraitConfig(Settings):
+    """A limit of None is the run's default for rubrics."""
+
+    enabled: bool = True
+    excerpt_enabled: bool = True
+    max_excerpts: NonNegativeInt | None = None
+    fuzzy_match_threshold: Fraction | None = None
+    excerpt_retry_attempts: NonNegativeInt | None = None
+    search_enabled: bool = False
+
+
+class DeepJudgmentRubricCustomConfig(Settings):
+    """Settings by trait name, for all questions and by question id."""
+
+    global_traits: dict[str, DeepJudgmentTraitConfig] = Field(
+        default_factory=dict, validation_alias=AliasChoices("global_traits", "global")
+    )
+    question_specific: dict[str, dict[str, DeepJudgmentTraitConfig]] = Field(default_factory=dict)
+
+    def for_trait(self, question_id: str, trait: str) -> DeepJudgmentTraitConfig:
+        """A question's entry beats the global one, and an unlisted trait is off."""
+        listed = self.question_specific.get(question_id, {}).get(trait) or self.global_traits.get(trait)
+        return listed or DeepJudgmentTraitConfig(enabled=False)
+
+
+DEFAULT_DATABASE = "dbs/karenina.db"
+
+_SCHEME = re.compile(r"[\w+]+://")
+_LIKE_A_LOGIN = re.compile(r"://|:[^\\].*@|(password|pwd)\s*=", re.IGNORECASE)
+
+
+class DBConfig(Settings):
+    """`storage_url` is a SQLAlchemy URL, or the path of a SQLite file. It is printed and dumped without secrets."""
+
+    storage_url: str = DEFAULT_DATABASE
+
+    @field_validator("storage_url", mode="before")
+    @classmethod
+    def _read_location(cls, location: Any) -> Any:
+        return os.fspath(location) if isinstance(location, os.PathLike) else location or DEFAULT_DATABASE
+
+    @field_validator("storage_url")
+    @classmethod
+    def _check_location(cls, location: str) -> str:
+        if MASK in location:
+            raise ValueError("was dumped without its password. Give the whole URL again.")
+        # Taken for a path, a mistyped URL would put its password in a file's name.
+        if not _SCHEME.match(location) and _LIKE_A_LOGIN.search(location):
+            raise ValueError("should be a file's path, or a URL such as postgresql://user:password@host/name")
+        return location
+
+    @property
+    def is_path(self) -> bool:
+        return not _SCHEME.match(self.storage_url)
+
+    @property
+    def shown(self) -> str:
+        """The location without its login and options: drivers take a password under many names."""
+        if self.is_path or self.storage_url.startswith("sqlite:///"):
+            return self.storage_url
+        scheme, _, rest = self.storage_url.partition("://")
+        login, _, place = rest.rpartition("@")
+        if "?" in login:  # The @ may be within an option's value.
+            return f"{scheme}://{MASK}"
+        place, _, options = place.partition("?")
+        return f"{scheme}://{f'{MASK}@' if login else ''}{place}{f'?{MASK}' if options else ''}"
+
+    @field_serializer("storage_url")
+    def _hide_secrets(self, _: str) -> str:
+        return self.shown
+
+    def __repr_args__(self) -> Iterator[tuple[str, str]]:
+        yield "storage_url", self.shown
+
 
 DEFAULT_ANSWERING_SYSTEM_PROMPT = "Answer the question accurately and concisely."
 
@@ -223,14 +364,12 @@ class VerificationConfig(Settings):
         self, name: str, description: str | None = None, presets_dir: str | os.PathLike[str] | None = None
     ) -> dict[str, Any]:
         """Write a new preset, without keys. Returns its id, name, description, times and `filepath`."""
-        from karenina.storage.presets import save_preset
 
         return save_preset(self, name, description, presets_dir)
 
     @staticmethod
     def from_preset(filepath: str | os.PathLike[str]) -> "VerificationConfig":
         """Load a preset from a path or URL, or by name from the presets folder."""
-        from karenina.storage.presets import load_preset
 
         return load_preset(filepath)
 
@@ -238,3 +377,110 @@ class VerificationConfig(Settings):
 def _tool_name(tool: object) -> str:
     # A function cannot be stored, and leaving it out would silently switch to the default tool.
     return tool if isinstance(tool, str) else getattr(tool, "__name__", type(tool).__name__)
+
+
+_LONGEST_NAME = 100
+_LONGEST_DESCRIPTION = 500
+_LONGEST_STEM = 96
+
+_log = logging.getLogger("karenina")
+
+
+def presets_folder() -> str:
+    return os.environ.get("KARENINA_PRESETS_DIR") or "presets"
+
+
+def list_presets() -> dict[str, str]:
+    """The location of each preset in the presets folder, by the name that finds it."""
+    folder = presets_folder()
+    with explained(folder, "list"):
+        if path := local_path(folder):
+            found = [file.name for file in path.glob("*.json") if file.is_file()]
+        else:
+            fs, inner = filesystem(folder)
+            found = [posixpath.basename(file) for file in fs.glob(posixpath.join(inner, "*.json"))]
+    names = sorted(file.removesuffix(".json") for file in found if not file.startswith("."))
+    return {name: posixpath.join(folder, f"{name}.json") for name in names}
+
+
+def find_preset(name_or_location: Location) -> str:
+    """The file itself if there is one, else the preset of that name in the presets folder."""
+    name, folder = os.fspath(name_or_location), presets_folder()
+    if _is_file(name):
+        return name
+    if "/" in name:
+        raise MissingFileError(f"{name}: no such preset file")
+    for file_name in (name, f"{name}.json", f"{_stem(name)}.json"):
+        if _is_file(location := posixpath.join(folder, file_name)):
+            return location
+    known = list_presets()
+    fix = f"It has: {', '.join(known)}." if known else "Give the file's path, or set KARENINA_PRESETS_DIR."
+    raise MissingFileError(f'{name}: no such preset file, here or in the folder "{folder}". {fix}')
+
+
+def read_preset_config(name_or_location: Location) -> tuple[str, dict[str, Any]]:
+    """A preset's location and its settings, not yet validated, so that flags can be laid over them."""
+    location = find_preset(name_or_location)
+    preset = read_json(location)
+    if isinstance(preset, dict) and (strays := [key for key in preset if key in VerificationConfig.model_fields]):
+        raise InputError(f'{location}: settings belong inside "config". Move these there: {", ".join(strays)}.')
+    if not isinstance(preset, dict) or not isinstance(preset.get("config"), dict):
+        raise InputError(
+            f'{location}: not a preset. Expected {{"config": {{"answering_models": [...], "parsing_models": [...]}}}}.'
+        )
+    check_depth(preset["config"], location)
+    return location, preset["config"]
+
+
+def load_preset(name_or_location: Location) -> VerificationConfig:
+    location, config = read_preset_config(name_or_location)
+    return parse(VerificationConfig, config, location, context={"stored": True})
+
+
+def find_to_delete(name_or_location: Location) -> str:
+    """Outside the presets folder, only a file that reads as a preset: the name may as well be that of results."""
+    location = find_preset(name_or_location)
+    if not any(is_same(location, listed) for listed in list_presets().values()):
+        read_preset_config(location)
+    return location
+
+
+def new_preset_location(name: str, description: str | None = None, presets_dir: Location | None = None) -> str:
+    """Where such a preset would be saved. Raises if it could not be."""
+    if not name.strip() or len(name) > _LONGEST_NAME:
+        raise InputError(f"a preset's name should have 1 to {_LONGEST_NAME} characters")
+    if description and len(description) > _LONGEST_DESCRIPTION:
+        raise InputError(f"a preset's description should have at most {_LONGEST_DESCRIPTION} characters")
+    location = posixpath.join(presets_dir or presets_folder(), f"{_stem(name) or 'preset'}.json")
+    if exists(location):
+        raise InputError(f"{location}: this preset already exists. Choose another name, or delete it first.")
+    return location
+
+
+def save_preset(
+    config: VerificationConfig, name: str, description: str | None = None, presets_dir: Location | None = None
+) -> dict[str, Any]:
+    """Write a new preset, never over another. Returns its id, name, description, times and `filepath`."""
+    location = new_preset_location(name, description, presets_dir)
+    make_folder(presets_dir or presets_folder())
+    now = datetime.now(UTC).isoformat()
+    about = {"id": str(uuid.uuid4()), "name": name, "description": description}
+    times = {"created_at": now, "updated_at": now}
+    write_bytes(location, to_json({**about, "config": config.to_stored(), **times}, indent=2) + b"\n")
+    for model in (*config.answering_models, *config.parsing_models):
+        if places := ", ".join(places_of_stand_ins(model.to_stored())):
+            _log.warning(
+                '%s lacks %s of "%s", which may hold a key. Write it in before use.', location, places, model.id
+            )
+    return {**about, **times, "filepath": location}
+
+
+def _stem(name: str) -> str:
+    kept = re.sub(r"[^a-z0-9-]", "", name.lower().replace(" ", "-"))
+    return re.sub(r"-+", "-", kept).strip("-")[:_LONGEST_STEM]
+
+
+def _is_file(location: str) -> bool:
+    # A folder of results may well share its name with a preset.
+    path = local_path(location)
+    return exists(location) and not (path and path.is_dir())

@@ -1,13 +1,16 @@
-"""The five parts of a result row. Their keys, and the keys' order, are those of biocypher/karenina's format 2.2."""
+"""A result row and its parts."""
 
 import hashlib
 import json
-from typing import Any
+from contextlib import suppress
+from typing import Any, Literal, TypeAlias
 
 from pydantic import ConfigDict, Field, field_validator
+from pydantic_core import PydanticSerializationError
 
-from karenina.schemas.json_model import JsonModel
-from karenina.schemas.results.failure import Caveat, Failure
+from karenina.encoding import JsonModel, is_faithful, to_standard_json
+from karenina.schemas.results.failure import Caveat, Failure, Outcome, standing_of
+from karenina.schemas.validation import addition
 from karenina.schemas.verification.model_identity import ModelIdentity
 
 __all__ = [
@@ -17,6 +20,9 @@ __all__ = [
     "VerificationResultRubric",
     "VerificationResultTemplate",
 ]
+
+
+# The five parts of a result row. Their keys, and the keys' order, are those of biocypher/karenina's format 2.2.
 
 
 class VerificationResultMetadata(JsonModel):
@@ -207,3 +213,72 @@ class VerificationResultDeepJudgmentRubric(JsonModel):
         if not isinstance(scores, dict):
             return scores
         return {name: score for name, score in scores.items() if score is not None}
+
+
+Step: TypeAlias = Literal["code", "reading", "comparison"]
+
+
+class Purchase(JsonModel):
+    """`uncounted` are the calls whose server reported no usage, and `estimated` those that broke off before it."""
+
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    uncounted: int = 0
+    estimated: int = addition(0)
+    cost_usd: float | None = None
+
+
+class Cost(JsonModel):
+    """US dollars, or None where the price or the usage is unknown. All rows of a unit repeat its one answer's cost."""
+
+    answer_usd: float | None
+    judge_usd: float | None
+
+
+class VerificationResult(JsonModel):
+    """One judge's grading of one answer to one question."""
+
+    metadata: VerificationResultMetadata
+    template: VerificationResultTemplate | None = None
+    rubric: VerificationResultRubric | None = None
+    deep_judgment: VerificationResultDeepJudgment | None = None
+    deep_judgment_rubric: VerificationResultDeepJudgmentRubric | None = None
+    evaluation_input: str | None = None
+    used_full_trace: bool = True
+    trace_extraction_error: str | None = None
+    fingerprints: dict[str, str] | None = addition(None)
+    """Digests of the question and settings that shaped this row, so that a later run can tell if they changed."""
+    readings: dict[str, Any] | None = addition(None)
+    """The judge's replies, by a digest of their prompt. Another try, or a regrade, asks only what is not here."""
+    decided_by: Step | None = addition(None)
+    """For an imported answer: code alone, code on the judge's reading, or the judge's comparison with the reference."""
+    cost: Cost | None = addition(None)
+    bought: Purchase | None = addition(None)
+    """The judge's calls that this row's last try paid for."""
+    lost: Purchase | None = addition(None)
+    """The calls of an agent that failed before it had answered."""
+
+    @property
+    def task_key(self) -> tuple[str, str, str, int | None]:
+        """The triple: question id, answerer's key, judge's key and replicate."""
+        about = self.metadata
+        return about.question_id, about.answering.canonical_key, about.parsing.canonical_key, about.replicate
+
+    @property
+    def outcome(self) -> Outcome:
+        return standing_of(self).outcome
+
+    def to_line(self) -> bytes:
+        """The row as one line of JSON, with its newline."""
+        with suppress(PydanticSerializationError):
+            if is_faithful(data := self.__pydantic_serializer__.to_json(self)):
+                return data + b"\n"
+        # Three times slower, but it takes lone surrogates, and whatever objects a template has left in the row.
+        return to_standard_json(self.model_dump()) + b"\n"
+
+
+def stages_of(row: VerificationResult) -> dict[str, dict[str, Any]]:
+    """The row's usage by stage, without their total."""
+    stages = (row.template and row.template.usage_metadata) or {}
+    return {name: stage for name, stage in stages.items() if name != "total"}

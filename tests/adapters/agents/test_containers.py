@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from karenina.adapters.agents.containers import Container, engine_environment
+from karenina.agents.shell import Container, engine_environment
 from karenina.schemas.config import AgentRuntimeConfig
 
 SCRIPT = "echo '$(id)'; --privileged"

@@ -2,10 +2,8 @@ import asyncio
 
 import pytest
 
-from karenina.adapters.agents.clock import Clock
-from karenina.adapters.agents.port import Errand
-from karenina.adapters.agents.session import Session, SessionOverError
-from karenina.adapters.meter import Meter
+from karenina.agents.session import Clock, Errand, Session, SessionOverError
+from karenina.models.types import Meter
 
 
 @pytest.fixture

@@ -9,15 +9,11 @@ import psutil
 import pytest
 import uvloop
 
-from karenina.adapters.agents import memory
-from karenina.adapters.agents.clock import Clock
-from karenina.adapters.agents.containers import Container
-from karenina.adapters.agents.memory import memory_slot, node_megabytes
-from karenina.adapters.agents.port import Errand
-from karenina.adapters.agents.session import Session, SessionOverError
-from karenina.adapters.agents.shell import MAX_OUTPUT_BYTES, open_shell
-from karenina.adapters.meter import Meter
-from karenina.adapters.model import Model
+from karenina.agents import shell as memory
+from karenina.agents.session import Clock, Errand, Session, SessionOverError
+from karenina.agents.shell import MAX_OUTPUT_BYTES, Container, memory_slot, node_megabytes, open_shell
+from karenina.models.model import Model
+from karenina.models.types import Meter
 from karenina.schemas import VerificationConfig
 from tests.support.gates import OpenGate
 from tests.support.runs import offline, wait_for

@@ -4,8 +4,8 @@ import weakref
 
 import pytest
 
-from karenina.grading.templates import InvalidTemplateError, compile_template
-from karenina.schemas.template_source import placeholder_template
+from karenina.grading.template import InvalidTemplateError, compile_template
+from karenina.schemas.entities.source import placeholder_template
 
 HEAD = "class Answer(BaseAnswer):\n    "
 TOTAL = "total: int = VerifiedField('The total', 5, NumericExact())\n"

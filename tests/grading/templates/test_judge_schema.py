@@ -4,7 +4,7 @@ from typing import Literal
 import pytest
 from pydantic import TypeAdapter
 
-from karenina.grading.templates import compile_template
+from karenina.grading.template import compile_template
 
 SECRETIVE = '''
 class SecretName(BaseAnswer):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from karenina.grading.templates import compile_template
+from karenina.grading.template import compile_template
 
 PAGE = Path(__file__).parents[3] / "docs/benchmarks.md"
 TEMPLATES = re.findall(r"```python\n(from karenina\.schemas.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)

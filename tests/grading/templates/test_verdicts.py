@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from karenina.grading.templates import UnfitFieldsError, compile_template
+from karenina.grading.template import UnfitFieldsError, compile_template
 
 TOTAL = "total: int = VerifiedField('The total', 5, NumericExact())"
 THREE = """

@@ -4,8 +4,8 @@ import random
 import pytest
 from pydantic import ValidationError
 
+from karenina.encoding import md5_hex
 from karenina.schemas.config import FewShotConfig
-from karenina.schemas.text import md5_hex
 
 POOL = [{"question": f"{n}?", "answer": str(n)} for n in range(6)]
 SHARED = [{"question": "Shared?", "answer": "g"}]

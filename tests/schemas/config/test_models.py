@@ -8,7 +8,7 @@ from pydantic import SecretStr, ValidationError
 
 from karenina.adapters.manual import ManualTraces
 from karenina.schemas.config import ModelConfig
-from karenina.schemas.config.masking import MASK
+from karenina.schemas.config.secrets import MASK
 
 SECRET = "hunter2"
 

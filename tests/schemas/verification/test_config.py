@@ -5,7 +5,7 @@ import pytest
 from pydantic import ValidationError
 
 from karenina.schemas.config import ModelConfig
-from karenina.schemas.replay import ReplayStore
+from karenina.schemas.recorded import ReplayStore
 from karenina.schemas.verification import DeepJudgmentRubricCustomConfig, PromptConfig, VerificationConfig
 from karenina.schemas.verification.config import DEFAULT_ANSWERING_SYSTEM_PROMPT
 

@@ -8,11 +8,10 @@ import sys
 import psutil
 import pytest
 
-from karenina.adapters.agents.clock import Clock
-from karenina.adapters.agents.needs import sandbox_problem
-from karenina.adapters.meter import Meter
-from karenina.adapters.readiness import check_ready
+from karenina.agents import check_model, sandbox_problem
+from karenina.agents.session import Clock
 from karenina.exceptions import InputError
+from karenina.models.types import Meter
 from karenina.schemas import ModelConfig
 from karenina.schemas.messages import ToolUseContent
 from tests.support.claude import KEY, claude, has_only_loopback, isolation, results, work
@@ -65,20 +64,20 @@ def test_the_cli_where_only_loopback_exists(request, tmp_path):
 def test_what_is_missing_is_named_before_the_run(server, folder, monkeypatch):
     config = ModelConfig(**agent(server, {}))
     monkeypatch.setenv("PATH", str(folder))
-    check_ready(config)
+    check_model(config)
     for runtime in (UNCONFINED, {"access_mode": "read_only"}):
-        check_ready(ModelConfig(**agent(server, runtime)), answers=True)
+        check_model(ModelConfig(**agent(server, runtime)), answers=True)
     if sys.platform == "linux":
         with pytest.raises(InputError, match="apt install bubblewrap socat"):
-            check_ready(config, answers=True)
+            check_model(config, answers=True)
         for name in ("bwrap", "socat"):
             (folder / name).write_text("#!/bin/sh\necho no namespaces >&2; exit 1")
             (folder / name).chmod(0o755)
         with pytest.raises(InputError, match=r"cannot start \(no namespaces\)"):
-            check_ready(config, answers=True)
-    monkeypatch.setattr("karenina.adapters.agents.needs.find_spec", lambda _: None)
+            check_model(config, answers=True)
+    monkeypatch.setattr("karenina.agents.find_spec", lambda _: None)
     with pytest.raises(InputError, match="npm install -g @anthropic-ai/claude-code"):
-        check_ready(config)
+        check_model(config)
 
 
 @real_cli
@@ -210,7 +209,7 @@ async def interrupted(errand, space, by=asyncio.Task.cancel):
 @real_cli
 async def test_no_process_outlives_a_timeout_an_interrupt_or_a_crash(server, space, monkeypatch):
     clocks = []
-    monkeypatch.setattr("karenina.adapters.agents.running.Clock", lambda s: clocks.append(Clock(s)) or clocks[-1])
+    monkeypatch.setattr("karenina.agents.Clock", lambda s: clocks.append(Clock(s)) or clocks[-1])
     server.script = lambda _: use("Bash", command="(setsid sleep 600 &); touch started; sleep 600")
 
     def kill_the_cli(_):

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from karenina.adapters.meter import Meter
-from karenina.adapters.port import Usage
-from karenina.adapters.readiness import check_ready
-from karenina.adapters.settings import parser_url
+from karenina.agents import check_model
 from karenina.exceptions import InputError
+from karenina.models.providers import parser_url
+from karenina.models.types import Meter
 from karenina.schemas import ModelConfig
-from karenina.schemas.traces import render_trace
+from karenina.schemas.messages import render_trace
+from karenina.schemas.usage import Usage
 from tests.adapters.routes import answer, fill
 from tests.support.claude import KEY, claude, open_model, results, work
 from tests.support.mcp_server import adding, looping
@@ -52,7 +52,7 @@ async def test_tokens_stand_in_for_the_key_of_claude_agent_sdk_only(server, monk
     settings = {"id": "m", "model_name": "judge", "interface": "claude_agent_sdk"}
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "gateway")
     with pytest.raises(InputError, match="Set the environment variable ANTHROPIC_API_KEY"):
-        check_ready(ModelConfig(**settings | {"interface": "claude_tool"}))
+        check_model(ModelConfig(**settings | {"interface": "claude_tool"}))
     await once(fill, settings)
     for name, value in {"CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat-dummy", "ANTHROPIC_API_KEY": KEY}.items():
         monkeypatch.setenv(name, value)

@@ -5,9 +5,9 @@ import psutil
 import pytest
 from langchain.agents import create_agent
 
-from karenina.adapters.agents.port import Errand
-from karenina.adapters.agents.running import run_agent
-from karenina.adapters.meter import Meter
+from karenina.agents import run_agent
+from karenina.agents.session import Errand
+from karenina.models.types import Meter
 from karenina.schemas.messages import ToolResultContent
 from tests.adapters.routes import KEY, on
 from tests.support.mcp_server import adding

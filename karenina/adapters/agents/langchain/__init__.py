@@ -1,1 +1,0 @@
-"""The agents that run as LangGraph graphs: LangChain's own, and deepagents'."""

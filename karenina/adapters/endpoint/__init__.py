@@ -1,1 +1,0 @@
-"""OpenAI-compatible servers, without an SDK."""

@@ -1,1 +1,0 @@
-"""LangChain's chat models."""

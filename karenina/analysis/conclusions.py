@@ -1,0 +1,337 @@
+"""All that can be concluded from one or more runs."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from itertools import combinations
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from karenina.analysis.rows import Fact, Pool
+from karenina.analysis.scores import (
+    KeywordScore,
+    Marks,
+    ModelUsage,
+    Score,
+    TraitScore,
+    Unanswered,
+    keyword_scores,
+    score_of,
+    trait_scores,
+    unanswered_of,
+    usage_of,
+)
+from karenina.analysis.stats import ALPHA, Count, Paired, holm, kappa, paired_difference
+from karenina.display import counted
+from karenina.schemas.results.failure import traits_without_scores
+from karenina.schemas.validation import some_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dispute:
+    """An answer that one of two judges passed and the other failed."""
+
+    question_id: str
+    answerer: str
+    replicate: int
+    passed_by: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agreement:
+    """Over the `answers` that both judges scored."""
+
+    a: str
+    b: str
+    answers: int
+    rate: float
+    kappa: float | None
+    disputed: list[Dispute]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect:
+    """A question that all of its `answers` failed. `agreeing` of them gave the `commonest` answer."""
+
+    question_id: str
+    question: str
+    expected: str | None
+    commonest: str | None
+    agreeing: int
+    answers: int
+
+
+def agreement_of(facts: Sequence[Fact]) -> Iterator[Agreement]:
+    verdicts: dict[str, dict[tuple[str, str, int], bool]] = defaultdict(dict)
+    for fact in facts:
+        if fact.is_scored:
+            verdicts[fact.judge][fact.unit] = fact.passed
+    for a, b in combinations(verdicts, 2):
+        if both := {unit: (passed, verdicts[b][unit]) for unit, passed in verdicts[a].items() if unit in verdicts[b]}:
+            disputed = [
+                Dispute(question_id=question, answerer=answerer, replicate=replicate, passed_by=a if first else b)
+                for (question, answerer, replicate), (first, second) in both.items()
+                if first != second
+            ]
+            rate = fmean(first == second for first, second in both.values())
+            yield Agreement(a=a, b=b, answers=len(both), rate=rate, kappa=kappa(both.values()), disputed=disputed)
+
+
+def suspects_of(facts: Sequence[Fact], marks: Mapping[tuple[str, str], Marks]) -> list[Suspect]:
+    """The likeliest to have a wrong ground truth come first: those on which the most answers agree.
+
+    A question is left out if a row without a verdict might be a pass.
+    """
+    cleared = {fact.question.id for fact in facts if fact.passed or fact.is_open}
+    wrong: dict[str, list[Fact]] = defaultdict(list)
+    for fact in facts:
+        if fact.is_scored and fact.question.id not in cleared:
+            wrong[fact.question.id].append(fact)
+    unfinished = [own for own in marks.values() if own.untried]
+    found = [
+        _suspect(rows)
+        for question, rows in wrong.items()
+        if all(own.rows(question) >= own.replicates for own in unfinished)
+    ]
+    return sorted(found, key=lambda suspect: -suspect.agreeing)
+
+
+def _suspect(facts: list[Fact]) -> Suspect:
+    question, answers = facts[0].question, len({fact.unit for fact in facts})
+    readings = {(fact.unit, " ".join(fact.reading.casefold().split())): fact.reading for fact in facts if fact.reading}
+    folded, agreeing = next(iter(Counter(reading for _, reading in readings).most_common(1)), (None, 0))
+    if agreeing == 1 and len({unit for unit, _ in readings}) > 1:
+        # Of answers that all differ, none is the commonest.
+        folded, agreeing = None, 0
+    return Suspect(
+        question_id=question.id,
+        question=question.text,
+        expected=question.expected,
+        commonest=next((reading for (_, key), reading in readings.items() if key == folded), None),
+        agreeing=agreeing,
+        answers=answers,
+    )
+
+
+# Answerer against answerer. A conclusion must hold however the rows without a verdict turn out.
+_Counts = Mapping[str, Count]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """`a` leads by `difference`, from `low` to `high`, over the `questions` that both have scored."""
+
+    a: str
+    b: str
+    judge: str
+    questions: int
+    difference: float
+    low: float
+    high: float
+    standard_error: float | None
+    test: str
+    p_value: float
+    p_adjusted: float
+    """By Holm's method, over all pairs of answerers before this judge."""
+    a_better: int
+    b_better: int
+    """The questions on which each did better."""
+    winner: str | None
+    conclusion: str
+    difference_min: float = 0.0
+    difference_max: float = 0.0
+    """The difference if the rows without a verdict all went against `a`, and if they all went its way."""
+    is_settled: bool = True
+    """False if those rows could change whether there is a winner. There is then none."""
+
+    @property
+    def allowed_gap(self) -> str | None:
+        """In words, or None if no row can move the gap."""
+        if self.difference_min == self.difference_max:
+            return None
+        return f"{100 * self.difference_min:z.1f} to {100 * self.difference_max:z.1f} points"
+
+
+class _Contest(NamedTuple):
+    """The tests of the rows as they are, at their worst for `a` and at their best. `seen` needs a shared question."""
+
+    a: str
+    b: str
+    pairs: list[tuple[Count, Count]]
+    seen: Paired | None
+    worst: Paired
+    best: Paired
+
+
+def comparisons_of(judge: str, marks: Mapping[str, Marks], labels: Mapping[str, str]) -> Iterator[Comparison]:
+    """`marks` are by answerer."""
+    contests = [contest for a, b in combinations(marks, 2) if (contest := _contest(a, b, marks))]
+    as_seen = iter(holm([c.seen.p_value for c in contests if c.seen]))
+    at_worst = holm([c.worst.p_value if c.worst.difference.value > 0 else 1.0 for c in contests])
+    at_best = holm([min(c.worst.p_value, c.best.p_value) for c in contests])
+    for (a, b, pairs, test, worst, best), weakest, strongest in zip(contests, at_worst, at_best, strict=True):
+        if test is None:
+            continue
+        adjusted = next(as_seen)
+        has_won = max(adjusted, weakest) < ALPHA
+        leads = [first.passed * second.scored - second.passed * first.scored for first, second in pairs]
+        comparison = Comparison(
+            a=a,
+            b=b,
+            judge=judge,
+            questions=len(pairs),
+            difference=test.difference.value,
+            low=test.difference.low,
+            high=test.difference.high,
+            standard_error=test.standard_error,
+            test=test.test,
+            p_value=test.p_value,
+            p_adjusted=adjusted,
+            a_better=sum(lead > 0 for lead in leads),
+            b_better=sum(lead < 0 for lead in leads),
+            winner=a if has_won else None,
+            conclusion="",
+            difference_min=worst.difference.value,
+            difference_max=best.difference.value,
+            is_settled=has_won or min(adjusted, strongest) >= ALPHA,
+        )
+        yield replace(comparison, conclusion=_conclusion(labels[a], labels[b], comparison))
+
+
+def _contest(a: str, b: str, marks: Mapping[str, Marks]) -> _Contest | None:
+    """The leader comes first. None if the two can have no question in common."""
+    pairs = _paired(marks[a].scored, marks[b].scored)
+    if math.fsum(first.passed / first.scored - second.passed / second.scored for first, second in pairs) < 0:
+        a, b, pairs = b, a, [(second, first) for first, second in pairs]
+    one, other, seen = marks[a], marks[b], paired_difference(pairs) if pairs else None
+    if not (one.is_open or other.is_open):
+        return _Contest(a, b, pairs, seen, seen, seen) if seen else None
+    worst, best = (
+        _paired(one.completed(passing=passing, rival=other), other.completed(passing=not passing, rival=one))
+        for passing in (False, True)
+    )
+    return _Contest(a, b, pairs, seen, paired_difference(worst), paired_difference(best)) if worst and best else None
+
+
+def _paired(first: _Counts, second: _Counts) -> list[tuple[Count, Count]]:
+    return [(count, second[question]) for question, count in first.items() if question in second]
+
+
+def _conclusion(a: str, b: str, found: Comparison) -> str:
+    if not found.is_settled:
+        gap = f" They allow {a} a lead of {found.allowed_gap}." if found.allowed_gap else ""
+        return f"Whether {a} or {b} is better depends on rows that are unscored or pending.{gap}"
+    points, p = 100 * found.difference, "p" if found.p_adjusted == found.p_value else "adjusted p"
+    evidence = f"(95% CI {100 * found.low:z.1f} to {100 * found.high:.1f}, {p} {shown_p(found.p_adjusted)})"
+    if found.winner:
+        return f"{a} beats {b} by {points:.1f} points {evidence}."
+    if found.allowed_gap and found.difference_min <= 0:
+        return f"{a} and {b} are too close to call: unscored and pending rows allow {a} a lead of {found.allowed_gap}."
+    lead = f"{a} leads by {points:.1f} points" if round(points, 1) else "they are level"
+    return f"{a} and {b} are too close to call: {lead} {evidence}."
+
+
+def shown_p(p: float) -> str:
+    return "< 0.0001" if p < 0.0001 else f"= {p:.3g}"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Conclusions:
+    """The tables of a report. Rates and differences are fractions. Models are named by their display strings."""
+
+    rows: int
+    questions: int
+    notes: list[str]
+    scores: list[Score]
+    comparisons: list[Comparison]
+    agreement: list[Agreement]
+    keywords: list[KeywordScore]
+    traits: list[TraitScore]
+    usage: list[ModelUsage]
+    failed_by_all: list[Suspect]
+    labels: dict[str, str]
+    """A shorter name for each model."""
+    pool: Pool = field(compare=False)
+    unanswered: list[Unanswered] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `karenina report --json` prints."""
+        parts = {part.name: getattr(self, part.name) for part in fields(self) if part.name != "pool"}
+        tables = {name: part for name, part in parts.items() if isinstance(part, list) and name != "notes"}
+        return parts | {name: list(map(asdict, table)) for name, table in tables.items()}
+
+    def __repr__(self) -> str:
+        heading = f"<Report: {self.rows:,} rows, {self.questions:,} questions>"
+        return "\n".join([heading, *(comparison.conclusion for comparison in self.comparisons)])
+
+
+def conclusions_from(pooled: Pool) -> Conclusions:
+    pairs = _by_pair(pooled)
+    marks = _marks(pooled, pairs)
+    labels = _labels(name for pair in pairs for name in pair)
+    scores = [score_of(*pair, facts, marks[pair], pooled.untried.get(pair, 0)) for pair, facts in pairs.items()]
+    comparisons = list(_comparisons(marks, labels))
+    traits = list(trait_scores(pairs, pooled.untried))
+    return Conclusions(
+        rows=len(pooled.facts),
+        questions=len({fact.question.id for fact in pooled.facts}),
+        notes=[*pooled.notes, *_caveats(scores, comparisons, traits)],
+        scores=scores,
+        comparisons=comparisons,
+        agreement=list(agreement_of(pooled.facts)),
+        keywords=[
+            score for pair, facts in pairs.items() for score in keyword_scores(*pair, facts, marks[pair].untried)
+        ],
+        traits=traits,
+        usage=list(usage_of(pooled.facts)),
+        failed_by_all=suspects_of(pooled.facts, marks),
+        labels=labels,
+        pool=pooled,
+        unanswered=list(unanswered_of(pooled.facts)),
+    )
+
+
+def _by_pair(pooled: Pool) -> dict[tuple[str, str], list[Fact]]:
+    pairs: dict[tuple[str, str], list[Fact]] = defaultdict(list)
+    for fact in pooled.facts:
+        pairs[fact.answerer, fact.judge].append(fact)
+    every = [*pairs, *pooled.untried]
+    answerers = list(dict.fromkeys(answerer for answerer, _ in every))
+    return {pair: pairs[pair] for pair in sorted(every, key=lambda pair: answerers.index(pair[0]))}
+
+
+def _marks(pooled: Pool, pairs: dict[tuple[str, str], list[Fact]]) -> dict[tuple[str, str], Marks]:
+    """A triple without a row is taken to be like the rows that there are: its models' own, or else anyone's."""
+    replicates = max((fact.replicate for fact in pooled.facts), default=1)
+    marks = {}
+    for pair, facts in pairs.items():
+        is_rated = not pooled.facts or any(fact.is_rated for fact in facts or pooled.facts)
+        marks[pair] = Marks.of(facts, pooled.untried.get(pair, 0) if is_rated else 0, replicates)
+    return marks
+
+
+def _labels(names: Iterable[str]) -> dict[str, str]:
+    """Each name less its interface and the command line's default id, unless only those tell two apart."""
+    short = {name: re.sub(r" \((answering|parsing)-1\)", "", name.partition(":")[2]) for name in names}
+    uses = Counter(short.values())
+    return {name: label if uses[label] == 1 else name for name, label in short.items()}
+
+
+def _comparisons(marks: dict[tuple[str, str], Marks], labels: dict[str, str]) -> Iterator[Comparison]:
+    for judge in dict.fromkeys(judge for _, judge in marks):
+        yield from comparisons_of(judge, {pair[0]: found for pair, found in marks.items() if pair[1] == judge}, labels)
+
+
+def _caveats(scores: list[Score], comparisons: list[Comparison], traits: list[TraitScore]) -> Iterator[str]:
+    if pending := sum(score.pending for score in scores):
+        yield f"The run is not finished, so these figures may change. Pending triples: {pending:,}."
+    if unscored := sum(score.unscored for score in scores):
+        left_out = counted(unscored, "row")
+        yield f"The figures leave out {left_out} that could not be scored."
+    scored = {score.trait for score in traits if score.scored}
+    if never := traits_without_scores(dict.fromkeys(score.trait for score in traits), scored):
+        yield f"No row has a score for {some_of(never)}. The rows' warnings say why."
+    if not comparisons and len({score.answerer for score in scores if score.scored}) > 1:
+        yield "No answerers are compared: no two have a question that the same judge scored."

@@ -1,0 +1,433 @@
+"""Reading the rows of exports and saved runs, and pooling those of several files."""
+
+import json
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+from pydantic import RootModel, ValidationError
+
+from karenina import files
+from karenina.display import counted
+from karenina.encoding import to_json
+from karenina.exceptions import InputError
+from karenina.run.execute import export_info
+from karenina.run.resume import is_finished, load_saved_run
+from karenina.schemas.results import Outcome
+from karenina.schemas.results.failure import cause_of, fields_read, standing_of, traits_without_scores
+from karenina.schemas.run import ANSWER_STAGE
+from karenina.schemas.usage import RowUsage
+from karenina.schemas.validation import parse, some_of
+from karenina.schemas.verification import VerificationResult
+from karenina.storage.export_json import Head, Untried, head_of_rows, head_of_run, says_incomplete
+from karenina.storage.exports import check_format, read_all_but_rows, read_head_metadata, read_lines, write_rows
+from karenina.storage.journal import STATE_SUFFIX
+from karenina.storage.rows import FailureHead, IdentityHead, RowHead, identity_of, read_head
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    lines: Callable[[], Iterable[bytes]]
+    """Gives each row's JSON, the same on every call."""
+    untried: Sequence[Untried] = ()
+    head: Callable[[], Head] = dict
+    """Gives all that is known of the rows' run, which may be nothing."""
+
+
+def source_at(location: files.Location) -> Source:
+    """An export, or the journal of a run that is unfinished. That is read as it is now, and may still be growing."""
+    name = str(location)
+    if not name.endswith(STATE_SUFFIX) and not files.exists(name) and files.exists(name + STATE_SUFFIX):
+        name += STATE_SUFFIX
+    if name.endswith(STATE_SUFFIX) and not is_finished(name):
+        saved = load_saved_run(name)
+        plan, record = saved.plan(), saved.read_record()
+        info = export_info(plan, record)
+        return Source(name, lambda: record.all_lines(plan.order), info.untried, lambda: head_of_run(info))
+    name = name.removesuffix(STATE_SUFFIX)
+    missing = parse(RootModel[list[Untried]], read_head_metadata(name).get("untried") or [], f"{name}, untried").root
+    return Source(name, lambda: read_lines(name), missing, lambda: read_all_but_rows(name))
+
+
+def source_of(rows: Sequence[VerificationResult]) -> Source:
+    return Source("the result set", lambda: (row.to_line() for row in rows))
+
+
+# What the statistics need of a row. It is small, so that every row of a large run fits in memory.
+
+# Leaves out NaN, infinity, and numbers whose sum would overflow.
+_LARGEST_SCORE = 1e300
+
+
+class _Metadata(msgspec.Struct):
+    question_id: str
+    question_text: str
+    template_id: str
+    answering: IdentityHead
+    parsing: IdentityHead
+    raw_answer: str | None = None
+    keywords: tuple[str, ...] | None = None
+    replicate: int | None = None
+    run_name: str | None = None
+    failure: FailureHead | None = None
+    execution_time: float = 0.0
+    timestamp: str = ""
+    evaluation_mode: str | None = None
+
+
+class _Template(msgspec.Struct):
+    raw_llm_response: str = ""
+    verify_result: bool | None = None
+    field_verification_error: str | None = None
+    parsed_llm_response: dict[str, Any] | None = None
+    parsed_gt_response: dict[str, Any] | None = None
+    field_results: dict[str, Any] | None = None
+    usage_metadata: dict[str, dict[str, Any]] | None = None
+
+
+class _Rubric(msgspec.Struct):
+    llm_trait_scores: dict[str, Any] | None = None
+    regex_trait_scores: dict[str, Any] | None = None
+    callable_trait_scores: dict[str, Any] | None = None
+    agentic_trait_scores: dict[str, Any] | None = None
+    metric_trait_scores: dict[str, dict[str, Any]] | None = None
+    llm_trait_labels: dict[str, str] | None = None
+    trait_provenance: dict[str, Any] | None = None
+
+
+class _Row(msgspec.Struct):
+    metadata: _Metadata
+    template: _Template | None = None
+    rubric: _Rubric | None = None
+    lost: dict[str, Any] | None = None
+
+
+class Question(msgspec.Struct, frozen=True, gc=False):
+    id: str
+    text: str
+    expected: str | None
+    keywords: tuple[str, ...]
+    template_id: str
+
+
+class Fact(msgspec.Struct, gc=False):
+    question: Question
+    answerer: str
+    judge: str
+    replicate: int
+    outcome: Outcome
+    is_rated: bool
+    """Whether it belongs in a pass rate."""
+    cause: str | None
+    """Why the answerer gave no answer."""
+    answer: int
+    """Tells one answer from another, or is 0 for none."""
+    reading: str | None
+    """What the judge read in a wrong answer."""
+    traits: dict[str, bool | float | str | None] | None
+    """A trait that applied and got no score has None."""
+    missed_rubric: bool
+    """Whether it ended before the rubric that its run has, so that it does not say which traits apply."""
+    answer_spend: RowUsage | None
+    judge_spend: RowUsage | None
+    seconds: float
+    timestamp: str
+    run: str | None
+    source: int
+    line: int
+
+    @property
+    def unit(self) -> tuple[str, str, int]:
+        return self.question.id, self.answerer, self.replicate
+
+    @property
+    def is_scored(self) -> bool:
+        return self.is_rated and (self.outcome is Outcome.PASSED or self.outcome is Outcome.WRONG)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it lacks a verdict that would be in the pass rate."""
+        return self.is_rated and not self.is_scored
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome is Outcome.PASSED
+
+
+def facts_in(source: Source, number: int) -> Iterator[Fact]:
+    questions: dict[Question, Question] = {}
+    for index, line in enumerate(source.lines()):
+        if (row := read_head(line, _Row)) is None:
+            raise InputError(f"{source.name}, row {index + 1}: is not a whole result row")
+        about, part = row.metadata, row.template or _Template()
+        question = Question(
+            about.question_id, about.question_text, about.raw_answer, about.keywords or (), about.template_id
+        )
+        (outcome, is_rated), stages = standing_of(row), part.usage_metadata or {}
+        cause = cause_of(about.failure.category, about.failure.details) if about.failure else None
+        ended_early = cause is not None or outcome in (Outcome.UNSCORED, Outcome.PENDING)
+        judging = [stages[stage] for stage in stages if stage not in (ANSWER_STAGE, "total")]
+        answering = stages.get(ANSWER_STAGE, row.lost)
+        yield Fact(
+            questions.setdefault(question, question),
+            _name(about.answering),
+            _name(about.parsing),
+            about.replicate or 1,
+            outcome,
+            is_rated,
+            cause,
+            hash(part.raw_llm_response),
+            _reading(about, part) if outcome is Outcome.WRONG and not cause else None,
+            _traits(row.rubric) if row.rubric else None,
+            ended_early and not row.rubric and about.evaluation_mode != "template_only",
+            RowUsage.of([answering]) if answering else None,
+            RowUsage.of(judging) if judging else None,
+            about.execution_time,
+            sys.intern(about.timestamp),
+            about.run_name and sys.intern(about.run_name),
+            number,
+            index,
+        )
+
+
+@cache
+def _name(identity: IdentityHead) -> str:
+    return identity_of(identity).display_string
+
+
+def _reading(about: _Metadata, part: _Template) -> str | None:
+    return wrong_answer(part.parsed_llm_response, part.parsed_gt_response or {}, part.field_results, about.raw_answer)
+
+
+def _traits(rubric: _Rubric) -> dict[str, bool | float | str | None]:
+    kinds = (
+        rubric.llm_trait_scores,
+        rubric.regex_trait_scores,
+        rubric.callable_trait_scores,
+        rubric.agentic_trait_scores,
+    )
+    scores = {name: score for kind in kinds for name, score in (kind or {}).items()}
+    for trait, metrics in (rubric.metric_trait_scores or {}).items():
+        scores |= {f"{trait}.{name}": score for name, score in metrics.items()} or {trait: None}
+    # A class is counted by its label, since its number is only a position. One of -1 was not recognised.
+    labels = {name: None if scores.pop(name, 0) == -1 else of for name, of in (rubric.llm_trait_labels or {}).items()}
+    missing = dict.fromkeys(traits_without_scores(rubric.trait_provenance, [*scores, *labels]))
+    # A template trait's fields may hold text or lists, which have no mean.
+    numbers = {
+        name: score if score is not None and abs(score) < _LARGEST_SCORE else None
+        for name, score in scores.items()
+        if isinstance(score, int | float | None)
+    }
+    return {sys.intern(name): score for name, score in {**numbers, **labels, **missing}.items()}
+
+
+_LONGEST = 300
+_TRUTHS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
+
+
+def wrong_answer(
+    parsed: Mapping[str, Any] | None,
+    truths: Mapping[str, Any],
+    results: Mapping[str, Any] | None,
+    expected: str | None,
+) -> str | None:
+    """The values that differ from the ground truth. None if no field says what was answered instead.
+
+    A yes-or-no field is a check on the answer, such as "names the right gene", which any wrong answer fails alike. It
+    is the answer itself only where the `expected` answer is that field's yes or no.
+    """
+    fields = fields_read(parsed)
+    checks = [name for name, value in fields.items() if _is_yes_or_no(value)]
+    truth = _TRUTHS.get((expected or "").strip(" .\n").casefold())
+    if len(checks) == 1 and truth is not None and truths.get(checks[0], truth) in (truth, expected):
+        checks = []
+    values = {name: value for name, value in fields.items() if name not in checks}
+    wrong = {
+        name: value
+        for name, value in values.items()
+        if value not in (None, "", [], {})
+        and not (results.get(name) if results is not None else name in truths and truths[name] == value)
+    }
+    if not wrong:
+        return None
+    value = next(iter(wrong.values())) if len(values) == 1 else wrong
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
+    return (value if isinstance(value, str) else to_json(value).decode())[:_LONGEST]
+
+
+def _is_yes_or_no(value: object) -> bool:
+    parts = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    return bool(parts) and all(isinstance(part, bool) for part in parts)
+
+
+_Run = tuple[int, str | None]
+_Answers = dict[tuple[str, int], int]
+
+
+@dataclass(frozen=True)
+class Pool:
+    sources: Sequence[Source]
+    facts: list[Fact]
+    untried: dict[tuple[str, str], int]
+    """The triples without a row, by answerer and judge."""
+    notes: list[str]
+
+
+def pool(sources: Sequence[Source]) -> Pool:
+    facts = [fact for number, source in enumerate(sources) for fact in facts_in(source, number)]
+    notes = list(_tell_questions_apart(sources, facts))
+    untried = _untried(sources, facts)
+    if not facts and not untried:
+        raise InputError(
+            f"{', '.join(source.name for source in sources)}: holds no rows, so there is nothing to report"
+        )
+    notes += _tell_runs_apart(sources, facts)
+    kept: dict[tuple[str, str, int, str], Fact] = {}
+    flips = 0
+    for fact in facts:
+        if (other := kept.setdefault(key := (*fact.unit, fact.judge), fact)) is not fact:
+            flips += other.is_scored and fact.is_scored and other.passed != fact.passed
+            older, kept[key] = sorted([other, fact], key=_worth)
+            kept[key].traits = _traits_of_both(older, kept[key])
+    if flips:
+        notes.append(f"A judge's verdicts on the same answer differ in {counted(flips, 'case')}. The newer row counts.")
+    facts = list(kept.values())
+    return Pool(sources, facts, untried, [*notes, *_edited_templates(facts)])
+
+
+def _worth(fact: Fact) -> tuple[bool, bool, str]:
+    """Of two rows of one triple, the one that counts is final, then has a verdict, then is the newer."""
+    return fact.outcome is not Outcome.PENDING, fact.is_rated, fact.timestamp
+
+
+def _traits_of_both(older: Fact, newer: Fact) -> dict[str, bool | float | str | None]:
+    """A score is kept even if the other row failed to get one."""
+    old, new = older.traits or {}, newer.traits or {}
+    scores = {name: score for traits in (old, new) for name, score in traits.items() if score is not None}
+    return dict.fromkeys(traits_without_scores({**old, **new}, scores)) | scores
+
+
+def _untried(sources: Sequence[Source], facts: list[Fact]) -> dict[tuple[str, str], int]:
+    """Another file may have finished them: one that has more of the same models' rows, on the same questions."""
+    if not any(source.untried for source in sources):
+        return {}
+    rows = Counter((fact.source, fact.answerer, fact.judge) for fact in facts)
+    questions: dict[int, set[str]] = defaultdict(set)
+    for fact in facts:
+        questions[fact.source].add(fact.question.id)
+    found = {}
+    for number, source in enumerate(sources):
+        wider = [other for other in range(len(sources)) if set() < questions[number] <= questions[other]]
+        for item in source.untried:
+            pair = item.answering.display_string, item.parsing.display_string
+            since = max((rows[other, *pair] - rows[number, *pair] for other in wider), default=0)
+            found[pair] = max(0, item.count - since)
+    return found
+
+
+def _tell_questions_apart(sources: Sequence[Source], facts: list[Fact]) -> Iterator[str]:
+    """Two sheets that are both numbered from 1 share their ids, but not their questions."""
+    texts: dict[str, str] = {}
+    renamed: dict[tuple[str, str], Question] = {}
+    for fact in facts:
+        question = fact.question
+        if texts.setdefault(question.id, question.text) != question.text:
+            own = replace(question, id=f"{question.id} [{sources[fact.source].name}]")
+            fact.question = renamed.setdefault((question.id, question.text), own)
+    if renamed:
+        ids = dict.fromkeys(question for question, _ in renamed)
+        yield f"The ids {some_of(ids)} stand for different questions in different files, which are counted apart."
+
+
+def _tell_runs_apart(sources: Sequence[Source], facts: list[Fact]) -> Iterator[str]:
+    """Rename an answerer that gave other answers in another run: it may have had another prompt or temperature."""
+    runs: dict[str, dict[_Run, list[Fact]]] = defaultdict(lambda: defaultdict(list))
+    for fact in facts:
+        runs[fact.answerer][fact.source, fact.run].append(fact)
+    for answerer, own in runs.items():
+        if len(own) < 2 or len(groups := _groups(own)) < 2:
+            continue
+        are_in_one_file = len({group[0][0] for group in groups}) < len(groups)
+        for group in groups:
+            source, run = group[0]
+            name = f"{answerer} [{sources[source].name}{f': {run}' if are_in_one_file else ''}]"
+            for fact in (fact for member in group for fact in own[member]):
+                fact.answerer = name
+        yield f"{answerer} answered the same questions in {len(groups)} runs, which are reported apart."
+
+
+def _groups(runs: dict[_Run, list[Fact]]) -> list[list[_Run]]:
+    groups: list[tuple[list[_Run], _Answers]] = []
+    for run, facts in runs.items():
+        answers = {
+            (f.question.id, f.replicate): f.answer for f in facts if f.answer and f.outcome is not Outcome.PENDING
+        }
+        for members, known in groups:
+            if all(known.get(unit, answer) == answer for unit, answer in answers.items()):
+                members.append(run)
+                known.update(answers)
+                break
+        else:
+            groups.append(([run], answers))
+    return [members for members, _ in groups]
+
+
+def _edited_templates(facts: list[Fact]) -> Iterator[str]:
+    templates: dict[str, str] = {}
+    questions = (fact.question for fact in facts)
+    if edited := dict.fromkeys(q.id for q in questions if templates.setdefault(q.id, q.template_id) != q.template_id):
+        yield f"Not all rows were checked by the same template for {some_of(edited)}, so they may not be comparable."
+
+
+class Converted(NamedTuple):
+    rows: int
+    is_incomplete: bool
+
+
+def convert(results: str, output: str, *, overwrite: bool = False) -> Converted:
+    """Copy an export, or what an unfinished run has saved so far, to the format that `output`'s suffix names."""
+    kind = check_format(output)
+    _check_output(results, output, overwrite=overwrite)
+    source = source_at(results)
+    outcomes = list(_outcomes(source))
+    known = source.head()
+    head = head_of_rows(outcomes) | {key: value for key, value in known.items() if value}
+    try:
+        write_rows(output, kind, source.lines, head)
+    except ValidationError:
+        _name_bad_row(source)
+        raise
+    return Converted(len(outcomes), says_incomplete(head))
+
+
+def _check_output(results: str, output: str, *, overwrite: bool) -> None:
+    if files.is_same(output, results.removesuffix(STATE_SUFFIX)):
+        raise InputError(f"{output}: is where these results are kept. Choose another output.")
+    if files.exists(output + STATE_SUFFIX):
+        raise InputError(f"{output}: is the output of an unfinished run. Choose another output.")
+    if not overwrite and files.exists(output):
+        raise InputError(f"{output}: exists. Choose another output, or replace it with --overwrite.")
+
+
+def _outcomes(source: Source) -> Iterator[Outcome]:
+    for number, line in enumerate(source.lines(), 1):
+        yield (read_head(line, RowHead) or _checked(line, f"{source.name}, row {number}")).outcome
+
+
+def _name_bad_row(source: Source) -> None:
+    for number, line in enumerate(source.lines(), 1):
+        _checked(line, f"{source.name}, row {number}")
+
+
+def _checked(line: bytes, place: str) -> VerificationResult:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        raise InputError(f"{place}: is not a whole result row") from None
+    return parse(VerificationResult, row, place)

@@ -1,0 +1,179 @@
+"""Rates, paired differences and agreement. The question is the unit, since its replicates are not independent."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import cache
+from itertools import count
+from statistics import NormalDist, fmean, multimode
+from typing import NamedTuple
+
+ALPHA = 0.05
+_Z = NormalDist().inv_cdf(1 - ALPHA / 2)
+# With no more questions than this on which two answerers differ, the t test finds differences too readily.
+_FEW_GAPS = 50
+# Gaps are counted in these parts of one, which is exact for up to ten replicates.
+_STEPS = 2520
+_MOST_KS = 5
+
+
+class Count(NamedTuple):
+    """One question's rows."""
+
+    passed: int
+    scored: int
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Paired(NamedTuple):
+    difference: Interval
+    standard_error: float | None
+    p_value: float
+    test: str
+
+
+def pass_rate(questions: Collection[Count]) -> Interval | None:
+    """Wilson's interval, on as many independent rows as the questions are worth. None if nothing was scored."""
+    scored = sum(question.scored for question in questions)
+    if not scored:
+        return None
+    rate = sum(question.passed for question in questions) / scored
+    size = _effective_size(questions, rate, scored)
+    # With replicates that size is itself an estimate. Korn and Graubard allow for it with Student's t.
+    z = t_critical(ALPHA, len(questions) - 1) if scored > len(questions) > 1 and 0 < rate < 1 else _Z
+    centre, spread = rate + z**2 / (2 * size), z * math.sqrt(rate * (1 - rate) / size + (z / size / 2) ** 2)
+    low, high = ((centre + side * spread) / (1 + z**2 / size) for side in (-1, 1))
+    return Interval(rate, low if rate > 0 else 0.0, high if rate < 1 else 1.0)
+
+
+def _effective_size(questions: Collection[Count], rate: float, scored: int) -> float:
+    if rate in (0, 1) or len(questions) < 2:
+        # Nothing shows how alike replicates are, so they are taken to be the same.
+        return scored**2 / sum(question.scored**2 for question in questions)
+    squares = sum((question.passed - rate * question.scored) ** 2 for question in questions)
+    variance = squares / scored**2 * len(questions) / (len(questions) - 1)
+    # The 1 makes this the number of questions when each has one row, or rows that all agree.
+    return min(scored, 1 + rate * (1 - rate) / variance) if variance else scored
+
+
+def paired_difference(pairs: Collection[tuple[Count, Count]]) -> Paired:
+    """The mean over questions of the first's pass rate less the second's."""
+    gaps = [a.passed / a.scored - b.passed / b.scored for a, b in pairs]
+    mean, size = fmean(gaps), len(gaps)
+    error = math.sqrt(math.fsum((gap - mean) ** 2 for gap in gaps) / (size - 1) / size) if size > 1 else None
+    steps = [step for gap in gaps if (step := round(gap * _STEPS))]
+    if len({abs(step) for step in steps}) <= 1:
+        is_single = all(a.scored == b.scored == 1 for a, b in pairs)
+        p_value = sign_test(sum(step > 0 for step in steps), sum(step < 0 for step in steps))
+        return Paired(_padded(gaps, p_value), error, p_value, "exact McNemar" if is_single else "exact sign-flip")
+    if len(steps) <= _FEW_GAPS or error is None:
+        return Paired(_padded(gaps, p_value := sign_flip_test(steps)), error, p_value, "exact sign-flip")
+    margin = t_critical(ALPHA, size - 1) * error
+    return Paired(
+        Interval(mean, max(-1, mean - margin), min(1, mean + margin)), error, t_test(mean / error, size - 1), "paired t"
+    )
+
+
+def _padded(gaps: list[float], p_value: float) -> Interval:
+    """Bonett and Price's: one more question won by each side keeps the interval honest where the two rarely differ."""
+    mean, usual = fmean(gaps), math.sqrt(fmean([gap * gap for gap in gaps if gap] or [1.0]))
+    padded = [*gaps, usual, -usual]
+    centre = fmean(padded)
+    margin = _Z * math.sqrt(fmean((gap - centre) ** 2 for gap in padded) / len(padded))
+    low, high = max(-1.0, min(mean, centre - margin)), min(1.0, max(mean, centre + margin))
+    # The interval is approximate and the test exact, so at zero the test decides.
+    if p_value >= ALPHA:
+        return Interval(mean, min(low, 0.0), max(high, 0.0))
+    return Interval(mean, max(low, 0.0), high) if mean > 0 else Interval(mean, low, min(high, 0.0))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    adjusted, highest = list(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[index] = highest = max(highest, min(1.0, p_values[index] * (len(p_values) - rank)))
+    return adjusted
+
+
+def pass_at(questions: Collection[Count]) -> dict[int, float]:
+    """By k, the chance that one of k replicates passes. Every k has the same questions: those with the usual number."""
+    usual = max(multimode(question.scored for question in questions), default=1)
+    enough = [question for question in questions if question.scored >= usual]
+    ks = range(1, usual + 1) if usual <= _MOST_KS else (1, 2, _MOST_KS, usual)
+    return {
+        k: fmean(1 - math.comb(scored - passed, k) / math.comb(scored, k) for passed, scored in enough)
+        for k in ks
+        if usual > 1
+    }
+
+
+def consistency(questions: Collection[Count]) -> float | None:
+    """The share of the questions with several replicates on which all have the same verdict."""
+    same = [passed in (0, scored) for passed, scored in questions if scored > 1]
+    return fmean(same) if same else None
+
+
+def kappa(verdicts: Collection[tuple[bool, bool]]) -> float | None:
+    """Cohen's. None if both judges gave one and the same verdict throughout, as chance then explains it all."""
+    first, second = (fmean(pair[side] for pair in verdicts) for side in (0, 1))
+    chance = first * second + (1 - first) * (1 - second)
+    return (fmean(a == b for a, b in verdicts) - chance) / (1 - chance) if chance < 1 else None
+
+
+# The tail probabilities that the report needs. SciPy has them, but would weigh more than all of karenina.
+_PRECISION = 1e-14
+_TINY = 1e-300
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """The exact two-sided p-value of so uneven a split between two equally likely outcomes."""
+    fewer, more = sorted((wins, losses))
+    return 1.0 if more - fewer <= 1 else min(1.0, 2 * _incomplete_beta(0.5, more, fewer + 1))
+
+
+def sign_flip_test(gaps: Sequence[int]) -> float:
+    """The exact two-sided p-value of the gaps' sum, if each was as likely to have gone the other way."""
+    ways = Counter([0])
+    for gap in gaps:
+        ways = Counter({total + gap: n for total, n in ways.items()}) + Counter(
+            {total - gap: n for total, n in ways.items()}
+        )
+    seen = abs(sum(gaps))
+    return sum(n for total, n in ways.items() if abs(total) >= seen) / ways.total()
+
+
+def t_test(t: float, freedom: int) -> float:
+    """The two-sided p-value of Student's t."""
+    return _incomplete_beta(freedom / (freedom + t * t), freedom / 2, 0.5)
+
+
+@cache
+def t_critical(p: float, freedom: int) -> float:
+    """The t whose two-sided p-value is `p`."""
+    low, high = 0.0, 1000.0
+    while high - low > 1e-10:
+        middle = (low + high) / 2
+        low, high = (middle, high) if t_test(middle, freedom) > p else (low, middle)
+    return high
+
+
+def _incomplete_beta(x: float, a: float, b: float) -> float:
+    """Regularised, by its continued fraction and Lentz's method."""
+    if not 0 < x < 1:
+        return float(x >= 1)
+    if x > (a + 1) / (a + b + 2):
+        return 1 - _incomplete_beta(1 - x, b, a)
+    front = math.exp(math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b) + a * math.log(x) + b * math.log1p(-x))
+    fraction, upper, lower = 1.0, 1.0, 0.0
+    for step in count(1):
+        m = step // 2
+        term = x * (-(a + m) * (a + b + m) if step % 2 else m * (b - m)) / ((a + step - 1) * (a + step))
+        upper, lower = (1 + term / upper) or _TINY, 1 / ((1 + term * lower) or _TINY)
+        fraction *= upper * lower
+        if abs(upper * lower - 1) < _PRECISION:
+            break
+    return front / (a * fraction)

@@ -1,1 +1,0 @@
-"""A run's settings. The flags that were typed beat the preset, which beats the environment."""

@@ -1,0 +1,182 @@
+"""Starting a Ray of our own on loopback only, or joining a cluster that is already running."""
+
+import logging
+import os
+import secrets
+import socket
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+import karenina
+from karenina.exceptions import KareninaError
+
+# A Ray of our own, on loopback only. Left to its defaults, Ray listens on the LAN and probes cloud addresses.
+
+# Ray reads these as it is imported, and so do the processes that it starts.
+# Under `uv run`, Ray would otherwise upload the current folder and build it again for each worker.
+NO_UV_UPLOAD = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_SWITCHES = {
+    **NO_UV_UPLOAD,
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+    # Other users of this machine could reach the ports.
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+}
+# The API server is what probes the cloud. The other two serve autoscaling and logs, and only slow the start.
+_UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
+
+
+def is_running() -> bool:
+    """Whether the caller has started Ray, or connected to it."""
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+@contextmanager
+def local_ray() -> Iterator[None]:
+    with mock.patch.dict(os.environ, _SWITCHES):
+        import ray
+
+        try:
+            _start()
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+def init_quietly(**options: Any) -> None:
+    import ray
+    from ray._private import worker
+    from ray._private.authentication_test_utils import reset_auth_token_state
+
+    # Ray keeps the first mode and token that a process sees, which may be those of another cluster.
+    reset_auth_token_state()
+    # The listener would print a page about each worker that dies, which the supervisor reports in a line.
+    with warnings.catch_warnings(action="ignore"), mock.patch.object(worker, "listen_error_messages"):
+        ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
+
+
+def _start() -> None:
+    from ray._private import node, ray_constants, utils
+
+    with (
+        mock.patch.multiple(node.Node, **dict.fromkeys(_UNWANTED_PROCESSES, mock.DEFAULT)),
+        # Its agent then loads no dashboard modules, which takes a second.
+        mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
+        # For a caller who imported Ray before the switches were set.
+        mock.patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
+    ):
+        init_quietly(
+            address="local",
+            include_dashboard=False,
+            resources={"TPU": 0},  # Detecting TPUs asks a metadata address.
+        )
+
+
+_CONNECT_SECONDS = 5
+_VERSION_SECONDS = 30
+_FROM_ELSEWHERE = "From elsewhere, use: karenina submit --address http://HEAD:8265 -- ARGUMENTS"
+
+_log = logging.getLogger("karenina")
+
+
+@contextmanager
+def joined(address: str) -> Iterator[None]:
+    _check_reachable(address)
+    with mock.patch.dict(os.environ, NO_UV_UPLOAD):
+        import ray
+
+        try:
+            _connect(address)
+            with checked():
+                yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def checked() -> Iterator[None]:
+    import ray
+
+    check_nodes()
+    if not ray.available_resources().get("CPU"):
+        _log.info("The cluster has no free CPU. The run waits for one.")
+    yield
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would try for minutes."""
+    if "://" in address:
+        raise KareninaError(
+            f"{address}: give the head's HOST:PORT (usually 6379), on one of the nodes. {_FROM_ELSEWHERE}"
+        )
+    try:
+        if address != "auto":
+            parts = urlsplit(f"//{address}")
+            socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise KareninaError(f"no Ray cluster answers at {address} ({error}). Give its head's HOST:PORT.") from None
+
+
+def _connect(address: str) -> None:
+    from ray.exceptions import AuthenticationError
+
+    try:
+        with _muted():
+            init_quietly(address=address)
+    except AuthenticationError:
+        raise KareninaError(
+            f"the cluster at {address} did not accept this machine's token. Set RAY_AUTH_MODE as the cluster has it "
+            "(token or disabled), and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's token."
+        ) from None
+    except (RuntimeError, OSError, ValueError) as error:
+        found = " ".join(str(error).split())
+        fix = "Use the same Ray and Python, to the patch." if "ersion mismatch" in found else _FROM_ELSEWHERE
+        raise KareninaError(f"cannot join the cluster at {address}: {found} {fix}") from None
+
+
+@contextmanager
+def _muted() -> Iterator[None]:
+    """Ray's C++ core prints its own account of a failure, before its logging can be set up."""
+    stderr = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
+def check_nodes() -> None:
+    """Raise unless every node that could run a lane has this version of karenina."""
+    import ray
+    from ray.exceptions import RayError
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    # Defined here, so that Ray sends its code to nodes that could not import it.
+    def installed() -> str | None:
+        try:
+            return str(__import__("karenina").__version__)
+        except (ImportError, AttributeError):
+            return None
+
+    ask: Any = ray.remote(num_cpus=0, max_retries=0)(installed)
+    here = ray.get_runtime_context().get_node_id()
+    others = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != here]  # type: ignore[no-untyped-call]
+    pinned = (ask.options(scheduling_strategy=NodeAffinitySchedulingStrategy(n["NodeID"], soft=True)) for n in others)
+    asked = {task.remote(): node["NodeManagerAddress"] for task, node in zip(pinned, others, strict=True)}
+    answered, _ = ray.wait(list(asked), num_returns=len(asked), timeout=_VERSION_SECONDS) if asked else ([], [])
+    for reply in answered:
+        with suppress(RayError):  # A node that dies now is no worse than one that dies later.
+            if (version := ray.get(reply)) != karenina.__version__:
+                raise KareninaError(
+                    f"the node at {asked[reply]} has {f'karenina {version}' if version else 'no karenina'}, and this "
+                    f"machine has {karenina.__version__}. Install the same version on every node."
+                )

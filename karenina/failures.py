@@ -1,0 +1,127 @@
+"""Making the failure of a row, in the categories and stage names of biocypher/karenina."""
+
+from karenina.models.types import CallError
+from karenina.schemas.results.failure import ANSWERING_STAGE, GAVE_UP_STAGE, Failure, FailureCategory
+from karenina.schemas.setup import Setup
+from karenina.schemas.verification.result_components import VerificationResult
+
+ANSWERING = ANSWERING_STAGE
+PARSING = "ParseTemplate"
+VERIFYING = "VerifyTemplate"
+SCORING = "RubricEvaluation"
+INVESTIGATING = "AgenticRubricEvaluation"
+_UNANSWERED = {
+    "empty": "the answer is empty",
+    "spent_tokens": "the model spent its max_tokens before it gave a right answer",
+    "refusal": "the model refused to answer",
+    "timeout": "the model used up reply_timeout before it gave a right answer",
+}
+
+
+class GradingError(Exception):
+    """Ends the grading of one row."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.reason)
+        self.failure = failure
+
+
+def wrong(reason: str = "the answer is wrong") -> Failure:
+    return Failure(category=FailureCategory.CONTENT, stage="verify_template", reason=reason)
+
+
+def unanswered(cause: str) -> Failure:
+    """A wrong answer that is none: the model's own doing, so it must count against it."""
+    return wrong(_UNANSWERED[cause]).model_copy(update={"details": {"cause": cause}})
+
+
+def guard(category: FailureCategory, reason: str) -> Failure:
+    """A check that fails the answer, whatever its template says."""
+    is_check = category in (FailureCategory.ABSTENTION, FailureCategory.SUFFICIENCY)
+    stage = f"{category}_check" if is_check else f"{category.title().replace('_', '')}AutoFail"
+    return Failure(category=category, stage=stage, reason=reason)
+
+
+def gave_up(message: str, *, pending: bool) -> Failure:
+    """The trace ends with a stand-in for a reply. Unless it is `pending`, no other answer can be bought."""
+    details = {"error_message": message, "pending": pending}
+    return Failure(category=FailureCategory.CONNECTION, stage=GAVE_UP_STAGE, reason=message, details=details)
+
+
+def out_of_time(*, deferred: bool = False) -> Failure:
+    """An agent's time is a limit like its turns, not an outage, so the row is final unless it is `deferred`."""
+    message = "the agent ran out of time before it answered. Its limit is agent_timeout."
+    details = {"error_message": message, "pending": deferred, "deferred": deferred}
+    return Failure(category=FailureCategory.TIMEOUT, stage=ANSWERING, reason=message, details=details)
+
+
+def left_unscored(*, timed_out: bool) -> Failure:
+    """Part of an answer is stored, and no other can be bought."""
+    message = "the answer was cut off, and allow_partial_trace_scoring is off"
+    failure = unexpected(ANSWERING, message)
+    return failure.model_copy(update={"category": FailureCategory.TIMEOUT}) if timed_out else failure
+
+
+def deferred(failure: Failure) -> Failure:
+    """The failure, left for the next resume: trying again at once would most likely pay for the same result."""
+    return failure.model_copy(update={"details": (failure.details or {}) | {"pending": True, "deferred": True}})
+
+
+def no_workspace(stage: str, error: OSError) -> Failure:
+    """The node's disk is at fault, so another try may work."""
+    return unexpected(stage, f"the workspace could not be copied: {error}", pending=True)
+
+
+def invalid_template(message: str) -> Failure:
+    return _error(FailureCategory.TEMPLATE_VALIDATION, "validate_template", message)
+
+
+def unparsed(message: str) -> Failure:
+    return _error(FailureCategory.PARSING, "parse_template", message)
+
+
+def unexpected(stage: str, message: str, *, pending: bool = False) -> Failure:
+    """`pending` says that another try could end differently."""
+    details = {"error_message": message, "pending": pending}
+    return Failure(category=FailureCategory.UNEXPECTED_ERROR, stage=stage, reason=message, details=details)
+
+
+def of_call(error: CallError, stage: str, setup: Setup | None = None) -> Failure:
+    """With a `setup`, a refusal for no known cause is not yet final."""
+    if error.transient:
+        failure = _error(FailureCategory(error.kind), stage, error.message)
+        # It has been paid for several times already, and a new round of tries would be too.
+        return deferred(failure) if error.was_billed else failure
+    if error.kind == "stopped":
+        return unexpected(stage, error.message, pending=True)
+    failure = unparsed(error.message) if stage == PARSING else unexpected(stage, error.message)
+    return doubted(failure, setup) if setup and error.cause == "unknown" else failure
+
+
+def _error(category: FailureCategory, stage: str, message: str) -> Failure:
+    return Failure(category=category, stage=stage, reason=message, details={"error_message": message})
+
+
+# Failures that may be one question's, or the first of a series that is the set-up's. Such a row is left pending and
+# goes to the back of the queue. If its model is still running when it comes round again, the failure was its own, and
+# it becomes final without another call.
+_DOUBTED = "doubted_in"
+
+
+def doubted(failure: Failure, setup: Setup) -> Failure:
+    return failure.model_copy(update={"details": (failure.details or {}) | {"pending": True, _DOUBTED: setup.sitting}})
+
+
+def is_doubted(row: VerificationResult | None, setup: Setup) -> bool:
+    """Only in this sitting. A resume asks again, since the set-up may have been mended."""
+    failure = row.metadata.failure if row else None
+    return bool(failure and failure.details and failure.details.get(_DOUBTED) == setup.sitting)
+
+
+def confirmed(row: VerificationResult) -> VerificationResult:
+    """The row as a final one. Its first try has already reported what it cost."""
+    assert row.metadata.failure
+    details = {name: value for name, value in (row.metadata.failure.details or {}).items() if name != _DOUBTED}
+    row.metadata.failure = row.metadata.failure.model_copy(update={"details": details | {"pending": False}})
+    row.bought = row.lost = None
+    return row

@@ -1,1 +1,0 @@
-"""What judges are told."""

@@ -1,0 +1,329 @@
+"""Writing up what was found as a result row."""
+
+import time
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias, TypeVar
+
+from karenina import failures
+from karenina.answering import Subject
+from karenina.grading.case import AgenticParse, Findings
+from karenina.grading.template import Verdict
+from karenina.models.types import Meter
+from karenina.schemas.entities.source import template_id
+from karenina.schemas.messages import to_trace_dicts
+from karenina.schemas.results.failure import Caveat, FailureCategory, Outcome
+from karenina.schemas.run import ANSWER_STAGE, Answer
+from karenina.schemas.setup import Seat, Setup
+from karenina.schemas.verification import (
+    VerificationResult,
+    VerificationResultDeepJudgmentRubric,
+    VerificationResultRubric,
+)
+from karenina.schemas.verification.result_components import (
+    Cost,
+    Purchase,
+    VerificationResultMetadata,
+    VerificationResultTemplate,
+)
+
+_NO_ANSWER = Answer(trace="", bought=False)
+_RETRY_KINDS = ("connection", "timeout", "rate_limit", "server_error")
+_TOKEN_COUNTS = ("input_tokens", "output_tokens", "total_tokens")
+
+
+def build_row(
+    subject: Subject, judge: Seat, answer: Answer | None, findings: Findings, meter: Meter, seconds: float
+) -> VerificationResult:
+    answer = answer or _NO_ANSWER
+    return VerificationResult(
+        metadata=_metadata(subject, judge, answer, findings, meter, seconds),
+        template=_template_part(subject, answer, findings, meter),
+        rubric=findings.scores.rubric if findings.scores else None,
+        deep_judgment=findings.deep,
+        deep_judgment_rubric=findings.scores.deep if findings.scores else None,
+        used_full_trace=subject.setup.config.use_full_trace_for_template,
+        fingerprints=subject.setup.fingerprints(subject.fingerprint, subject.answerer, judge),
+        decided_by=findings.decided_by,
+        bought=purchase_of(meter),
+        cost=_cost(answer, meter),
+    )
+
+
+def crashed_row(subject: Subject, judge: Seat, answer: Answer | None) -> VerificationResult:
+    """The row of a unit that kills or freezes every process that runs it."""
+    failure = failures.unexpected(failures.VERIFYING, "this question's code killed or froze the process that ran it")
+    return build_row(subject, judge, answer, Findings(failure=failure), Meter(), 0.0)
+
+
+def defer_if_unread(row: VerificationResult) -> None:
+    """Leave a row pending if it has an answer that the judge could not read."""
+    failure = row.metadata.failure
+    if failure and failure.category is FailureCategory.PARSING and row.template and row.template.raw_llm_response:
+        row.metadata.failure = failures.deferred(failure)
+
+
+def _metadata(
+    subject: Subject, judge: Seat, answer: Answer, findings: Findings, meter: Meter, seconds: float
+) -> VerificationResultMetadata:
+    question, answerer, replicate = subject.question, subject.answerer, subject.place.replicate
+    timestamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(subject.started))
+    retries = meter.retries + Counter(answer.retries)
+    policy = answerer.model.retry_policy or subject.setup.config.retry_policy
+    caveats = {
+        Caveat.PARTIAL_CONTENT: answer.is_partial,
+        Caveat.EMBEDDING_OVERRIDE: findings.similarity and findings.similarity.overrides,
+        Caveat.PARSE_DECISION_MALFORMED: findings.agentic and findings.agentic.is_malformed,
+        Caveat.RETRIES_USED: retries,
+    }
+    return VerificationResultMetadata(
+        question_id=question.id,
+        template_id=template_id(question.template),
+        failure=findings.failure,
+        caveats=[caveat for caveat, applies in caveats.items() if applies],
+        warnings=[*answer.warnings, *meter.warnings],
+        partial_content=answer.trace if answer.finish == "timeout" else None,
+        retry_counts={
+            kind: {"used": retries[kind], "budget": getattr(policy, kind).max_attempts} for kind in _RETRY_KINDS
+        },
+        question_text=question.text,
+        raw_answer=question.raw_answer,
+        keywords=question.keywords,
+        answering=answerer.identity,
+        parsing=judge.identity,
+        answering_system_prompt=answerer.model.system_prompt,
+        parsing_system_prompt=judge.model.system_prompt,
+        execution_time=answer.seconds + seconds,
+        timestamp=timestamp,
+        result_id=VerificationResultMetadata.compute_result_id(
+            question.id, answerer.identity, judge.identity, timestamp, replicate
+        ),
+        run_name=subject.setup.run_name,
+        replicate=replicate,
+        few_shot_enabled=bool(subject.examples),
+        few_shot_example_count=len(subject.examples),
+        evaluation_mode=subject.setup.config.evaluation_mode,
+    )
+
+
+def _template_part(subject: Subject, answer: Answer, findings: Findings, meter: Meter) -> VerificationResultTemplate:
+    return VerificationResultTemplate(
+        raw_llm_response=answer.trace,
+        trace_messages=answer.messages,
+        conversation_context=to_trace_dicts(subject.prompt),
+        template_verification_performed=findings.verified,
+        verify_result=findings.passed,
+        response_timeout_partial=answer.finish == "timeout",
+        usage_unavailable=answer.usage_unavailable or meter.usage_unavailable,
+        usage_metadata=with_total(({ANSWER_STAGE: answer.usage} if answer.usage else {}) | meter.usage),
+        agent_metrics=answer.metrics,
+        recursion_limit_reached=answer.limit_reached,
+        answering_mcp_servers=sorted(subject.answerer.model.mcp_urls_dict or ()) or None,
+        **(_verdict_fields(findings.verdict) if findings.verdict else {}),
+        **(_agentic_fields(findings.agentic) if findings.agentic else {}),
+        **_check_fields(findings),
+    )
+
+
+def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
+    return {
+        "parsed_gt_response": verdict.expected,
+        "parsed_llm_response": verdict.parsed,
+        "verify_granular_result": verdict.granular,
+        "field_verification_error": verdict.error,
+        "field_results": verdict.field_results,
+        "field_scores": verdict.field_scores,
+        "composition_strategy": verdict.strategy,
+        "regex_validations_performed": verdict.regex.performed,
+        "regex_validation_results": verdict.regex.results,
+        "regex_validation_details": verdict.regex.details,
+        "regex_overall_success": verdict.regex.success,
+        "regex_extraction_results": verdict.regex.extraction,
+    }
+
+
+def _agentic_fields(parse: AgenticParse) -> dict[str, Any]:
+    return {
+        "investigation_trace": parse.trace,
+        "agentic_parsing_performed": parse.trace is not None,
+        "agentic_extraction_recovery": parse.recovery,
+        "agentic_extraction_error": parse.error,
+        "dynamic_parsing_performed": parse.decision is not None,
+        "dynamic_parse_decision": parse.decision,
+        "dynamic_decision_reasoning": parse.reasoning,
+    }
+
+
+def _check_fields(findings: Findings) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, check, fails_if in (
+        ("abstention", findings.abstention, True),
+        ("sufficiency", findings.sufficiency, False),
+    ):
+        if check:
+            fields[f"{name}_check_performed"], fields[f"{name}_detected"] = True, check.holds
+            fields[f"{name}_override_applied"], fields[f"{name}_reasoning"] = check.holds is fails_if, check.reasoning
+    if similarity := findings.similarity:
+        fields["embedding_check_performed"], fields["embedding_override_applied"] = True, similarity.overrides
+        fields["embedding_similarity_score"], fields["embedding_model_used"] = similarity.score, similarity.model
+    return fields
+
+
+def with_total(stages: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]] | None:
+    total = {name: sum(stage.get(name) or 0 for stage in stages.values()) for name in _TOKEN_COUNTS}
+    cost = {"cost_usd": dollars} if (dollars := dollars_of(stages.values())) is not None else {}
+    return stages | {"total": total | cost} if stages else None
+
+
+def dollars_of(stages: Collection[dict[str, Any]]) -> float | None:
+    return sum(stage["cost_usd"] for stage in stages) if all("cost_usd" in stage for stage in stages) else None
+
+
+def _cost(answer: Answer, meter: Meter) -> Cost:
+    return Cost(
+        answer_usd=(answer.usage or {}).get("cost_usd"),
+        judge_usd=None if meter.usage_unavailable else dollars_of(meter.usage.values()),
+    )
+
+
+def purchase_of(meter: Meter) -> Purchase | None:
+    known = [usage for usage in meter.bought if usage]
+    if not meter.bought:
+        return None
+    return Purchase(
+        calls=len(meter.bought),
+        input_tokens=sum(usage.input_tokens for usage in known),
+        output_tokens=sum(usage.output_tokens for usage in known),
+        uncounted=len(meter.bought) - len(known),
+        estimated=sum(usage.is_estimate for usage in known),
+        cost_usd=sum(costs) if (costs := [usage.cost for usage in known if usage.cost is not None]) else None,
+    )
+
+
+Part = TypeVar("Part", VerificationResultRubric, VerificationResultDeepJudgmentRubric)
+Usage: TypeAlias = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    prior: VerificationResult | None = None
+    """The row that is being extended or regraded."""
+    last_try: VerificationResult | None = None
+
+    @classmethod
+    def from_lines(cls, prior: bytes | None, last_try: bytes | None) -> Self:
+        return cls(*(VerificationResult.model_validate_json(line) if line else None for line in (prior, last_try)))
+
+    def readings(self, setup: Setup) -> dict[str, Any]:
+        prior = unfolded(self.prior) if self.prior else {}
+        if setup.rereads:
+            # An investigation cannot be made again, since the answer's workspace is gone.
+            prior = {key: item for key, item in prior.items() if key.startswith(KEY_PREFIX)}
+        return prior | (unfolded(self.last_try) if self.last_try else {})
+
+    def earlier(self, setup: Setup, judge: Seat) -> VerificationResult | None:
+        """The row that is being regraded, if what its judge said still stands."""
+        row = self.prior
+        if row is None or setup.rereads or row.outcome not in (Outcome.PASSED, Outcome.WRONG):
+            return None
+        is_read = row.template and row.template.parsed_llm_response is not None
+        return (
+            row if is_read and (row.fingerprints or {}).get("judge", judge.fingerprint) == judge.fingerprint else None
+        )
+
+    def merged(self, row: VerificationResult, setup: Setup) -> VerificationResult:
+        if self.prior is None or row.outcome is Outcome.PENDING:
+            return folded(row)
+        return folded((_enriched if setup.extension == "rubric" else _regraded)(self.prior, row))
+
+
+def _regraded(prior: VerificationResult, new: VerificationResult) -> VerificationResult:
+    """The new row, with the prior's scores for the traits that it did not score: they were paid for."""
+    if prior.rubric and not new.rubric and prior.template and new.template:
+        stages = {name: usage for name, usage in (prior.template.usage_metadata or {}).items() if "rubric" in name}
+        new.template.usage_metadata = _summed(new.template.usage_metadata, stages)
+        _add_cost(new, dollars_of(stages.values()))
+    new.rubric = _united(prior.rubric, new.rubric)
+    new.deep_judgment_rubric = new.deep_judgment_rubric or prior.deep_judgment_rubric
+    return new
+
+
+def _add_cost(row: VerificationResult, dollars: float | None) -> None:
+    if row.cost:
+        row.cost.judge_usd = None if row.cost.judge_usd is None or dollars is None else row.cost.judge_usd + dollars
+
+
+def _enriched(prior: VerificationResult, new: VerificationResult) -> VerificationResult:
+    """The prior row and its verdict, with the new traits beside its own."""
+    prior.rubric = _united(prior.rubric, new.rubric)
+    if new.deep_judgment_rubric:
+        prior.deep_judgment_rubric = _united(prior.deep_judgment_rubric, new.deep_judgment_rubric)
+    problem = [f"rubric: {new.metadata.failure.reason}"] if new.metadata.failure else []
+    prior.metadata.warnings = list(dict.fromkeys([*prior.metadata.warnings, *new.metadata.warnings, *problem]))
+    prior.bought, prior.readings = new.bought, new.readings
+    if prior.template and new.template and new.bought:
+        prior.template.usage_metadata = _summed(prior.template.usage_metadata, new.template.usage_metadata)
+        _add_cost(prior, new.cost.judge_usd if new.cost else None)
+        prior.template.usage_unavailable |= new.template.usage_unavailable
+    return prior
+
+
+def _united(old: Part | None, new: Part | None) -> Part | None:
+    if old is None or new is None:
+        return new or old
+    return type(new)(**{name: _both(getattr(old, name), value) for name, value in new})
+
+
+def _both(old: Any, new: Any) -> Any:
+    match old, new:
+        case dict(), dict():
+            return old | new
+        case list(), list():
+            return list(dict.fromkeys(old + new))
+        case bool(), bool():
+            return old or new
+        case int(), int():
+            return old + new
+    return old if new is None else new
+
+
+def _summed(old: Usage | None, new: Usage | None) -> Usage | None:
+    stages = {name: dict(usage) for name, usage in (old or {}).items() if name != "total"}
+    for name, usage in (new or {}).items():
+        if name not in (ANSWER_STAGE, "total"):
+            before = stages.get(name, {})
+            stages[name] = usage | {
+                key: usage[key] + before.get(key, 0) for key in usage if key.endswith(("_tokens", "_usd"))
+            }
+    return with_total(stages)
+
+
+# Keeping an investigation's trace once. Where a row shows it anyway, its reading only points there.
+KEY_PREFIX = "agent-"
+
+
+def folded(row: VerificationResult) -> VerificationResult:
+    """The row, whose readings now point to the traces that it shows."""
+    for key, item in (row.readings or {}).items():
+        match item:
+            case [{"trace": str(trace), **rest}, *tokens] if row.readings and key.startswith(KEY_PREFIX):
+                if place := next((place for place, shown in _shown(row).items() if shown == trace), None):
+                    row.readings[key] = [rest | {"trace_at": place}, *tokens]
+    return row
+
+
+def unfolded(row: VerificationResult) -> dict[str, Any]:
+    """The row's readings, each with its own trace again."""
+    readings = dict(row.readings or {})
+    for key, item in readings.items():
+        match item:
+            case [{"trace_at": str(place), **rest}, *tokens] if key.startswith(KEY_PREFIX):
+                readings[key] = [rest | {"trace": _shown(row).get(place) or ""}, *tokens]
+    return readings
+
+
+def _shown(row: VerificationResult) -> dict[str, str | None]:
+    traits = (row.rubric and row.rubric.agentic_trait_investigation_traces) or {}
+    parsing = row.template.investigation_trace if row.template else None
+    return {"template": parsing} | {f"rubric.{name}": trace for name, trace in traits.items()}

@@ -1,0 +1,97 @@
+"""Anthropic's Messages API, through its SDK."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from anthropic import AsyncAnthropic, AsyncStream, transform_schema
+
+from karenina.models.openai import strict_schema
+from karenina.models.replies import Fault, cut_if_running_on
+from karenina.models.sdk import NO_KEY, Json, MessageReader, fault_of, http_client
+from karenina.models.types import Call, Draft, Transport
+
+CACHED = {"type": "ephemeral"}
+_OAUTH_PREFIX, _OAUTH_BETA = "sk-ant-oat", "oauth-2025-04-20"
+
+
+class ClaudeTransport:
+    """`parser`, if given, takes the plain calls. `warnings` go with every reply."""
+
+    def __init__(
+        self, model: str, base_url: str | None, key: str | None, parser: Transport | None, warnings: Sequence[str]
+    ) -> None:
+        self._model, self._parser, self._warnings = model, parser, warnings
+        self._betas = [_OAUTH_BETA] if key and key.startswith(_OAUTH_PREFIX) else []
+        self.client = AsyncAnthropic(
+            # The SDK sends it as a bearer token, so OAuth and gateway tokens work here too.
+            api_key=key or NO_KEY,
+            base_url=base_url,
+            max_retries=0,
+            # The caller's deadline is the only timer, since it alone allows for a blocked event loop.
+            timeout=None,
+            http_client=http_client("anthropic"),
+        )
+
+    async def send(self, call: Call, draft: Draft) -> None:
+        if self._parser:
+            draft.warnings += self._warnings
+            return await self._parser.send(call, draft)
+        system = "\n\n".join(message["content"] for message in call.messages if message["role"] == "system")
+        messages = [message for message in call.messages if message["role"] != "system"]
+        body = {"model": self._model, "messages": messages, **system_of(system), **settings_of(call)}
+        if call.schema is not None and (strict := strict_schema(call.schema)):
+            body["output_config"] = {"format": {"type": "json_schema", "schema": transform_schema(strict)}}
+        await self.exchange(body | ({"stream": True} if call.stream else {}), draft)
+        return None
+
+    async def exchange(self, body: Json, draft: Draft, headers: Mapping[str, str] | None = None) -> Json:
+        """Post `body` as it is, and return the whole message or raise a Fault. `headers` are named in lower case."""
+        draft.warnings += self._warnings
+        reader = MessageReader(draft)
+        try:
+            await self._post(body, self._with_betas(headers or {}), reader, draft)
+        except Fault:
+            raise
+        # The SDK lets its HTTP library's errors through while it streams.
+        except Exception as error:  # noqa: BLE001
+            if draft.finish is None:
+                raise fault_of(error) from None
+        return reader.whole()
+
+    async def close(self) -> None:
+        await self.client.close()
+        if self._parser:
+            await self._parser.close()
+
+    async def _post(self, body: Json, headers: dict[str, str], reader: MessageReader, draft: Draft) -> None:
+        # Untyped, since the SDK's models cost CPU, and would hide what a reply that is no message says.
+        events: AsyncStream[Any] = await self.client.post(
+            "/v1/messages",
+            body=body,
+            options={"headers": headers},
+            cast_to=object,
+            stream=True,
+            stream_cls=AsyncStream[object],
+        )
+        async with events:
+            if "event-stream" not in events.response.headers.get("content-type", ""):
+                return reader.read_whole(await events.response.aread())
+            async for event in events:
+                reader.read_event(event)
+                if cut_if_running_on(draft):
+                    break
+        return None
+
+    def _with_betas(self, headers: Mapping[str, str]) -> dict[str, str]:
+        betas = ",".join(filter(None, [headers.get("anthropic-beta"), *self._betas]))
+        return {**headers, **({"anthropic-beta": betas} if betas else {})}
+
+
+def system_of(text: str) -> Json:
+    """Marked for the cache, as the part that calls share. The API refuses a blank one."""
+    return {"system": [{"type": "text", "text": text, "cache_control": CACHED}]} if text.strip() else {}
+
+
+def settings_of(call: Call) -> Json:
+    settings = {"max_tokens": call.max_tokens, "temperature": call.temperature}
+    return {name: value for name, value in settings.items() if value is not None}

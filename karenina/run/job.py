@@ -1,0 +1,184 @@
+"""What a caller asks for: a job, and the prior results that it may extend."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import ValidationError
+
+from karenina.encoding import to_json
+from karenina.exceptions import InputError
+from karenina.schemas.entities.question import Checkpoint
+from karenina.schemas.entities.rubric import Rubric
+from karenina.schemas.results import FailureGroup, Outcome
+from karenina.schemas.run import Answer, ExtensionKind, TaskKey
+from karenina.schemas.setup import Setup, changed_items, is_cut_off, item_names
+from karenina.schemas.usage import check_counts
+from karenina.schemas.validation import describe
+from karenina.schemas.verification import ModelIdentity, VerificationConfig, VerificationResult
+
+# The rows of an earlier run. Only a few facts of each stay in memory.
+T = TypeVar("T")
+
+_VISIBLE_CHECKS = {"abstention_enabled", "sufficiency_enabled", "deep_judgment_mode"}
+
+
+class Facts(NamedTuple):
+    key: TaskKey
+    answerer: ModelIdentity
+    judge: ModelIdentity
+    run_name: str | None
+    question_text: str
+    template_id: str
+    fingerprints: dict[str, str]
+    """Empty in a row of biocypher/karenina."""
+    checks: frozenset[str]
+    """The settings that it shows to have been on."""
+    has_verdict: bool
+    outcome: Outcome
+    answer_digest: int
+    """0 if it holds no answer."""
+    lost_its_answer: bool
+    is_cut_off: bool
+    timestamp: str
+    has_readings: bool
+    traits: frozenset[str]
+    """The names of those that it has a score for, or has skipped."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What an extension starts from. Each call of `rows` goes through them again. `source` names them in messages."""
+
+    kind: ExtensionKind
+    rows: Callable[[], Iterable[VerificationResult]]
+    source: str = "prior_results"
+    rereads: bool = False
+    """Whether a regrade asks the judges afresh."""
+
+    @cached_property
+    def facts(self) -> list[Facts]:
+        shared: dict[object, object] = {}
+        found: list[Facts] = []
+        try:
+            for row in self.rows():
+                _check_usage(row, f"{self.source}, row {len(found) + 1}")
+                found.append(_facts(row, shared))
+        except ValidationError as error:
+            raise InputError(describe(error, VerificationResult, f"{self.source}, row {len(found) + 1}")) from None
+        return found
+
+    @cached_property
+    def fan_out(self) -> int:
+        return max((row.key[3] or 1 for row in self.facts), default=1)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.blake2b((self.kind + " afresh" * self.rereads).encode(), digest_size=8)
+        for row in self.facts:
+            digest.update(to_json([*row.key[:3], row.key[3] or 1, row.answer_digest, row.outcome, sorted(row.traits)]))
+        return digest.hexdigest()
+
+    def changed_checks(self, setup: Setup) -> tuple[set[str], set[str]]:
+        """The settings of the verdicts that differ from the rows', and those of them that are off now."""
+        now, changed, before = item_names(setup.checks.split()), set[str](), set[str]()
+        for marks in {row.fingerprints["checks"] for row in self.facts if "checks" in row.fingerprints}:
+            changed.update(changed_items(marks, setup.checks))
+            before |= item_names(marks.split())
+        # Rows of biocypher/karenina have no fingerprints, but show which checks were made.
+        if unmarked := [row.checks for row in self.facts if not row.fingerprints and row.answer_digest]:
+            before |= (shown := set[str]().union(*unmarked))
+            changed |= shown ^ (now & _VISIBLE_CHECKS)
+        return changed, before - now
+
+    def as_part_of(self, run_name: str, replicates: int) -> Iterator[VerificationResult]:
+        """The rows under the new run's name. A run's only replicate becomes the first of several."""
+        for row in self.rows():
+            replicate = row.metadata.replicate or (1 if replicates > 1 else None)
+            about = row.metadata.model_copy(update={"run_name": run_name, "replicate": replicate})
+            yield row.model_copy(update={"metadata": about})
+
+
+def _check_usage(row: VerificationResult, place: str) -> None:
+    try:
+        check_counts(*((row.template and row.template.usage_metadata) or {}).values())
+    except ValueError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def _facts(row: VerificationResult, shared: dict[Any, Any]) -> Facts:
+    def once(value: T, key: object = None) -> T:
+        """One object for all the rows that have the same value."""
+        found: T = shared.setdefault(value if key is None else key, value)
+        return found
+
+    about, answer, marks = row.metadata, Answer.from_row(row, bought=False), row.fingerprints or {}
+    failed_early = about.failure and about.failure.group in (FailureGroup.RETRY_EXHAUSTED, FailureGroup.SYSTEM)
+    question, answerer, judge, replicate = row.task_key
+    return Facts(
+        key=(once(question), once(answerer), once(judge), replicate),
+        answerer=once(about.answering),
+        judge=once(about.parsing),
+        run_name=once(about.run_name),
+        question_text=once(about.question_text),
+        template_id=once(about.template_id),
+        fingerprints=once({name: once(mark) for name, mark in marks.items()}, tuple(marks.values())),
+        checks=once(frozenset(_checks(row))),
+        has_verdict=bool(row.template and row.template.template_verification_performed),
+        outcome=row.outcome,
+        answer_digest=answer.digest if answer else 0,
+        lost_its_answer=not answer and not failed_early,
+        is_cut_off=is_cut_off(row),
+        timestamp=once(about.timestamp),
+        has_readings=bool(row.readings or row.decided_by),
+        traits=once(frozenset(_traits(row))),
+    )
+
+
+def _checks(row: VerificationResult) -> Iterator[str]:
+    if row.template and row.template.abstention_check_performed:
+        yield "abstention_enabled"
+    if row.template and row.template.sufficiency_check_performed:
+        yield "sufficiency_enabled"
+    if row.deep_judgment and row.deep_judgment.deep_judgment_performed:
+        yield "deep_judgment_mode"
+
+
+def _traits(row: VerificationResult) -> Iterator[str]:
+    if row.rubric:
+        # A trait with several values has one key for each, such as "style.tone".
+        yield from (name.partition(".")[0] for name in row.rubric.get_all_trait_scores())
+        yield from row.rubric.dynamic_rubric_skipped_traits or ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """What the command line and the Python API ask of the driver."""
+
+    checkpoint: Checkpoint
+    config: VerificationConfig
+    benchmark_path: str | None = None
+    question_ids: Sequence[str] | None = None
+    """None is every finished question, or all those of a resumed run."""
+    run_name: str | None = None
+    output: str | None = None
+    journal: str | None = None
+    """What a saved run's sidecars are named after. None is the output, or without one a temporary folder."""
+    is_progressive: bool = False
+    """Pending rows are no error and are exported, and repeating the finished run does nothing."""
+    resumes: bool = False
+    """The journal's state says which triples there are, and the journal holds their replayed and manual answers."""
+    overwrite: bool = False
+    workspace_root: str | None = None
+    """None is the saved run's, or else the benchmark's folder."""
+    retries_agents: bool = False
+    keeps_journal: bool = False
+    exports_partial: bool = True
+    """These three are as AgenticProgressiveFileSink sets them."""
+    prior: Prior | None = None
+    exported_rubric: Rubric | None = None
+    done_elsewhere: frozenset[TaskKey] = frozenset()
+    rows_elsewhere: Sequence[VerificationResult] = ()
+    """What the caller's own sinks hold: triples to skip, and rows whose answers their other judges must grade."""

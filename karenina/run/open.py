@@ -1,0 +1,214 @@
+"""Opening a run: claim the output, read what is saved, check everything, and only then write."""
+
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from karenina import files
+from karenina.answering import answers_in
+from karenina.engine.lane import collecting_rarely
+from karenina.exceptions import InputError, MissingFileError
+from karenina.run.execute import Run, cluster_address, with_cluster_defaults
+from karenina.run.extend import as_saved
+from karenina.run.job import Job
+from karenina.run.plan import Plan, make_plan, standing_at
+from karenina.run.preflight import Backlog, check_readiness, check_rubrics, find_backlog
+from karenina.run.resume import check_earlier_rows
+from karenina.run.takeover import Takeover, from_export, from_journal
+from karenina.run.workspaces import Capture, Workspaces, capture_folder
+from karenina.schemas.results import Outcome
+from karenina.schemas.run import RunState
+from karenina.storage.exports import check_format, read_rows
+from karenina.storage.index import Record
+from karenina.storage.journal import Claim, Journal, claimed
+from karenina.storage.workspaces import Baselines
+
+
+@contextmanager
+def open_run(job: Job) -> Iterator[Run | None]:
+    """The job's run, or None if its output already holds that very run, complete."""
+    if job.output:
+        check_format(job.output)
+    job = _settled(job)
+    capture_folder(job)  # Like the format, a fault of the command itself comes before those of its files.
+    with (
+        collecting_rarely(),
+        journal_for(job) as journal,
+        claimed(job.output or journal.base) as claim,
+        ExitStack() as stack,
+    ):
+        yield _open(job, journal, claim, stack)
+
+
+def preview(job: Job) -> tuple[Plan, Record, Backlog] | None:
+    """What `open_run` would find. It claims, writes and calls nothing."""
+    job = _settled(job)
+    journal = Journal(job.journal or str(Path(tempfile.gettempdir(), uuid.uuid4().hex)))
+    if (found := _read(job, journal)) is None:
+        return None
+    plan, record, takeover, _ = found
+    record.assume(takeover.answers(), takeover.rows())
+    backlog = find_backlog(plan, record.ledger, None)
+    backlog.warnings += takeover.warnings
+    outputs = _outputs(job) if job.output else []
+    Workspaces(plan, record, Baselines(plan.state.workspace_root)).check(backlog, outputs, packs=False)
+    return plan, record, backlog
+
+
+def _outputs(job: Job) -> list[str]:
+    return list(filter(None, [job.output, capture_folder(job)]))
+
+
+def _settled(job: Job) -> Job:
+    output, journal = (location and files.absolute(location) for location in (job.output, job.journal or job.output))
+    return replace(job, output=output, journal=journal, config=with_cluster_defaults(job.config))
+
+
+class _Found(NamedTuple):
+    plan: Plan
+    record: Record
+    takeover: Takeover
+    is_saved: bool
+
+
+def _read(job: Job, journal: Journal) -> _Found | None:
+    if saved := saved_state(job, journal):
+        if saved.extension and job.resumes:
+            job = as_saved(job, saved.extension, journal)
+        plan = make_plan(job, saved)
+        try:
+            takeover = from_journal(job, plan, saved, journal)
+        except InputError:
+            # A journal with nothing in it that was paid for binds no command to its settings.
+            if job.resumes or holds_work(journal):
+                raise
+        else:
+            _check(plan)
+            check_not_newer(job, plan)
+            record = Record(journal, plan.manifest, plan.state.set_aside)
+            record.catch_up()
+            return _Found(plan, record, takeover, is_saved=True)
+    _check(plan := make_plan(job, None))
+    taken = None
+    if job.output and not job.overwrite:
+        check_no_stray_rows(plan, journal)
+        if job.is_progressive and standing_at(job.output, plan).is_finished_run:
+            return None
+        taken = from_export(job, plan, job.output)
+    return _Found(plan, Record(journal, plan.manifest), taken or Takeover(), is_saved=False)
+
+
+def _check(plan: Plan) -> None:
+    check_rubrics(plan)
+    check_earlier_rows(plan)
+
+
+def _open(job: Job, journal: Journal, claim: Claim, stack: ExitStack) -> Run | None:
+    if (found := _read(job, journal)) is None:
+        journal.delete()  # What a run that was killed while it tidied up left behind.
+        return None
+    plan, record, takeover, saved = found
+    if saved:
+        record.add_answers(record.answers_only_in_rows())
+    only = job.question_ids if job.resumes else None
+    backlog = find_backlog(plan, record.ledger, only)
+    # A cluster's nodes may have keys that the driver lacks.
+    check_readiness(plan, backlog, need_keys=not cluster_address(job.config))
+    workspaces, capture = _open_workspaces(job, plan, record, backlog, stack)
+    if not saved:
+        journal.delete()
+        _store_prior(plan, record)
+    elif plan.prior and takeover.added:
+        record.add_answers(answers_in(plan.prior.rows(), plan.manifest))
+    record.add_answers(plan.given())
+    record.add_answers(takeover.answers())
+    if record.add_rows(plan.earlier) | record.add_rows(takeover.rows()) or takeover.export:
+        backlog = find_backlog(plan, record.ledger, only)
+    backlog.warnings += takeover.warnings
+    # Until this one write, the export or the old state still stands as it was, so a crash before it loses nothing.
+    journal.write_state(plan.state.advanced(bytes(record.ledger.final)))
+    return Run(job, plan, backlog, record, claim, workspaces, capture, takeover)
+
+
+def _open_workspaces(
+    job: Job, plan: Plan, record: Record, backlog: Backlog, stack: ExitStack
+) -> tuple[Workspaces, Capture | None]:
+    workspaces = Workspaces(plan, record, stack.enter_context(closing(Baselines(plan.state.workspace_root))))
+    workspaces.check(backlog, _outputs(job))
+    if (folder := capture_folder(job)) is None:
+        return workspaces, None
+    capture = Capture(folder, workspaces)
+    stack.callback(capture.stop)
+    return workspaces, capture
+
+
+def _store_prior(plan: Plan, record: Record) -> None:
+    if plan.prior:
+        record.add_answers(answers_in(plan.prior.rows(), plan.manifest))
+        # Where the caller's sinks hold a triple's finished row, it takes the place of the prior one.
+        finished = {row.task_key: row for row in plan.earlier if row.outcome is not Outcome.PENDING}
+        rows = plan.prior.as_part_of(plan.setup.run_name, plan.manifest.replicates)
+        record.add_prior(finished.get(row.task_key, row) for row in rows)
+
+
+_TEMPORARY_PREFIX = "karenina-run-"
+
+
+@contextmanager
+def journal_for(job: Job) -> Iterator[Journal]:
+    folder = Path(tempfile.gettempdir(), _TEMPORARY_PREFIX + uuid.uuid4().hex[:12])
+    if job.journal is None:
+        folder.mkdir(mode=0o700)
+    journal = Journal(job.journal or str(folder / "results.json"))
+    try:
+        yield journal
+    finally:
+        journal.close()
+        if (folder := Path(journal.base).parent).name.startswith(_TEMPORARY_PREFIX):
+            with suppress(OSError):  # It still holds an unfinished run.
+                folder.rmdir()
+
+
+def saved_state(job: Job, journal: Journal) -> RunState | None:
+    if job.overwrite:
+        return None
+    saved = journal.read_state()
+    if job.resumes and not saved:
+        raise MissingFileError(f"{journal.state_location}: no such state file")
+    return saved
+
+
+def holds_work(journal: Journal) -> bool:
+    """Whether it has an answer, a final row, or a try that was paid for."""
+    journal.answers.refresh()
+    if any(line.strip() for _, line in journal.answers.lines(0, journal.answers.size())):
+        return True
+    return any(row.outcome is not Outcome.PENDING or row.bought or row.lost for row in journal.row_heads())
+
+
+def check_no_stray_rows(plan: Plan, journal: Journal) -> None:
+    """Raise if starting afresh would delete rows that are nowhere else."""
+    final = {row.metadata.result_id for row in journal.row_heads() if row.outcome is not Outcome.PENDING}
+    if not final or standing_at(journal.base, plan).is_finished_run:
+        return
+    # A run that is killed while it fills its journal from an export, or removes it, leaves copies of exported rows.
+    with suppress(InputError, MissingFileError):
+        final.difference_update(row.metadata.result_id for row in read_rows(journal.base))
+    if final:
+        raise InputError(
+            f"{journal.rows.location}: holds rows, but {journal.state_location} is missing. "
+            "Put that back to resume, or discard the rows with --overwrite.\n" + journal.way_to_rows()
+        )
+
+
+def check_not_newer(job: Job, plan: Plan) -> None:
+    """A run that saved to a temporary folder has not held its output since, and another may have written it."""
+    output = job.output
+    if output and output != job.journal and files.exists(output) and files.modified(output) > plan.state.start_time:
+        standing = standing_at(output, plan)
+        if not (standing.is_of_job or standing.is_finished_run):
+            raise InputError(f"{output}: was written after this run began. Move it away, or give another --output.")

@@ -1,0 +1,208 @@
+"""Turning a job into a plan: its triples, their order, and the fingerprints of what shapes them. It runs no code."""
+
+import hashlib
+import os
+import posixpath
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from karenina import files
+from karenina.answering import answers_in, given_answers
+from karenina.encoding import fingerprint, to_json
+from karenina.exceptions import InputError
+from karenina.models.providers import find_price
+from karenina.run.extend import check_extension, narrow, to_save, with_defaults
+from karenina.run.job import Job, Prior
+from karenina.schemas.config import ModelConfig
+from karenina.schemas.config.models import NO_JUDGE
+from karenina.schemas.config.secrets import masked
+from karenina.schemas.entities.question import Checkpoint, Entry
+from karenina.schemas.run import Answer, Manifest, RunState
+from karenina.schemas.setup import Setup, grading_settings, question_fingerprint, rubric_fingerprint
+from karenina.schemas.validation import flag, some_of
+from karenina.schemas.verification import VerificationResult
+from karenina.storage.exports import Standing, standing_of
+
+
+@dataclass(frozen=True)
+class Plan:
+    setup: Setup
+    questions: list[Entry]
+    manifest: Manifest
+    state: RunState
+    prior: Prior | None = None
+    earlier: Iterable[VerificationResult] = ()
+    """Rows that the caller's sinks hold, whose answers are used again."""
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The triples, in the order that they are started and exported."""
+        ids = ([seat.model.id for seat in seats] for seats in (self.setup.answerers, self.setup.judges))
+        return self.manifest.ordered(self.setup.config.task_ordering, *ids)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.fingerprints)
+
+    def given(self) -> Iterator[tuple[int, Answer]]:
+        yield from answers_in(self.earlier, self.manifest)
+        yield from given_answers(self.setup, self.questions, self.manifest)
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """Together these tell this run from any other, whatever its name, keys, addresses and limits."""
+        state = self.state
+        return {
+            "questions": fingerprint(list(state.questions.items())),
+            "triples": fingerprint([state.answerers, state.judges, hashlib.blake2b(state.planned).hexdigest()]),
+            "models": fingerprint([seat.fingerprint for seat in self.setup.seats]),
+            "grading": fingerprint(
+                [grading_settings(self.setup.config), state.rubric_fingerprint, state.exposes_ground_truth]
+            ),
+            "given": fingerprint(state.given_fingerprint),
+        }
+
+
+def make_plan(job: Job, saved: RunState | None) -> Plan:
+    """The plan of a job. One that resumes follows the `saved` manifest; `check_same_run` compares the rest."""
+    if job.config.parsing_only:
+        raise InputError('"parsing_only" is for TaskEval. A benchmark run needs answerers: turn it off.')
+    followed = saved if job.resumes else None
+    if job.prior and not followed:
+        job = with_defaults(job, job.prior)
+    if not job.config.parsing_models:
+        job = replace(job, config=job.config.model_copy(update={"parsing_models": [NO_JUDGE]}))
+    setup = _setup(job, saved)
+    questions = _chosen(job.checkpoint, list(followed.questions) if followed else job.question_ids)
+    manifest = followed.manifest() if followed else _manifest(job, setup, questions, saved)
+    state = _state(job, setup, questions, manifest)
+    state.workspace_root = _workspace_root(job, saved)
+    if saved:
+        kept = {"created_at", "start_time", "job_id", "workspaces", *(["given_fingerprint"] if followed else [])}
+        state = state.model_copy(update=saved.model_dump(include=kept))
+    return Plan(setup, questions, manifest, state, job.prior, job.rows_elsewhere)
+
+
+def _setup(job: Job, saved: RunState | None) -> Setup:
+    exposes = flag(os.environ.get("KARENINA_EXPOSE_GROUND_TRUTH", ""))
+    overrides = _overrides(job)
+    models = [*job.config.answering_models, *job.config.parsing_models, *overrides]
+    return Setup(
+        job.config,
+        job.run_name or (saved.run_name if saved else None) or f"run_{uuid.uuid4().hex[:8]}",
+        job.checkpoint.global_rubric,
+        job.checkpoint.global_dynamic_rubric,
+        saved.exposes_ground_truth if saved and job.resumes and not saved.is_upgraded else exposes,
+        job.prior.kind if job.prior else None,
+        {seat: price for seat, price in enumerate(map(find_price, models)) if price},
+        rereads=bool(job.prior and job.prior.rereads),
+        retries_agents=job.retries_agents,
+        overrides=overrides,
+        private_folders=_private_folders(job, saved),
+    )
+
+
+def _private_folders(job: Job, saved: RunState | None) -> tuple[str, ...]:
+    beside = [posixpath.dirname(files.absolute(file)) for file in (job.benchmark_path, job.output, job.journal) if file]
+    folders = filter(None, [*beside, _workspace_root(job, saved), job.config.workspace_output_dir])
+    return tuple(files.absolute(folder) for folder in folders if files.local_path(folder))
+
+
+def _overrides(job: Job) -> tuple[ModelConfig, ...]:
+    checkpoint, found = job.checkpoint, list[ModelConfig]()
+    if job.config.rubric_enabled:
+        own = (rubric for entry in checkpoint.entries.values() for rubric in (entry.rubric, entry.dynamic_rubric))
+        for rubric in filter(None, (checkpoint.global_rubric, checkpoint.global_dynamic_rubric, *own)):
+            for trait in rubric.agentic_traits:
+                if trait.model_override and trait.model_override not in found:
+                    found.append(trait.model_override)
+    return tuple(found)
+
+
+def _workspace_root(job: Job, saved: RunState | None) -> str | None:
+    if not job.config.agentic_parsing:
+        return None
+    if job.workspace_root:
+        return files.absolute(job.workspace_root)
+    beside = posixpath.dirname(files.absolute(job.benchmark_path)) if job.benchmark_path else None
+    if saved is None or saved.workspace_root is None:
+        return beside
+    # A root that was the benchmark's folder has moved with the benchmark.
+    was_beside = saved.workspace_root == posixpath.dirname(saved.benchmark_path or "")
+    return beside if was_beside and beside else saved.workspace_root
+
+
+def _chosen(checkpoint: Checkpoint, ids: Sequence[str] | None) -> list[Entry]:
+    entries = checkpoint.entries
+    if unknown := [question_id for question_id in ids or () if question_id not in entries]:
+        raise InputError(f"the benchmark has no question with the id {some_of(unknown)}")
+    chosen = [e for e in entries.values() if e.finished] if ids is None else [entries[i] for i in dict.fromkeys(ids)]
+    if checkpoint.scenarios:
+        raise InputError("the benchmark holds scenarios, which karenina keeps but does not run")
+    if not chosen:
+        if ids is not None:
+            raise InputError("no question was chosen, so there is nothing to run")
+        raise InputError("no finished templates found, so there is nothing to run. Mark questions as finished.")
+    return chosen
+
+
+def _manifest(job: Job, setup: Setup, questions: Sequence[Entry], saved: RunState | None) -> Manifest:
+    manifest = Manifest(
+        [question.id for question in questions],
+        [seat.identity.canonical_key for seat in setup.answerers],
+        [seat.identity.canonical_key for seat in setup.judges],
+        setup.config.replicate_count,
+    )
+    if job.prior:
+        check_extension(job.prior, setup, job.checkpoint, questions)
+        narrow(manifest, job.prior, setup, questions)
+    if saved and job.done_elsewhere and len(saved.planned) == len(manifest.planned):
+        # The other sinks have since been fed by this very run, so only what they held at its start is skipped.
+        return saved.manifest()
+    manifest.skip([*job.done_elsewhere, *(setup.config.skip_triples or ())])
+    return manifest
+
+
+def _state(job: Job, setup: Setup, questions: Sequence[Entry], manifest: Manifest) -> RunState:
+    benchmark = files.absolute(job.benchmark_path) if job.benchmark_path else None
+    captures = job.config.workspace_output_dir and files.absolute(job.config.workspace_output_dir)
+    return RunState(
+        job_id=str(uuid.uuid4()),
+        run_name=setup.run_name,
+        benchmark_path=masked(benchmark),
+        benchmark_nearby=_nearby(benchmark, job.journal),
+        output_path=job.output,
+        beside_output=job.output is not None and job.journal == job.output,
+        is_progressive=job.is_progressive,
+        # A resume may well be on another machine, where this cluster is out of reach.
+        config=job.config.model_copy(update={"ray_address": None, "workspace_output_dir": captures}).to_stored(),
+        exposes_ground_truth=setup.exposes_ground_truth,
+        extension=to_save(job.prior, job.checkpoint, questions) if job.prior else None,
+        answerers=manifest.answerers,
+        judges=manifest.judges,
+        replicate_count=manifest.replicates,
+        questions={question.id: question_fingerprint(question, job.config) for question in questions},
+        rubric_fingerprint=rubric_fingerprint(setup.global_rubric, setup.global_dynamic_rubric, job.config),
+        given_fingerprint=_given_fingerprint(given_answers(setup, questions, manifest), job.prior),
+        planned=bytes(manifest.planned),
+        total_tasks=len(manifest),
+    )
+
+
+def _nearby(benchmark: str | None, journal: str | None) -> str | None:
+    if benchmark and journal and files.local_path(benchmark) and files.local_path(journal):
+        return os.path.relpath(benchmark, posixpath.dirname(journal))
+    return None
+
+
+def _given_fingerprint(answers: Iterator[tuple[int, Answer]], prior: Prior | None) -> str:
+    digest = hashlib.blake2b(prior.fingerprint.encode() if prior else b"", digest_size=8)
+    for unit, answer in answers:
+        digest.update(to_json([unit, answer.digest, answer.parsed_fields, answer.verdict]))
+    return digest.hexdigest()
+
+
+def standing_at(output: str, plan: Plan) -> Standing:
+    return standing_of(output, plan.fingerprint, plan.state.job_id, rows=plan.state.total_tasks)

@@ -1,0 +1,342 @@
+"""Before any call: the work that is left, what it would cost, and whatever would keep it from being done."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from statistics import fmean
+from typing import NamedTuple
+
+from karenina.agents import check_model
+from karenina.answering import Subject
+from karenina.encoding import rough_tokens
+from karenina.exceptions import InputError
+from karenina.grading.traits import parses_workspace
+from karenina.run.extend import warnings_about
+from karenina.run.plan import Plan
+from karenina.schemas.config.models import DEEP_INTERFACES
+from karenina.schemas.entities.question import Entry
+from karenina.schemas.entities.source import SourceFacts, inspect_source, is_placeholder, shape_of
+from karenina.schemas.results import Outcome
+from karenina.schemas.run import Place
+from karenina.schemas.setup import Seat, Setup
+from karenina.schemas.validation import listing, some_of
+from karenina.schemas.verification.config import VerificationConfig
+from karenina.storage.index import Ledger, Record, Spend
+
+_PARSING_CALLS = {"disabled": 1, "reasoning_only": 2, "full": 3}
+_inspected = lru_cache(maxsize=256)(inspect_source)
+
+
+class _RowCalls(NamedTuple):
+    parsing: int
+    checks: int
+    scoring: list[Counter[int]]
+    """For each judge, by seat. Empty if no rubric is scored."""
+
+
+@dataclass
+class Backlog:
+    units: list[int]
+    """In the order that they start."""
+    questions: dict[int, Entry]
+    warnings: list[str]
+    triples: int = 0
+    is_rough: bool = False
+    """Whether some rows are graded in steps, and may take fewer or more calls than the one that is counted."""
+    given: int = 0
+    """The units whose answer need not be bought."""
+    calls: Counter[int] = field(default_factory=Counter)
+    """The calls that each seat will get, if none has to be repeated and each agent takes one turn."""
+    possible_calls: Counter[int] = field(default_factory=Counter)
+    """Those that a regrade makes only if what the judge is shown has changed."""
+
+
+def find_backlog(plan: Plan, ledger: Ledger, only: Collection[str] | None) -> Backlog:
+    """`only` leaves the other questions for later."""
+    manifest, wanted = plan.manifest, None if only is None else set(only)
+    units = list(dict.fromkeys(manifest.split(triple)[0] for triple in plan.order if ledger.is_open(triple)))
+    if wanted is not None:
+        units = [unit for unit in units if manifest.unit_key(unit)[0] in wanted]
+    questions = {(index := manifest.place(unit).question): plan.questions[index] for unit in units}
+    backlog = Backlog(units, questions, list(_warnings(plan, questions.values())))
+    _count_calls(backlog, plan, ledger)
+    return backlog
+
+
+def _count_calls(backlog: Backlog, plan: Plan, ledger: Ledger) -> None:
+    per_row = _calls_by_question(plan.setup, backlog.questions)
+    unread, remembered = _given_units(plan), set(_remembered(plan))
+    in_steps = {
+        index: _facts(backlog.questions[index].template).is_one_answer for index, row in per_row.items() if row.parsing
+    }
+    needs: dict[str, dict[str, None]] = {}
+    for unit in backlog.units:
+        place, triples = plan.manifest.place(unit), ledger.open_triples(unit)
+        backlog.triples += len(triples)
+        if place.question not in per_row:
+            continue
+        is_given = ledger.has_answer(unit) or unit in unread
+        backlog.given += is_given
+        backlog.calls[place.answerer] += not is_given
+        parsing, checks, scoring = per_row[place.question]
+        is_unread = not ledger.already_read[unit] if ledger.has_answer(unit) else unread.get(unit, True)
+        for judge, triple in triples.items():
+            if plan.setup.judges[judge].is_no_judge:
+                if need := _need_of_judge(plan.setup, backlog.questions[place.question], judge, is_unread=is_unread):
+                    needs.setdefault(need, {})[backlog.questions[place.question].id] = None
+                continue
+            backlog.is_rough |= bool(parsing * is_unread) and in_steps[place.question] and triple not in remembered
+            calls = backlog.possible_calls if triple in remembered else backlog.calls
+            calls[plan.setup.judges[judge].number] += parsing * is_unread + checks
+            if scoring:
+                calls.update(scoring[judge])
+    if needs:
+        problems = [f"a judge is needed for {need}, in the questions {some_of(ids)}" for need, ids in needs.items()]
+        raise InputError(
+            f'{listing(problems)}\nName one with --parsing-model, or in "parsing_models". Nothing was run.'
+        )
+
+
+def _need_of_judge(setup: Setup, question: Entry, judge: int, *, is_unread: bool) -> str | None:
+    """What code cannot do for a row by itself."""
+    calls = _calls_of(setup, question)
+    if calls.checks:
+        return "the abstention and sufficiency checks"
+    if calls.scoring and calls.scoring[judge][setup.judges[judge].number]:
+        return "the rubric's traits"
+    if calls.parsing and is_unread and not _facts(question.template).is_one_answer:
+        return "templates that were not imported from a table by this release"
+    return "deep judgment" if calls.parsing > 1 and is_unread else None
+
+
+def _given_units(plan: Plan) -> dict[int, bool]:
+    """Whether a judge has yet to read each answer that the run is given."""
+    keys = (row.key for row in plan.prior.facts if row.answer_digest) if plan.prior else ()
+    found = (plan.manifest.find_unit((key[0], key[1], key[3])) for key in keys)
+    unread = {unit: True for unit in found if unit is not None}
+    for unit, answer in plan.given():
+        unread.setdefault(unit, answer.needs_reading)
+    return unread
+
+
+def _remembered(plan: Plan) -> Iterator[int | None]:
+    if plan.prior and plan.prior.kind == "regrade" and not plan.prior.rereads:
+        judges = {seat.identity: seat.fingerprint for seat in plan.setup.judges}
+        for row in plan.prior.facts:
+            is_read = row.has_readings and row.outcome is not Outcome.PENDING
+            if is_read and row.fingerprints.get("judge") == judges[row.judge]:
+                yield plan.manifest.find_triple(row.key)
+
+
+def _calls_by_question(setup: Setup, questions: dict[int, Entry]) -> dict[int, _RowCalls]:
+    """One row's calls, where it can be graded. Raises InputError for wrong syntax."""
+    calls, problems = {}, []
+    for index, question in questions.items():
+        try:
+            if not _lacks_template(setup, question):
+                calls[index] = _calls_of(setup, question)
+        except InputError as error:
+            problems.append(f'question "{question.id}": {error}')
+    if problems:
+        raise InputError(listing(problems) + "\nNothing was run.")
+    return calls
+
+
+def _calls_of(setup: Setup, question: Entry) -> _RowCalls:
+    config, scoring = setup.config, []
+    parses = config.evaluation_mode != "rubric_only" and _facts(question.template).needs_judge
+    checks = config.abstention_enabled + (config.sufficiency_enabled and parses and not parses_workspace(config))
+    if config.rubric_enabled:
+        from karenina.grading.traits import rubric_calls
+
+        scoring = [rubric_calls(setup, question, judge) for judge in setup.judges]
+    return _RowCalls(parses * _parsing_calls(config), checks, scoring)
+
+
+def _parsing_calls(config: VerificationConfig) -> int:
+    # An investigation or a decision comes first, but a decision can fill the template itself.
+    may_end_early = config.agentic_parsing_trigger == "dynamic" and config.deep_judgment_mode == "disabled"
+    return _PARSING_CALLS[config.deep_judgment_mode] + (config.agentic_parsing and not may_end_early)
+
+
+def _facts(source: str) -> SourceFacts:
+    shape = shape_of(source)
+    return _inspected(shape.source if shape else source)
+
+
+def _lacks_template(setup: Setup, question: Entry) -> bool:
+    return setup.config.evaluation_mode != "rubric_only" and is_placeholder(question.template)
+
+
+def _warnings(plan: Plan, questions: Collection[Entry]) -> Iterator[str]:
+    if blank := [question.id for question in questions if _lacks_template(plan.setup, question)]:
+        yield f"these questions have no template yet, so they will be unscored: {some_of(blank)}"
+    if plan.setup.config.sufficiency_enabled and parses_workspace(plan.setup.config):
+        yield "the sufficiency check is skipped: it cannot see the workspace, where agentic parsing finds the results"
+    yield from workspace_warnings(plan, questions)
+    if plan.prior:
+        yield from warnings_about(plan.prior, plan.setup)
+    store = plan.setup.config.replay_store
+    if store and not any(answer.missing is None for _, answer in plan.given()):
+        answerers = sorted({key.answering_model_id or "any" for key, _ in store.entries})
+        yield f"no entry of the replay store fits this run. The answerers that it names: {some_of(answerers)}"
+
+
+# Whether everything that a backlog needs is at hand. Every refusal here comes before the first call.
+_log = logging.getLogger("karenina")
+
+
+def check_rubrics(plan: Plan) -> None:
+    if not plan.setup.config.rubric_enabled:
+        return
+    from karenina.grading.traits import lack_of_agents, rubric_problems, traits_of
+
+    lack, spoils_all = lack_of_agents(plan.setup, plan.questions)
+    _refuse(rubric_problems(plan.setup, plan.questions) + ([lack] if lack and spoils_all else []))
+    if lack:
+        _log.warning("%s", lack)
+    traits = {trait.name for question in plan.questions for trait in traits_of(plan.setup, question)}
+    _warn_of_unused_settings(plan, traits)
+    if not traits and plan.setup.config.evaluation_mode == "rubric_only":
+        _refuse(['the evaluation mode is "rubric_only", and these questions have no rubric to score'])
+
+
+def _warn_of_unused_settings(plan: Plan, traits: set[str]) -> None:
+    config = plan.setup.config
+    if config.deep_judgment_rubric_mode == "custom" and (custom := config.deep_judgment_rubric_config):
+        named = {name for listed in (custom.global_traits, *custom.question_specific.values()) for name in listed}
+        if unknown := (named - traits) | (custom.question_specific.keys() - plan.state.questions.keys()):
+            _log.warning("deep_judgment_rubric_config names %s, which this run lacks", some_of(sorted(unknown)))
+
+
+def check_readiness(plan: Plan, backlog: Backlog, *, need_keys: bool) -> None:
+    questions = backlog.questions.values()
+    _refuse(list(problems_of_models(plan, backlog, need_keys=need_keys)))
+    _refuse(list(_of_tools(plan.setup, questions, need_keys)))
+
+
+def problems_of_models(plan: Plan, backlog: Backlog, *, need_keys: bool) -> Iterator[str]:
+    setup, limits = plan.setup, plan.setup.config.answerer_concurrency_limits
+    for seat in setup.seats:
+        if backlog.calls[seat.number]:
+            yield from _model_problems(seat, need_keys)
+    if isinstance(limits, dict) and (unknown := limits.keys() - {seat.model.id for seat in setup.answerers}):
+        yield f"answerer_concurrency_limits: no answerer has the id {some_of(sorted(unknown))}"
+    yield from _of_budget(setup, backlog)
+
+
+def _refuse(problems: list[str]) -> None:
+    if problems:
+        raise InputError(listing(list(dict.fromkeys(problems))) + "\nNothing was run.")
+
+
+def _raised_by(check: Callable[[], None]) -> Iterator[str]:
+    try:
+        check()
+    except InputError as error:
+        yield error.message
+
+
+def _model_problems(seat: Seat, need_key: bool) -> Iterator[str]:
+    if seat.model.interface == "manual":
+        yield f"{seat} has no traces. Give them with --manual-traces FILE (in Python, manual_traces)."
+    if seat.model.interface == "taskeval":
+        yield f'{seat} cannot answer: the interface "taskeval" only labels the output that TaskEval scores.'
+    yield from _raised_by(lambda: check_model(seat.model, need_key=need_key, answers=seat.role == "answerer"))
+
+
+def _of_budget(setup: Setup, backlog: Backlog) -> Iterator[str]:
+    for seat in setup.seats if setup.config.max_cost is not None else ():
+        may_be_called = backlog.calls[seat.number] or backlog.possible_calls[seat.number]
+        if may_be_called and seat.number not in setup.prices:
+            yield f'max_cost cannot be kept: the price of {seat} is unknown. Set its "input_price" and "output_price".'
+
+
+def _of_tools(setup: Setup, questions: Collection[Entry], need_key: bool) -> Iterator[str]:
+    config = setup.config
+    reads_templates = config.evaluation_mode != "rubric_only" and bool(questions)
+    if reads_templates and (config.embedding_check_enabled or any("SemanticMatch" in q.template for q in questions)):
+        from karenina.embeddings import check_embedder
+
+        yield from _raised_by(lambda: check_embedder(config.embedding_check_model))
+    tools = []
+    if reads_templates and config.deep_judgment_mode == "full" and config.deep_judgment_search_enabled:
+        tools.append(config.deep_judgment_search_tool)
+    if config.rubric_enabled and _traits_search(setup, questions):
+        tools.append(config.deep_judgment_rubric_search_tool)
+    for tool in tools:
+        from karenina.grading.deep import check_search
+
+        yield from _raised_by(partial(check_search, tool, need_key=need_key))
+
+
+def _traits_search(setup: Setup, questions: Collection[Entry]) -> bool:
+    from karenina.grading.traits import searches, traits_of
+
+    return any(searches(setup.config, question.id, traits_of(setup, question)) for question in questions)
+
+
+ANSWER_TOKENS = 500
+JUDGE_PROMPT_TOKENS = 200
+JUDGE_REPLY_TOKENS = 60
+_SAMPLE = 500
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`is_measured` says that the tokens are the averages of this run's own calls so far."""
+
+    seat: Seat
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    dollars: float | None
+    is_measured: bool
+
+
+def estimate(plan: Plan, record: Record, backlog: Backlog, calls: Counter[int]) -> list[Estimate]:
+    return [_model_estimate(plan, record, backlog, plan.setup.seats[seat], calls[seat]) for seat in sorted(+calls)]
+
+
+def _model_estimate(plan: Plan, record: Record, backlog: Backlog, seat: Seat, calls: int) -> Estimate:
+    # A trait's own model has no spend apart from its judge's.
+    spend = Spend() if seat in plan.setup.stand_ins else record.tally.spend[seat.number]
+    price = plan.setup.prices.get(seat.number)
+    if counted := spend.calls - spend.unknown:
+        given, written = spend.input_tokens / counted, spend.output_tokens / counted
+    else:
+        given, written = _assumed(plan, backlog, seat)
+    dollars = calls * price.of(given, written) if price else None
+    return Estimate(seat, calls, round(calls * given), round(calls * written), dollars, bool(counted))
+
+
+def _assumed(plan: Plan, backlog: Backlog, seat: Seat) -> tuple[float, float]:
+    sample = list(backlog.questions.items())[:: len(backlog.questions) // _SAMPLE + 1]
+    if seat.role != "answerer":
+        question = fmean(rough_tokens(entry.text) for _, entry in sample)
+        return JUDGE_PROMPT_TOKENS + question + ANSWER_TOKENS, JUDGE_REPLY_TOKENS
+    prompts = (Subject(plan.setup, entry, Place(index, seat.number, None)).prompt for index, entry in sample)
+    given = fmean(sum(rough_tokens(message.text) for message in prompt) for prompt in prompts)
+    return given, min(ANSWER_TOKENS, seat.model.max_tokens)
+
+
+_USE_THE_TRACE = 'To judge the trace instead, set "agentic_judge_context" to "trace_only".'
+
+
+def workspace_warnings(plan: Plan, questions: Collection[Entry]) -> Iterator[str]:
+    config, answerers = plan.setup.config, plan.setup.answerers
+    if not config.agentic_parsing:
+        has_file_tools = any(seat.model.interface in DEEP_INTERFACES for seat in answerers)
+        if has_file_tools and any(question.workspace_path for question in questions):
+            yield 'questions have a workspace_path, but agents get their workspaces only with "agentic_parsing": true'
+        return
+    if config.agentic_judge_context != "workspace_only" or not questions:
+        return
+    if config.replay_store or (plan.prior and plan.prior.kind != "rubric"):
+        yield f"a reused answer has no workspace, so a row that needs a new investigation is unscored. {_USE_THE_TRACE}"
+        return
+    for seat in answerers:
+        if not seat.model.is_agent and seat.model.interface != "manual" and config.agentic_parsing_trigger == "always":
+            yield f"{seat} has no tools to write files, and the judges read only the workspace. {_USE_THE_TRACE}"

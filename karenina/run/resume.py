@@ -1,0 +1,247 @@
+"""Finding what a saved run needs in order to go on: its output, its benchmark, and its keys."""
+
+import logging
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from karenina import files
+from karenina.exceptions import InputError, MissingFileError
+from karenina.run.plan import Plan
+from karenina.schemas.config import ModelConfig
+from karenina.schemas.config.secrets import MASK, restored_options
+from karenina.schemas.entities.source import template_id
+from karenina.schemas.run import RunState
+from karenina.schemas.setup import (
+    MODEL_SETTINGS,
+    TOKEN_LIMIT,
+    Seat,
+    Setup,
+    answerer_settings,
+    changed_items,
+    grading_settings,
+    grading_stands,
+    judge_settings,
+    other_changes,
+    row_answer_stands,
+)
+from karenina.schemas.validation import listing, some_of
+from karenina.schemas.verification.config import VerificationConfig
+from karenina.storage.exports import is_complete_export, standing_of
+from karenina.storage.index import Record
+from karenina.storage.journal import STATE_SUFFIX, Journal, config_of
+
+_PACING = {
+    "engine",
+    "ray_address",
+    "async_enabled",
+    "async_max_workers",
+    "max_concurrent_requests",
+    "answerer_concurrency_limits",
+    "batch_timeout_seconds",
+    "request_timeout",
+    "retry_policy",
+    "custom_error_patterns",
+    "max_requeue_count",
+    "reply_timeout",
+    "max_cost",
+}
+
+_log = logging.getLogger("karenina")
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    journal: Journal
+    state: RunState
+
+    @property
+    def config(self) -> VerificationConfig:
+        return config_of(self.state, self.journal.state_location)
+
+    @property
+    def output(self) -> str | None:
+        return self.journal.base if self.state.beside_output else self.state.output_path
+
+    def plan(self) -> Plan:
+        """Enough of the plan to order and export the rows. It has no questions, so it cannot be run."""
+        return Plan(Setup(self.config, self.state.run_name or ""), [], self.state.manifest(), self.state)
+
+    def read_record(self) -> Record:
+        """What is durable now. It needs no claim, so the run may be live."""
+        record = Record(self.journal, self.state.manifest(), self.state.set_aside)
+        record.index()
+        return record
+
+    def find_benchmark(self) -> str:
+        """Beside the state first, in case the two were moved together."""
+        folder, path = posixpath.dirname(self.journal.base), self.state.benchmark_path
+        if path is None or MASK in path:
+            why = "was never saved" if path is None else "has a secret in its URL, which is not stored"
+            raise InputError(f"{self.journal.state_location}: its benchmark {why}. Name it before --resume.")
+        nearby = self.state.benchmark_nearby or (path if files.local_path(path) else None)
+        places = [nearby and posixpath.join(folder, nearby), path, posixpath.join(folder, posixpath.basename(path))]
+        if found := next(filter(files.exists, filter(None, places)), None):
+            return found
+        raise MissingFileError(
+            f"{path}: the run's benchmark is not there. Name it: karenina verify BENCHMARK --resume STATE"
+        )
+
+
+def journal_of(state_location: files.Location) -> Journal:
+    location = files.absolute(state_location)
+    if not location.endswith(STATE_SUFFIX):
+        raise InputError(f"{state_location}: not a state file. Its name is the output's, with {STATE_SUFFIX} added.")
+    return Journal(location.removesuffix(STATE_SUFFIX))
+
+
+def is_finished(state_location: files.Location) -> bool:
+    """Whether the state is gone because its run is complete. A restarted job may well resume such a run."""
+    journal = journal_of(state_location)
+    return not files.exists(journal.state_location) and files.exists(journal.base) and is_complete_export(journal.base)
+
+
+def load_saved_run(state_location: files.Location) -> SavedRun:
+    journal = journal_of(state_location)
+    if (state := journal.read_state()) is None:
+        if next(journal.row_heads(), None):
+            raise MissingFileError(f"{state_location}: no such state file.\n{journal.way_to_rows()}")
+        if files.exists(journal.base) and standing_of(journal.base).is_cut:
+            raise InputError(
+                f"{journal.base}: is cut short, and its run has no state to resume from. "
+                "Repeat the command that made it, which keeps the whole rows of a JSON file."
+            )
+        raise MissingFileError(f"{state_location}: no such state file. A run that finishes removes its own.")
+    return SavedRun(journal, state)
+
+
+def with_access_from(config: VerificationConfig, preset: VerificationConfig) -> VerificationConfig:
+    """A saved config with a preset's keys, addresses, limits and timeouts, and nothing that shapes a result."""
+    offered = {_who(seat): seat.model for seat in Setup(preset, "").seats}
+    saved = Setup(config, "")
+
+    def reached(seats: list[Seat]) -> list[ModelConfig]:
+        return [_reached_as(seat.model, offered.get(_who(seat), seat.model)) for seat in seats]
+
+    for seat in saved.seats:
+        if seat.is_no_judge:
+            continue
+        if (other := offered.get(_who(seat))) is None:
+            _log.warning("the preset has no %s, so that keeps its saved address", seat)
+        elif ignored := [name for name in sorted(MODEL_SETTINGS) if getattr(other, name) != getattr(seat.model, name)]:
+            _log.warning("%s keeps its saved %s, whatever the preset says", seat, ", ".join(ignored))
+    changes: dict[str, Any] = {name: getattr(preset, name) for name in _PACING & preset.model_fields_set}
+    models = {"answering_models": reached(saved.answerers), "parsing_models": reached(saved.judges)}
+    return config.model_copy(update=changes | models)
+
+
+def _who(seat: Seat) -> tuple[str, str]:
+    return seat.role, seat.identity.canonical_key
+
+
+def _reached_as(model: ModelConfig, other: ModelConfig) -> ModelConfig:
+    shaping = {name: getattr(model, name) for name in MODEL_SETTINGS}
+    return other.model_copy(update=shaping | {"extra_kwargs": restored_options(model.extra_kwargs, other.extra_kwargs)})
+
+
+def check_same_run(plan: Plan, saved: RunState, journal: Journal) -> None:
+    before = Setup(config_of(saved, journal.state_location), "")
+    changes = [*_of_questions(plan, saved, journal), *_of_settings(before, plan.setup)]
+    if changes := changes or list(_of_inputs(plan.state, saved)):
+        raise InputError(
+            f"{journal.state_location}: the saved run cannot go on, or its rows would not be comparable:\n"
+            + listing([f"  {change}" for change in changes])
+            + "\nUndo the change, choose another output, or start afresh with --overwrite. Nothing was run."
+        )
+
+
+def check_earlier_rows(plan: Plan) -> None:
+    """The rows that a caller's sink holds are a saved run too."""
+    seats = {(seat.role, seat.identity): seat for seat in plan.setup.seats}
+    questions = {question.id: question for question in plan.questions}
+    changes: dict[str, None] = {}
+    for row in plan.earlier:
+        about = row.metadata
+        if (question := questions.get(about.question_id)) is None:
+            continue
+        if (about.question_text, about.template_id) != (question.text, template_id(question.template)):
+            changes[f'the question "{question.id}" was edited'] = None
+        for role, identity in (("answerer", about.answering), ("judge", about.parsing)):
+            if (seat := seats.get((role, identity))) and (before := (row.fingerprints or {}).get(role)) is not None:
+                stands = (row_answer_stands if role == "answerer" else grading_stands)(row, before, seat)
+                changed = (other_changes if stands else changed_items)(before, seat.fingerprint)
+                changes |= {f"{seat} has another {name}": None for name in changed}
+    if changes:
+        raise InputError(
+            f"the sink holds rows of this run from before a change:\n{listing(list(changes))}\nUse a new sink."
+        )
+
+
+def _of_questions(plan: Plan, saved: RunState, journal: Journal) -> Iterator[str]:
+    now, before = plan.state.questions, saved.questions
+    if saved.is_upgraded:
+        edited = _edited_since_rows(plan, journal)
+    else:
+        edited = [question_id for question_id, mark in before.items() if now.get(question_id, mark) != mark]
+    for what, ids in (
+        ("edited", edited),
+        ("added", [question_id for question_id in now if question_id not in before]),
+        ("left out", [question_id for question_id in before if question_id not in now]),
+    ):
+        if ids:
+            yield f"questions were {what}: {some_of(ids)}"
+    if not saved.is_upgraded and saved.rubric_fingerprint != plan.state.rubric_fingerprint:
+        yield "the global rubric was changed"
+
+
+def _edited_since_rows(plan: Plan, journal: Journal) -> list[str]:
+    """A state of biocypher/karenina has no fingerprints, but its rows hold each question's text and template id."""
+    now = {question.id: (question.text, template_id(question.template)) for question in plan.questions}
+    rows = (head.metadata for head in journal.row_heads())
+    before = {row.question_id: (row.question_text, row.template_id) for row in rows}
+    return [question_id for question_id, facts in before.items() if now.get(question_id, facts) != facts]
+
+
+def _of_settings(before: Setup, now: Setup) -> Iterator[str]:
+    for old, new, settings in (
+        (before.answerers, now.answerers, answerer_settings),
+        (before.judges, now.judges, judge_settings),
+    ):
+        if _names(old) != _names(new):
+            yield f"the {new[0].role}s were {_names(old)}, and are now {_names(new)}"
+            continue
+        for was, seat in zip(old, new, strict=True):
+            # The rows that another limit shaped are done again, and the others stand.
+            either = settings(was.model, before.config), settings(seat.model, now.config)
+            differences = _differences(*(each | {TOKEN_LIMIT: None} for each in either))
+            yield from (f"{seat}: {difference}" for difference in differences)
+    yield from _differences(grading_settings(before.config), grading_settings(now.config))
+    if before.config.replicate_count != now.config.replicate_count:
+        yield f"replicate_count was {before.config.replicate_count}, and is now {now.config.replicate_count}"
+
+
+def _of_inputs(now: RunState, saved: RunState) -> Iterator[str]:
+    if saved.run_name not in (None, now.run_name):
+        yield f'the run was named "{saved.run_name}", and is now named "{now.run_name}"'
+    elif now.exposes_ground_truth != saved.exposes_ground_truth and not saved.is_upgraded:
+        yield "KARENINA_EXPOSE_GROUND_TRUTH was changed"
+    elif list(now.questions) != list(saved.questions):
+        yield "the questions are in another order (--resume keeps the saved one)"
+    elif now.planned != saved.planned:
+        yield "other triples are skipped"
+    elif not saved.is_upgraded and now.given_fingerprint != saved.given_fingerprint:
+        yield "the prior results, or the replayed or manual answers, are different (--resume keeps the saved ones)"
+
+
+def _names(seats: Sequence[Seat]) -> str:
+    return ", ".join(f'"{seat.identity.display_string}"' for seat in seats)
+
+
+def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    def shown(settings: Mapping[str, Any], name: str) -> str:
+        return f"{settings[name]!r:.80}" if name in settings else "the default"
+
+    for name in sorted(before.keys() | now.keys()):
+        if (name in before, before.get(name)) != (name in now, now.get(name)):
+            yield f"{name} was {shown(before, name)}, and is now {shown(now, name)}"

@@ -1,0 +1,251 @@
+"""A new plan takes over the saved work that still stands, from the journal at its output or else from the export.
+
+Two changes leave saved work standing: questions were added, or a model has another `max_tokens`.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from karenina.exceptions import InputError
+from karenina.run.job import Job
+from karenina.run.plan import Plan, make_plan, standing_at
+from karenina.run.resume import check_same_run
+from karenina.schemas.results import Outcome
+from karenina.schemas.run import Answer, Manifest, RunState
+from karenina.schemas.setup import (
+    RULES,
+    Seat,
+    Setup,
+    answer_stands,
+    grading_stands,
+    has_other_limit,
+    other_changes,
+    row_answer_stands,
+)
+from karenina.schemas.verification import VerificationResult
+from karenina.storage.exports import check_format, read_head_metadata, read_rows
+from karenina.storage.index import check_row, is_sound
+from karenina.storage.journal import Journal, config_of
+from karenina.storage.logs import Log, mark_of, verified
+from karenina.storage.rows import AnswerHead, RowHead, read_head
+
+
+@dataclass
+class SavedLines:
+    """Setting a line aside changes no log. It takes effect, all at once, when the state that lists it is written."""
+
+    journal: Journal
+    manifest: Manifest
+    aside: set[str]
+
+    def stored(self, log: Log) -> Iterator[bytes]:
+        lines = (line for _, line in log.lines(0, log.size()) if line.strip())
+        return (line for line in lines if not self.aside or mark_of(line) not in self.aside)
+
+    def answers(self) -> Iterator[tuple[int, Answer]]:
+        return ((unit, Answer.from_line(line)) for unit, line in self._answer_lines())
+
+    def rows(self) -> Iterator[tuple[int, VerificationResult]]:
+        return ((triple, VerificationResult.model_validate_json(line)) for triple, _, line in self._row_lines())
+
+    def set_aside(self, units: Collection[int], triples: Collection[int] = ()) -> int:
+        """Of `units` the answer and every row, and of `triples` the rows. Returns how many final rows that was."""
+        marks, final = [mark_of(line) for unit, line in self._answer_lines() if unit in units], set()
+        for triple, head, line in self._row_lines():
+            if triple in triples or self.manifest.split(triple)[0] in units:
+                marks.append(mark_of(line))
+                if head.outcome is not Outcome.PENDING:
+                    final.add(triple)
+        self.aside.update(marks)
+        return len(final)
+
+    def _answer_lines(self) -> Iterator[tuple[int, bytes]]:
+        for line in self.stored(self.journal.answers):
+            head = read_head(verified(line) or b"", AnswerHead)
+            if head and (unit := self.manifest.find_unit(head.unit)) is not None:
+                yield unit, line
+
+    def _row_lines(self) -> Iterator[tuple[int, RowHead, bytes]]:
+        for line in self.stored(self.journal.rows):
+            head = read_head(verified(line) or b"", RowHead)
+            if head and (triple := self.manifest.find_triple(head.task_key)) is not None:
+                yield triple, head, line
+
+
+@dataclass(frozen=True)
+class Takeover:
+    export: str | None = None
+    """Where `rows` and `answers` come from, which the journal has yet to be given."""
+    rows: Callable[[], Iterable[VerificationResult]] = tuple
+    answers: Callable[[], Iterable[tuple[int, Answer]]] = tuple
+    added: int = 0
+    """The questions that are new."""
+    reshaped: int = 0
+    """The rows that are done again because of a new `max_tokens`."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def from_journal(job: Job, plan: Plan, saved: RunState, journal: Journal) -> Takeover:
+    """Notes in the plan's state which lines no longer count. Raises if the saved run is another one."""
+    earlier = _without_added(job, plan, saved.questions, saved)
+    check_same_run(earlier, saved, journal)
+    journal.refresh()
+    lines = SavedLines(journal, plan.manifest, set(saved.set_aside))
+    damaged = set_aside_damage(lines, has_workspaces=plan.setup.config.agentic_parsing)
+    reshaped = _set_aside_reshaped(lines, plan, Setup(config_of(saved, journal.state_location), ""))
+    plan.state.set_aside = sorted(lines.aside)
+    warning = f"damaged lines in the journal of {journal.base}: {damaged:,}. What only they held is done again."
+    added = len(plan.questions) - len(earlier.questions)
+    return Takeover(added=added, reshaped=reshaped, warnings=[warning] if damaged else [])
+
+
+def _set_aside_reshaped(lines: SavedLines, plan: Plan, before: Setup) -> int:
+    marks = [seat.fingerprint for seat in before.seats]
+    if not any(map(has_other_limit, marks, plan.setup.seats)):
+        return 0
+    stands: dict[int, bool] = {}
+    for unit, answer in lines.answers():
+        answerer = plan.setup.answerers[plan.manifest.place(unit).answerer]
+        stands.setdefault(unit, answer_stands(answer, marks[answerer.number], answerer))
+    units, triples = {unit for unit in stands if not stands[unit]}, set()
+    for triple, row in lines.rows():
+        unit, answerer, judge = _seats_of(plan, triple)
+        if unit not in stands and not row_answer_stands(row, marks[answerer.number], answerer):
+            units.add(unit)
+        if not grading_stands(row, marks[judge.number], judge):
+            triples.add(triple)
+    return lines.set_aside(units, triples)
+
+
+def from_export(job: Job, plan: Plan, output: str) -> Takeover | None:
+    """None if the output holds another run, or this very one, finished. A CSV file does not hold whole rows."""
+    if check_format(output) == "csv":
+        return None
+    standing = standing_at(output, plan)
+    if standing.is_finished_run or not (standing.says_complete or standing.says_incomplete):
+        return None
+    marks, earlier = read_head_metadata(output).get("fingerprints"), plan
+    if not isinstance(marks, dict) or marks.get("grading") != plan.fingerprints["grading"]:
+        return None
+    if marks.get("questions") != plan.fingerprints["questions"]:
+        earlier = _without_added(job, plan, {row.metadata.question_id for row in _whole_rows(output)}, None)
+    if any(marks.get(name) != mark for name, mark in earlier.fingerprints.items() if name != "models"):
+        return None
+    found = _Exported(plan, output)
+    if not found.sort_out(has_same_models=marks.get("models") == plan.fingerprints["models"]):
+        return None
+    warnings = [f"{output} is cut short. Its whole rows are kept, and the rest is done again."] * standing.is_cut
+    if found.rules - {RULES}:
+        warnings.append(
+            f"{output} was graded by an earlier release's rules. Bring it up to date with: karenina regrade"
+        )
+    added = len(plan.questions) - len(earlier.questions)
+    return Takeover(output, found.rows, found.answers, added, len(found.final - found.kept), warnings)
+
+
+class _Exported:
+    """The part of an export that still stands. Only the numbers of its triples stay in memory."""
+
+    def __init__(self, plan: Plan, output: str) -> None:
+        self._plan, self._output = plan, output
+        self.final, self.kept, self.rules = set[int](), set[int](), set[str]()
+        self._answered: set[int] = set()
+
+    def sort_out(self, *, has_same_models: bool) -> bool:
+        """False if the rows are those of models that differ in more than their limit."""
+        plan = self._plan
+        given, reshaped = {unit for unit, _ in plan.given()}, set[int]()
+        for triple, row in _exported(plan, self._output):
+            unit, answerer, judge = _seats_of(plan, triple)
+            marks = {"answerer": answerer.fingerprint, "judge": judge.fingerprint} | (row.fingerprints or {})
+            has_changed = any(other_changes(marks[seat.role], seat.fingerprint) for seat in (answerer, judge))
+            if has_changed or not (row.fingerprints or has_same_models):
+                return False
+            if unit not in given and not row_answer_stands(row, marks["answerer"], answerer):
+                reshaped.add(unit)
+            # A row does not hold what its answer did to a workspace, which grading it again would need.
+            if not plan.setup.config.agentic_parsing and Answer.from_row(row, bought=True):
+                self._answered.add(unit)
+            if row.outcome is not Outcome.PENDING:
+                self.final.add(triple)
+                self.rules.add(marks.get("rules", RULES))
+                if grading_stands(row, marks["judge"], judge):
+                    self.kept.add(triple)
+        self._answered -= reshaped
+        # All judges of a unit grade one answer, so where that is bought again, none of its rows is kept.
+        unfinished = {plan.manifest.split(triple)[0] for triple in plan.order if triple not in self.kept}
+        bought_again = reshaped | (unfinished - self._answered)
+        self.kept = {triple for triple in self.kept if plan.manifest.split(triple)[0] not in bought_again}
+        return True
+
+    def rows(self) -> Iterator[VerificationResult]:
+        for triple, row in _exported(self._plan, self._output):
+            if triple in self.kept:
+                row.metadata.run_name = self._plan.setup.run_name
+                yield row
+
+    def answers(self) -> Iterator[tuple[int, Answer]]:
+        seen: set[int] = set()
+        for triple, row in _exported(self._plan, self._output):
+            unit = self._plan.manifest.split(triple)[0]
+            is_wanted = unit not in seen and (unit in self._answered or triple in self.kept)
+            if is_wanted and (answer := Answer.from_row(row, bought=True)):
+                seen.add(unit)
+                yield unit, answer
+
+
+def _exported(plan: Plan, output: str) -> Iterator[tuple[int, VerificationResult]]:
+    """The rows of the plan's triples. An extension's export also has those of its prior."""
+    for row in _whole_rows(output):
+        if (triple := plan.manifest.find_triple(row.task_key)) is not None and plan.manifest.planned[triple]:
+            yield triple, row
+
+
+def _whole_rows(output: str) -> Iterator[VerificationResult]:
+    """Those before the place where the file is cut or damaged, if it is."""
+    with suppress(InputError):
+        yield from read_rows(output)
+
+
+def _without_added(job: Job, plan: Plan, known: Collection[str], saved: RunState | None) -> Plan:
+    """The plan as it would be with only the `known` questions."""
+    ids = [question.id for question in plan.questions if question.id in known]
+    return make_plan(replace(job, question_ids=ids), saved) if 0 < len(ids) < len(plan.questions) else plan
+
+
+def _seats_of(plan: Plan, triple: int) -> tuple[int, Seat, Seat]:
+    """A triple's unit, answerer and judge."""
+    unit, judge = plan.manifest.split(triple)
+    return unit, plan.setup.answerers[plan.manifest.place(unit).answerer], plan.setup.judges[judge]
+
+
+def set_aside_damage(lines: SavedLines, *, has_workspaces: bool) -> int:
+    """Returns how many lines were damaged."""
+    answers = _damaged(lines, lines.journal.answers, _check_answer)
+    rows = _damaged(lines, lines.journal.rows, check_row)
+    lines.aside.update(answers, rows)
+    if answers:
+        lines.set_aside(_units_without_answer(lines, has_workspaces=has_workspaces))
+    return len(answers) + len(rows)
+
+
+def _damaged(lines: SavedLines, log: Log, check: Callable[[bytes], None]) -> list[str]:
+    return [mark_of(line) for line in lines.stored(log) if not is_sound(line, check)]
+
+
+def _check_answer(line: bytes) -> None:
+    Answer.check_line(line)
+    if Answer.from_line(line).digest != json.loads(line).get("digest"):
+        raise ValueError("its text is not the one that was stored")
+
+
+def _units_without_answer(lines: SavedLines, *, has_workspaces: bool) -> set[int]:
+    """Those whose rows cannot give their answer back. A row never holds what the answer did to its workspace."""
+    with_rows, answered = set(), {unit for unit, _ in lines.answers()}
+    for triple, row in lines.rows():
+        with_rows.add(unit := lines.manifest.split(triple)[0])
+        if not has_workspaces and Answer.from_row(row, bought=True):
+            answered.add(unit)
+    return with_rows - answered

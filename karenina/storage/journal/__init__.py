@@ -1,1 +1,0 @@
-"""The sidecars beside an output: the state, the rows, and the answers that they rest on."""

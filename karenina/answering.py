@@ -9,36 +9,36 @@ from pathlib import Path
 
 from karenina import failures
 from karenina.agents import run_agent
-from karenina.agents.session import Errand, Transcript, retries_of
+from karenina.agents.session import AgentTask, Transcript, retries_of
 from karenina.failures import GradingError
 from karenina.models.model import Model
 from karenina.models.types import CallError, Meter, Reply, Request
 from karenina.schemas.config import AgentMiddlewareConfig
 from karenina.schemas.config.models import Example
-from karenina.schemas.entities.question import Entry
+from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.messages import GAVE_UP, Message, agent_metrics, render_trace, to_trace_dicts
 from karenina.schemas.recorded import ReplayEntry
 from karenina.schemas.results.failure import Failure
-from karenina.schemas.run import ANSWER_STAGE, FILTERED, Answer, Manifest, Place, UnitKey
-from karenina.schemas.setup import Seat, Setup
+from karenina.schemas.run import ANSWER_STAGE, FILTERED, Answer, Grid, GridPosition, UnitKey
+from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.verification import VerificationResult
 from karenina.storage.workspaces import Workspace, changes_in, snapshot
 
 
 @dataclass(frozen=True)
-class Subject:
+class Unit:
     """One question put to one answerer, once."""
 
     setup: Setup
-    question: Entry
-    place: Place
+    question: StoredQuestion
+    place: GridPosition
     fingerprint: str = ""
     """The question's."""
     workspace: Workspace | None = None
     started: float = field(default_factory=time.time)
 
     @property
-    def answerer(self) -> Seat:
+    def answerer(self) -> RunModel:
         return self.setup.answerers[self.place.answerer]
 
     @property
@@ -53,7 +53,7 @@ class Subject:
     @cached_property
     def prompt(self) -> list[Message]:
         """What the answerer is sent."""
-        system = "\n\n".join(filter(None, [self.answerer.model.system_prompt, self.setup.prompts.generation]))
+        system = "\n\n".join(filter(None, [self.answerer.config.system_prompt, self.setup.prompts.generation]))
         shots = "".join(f"Question: {shot['question']}\nAnswer: {shot['answer']}\n\n" for shot in self.examples)
         question = f"{shots}Question: {self.question.text}\nAnswer:" if shots else self.question.text
         return [Message.system(system), Message.user(question)]
@@ -76,14 +76,14 @@ class NoAnswerError(GradingError):
         self.partial = partial
 
 
-async def buy_answer(subject: Subject, model: Model, meter: Meter) -> Answer:
+async def buy_answer(unit: Unit, model: Model, meter: Meter) -> Answer:
     """The answerer's reply, with what it changed in its workspace, or a NoAnswerError."""
-    if subject.workspace is None:
-        return await _ask(subject, model, meter, None)
+    if unit.workspace is None:
+        return await _ask(unit, model, meter, None)
     try:
-        async with subject.workspace.copy() as folder:
+        async with unit.workspace.copy() as folder:
             before = await asyncio.to_thread(snapshot, folder)
-            answer = await _ask(subject, model, meter, folder)
+            answer = await _ask(unit, model, meter, folder)
             changes = await asyncio.to_thread(changes_in, folder, before)
     except OSError as error:
         raise NoAnswerError(failures.no_workspace(failures.ANSWERING, error)) from None
@@ -91,36 +91,36 @@ async def buy_answer(subject: Subject, model: Model, meter: Meter) -> Answer:
     return replace(answer, files=changes.text, missing=changes.too_large)
 
 
-async def _ask(subject: Subject, model: Model, meter: Meter, workspace: Path | None) -> Answer:
+async def _ask(unit: Unit, model: Model, meter: Meter, workspace: Path | None) -> Answer:
     started = time.monotonic()
     if model.config.is_agent:
-        transcript = await run_agent(model, _errand(subject, workspace), meter, ANSWER_STAGE)
-        return _of_agent(subject, transcript, meter, time.monotonic() - started)
+        transcript = await run_agent(model, _agent_task(unit, workspace), meter, ANSWER_STAGE)
+        return _agent_answer(unit, transcript, meter, time.monotonic() - started)
     try:
-        reply = await model.call(Request(subject.prompt, stream=True), meter, ANSWER_STAGE)
+        reply = await model.call(Request(unit.prompt, stream=True), meter, ANSWER_STAGE)
     except CallError as error:
         if error.cause != "spent_tokens":
-            raise NoAnswerError(failures.of_call(error, failures.ANSWERING, subject.setup)) from None
+            raise NoAnswerError(failures.call_failure(error, failures.ANSWERING, unit.setup)) from None
         reply = Reply("", finish="length")
     said = Transcript([Message.assistant(reply.text, thinking=reply.reasoning)], reply.finish)
     return _answer(said, meter, time.monotonic() - started)
 
 
-def _errand(subject: Subject, workspace: Path | None) -> Errand:
-    model, (system, question) = subject.answerer.model, subject.prompt
-    return Errand(
+def _agent_task(unit: Unit, workspace: Path | None) -> AgentTask:
+    model, (system, question) = unit.answerer.config, unit.prompt
+    return AgentTask(
         system=system.text,
         prompt=question.text,
         max_turns=(model.agent_middleware or AgentMiddlewareConfig()).limits.model_call_limit,
         seconds=model.agent_timeout or AGENT_SECONDS,
         workspace=workspace,
-        private=subject.setup.private_folders,
+        private=unit.setup.private_folders,
     )
 
 
-def _of_agent(subject: Subject, transcript: Transcript, meter: Meter, seconds: float) -> Answer:
-    failure = transcript.error and failures.of_call(transcript.error, failures.ANSWERING, subject.setup)
-    retries = retries_of(subject.answerer.model)
+def _agent_answer(unit: Unit, transcript: Transcript, meter: Meter, seconds: float) -> Answer:
+    failure = transcript.error and failures.call_failure(transcript.error, failures.ANSWERING, unit.setup)
+    retries = retries_of(unit.answerer.config)
     if transcript.error and transcript.error.transient and retries and retries.on_failure == "continue":
         transcript.messages.append(Message.assistant(f"{GAVE_UP}its retries: {transcript.error}"))
         failure = failures.gave_up(transcript.error.message, pending=True)
@@ -131,7 +131,7 @@ def _of_agent(subject: Subject, transcript: Transcript, meter: Meter, seconds: f
         usage=answer.usage and answer.usage | {"calls": len(meter.bought)},
         metrics=agent_metrics(transcript.messages) | {"limit_reached": transcript.limit_reached},
     )
-    if answer.finish == "timeout" and not failure and subject.setup.retries_agents:
+    if answer.finish == "timeout" and not failure and unit.setup.retries_agents:
         failure = failures.out_of_time(deferred=True)
     if failure:
         raise NoAnswerError(failure, answer if transcript.messages else None)
@@ -163,39 +163,39 @@ def _answer(said: Transcript, meter: Meter, seconds: float) -> Answer:
 # Answers that a run is given rather than buys. They go into its journal first, so a resume needs no other file.
 
 
-def answers_in(rows: Iterable[VerificationResult], manifest: Manifest) -> Iterator[tuple[int, Answer]]:
+def answers_in(rows: Iterable[VerificationResult], grid: Grid) -> Iterator[tuple[int, Answer]]:
     seen = set()
     for row in rows:
         question, answerer, _, replicate = row.task_key
-        unit = manifest.find_unit((question, answerer, replicate))
+        unit = grid.find_unit((question, answerer, replicate))
         if unit is not None and unit not in seen and (answer := Answer.from_row(row, bought=False)):
             seen.add(unit)
             yield unit, answer
 
 
-def given_answers(setup: Setup, questions: Sequence[Entry], manifest: Manifest) -> Iterator[tuple[int, Answer]]:
+def given_answers(setup: Setup, questions: Sequence[StoredQuestion], grid: Grid) -> Iterator[tuple[int, Answer]]:
     """Each unit that the replay store or the manual traces settle, with its answer or the reason for having none."""
     store = setup.config.replay_store
-    if store is None and not any(seat.model.manual_traces for seat in setup.answerers):
+    if store is None and not any(seat.config.manual_traces for seat in setup.answerers):
         return
-    for unit in range(manifest.unit_count):
-        question, answerer, replicate = manifest.place(unit)
+    for unit in range(grid.unit_count):
+        question, answerer, replicate = grid.place(unit)
         if answer := _given(setup, setup.answerers[answerer], questions[question], replicate):
             yield unit, answer
 
 
-def _given(setup: Setup, answerer: Seat, question: Entry, replicate: int | None) -> Answer | None:
+def _given(setup: Setup, answerer: RunModel, question: StoredQuestion, replicate: int | None) -> Answer | None:
     store = setup.config.replay_store
     if store and (entry := store.find(question.id, answerer.identity.display_string, replicate)):
         return _replayed(entry)
-    if traces := answerer.model.manual_traces:
+    if traces := answerer.config.manual_traces:
         if trace := traces.get(question.text):
             # The work was done elsewhere, and the workspace holds it as it is.
             files = "" if setup.config.agentic_parsing else None
             return Answer(trace=trace.text, bought=False, messages=trace.messages, metrics=trace.metrics, files=files)
         return _missing("the manual traces have none for this question")
     if store and store.miss_policy == "strict":
-        if answerer.model.interface == "taskeval":
+        if answerer.config.interface == "taskeval":
             return _missing("no output was logged for this scope")
         return _missing(f"the strict replay store has no entry for this question and {answerer}")
     return None

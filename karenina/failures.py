@@ -86,7 +86,7 @@ def unexpected(stage: str, message: str, *, pending: bool = False) -> Failure:
     return Failure(category=FailureCategory.UNEXPECTED_ERROR, stage=stage, reason=message, details=details)
 
 
-def of_call(error: CallError, stage: str, setup: Setup | None = None) -> Failure:
+def call_failure(error: CallError, stage: str, setup: Setup | None = None) -> Failure:
     """With a `setup`, a refusal for no known cause is not yet final."""
     if error.transient:
         failure = _error(FailureCategory(error.kind), stage, error.message)

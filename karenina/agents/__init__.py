@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from karenina.agents.session import Clock, Errand, Session, SessionOverError, Transcript
+from karenina.agents.session import AgentTask, Clock, Session, SessionOverError, Transcript
 from karenina.exceptions import InputError, require
 from karenina.models.model import Model
 from karenina.models.providers import check_ready
@@ -22,16 +22,16 @@ if TYPE_CHECKING:
     from karenina.agents.session import Agent
 
 
-async def run_agent(model: Model, errand: Errand, meter: Meter, stage: str) -> Transcript:
+async def run_agent(model: Model, task: AgentTask, meter: Meter, stage: str) -> Transcript:
     """Never raises for the agent's sake: the transcript says what went wrong, and keeps what came before."""
     with tempfile.TemporaryDirectory(prefix="karenina-agent-", ignore_cleanup_errors=True) as scratch:
-        folder = errand.workspace or Path(scratch).resolve()  # noqa: ASYNC240 (a local path)
-        session = Session(model, errand, meter, stage, folder, Clock(errand.seconds))
+        folder = task.workspace or Path(scratch).resolve()  # noqa: ASYNC240 (a local path)
+        session = Session(model, task, meter, stage, folder, Clock(task.seconds))
         async with AsyncExitStack() as servers:
             # Caught within the stack: the MCP client would wrap an error that passed through it in a group.
             try:
                 await model.transport()
-                if model.config.mcp_urls_dict and not errand.is_judging:
+                if model.config.mcp_urls_dict and not task.is_judging:
                     from karenina.agents.mcp import connect
 
                     session.tools = await connect(session, servers)
@@ -61,7 +61,7 @@ def _time_out(session: Session) -> None:
     if session.turns:
         session.transcript.finish = "timeout"
     else:
-        session.fail(CallError("timeout", f"timed out: the agent did not start within {session.errand.seconds:g} s"))
+        session.fail(CallError("timeout", f"timed out: the agent did not start within {session.task.seconds:g} s"))
 
 
 # What an agent needs of the machine that it runs on. Light to import, so that the driver can check early.
@@ -96,7 +96,7 @@ def _agent_problem(config: ModelConfig) -> str | None:
         return error.message
     if config.interface == "claude_agent_sdk" and claude_program() is None:
         return "the claude CLI is not in its SDK or on the PATH. Run: npm install -g @anthropic-ai/claude-code"
-    return _of_servers(config) or _of_runtime(config.interface, config.agent_runtime or AgentRuntimeConfig())
+    return _server_problem(config) or _runtime_problem(config.interface, config.agent_runtime or AgentRuntimeConfig())
 
 
 def claude_program() -> str | None:
@@ -133,14 +133,14 @@ def _complaint_of(bwrap: str) -> str | None:
     return (done.stderr.strip() or f"exit code {done.returncode}") if done.returncode else None
 
 
-def _of_servers(config: ModelConfig) -> str | None:
+def _server_problem(config: ModelConfig) -> str | None:
     for name, url in (config.mcp_urls_dict or {}).items():
         if not url.startswith(("http://", "https://")):
             return f'the MCP server "{name}" should have an http or https URL, such as http://localhost:8000/mcp.'
     return None
 
 
-def _of_runtime(interface: str, runtime: AgentRuntimeConfig) -> str | None:
+def _runtime_problem(interface: str, runtime: AgentRuntimeConfig) -> str | None:
     if interface not in _BACKENDS:
         return None
     if not runtime.is_container:

@@ -136,7 +136,7 @@ logging.getLogger("claude_agent_sdk").addHandler(logging.NullHandler())
 async def run(session: Session) -> None:
     transport = cast("ClaudeTransport", await session.model.transport())
     if not session.is_read_only and (problem := await asyncio.to_thread(sandbox_problem, session.config)):
-        raise session.model.gate.refuse(problem)
+        raise session.model.guard.refuse(problem)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(memory_slot(session, _MEGABYTES))
         servers = {"tools": session.tools} if session.tools else {}
@@ -167,7 +167,7 @@ def _options(session: Session, servers: dict[str, list[Tool]], scratch: Path) ->
     commands = ["Bash"] if has_bash else []
     is_sandboxed = has_bash and session.runtime.sandbox_enabled
     # A command line has no room for a long prompt, and every user of the machine can read it.
-    (system := scratch / "system.txt").write_text(session.errand.system, encoding="utf-8", errors="replace")
+    (system := scratch / "system.txt").write_text(session.task.system, encoding="utf-8", errors="replace")
     environment = _environment(session, scratch)
     return sdk.ClaudeAgentOptions(
         cli_path=_launcher(scratch),
@@ -186,7 +186,7 @@ def _options(session: Session, servers: dict[str, list[Tool]], scratch: Path) ->
         permission_mode="acceptEdits",
         allowed_tools=[*commands, *(f"mcp__{name}" for name in servers)],
         hooks={"PreToolUse": [_guard(session, folder, Path(environment["CLAUDE_CONFIG_DIR"]))]},
-        sandbox=sandbox(folder, scratch, session.errand.private) if is_sandboxed else None,
+        sandbox=sandbox(folder, scratch, session.task.private) if is_sandboxed else None,
         max_buffer_size=_LONGEST_REPORT,
     )
 
@@ -257,7 +257,7 @@ async def _converse(session: Session, relay: Relay, options: sdk.ClaudeAgentOpti
     if session.is_over:
         return
     if not session.turns and not result:
-        raise session.model.gate.refuse(f"the claude CLI cannot start: {why}")
+        raise session.model.guard.refuse(f"the claude CLI cannot start: {why}")
     # A CLI that was killed, or that gave up on the relay, says nothing about the question.
     is_final = result and result.subtype != "error_during_execution" and not relay.is_waiting
     raise CallError("rejected" if is_final else "connection", f"the claude CLI failed: {why}")
@@ -272,7 +272,7 @@ def _pass_on(report: sdk.Message, relay: Relay, session: Session) -> None:
                 text = _text_of(block.content or "")
                 if block.is_error and text.startswith(_NO_SANDBOX):
                     # Told of it, the model would answer without its commands, and be marked wrong.
-                    raise session.fail(session.model.gate.refuse(session.model.redactor.line(text)))
+                    raise session.fail(session.model.guard.refuse(session.model.redactor.line(text)))
                 relay.report_result(block.tool_use_id, text, bool(block.is_error))
 
 

@@ -10,7 +10,7 @@ from anthropic.types.beta import BetaMessage, BetaToolParam
 from karenina.agents.session import Session, SessionOverError, Tool, ToolError
 from karenina.models.anthropic import CACHED, ClaudeTransport, settings_of, system_of
 from karenina.models.sdk import Json, traced
-from karenina.models.types import Call, Draft
+from karenina.models.types import Call, PartialReply
 from karenina.schemas.messages import Message, ToolUseContent
 
 # A model that calls a tool which does not exist is told so, and the trace shows it.
@@ -24,7 +24,7 @@ async def run(session: Session) -> None:
     async def take_turn(request: APIRequest, _: AsyncCallNext) -> Any:
         """Stands in for the runner's request, which could not be tried a second time."""
 
-        async def send(call: Call, draft: Draft) -> Json:
+        async def send(call: Call, draft: PartialReply) -> Json:
             body = cast("Json", request.json) | settings_of(call) | {"stream": True, "cache_control": CACHED}
             return await transport.exchange(body, draft)
 
@@ -42,7 +42,7 @@ async def run(session: Session) -> None:
         tools=[_Runnable(tool, session, unanswered) for tool in session.tools],
         # A thread would keep the conversation on the server, where a repeated request would be added twice.
         thread=False,
-        **system_of(session.errand.system),
+        **system_of(session.task.system),
     )
     async for reply in runner:
         if reply.stop_reason == "tool_use" and (results := await runner.generate_tool_call_response()):

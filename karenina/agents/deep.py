@@ -127,7 +127,7 @@ async def _work(session: Session, files: Files) -> None:
     agent = create_deep_agent(
         chat,
         [langchain_tool(tool) for tool in session.tools],
-        system_prompt=session.errand.system or None,
+        system_prompt=session.task.system or None,
         backend=backend,
         middleware=[*middleware, file_tools, _NoSubagents()] if session.is_read_only else middleware,
         # The subagent that deepagents would add by itself calls the model directly.
@@ -149,4 +149,4 @@ async def _sized_chat(session: Session, transport: LangChainTransport) -> BaseCh
 def _check_names(session: Session, built_in: set[str]) -> None:
     if taken := [tool.name for tool in session.tools if tool.name in built_in]:
         problem = f"deepagents has its own {some_of(taken)}, as does an MCP server. Leave that out of mcp_tool_filter."
-        raise session.model.gate.refuse(problem)
+        raise session.model.guard.refuse(problem)

@@ -45,7 +45,7 @@ from karenina.models.langchain import LangChainTransport, kept_bodies
 from karenina.models.model import sendable
 from karenina.models.providers import provider_of
 from karenina.models.replies import reply_of
-from karenina.models.types import Call, CallError, Draft, Reply
+from karenina.models.types import Call, CallError, PartialReply, Reply
 from karenina.schemas.config import (
     AgentLimitConfig,
     AgentMiddlewareConfig,
@@ -71,7 +71,7 @@ async def run(session: Session) -> None:
         *await _summarization(session, transport, settings.summarization),
     ]
     tools = [langchain_tool(tool) for tool in session.tools]
-    agent = create_agent(transport.chat, tools, system_prompt=session.errand.system or None, middleware=middleware)
+    agent = create_agent(transport.chat, tools, system_prompt=session.task.system or None, middleware=middleware)
     await run_graph(session, agent, session.prompt())
 
 
@@ -124,7 +124,7 @@ def _prompt_caching(session: Session, settings: PromptCachingConfig) -> list[_Mi
         return [Caching(ttl=settings.ttl, min_messages_to_cache=settings.min_messages_to_cache)]
     problem = 'prompt_caching works only with the interface "langchain" and the provider "anthropic"'
     if settings.unsupported_model_behavior == "raise":
-        raise session.model.gate.refuse(f'{problem}. Set its "enabled" to false.')
+        raise session.model.guard.refuse(f'{problem}. Set its "enabled" to false.')
     # It is on by default, so only somebody who changed it has asked for it.
     if settings.unsupported_model_behavior == "warn" and settings.model_dump() != PromptCachingConfig().model_dump():
         session.meter.warn(f"{session.model.name}: {problem}")
@@ -154,7 +154,7 @@ class Turns(AgentMiddleware[Any, Any]):
             response = await handler(request.override(model=chat))
             return next(message for message in response.result if isinstance(message, AIMessage))
 
-        async def send(call: Call, draft: Draft) -> tuple[AIMessage, Reply]:
+        async def send(call: Call, draft: PartialReply) -> tuple[AIMessage, Reply]:
             message = await self._transport.exchange(call, draft, ask)
             reply = reply_of(draft, 0)
             draft.finish = reply.finish
@@ -266,7 +266,7 @@ def summarizer(
     async def summarize(messages: list[AnyMessage]) -> str:
         request = prompt.format(messages=get_buffer_string(messages, format="xml"))
 
-        async def send(call: Call, draft: Draft) -> str:
+        async def send(call: Call, draft: PartialReply) -> str:
             # What another model refuses must not change what is sent to the answerer.
             call = replace(call, temperature=None, max_tokens=None) if is_other else call
             await transport.exchange(call, draft, lambda chat: chat.ainvoke(request))

@@ -50,10 +50,10 @@ def _chosen(session: Session, offered: list[Tool]) -> list[Tool]:
         # A mistyped name would otherwise run the whole benchmark with other tools than were meant.
         if unknown := sorted(set(getattr(config, setting) or ()) - names):
             problem = f"{setting} names {some_of(unknown)}, but its MCP servers offer {some_of(sorted(names))}"
-            raise session.model.gate.refuse(problem)
+            raise session.model.guard.refuse(problem)
     tools = [tool for tool in offered if not config.mcp_tool_filter or tool.name in config.mcp_tool_filter]
     if twice := [name for name, count in Counter(tool.name for tool in tools).items() if count > 1]:
-        raise session.model.gate.refuse(f"more than one of its MCP servers has a tool named {some_of(twice)}")
+        raise session.model.guard.refuse(f"more than one of its MCP servers has a tool named {some_of(twice)}")
     return tools
 
 
@@ -65,7 +65,7 @@ async def _reach(session: Session, name: str, url: str, stack: AsyncExitStack) -
         except Exception as cause:  # noqa: BLE001 (the client raises its HTTP library's errors, in groups)
             error = _unreachable(session, name, cause)
         if not await wait_to_retry(error, retries, session.model.policy.connection):
-            session.model.gate.gave_up(error)
+            session.model.guard.gave_up(error)
             raise error
         session.meter.retries[error.kind] += 1
 

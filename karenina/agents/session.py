@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from karenina.models.model import Model
-from karenina.models.types import Call, CallError, Draft, Meter, Request
+from karenina.models.types import Call, CallError, Meter, PartialReply, Request
 from karenina.schemas.config import AgentRuntimeConfig, ModelConfig, ModelRetryConfig
 from karenina.schemas.messages import Message, ToolResultContent
 from karenina.schemas.run import Finish
@@ -67,7 +67,7 @@ class Clock:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Errand:
+class AgentTask:
     system: str
     prompt: str
     max_turns: int
@@ -113,7 +113,7 @@ class SessionOverError(Exception):
 @dataclass
 class Session:
     model: Model
-    errand: Errand
+    task: AgentTask
     meter: Meter
     stage: str
     folder: Path
@@ -134,7 +134,7 @@ class Session:
 
     @property
     def is_read_only(self) -> bool:
-        return self.errand.is_judging or self.runtime.access_mode == "read_only"
+        return self.task.is_judging or self.runtime.access_mode == "read_only"
 
     @property
     def is_over(self) -> bool:
@@ -142,18 +142,18 @@ class Session:
 
     def prompt(self, workspace_as_seen: str | None = None) -> str:
         """The user message. It names the workspace, by the path that the agent's tools know it under."""
-        if self.errand.workspace is None:
-            return self.errand.prompt
-        return f"{self.errand.prompt}\n\nWorkspace directory: {workspace_as_seen or self.folder}"
+        if self.task.workspace is None:
+            return self.task.prompt
+        return f"{self.task.prompt}\n\nWorkspace directory: {workspace_as_seen or self.folder}"
 
-    async def turn(self, send: Callable[[Call, Draft], Awaitable[T]], *, counts: bool = True) -> T:
+    async def turn(self, send: Callable[[Call, PartialReply], Awaitable[T]], *, counts: bool = True) -> T:
         """Make one model call, under the run's limits, budget and retries. Raises SessionOverError if it cannot.
 
         `send` makes one request with the call's temperature and max_tokens, sets the draft's `finish` and `usage`, and
         returns the reply or raises a Fault. A call that only serves the loop, such as a summary, does not count
         towards the limit.
         """
-        if counts and self.turns >= self.errand.max_turns:
+        if counts and self.turns >= self.task.max_turns:
             self.reach_limit()
         if self.clock.is_spent and not self.is_over:
             self.transcript.finish = "timeout"
@@ -163,7 +163,7 @@ class Session:
         self.turns += counts
         replies: list[T] = []
 
-        async def attempt(call: Call, draft: Draft) -> None:
+        async def attempt(call: Call, draft: PartialReply) -> None:
             started = time.monotonic()
             replies.append(await send(call, draft))
             self.clock.charge(time.monotonic() - started)
@@ -204,7 +204,7 @@ class Session:
             self.clock.ring()
 
     def _request(self) -> Request:
-        return Request([Message.system(self.errand.system), Message.user(self.errand.prompt)])
+        return Request([Message.system(self.task.system), Message.user(self.task.prompt)])
 
 
 Agent: TypeAlias = Callable[[Session], Awaitable[None]]

@@ -181,7 +181,7 @@ class Shell:
         if output.code:
             said = session.model.redactor.line(output.text[-400:].strip() or f"exit code {output.code}")
             reason = f'{runtime.container_runtime} cannot start the image "{runtime.container_image}": {said}'
-            raise session.fail(session.model.gate.refuse(reason))
+            raise session.fail(session.model.guard.refuse(reason))
 
     async def _run(self, command: str, seconds: float | None) -> Output:
         mark = new_mark()
@@ -189,7 +189,7 @@ class Shell:
             process = self._start(command, mark)
         except (OSError, ValueError) as error:  # Too long, or with a null character, or its folder was deleted.
             return Output(f"The command could not start: {error}", NOT_STARTED, False)
-        capture = _Capture(process, self._pipes)
+        capture = _ProcessOutput(process, self._pipes)
         try:
             code = await _exit_code(process, seconds)
         finally:
@@ -243,7 +243,7 @@ async def _exit_code(process: subprocess.Popen[bytes], seconds: float | None) ->
     return code if code is None or code >= 0 else 128 - code
 
 
-class _Capture:
+class _ProcessOutput:
     """The start and the end of what a process prints. It reads on after the exit, for jobs left in the background."""
 
     def __init__(self, process: subprocess.Popen[bytes], until: ExitStack) -> None:

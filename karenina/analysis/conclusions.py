@@ -9,11 +9,11 @@ from itertools import combinations
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from karenina.analysis.rows import Fact, Pool
+from karenina.analysis.rows import PooledRows, ReportRow
 from karenina.analysis.scores import (
     KeywordScore,
-    Marks,
     ModelUsage,
+    QuestionCounts,
     Score,
     TraitScore,
     Unanswered,
@@ -63,11 +63,11 @@ class Suspect:
     answers: int
 
 
-def agreement_of(facts: Sequence[Fact]) -> Iterator[Agreement]:
+def agreement_of(rows: Sequence[ReportRow]) -> Iterator[Agreement]:
     verdicts: dict[str, dict[tuple[str, str, int], bool]] = defaultdict(dict)
-    for fact in facts:
-        if fact.is_scored:
-            verdicts[fact.judge][fact.unit] = fact.passed
+    for row in rows:
+        if row.is_scored:
+            verdicts[row.judge][row.unit] = row.passed
     for a, b in combinations(verdicts, 2):
         if both := {unit: (passed, verdicts[b][unit]) for unit, passed in verdicts[a].items() if unit in verdicts[b]}:
             disputed = [
@@ -79,16 +79,16 @@ def agreement_of(facts: Sequence[Fact]) -> Iterator[Agreement]:
             yield Agreement(a=a, b=b, answers=len(both), rate=rate, kappa=kappa(both.values()), disputed=disputed)
 
 
-def suspects_of(facts: Sequence[Fact], marks: Mapping[tuple[str, str], Marks]) -> list[Suspect]:
+def suspects_of(rows: Sequence[ReportRow], marks: Mapping[tuple[str, str], QuestionCounts]) -> list[Suspect]:
     """The likeliest to have a wrong ground truth come first: those on which the most answers agree.
 
     A question is left out if a row without a verdict might be a pass.
     """
-    cleared = {fact.question.id for fact in facts if fact.passed or fact.is_open}
-    wrong: dict[str, list[Fact]] = defaultdict(list)
-    for fact in facts:
-        if fact.is_scored and fact.question.id not in cleared:
-            wrong[fact.question.id].append(fact)
+    cleared = {row.question.id for row in rows if row.passed or row.is_open}
+    wrong: dict[str, list[ReportRow]] = defaultdict(list)
+    for row in rows:
+        if row.is_scored and row.question.id not in cleared:
+            wrong[row.question.id].append(row)
     unfinished = [own for own in marks.values() if own.untried]
     found = [
         _suspect(rows)
@@ -98,9 +98,9 @@ def suspects_of(facts: Sequence[Fact], marks: Mapping[tuple[str, str], Marks]) -
     return sorted(found, key=lambda suspect: -suspect.agreeing)
 
 
-def _suspect(facts: list[Fact]) -> Suspect:
-    question, answers = facts[0].question, len({fact.unit for fact in facts})
-    readings = {(fact.unit, " ".join(fact.reading.casefold().split())): fact.reading for fact in facts if fact.reading}
+def _suspect(rows: list[ReportRow]) -> Suspect:
+    question, answers = rows[0].question, len({row.unit for row in rows})
+    readings = {(row.unit, " ".join(row.reading.casefold().split())): row.reading for row in rows if row.reading}
     folded, agreeing = next(iter(Counter(reading for _, reading in readings).most_common(1)), (None, 0))
     if agreeing == 1 and len({unit for unit, _ in readings}) > 1:
         # Of answers that all differ, none is the commonest.
@@ -165,7 +165,7 @@ class _Contest(NamedTuple):
     best: Paired
 
 
-def comparisons_of(judge: str, marks: Mapping[str, Marks], labels: Mapping[str, str]) -> Iterator[Comparison]:
+def comparisons_of(judge: str, marks: Mapping[str, QuestionCounts], labels: Mapping[str, str]) -> Iterator[Comparison]:
     """`marks` are by answerer."""
     contests = [contest for a, b in combinations(marks, 2) if (contest := _contest(a, b, marks))]
     as_seen = iter(holm([c.seen.p_value for c in contests if c.seen]))
@@ -200,7 +200,7 @@ def comparisons_of(judge: str, marks: Mapping[str, Marks], labels: Mapping[str, 
         yield replace(comparison, conclusion=_conclusion(labels[a], labels[b], comparison))
 
 
-def _contest(a: str, b: str, marks: Mapping[str, Marks]) -> _Contest | None:
+def _contest(a: str, b: str, marks: Mapping[str, QuestionCounts]) -> _Contest | None:
     """The leader comes first. None if the two can have no question in common."""
     pairs = _paired(marks[a].scored, marks[b].scored)
     if math.fsum(first.passed / first.scored - second.passed / second.scored for first, second in pairs) < 0:
@@ -253,7 +253,7 @@ class Conclusions:
     failed_by_all: list[Suspect]
     labels: dict[str, str]
     """A shorter name for each model."""
-    pool: Pool = field(compare=False)
+    pool: PooledRows = field(compare=False)
     unanswered: list[Unanswered] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
@@ -267,48 +267,46 @@ class Conclusions:
         return "\n".join([heading, *(comparison.conclusion for comparison in self.comparisons)])
 
 
-def conclusions_from(pooled: Pool) -> Conclusions:
+def conclusions_from(pooled: PooledRows) -> Conclusions:
     pairs = _by_pair(pooled)
     marks = _marks(pooled, pairs)
     labels = _labels(name for pair in pairs for name in pair)
-    scores = [score_of(*pair, facts, marks[pair], pooled.untried.get(pair, 0)) for pair, facts in pairs.items()]
+    scores = [score_of(*pair, rows, marks[pair], pooled.untried.get(pair, 0)) for pair, rows in pairs.items()]
     comparisons = list(_comparisons(marks, labels))
     traits = list(trait_scores(pairs, pooled.untried))
     return Conclusions(
-        rows=len(pooled.facts),
-        questions=len({fact.question.id for fact in pooled.facts}),
+        rows=len(pooled.rows),
+        questions=len({row.question.id for row in pooled.rows}),
         notes=[*pooled.notes, *_caveats(scores, comparisons, traits)],
         scores=scores,
         comparisons=comparisons,
-        agreement=list(agreement_of(pooled.facts)),
-        keywords=[
-            score for pair, facts in pairs.items() for score in keyword_scores(*pair, facts, marks[pair].untried)
-        ],
+        agreement=list(agreement_of(pooled.rows)),
+        keywords=[score for pair, rows in pairs.items() for score in keyword_scores(*pair, rows, marks[pair].untried)],
         traits=traits,
-        usage=list(usage_of(pooled.facts)),
-        failed_by_all=suspects_of(pooled.facts, marks),
+        usage=list(usage_of(pooled.rows)),
+        failed_by_all=suspects_of(pooled.rows, marks),
         labels=labels,
         pool=pooled,
-        unanswered=list(unanswered_of(pooled.facts)),
+        unanswered=list(unanswered_of(pooled.rows)),
     )
 
 
-def _by_pair(pooled: Pool) -> dict[tuple[str, str], list[Fact]]:
-    pairs: dict[tuple[str, str], list[Fact]] = defaultdict(list)
-    for fact in pooled.facts:
-        pairs[fact.answerer, fact.judge].append(fact)
+def _by_pair(pooled: PooledRows) -> dict[tuple[str, str], list[ReportRow]]:
+    pairs: dict[tuple[str, str], list[ReportRow]] = defaultdict(list)
+    for row in pooled.rows:
+        pairs[row.answerer, row.judge].append(row)
     every = [*pairs, *pooled.untried]
     answerers = list(dict.fromkeys(answerer for answerer, _ in every))
     return {pair: pairs[pair] for pair in sorted(every, key=lambda pair: answerers.index(pair[0]))}
 
 
-def _marks(pooled: Pool, pairs: dict[tuple[str, str], list[Fact]]) -> dict[tuple[str, str], Marks]:
+def _marks(pooled: PooledRows, pairs: dict[tuple[str, str], list[ReportRow]]) -> dict[tuple[str, str], QuestionCounts]:
     """A triple without a row is taken to be like the rows that there are: its models' own, or else anyone's."""
-    replicates = max((fact.replicate for fact in pooled.facts), default=1)
+    replicates = max((row.replicate for row in pooled.rows), default=1)
     marks = {}
-    for pair, facts in pairs.items():
-        is_rated = not pooled.facts or any(fact.is_rated for fact in facts or pooled.facts)
-        marks[pair] = Marks.of(facts, pooled.untried.get(pair, 0) if is_rated else 0, replicates)
+    for pair, rows in pairs.items():
+        is_rated = not pooled.rows or any(row.is_rated for row in rows or pooled.rows)
+        marks[pair] = QuestionCounts.of(rows, pooled.untried.get(pair, 0) if is_rated else 0, replicates)
     return marks
 
 
@@ -319,7 +317,7 @@ def _labels(names: Iterable[str]) -> dict[str, str]:
     return {name: label if uses[label] == 1 else name for name, label in short.items()}
 
 
-def _comparisons(marks: dict[tuple[str, str], Marks], labels: dict[str, str]) -> Iterator[Comparison]:
+def _comparisons(marks: dict[tuple[str, str], QuestionCounts], labels: dict[str, str]) -> Iterator[Comparison]:
     for judge in dict.fromkeys(judge for _, judge in marks):
         yield from comparisons_of(judge, {pair[0]: found for pair, found in marks.items() if pair[1] == judge}, labels)
 

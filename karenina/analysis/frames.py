@@ -151,7 +151,7 @@ _STRATEGIES: dict[str, Callable[[list[Any]], Any]] = {
 }
 
 
-class Score(NamedTuple):
+class TraitCell(NamedTuple):
     trait_name: str
     trait_score: Any
     trait_label: str | None
@@ -211,7 +211,7 @@ class RubricResults(View):
         return found
 
 
-def scores_in(row: VerificationResult) -> Iterator[Score]:
+def scores_in(row: VerificationResult) -> Iterator[TraitCell]:
     rubric = row.rubric or VerificationResultRubric()
     for method in _METHODS:
         for name, value in (getattr(rubric, f"{method}_trait_scores") or {}).items():
@@ -219,10 +219,10 @@ def scores_in(row: VerificationResult) -> Iterator[Score]:
             label = (rubric.llm_trait_labels or {}).get(name)
             kind = _llm_type(name, value, label) if method == "llm" else method
             if method == "metric":
-                yield from (Score(name, part, None, metric, kind, method, origin) for metric, part in value.items())
+                yield from (TraitCell(name, part, None, metric, kind, method, origin) for metric, part in value.items())
             else:
                 is_unrecognised = label is not None and value == _UNRECOGNISED_CLASS
-                yield Score(name, None if is_unrecognised else value, label, None, kind, method, origin)
+                yield TraitCell(name, None if is_unrecognised else value, label, None, kind, method, origin)
 
 
 def _llm_type(name: str, score: object, label: str | None) -> str:

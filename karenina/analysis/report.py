@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from karenina import files
 from karenina.analysis.conclusions import Conclusions, conclusions_from
 from karenina.analysis.html import check_destination, page_of
-from karenina.analysis.rows import Source, pool
+from karenina.analysis.rows import RowSource, pool
 
 
 class Report(Conclusions):
@@ -17,5 +17,5 @@ class Report(Conclusions):
         files.write_bytes(location, page_of(self))
 
 
-def build_report(sources: Sequence[Source]) -> Report:
+def build_report(sources: Sequence[RowSource]) -> Report:
     return Report(**vars(conclusions_from(pool(sources))))

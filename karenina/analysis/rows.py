@@ -27,11 +27,11 @@ from karenina.schemas.verification import VerificationResult
 from karenina.storage.export_json import Head, Untried, head_of_rows, head_of_run, says_incomplete
 from karenina.storage.exports import check_format, read_all_but_rows, read_head_metadata, read_lines, write_rows
 from karenina.storage.journal import STATE_SUFFIX
-from karenina.storage.rows import FailureHead, IdentityHead, RowHead, identity_of, read_head
+from karenina.storage.rows import FailureSummary, IdentitySummary, RowSummary, identity_of, read_summary
 
 
 @dataclass(frozen=True)
-class Source:
+class RowSource:
     name: str
     lines: Callable[[], Iterable[bytes]]
     """Gives each row's JSON, the same on every call."""
@@ -40,23 +40,23 @@ class Source:
     """Gives all that is known of the rows' run, which may be nothing."""
 
 
-def source_at(location: files.Location) -> Source:
+def source_at(location: files.Location) -> RowSource:
     """An export, or the journal of a run that is unfinished. That is read as it is now, and may still be growing."""
     name = str(location)
     if not name.endswith(STATE_SUFFIX) and not files.exists(name) and files.exists(name + STATE_SUFFIX):
         name += STATE_SUFFIX
     if name.endswith(STATE_SUFFIX) and not is_finished(name):
         saved = load_saved_run(name)
-        plan, record = saved.plan(), saved.read_record()
-        info = export_info(plan, record)
-        return Source(name, lambda: record.all_lines(plan.order), info.untried, lambda: head_of_run(info))
+        plan, reader = saved.plan(), saved.read()
+        info = export_info(plan, reader)
+        return RowSource(name, lambda: reader.all_lines(plan.order), info.untried, lambda: head_of_run(info))
     name = name.removesuffix(STATE_SUFFIX)
     missing = parse(RootModel[list[Untried]], read_head_metadata(name).get("untried") or [], f"{name}, untried").root
-    return Source(name, lambda: read_lines(name), missing, lambda: read_all_but_rows(name))
+    return RowSource(name, lambda: read_lines(name), missing, lambda: read_all_but_rows(name))
 
 
-def source_of(rows: Sequence[VerificationResult]) -> Source:
-    return Source("the result set", lambda: (row.to_line() for row in rows))
+def source_of(rows: Sequence[VerificationResult]) -> RowSource:
+    return RowSource("the result set", lambda: (row.to_line() for row in rows))
 
 
 # What the statistics need of a row. It is small, so that every row of a large run fits in memory.
@@ -69,13 +69,13 @@ class _Metadata(msgspec.Struct):
     question_id: str
     question_text: str
     template_id: str
-    answering: IdentityHead
-    parsing: IdentityHead
+    answering: IdentitySummary
+    parsing: IdentitySummary
     raw_answer: str | None = None
     keywords: tuple[str, ...] | None = None
     replicate: int | None = None
     run_name: str | None = None
-    failure: FailureHead | None = None
+    failure: FailureSummary | None = None
     execution_time: float = 0.0
     timestamp: str = ""
     evaluation_mode: str | None = None
@@ -108,7 +108,7 @@ class _Row(msgspec.Struct):
     lost: dict[str, Any] | None = None
 
 
-class Question(msgspec.Struct, frozen=True, gc=False):
+class ReportQuestion(msgspec.Struct, frozen=True, gc=False):
     id: str
     text: str
     expected: str | None
@@ -116,8 +116,8 @@ class Question(msgspec.Struct, frozen=True, gc=False):
     template_id: str
 
 
-class Fact(msgspec.Struct, gc=False):
-    question: Question
+class ReportRow(msgspec.Struct, gc=False):
+    question: ReportQuestion
     answerer: str
     judge: str
     replicate: int
@@ -160,21 +160,21 @@ class Fact(msgspec.Struct, gc=False):
         return self.outcome is Outcome.PASSED
 
 
-def facts_in(source: Source, number: int) -> Iterator[Fact]:
-    questions: dict[Question, Question] = {}
+def rows_in(source: RowSource, number: int) -> Iterator[ReportRow]:
+    questions: dict[ReportQuestion, ReportQuestion] = {}
     for index, line in enumerate(source.lines()):
-        if (row := read_head(line, _Row)) is None:
+        if (detail := read_summary(line, _Row)) is None:
             raise InputError(f"{source.name}, row {index + 1}: is not a whole result row")
-        about, part = row.metadata, row.template or _Template()
-        question = Question(
+        about, part = detail.metadata, detail.template or _Template()
+        question = ReportQuestion(
             about.question_id, about.question_text, about.raw_answer, about.keywords or (), about.template_id
         )
-        (outcome, is_rated), stages = standing_of(row), part.usage_metadata or {}
+        (outcome, is_rated), stages = standing_of(detail), part.usage_metadata or {}
         cause = cause_of(about.failure.category, about.failure.details) if about.failure else None
         ended_early = cause is not None or outcome in (Outcome.UNSCORED, Outcome.PENDING)
         judging = [stages[stage] for stage in stages if stage not in (ANSWER_STAGE, "total")]
-        answering = stages.get(ANSWER_STAGE, row.lost)
-        yield Fact(
+        answering = stages.get(ANSWER_STAGE, detail.lost)
+        yield ReportRow(
             questions.setdefault(question, question),
             _name(about.answering),
             _name(about.parsing),
@@ -184,8 +184,8 @@ def facts_in(source: Source, number: int) -> Iterator[Fact]:
             cause,
             hash(part.raw_llm_response),
             _reading(about, part) if outcome is Outcome.WRONG and not cause else None,
-            _traits(row.rubric) if row.rubric else None,
-            ended_early and not row.rubric and about.evaluation_mode != "template_only",
+            _traits(detail.rubric) if detail.rubric else None,
+            ended_early and not detail.rubric and about.evaluation_mode != "template_only",
             RowUsage.of([answering]) if answering else None,
             RowUsage.of(judging) if judging else None,
             about.execution_time,
@@ -197,7 +197,7 @@ def facts_in(source: Source, number: int) -> Iterator[Fact]:
 
 
 @cache
-def _name(identity: IdentityHead) -> str:
+def _name(identity: IdentitySummary) -> str:
     return identity_of(identity).display_string
 
 
@@ -271,85 +271,85 @@ _Answers = dict[tuple[str, int], int]
 
 
 @dataclass(frozen=True)
-class Pool:
-    sources: Sequence[Source]
-    facts: list[Fact]
+class PooledRows:
+    sources: Sequence[RowSource]
+    rows: list[ReportRow]
     untried: dict[tuple[str, str], int]
     """The triples without a row, by answerer and judge."""
     notes: list[str]
 
 
-def pool(sources: Sequence[Source]) -> Pool:
-    facts = [fact for number, source in enumerate(sources) for fact in facts_in(source, number)]
-    notes = list(_tell_questions_apart(sources, facts))
-    untried = _untried(sources, facts)
-    if not facts and not untried:
+def pool(sources: Sequence[RowSource]) -> PooledRows:
+    rows = [row for number, source in enumerate(sources) for row in rows_in(source, number)]
+    notes = list(_tell_questions_apart(sources, rows))
+    untried = _untried(sources, rows)
+    if not rows and not untried:
         raise InputError(
             f"{', '.join(source.name for source in sources)}: holds no rows, so there is nothing to report"
         )
-    notes += _tell_runs_apart(sources, facts)
-    kept: dict[tuple[str, str, int, str], Fact] = {}
+    notes += _tell_runs_apart(sources, rows)
+    kept: dict[tuple[str, str, int, str], ReportRow] = {}
     flips = 0
-    for fact in facts:
-        if (other := kept.setdefault(key := (*fact.unit, fact.judge), fact)) is not fact:
-            flips += other.is_scored and fact.is_scored and other.passed != fact.passed
-            older, kept[key] = sorted([other, fact], key=_worth)
+    for row in rows:
+        if (other := kept.setdefault(key := (*row.unit, row.judge), row)) is not row:
+            flips += other.is_scored and row.is_scored and other.passed != row.passed
+            older, kept[key] = sorted([other, row], key=_worth)
             kept[key].traits = _traits_of_both(older, kept[key])
     if flips:
         notes.append(f"A judge's verdicts on the same answer differ in {counted(flips, 'case')}. The newer row counts.")
-    facts = list(kept.values())
-    return Pool(sources, facts, untried, [*notes, *_edited_templates(facts)])
+    rows = list(kept.values())
+    return PooledRows(sources, rows, untried, [*notes, *_edited_templates(rows)])
 
 
-def _worth(fact: Fact) -> tuple[bool, bool, str]:
+def _worth(row: ReportRow) -> tuple[bool, bool, str]:
     """Of two rows of one triple, the one that counts is final, then has a verdict, then is the newer."""
-    return fact.outcome is not Outcome.PENDING, fact.is_rated, fact.timestamp
+    return row.outcome is not Outcome.PENDING, row.is_rated, row.timestamp
 
 
-def _traits_of_both(older: Fact, newer: Fact) -> dict[str, bool | float | str | None]:
+def _traits_of_both(older: ReportRow, newer: ReportRow) -> dict[str, bool | float | str | None]:
     """A score is kept even if the other row failed to get one."""
     old, new = older.traits or {}, newer.traits or {}
     scores = {name: score for traits in (old, new) for name, score in traits.items() if score is not None}
     return dict.fromkeys(traits_without_scores({**old, **new}, scores)) | scores
 
 
-def _untried(sources: Sequence[Source], facts: list[Fact]) -> dict[tuple[str, str], int]:
+def _untried(sources: Sequence[RowSource], rows: list[ReportRow]) -> dict[tuple[str, str], int]:
     """Another file may have finished them: one that has more of the same models' rows, on the same questions."""
     if not any(source.untried for source in sources):
         return {}
-    rows = Counter((fact.source, fact.answerer, fact.judge) for fact in facts)
+    counts = Counter((row.source, row.answerer, row.judge) for row in rows)
     questions: dict[int, set[str]] = defaultdict(set)
-    for fact in facts:
-        questions[fact.source].add(fact.question.id)
+    for row in rows:
+        questions[row.source].add(row.question.id)
     found = {}
     for number, source in enumerate(sources):
         wider = [other for other in range(len(sources)) if set() < questions[number] <= questions[other]]
         for item in source.untried:
             pair = item.answering.display_string, item.parsing.display_string
-            since = max((rows[other, *pair] - rows[number, *pair] for other in wider), default=0)
+            since = max((counts[other, *pair] - counts[number, *pair] for other in wider), default=0)
             found[pair] = max(0, item.count - since)
     return found
 
 
-def _tell_questions_apart(sources: Sequence[Source], facts: list[Fact]) -> Iterator[str]:
+def _tell_questions_apart(sources: Sequence[RowSource], rows: list[ReportRow]) -> Iterator[str]:
     """Two sheets that are both numbered from 1 share their ids, but not their questions."""
     texts: dict[str, str] = {}
-    renamed: dict[tuple[str, str], Question] = {}
-    for fact in facts:
-        question = fact.question
+    renamed: dict[tuple[str, str], ReportQuestion] = {}
+    for row in rows:
+        question = row.question
         if texts.setdefault(question.id, question.text) != question.text:
-            own = replace(question, id=f"{question.id} [{sources[fact.source].name}]")
-            fact.question = renamed.setdefault((question.id, question.text), own)
+            own = replace(question, id=f"{question.id} [{sources[row.source].name}]")
+            row.question = renamed.setdefault((question.id, question.text), own)
     if renamed:
         ids = dict.fromkeys(question for question, _ in renamed)
         yield f"The ids {some_of(ids)} stand for different questions in different files, which are counted apart."
 
 
-def _tell_runs_apart(sources: Sequence[Source], facts: list[Fact]) -> Iterator[str]:
+def _tell_runs_apart(sources: Sequence[RowSource], rows: list[ReportRow]) -> Iterator[str]:
     """Rename an answerer that gave other answers in another run: it may have had another prompt or temperature."""
-    runs: dict[str, dict[_Run, list[Fact]]] = defaultdict(lambda: defaultdict(list))
-    for fact in facts:
-        runs[fact.answerer][fact.source, fact.run].append(fact)
+    runs: dict[str, dict[_Run, list[ReportRow]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        runs[row.answerer][row.source, row.run].append(row)
     for answerer, own in runs.items():
         if len(own) < 2 or len(groups := _groups(own)) < 2:
             continue
@@ -357,16 +357,16 @@ def _tell_runs_apart(sources: Sequence[Source], facts: list[Fact]) -> Iterator[s
         for group in groups:
             source, run = group[0]
             name = f"{answerer} [{sources[source].name}{f': {run}' if are_in_one_file else ''}]"
-            for fact in (fact for member in group for fact in own[member]):
-                fact.answerer = name
+            for row in (row for member in group for row in own[member]):
+                row.answerer = name
         yield f"{answerer} answered the same questions in {len(groups)} runs, which are reported apart."
 
 
-def _groups(runs: dict[_Run, list[Fact]]) -> list[list[_Run]]:
+def _groups(runs: dict[_Run, list[ReportRow]]) -> list[list[_Run]]:
     groups: list[tuple[list[_Run], _Answers]] = []
-    for run, facts in runs.items():
+    for run, rows in runs.items():
         answers = {
-            (f.question.id, f.replicate): f.answer for f in facts if f.answer and f.outcome is not Outcome.PENDING
+            (f.question.id, f.replicate): f.answer for f in rows if f.answer and f.outcome is not Outcome.PENDING
         }
         for members, known in groups:
             if all(known.get(unit, answer) == answer for unit, answer in answers.items()):
@@ -378,9 +378,9 @@ def _groups(runs: dict[_Run, list[Fact]]) -> list[list[_Run]]:
     return [members for members, _ in groups]
 
 
-def _edited_templates(facts: list[Fact]) -> Iterator[str]:
+def _edited_templates(rows: list[ReportRow]) -> Iterator[str]:
     templates: dict[str, str] = {}
-    questions = (fact.question for fact in facts)
+    questions = (row.question for row in rows)
     if edited := dict.fromkeys(q.id for q in questions if templates.setdefault(q.id, q.template_id) != q.template_id):
         yield f"Not all rows were checked by the same template for {some_of(edited)}, so they may not be comparable."
 
@@ -415,12 +415,12 @@ def _check_output(results: str, output: str, *, overwrite: bool) -> None:
         raise InputError(f"{output}: exists. Choose another output, or replace it with --overwrite.")
 
 
-def _outcomes(source: Source) -> Iterator[Outcome]:
+def _outcomes(source: RowSource) -> Iterator[Outcome]:
     for number, line in enumerate(source.lines(), 1):
-        yield (read_head(line, RowHead) or _checked(line, f"{source.name}, row {number}")).outcome
+        yield (read_summary(line, RowSummary) or _checked(line, f"{source.name}, row {number}")).outcome
 
 
-def _name_bad_row(source: Source) -> None:
+def _name_bad_row(source: RowSource) -> None:
     for number, line in enumerate(source.lines(), 1):
         _checked(line, f"{source.name}, row {number}")
 

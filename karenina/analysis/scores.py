@@ -7,7 +7,7 @@ from itertools import chain, count
 from statistics import fmean, median
 from typing import Literal, Self
 
-from karenina.analysis.rows import Fact
+from karenina.analysis.rows import ReportRow
 from karenina.analysis.stats import Count, consistency, pass_at, pass_rate
 from karenina.display import amount, money
 from karenina.schemas.results import Outcome
@@ -34,7 +34,7 @@ def counts_of(verdicts: Iterable[tuple[str, bool]]) -> dict[str, Count]:
 
 
 @dataclass(frozen=True)
-class Marks:
+class QuestionCounts:
     """One answerer's rows before one judge, by question id."""
 
     scored: dict[str, Count]
@@ -45,9 +45,9 @@ class Marks:
     replicates: int
 
     @classmethod
-    def of(cls, facts: "Collection[Fact]", untried: int = 0, replicates: int = 1) -> Self:
-        scored = counts_of((fact.question.id, fact.passed) for fact in facts if fact.is_scored)
-        return cls(scored, Counter(fact.question.id for fact in facts if fact.is_open), untried, replicates)
+    def of(cls, rows: Collection[ReportRow], untried: int = 0, replicates: int = 1) -> Self:
+        scored = counts_of((row.question.id, row.passed) for row in rows if row.is_scored)
+        return cls(scored, Counter(row.question.id for row in rows if row.is_open), untried, replicates)
 
     @property
     def is_open(self) -> bool:
@@ -56,7 +56,7 @@ class Marks:
     def rows(self, question: str) -> int:
         return self.scored.get(question, (0, 0))[1] + self.open[question]
 
-    def completed(self, *, passing: bool, rival: "Marks | None" = None) -> dict[str, Count]:
+    def completed(self, *, passing: bool, rival: "QuestionCounts | None" = None) -> dict[str, Count]:
         """The counts if every row without a verdict had passed, or if none had.
 
         Untried triples go first to the questions that have room, starting where they widen the gap to the `rival` most,
@@ -170,7 +170,7 @@ class ModelUsage:
         return [self.role, *tokens, money(self.cost_usd, is_estimate=self.is_estimate)]
 
 
-def _rate(answerer: str, judge: str, marks: Marks) -> Rate:
+def _rate(answerer: str, judge: str, marks: QuestionCounts) -> Rate:
     counts = marks.scored.values()
     rate, low, high = pass_rate(counts) or (None, None, None)
     passed, scored = sum(count.passed for count in counts), sum(count.scored for count in counts)
@@ -189,9 +189,9 @@ def _rate(answerer: str, judge: str, marks: Marks) -> Rate:
     )
 
 
-def score_of(answerer: str, judge: str, facts: Sequence[Fact], marks: Marks, untried: int) -> Score:
-    outcomes, counts = Counter(fact.outcome for fact in facts), marks.scored.values()
-    seconds = sorted(fact.seconds for fact in facts if fact.outcome is not Outcome.PENDING)
+def score_of(answerer: str, judge: str, rows: Sequence[ReportRow], marks: QuestionCounts, untried: int) -> Score:
+    outcomes, counts = Counter(row.outcome for row in rows), marks.scored.values()
+    seconds = sorted(row.seconds for row in rows if row.outcome is not Outcome.PENDING)
     worst, best = (marks.completed(passing=passing).values() for passing in (False, True))
     least, most = consistency_allowed(worst, best)
     return Score(
@@ -221,37 +221,37 @@ def surest_first(scores: Iterable[Score]) -> list[Score]:
     return sorted(scores, key=lambda score: (-(score.rate_min or 0), not score.scored))
 
 
-def keyword_scores(answerer: str, judge: str, facts: Sequence[Fact], untried: int) -> Iterator[KeywordScore]:
+def keyword_scores(answerer: str, judge: str, rows: Sequence[ReportRow], untried: int) -> Iterator[KeywordScore]:
     """Nothing says which questions the `untried` triples are of, so any of them may have any keyword."""
-    rows: dict[str, list[Fact]] = defaultdict(list)
-    for fact in facts:
-        for keyword in set(fact.question.keywords) if fact.is_rated else ():
-            rows[keyword].append(fact)
-    for keyword in sorted(rows):
-        yield KeywordScore(keyword=keyword, **vars(_rate(answerer, judge, Marks.of(rows[keyword], untried))))
+    tagged: dict[str, list[ReportRow]] = defaultdict(list)
+    for row in rows:
+        for keyword in set(row.question.keywords) if row.is_rated else ():
+            tagged[keyword].append(row)
+    for keyword in sorted(tagged):
+        yield KeywordScore(keyword=keyword, **vars(_rate(answerer, judge, QuestionCounts.of(tagged[keyword], untried))))
 
 
-def unanswered_of(facts: Sequence[Fact]) -> Iterator[Unanswered]:
+def unanswered_of(rows: Sequence[ReportRow]) -> Iterator[Unanswered]:
     answers: dict[str, dict[tuple[str, int], str | None]] = defaultdict(dict)
-    for fact in facts:
-        if fact.answer or fact.cause:
-            own, unit = answers[fact.answerer], (fact.question.id, fact.replicate)
-            own[unit] = own.get(unit) or fact.cause
+    for row in rows:
+        if row.answer or row.cause:
+            own, unit = answers[row.answerer], (row.question.id, row.replicate)
+            own[unit] = own.get(unit) or row.cause
     for answerer, own in answers.items():
         counts = Counter(own.values())
         if causes := {cause: counts[cause] for cause in CAUSES if counts[cause]}:
             yield Unanswered(answerer=answerer, answers=len(own), causes=causes)
 
 
-def usage_of(facts: Sequence[Fact]) -> Iterator[ModelUsage]:
+def usage_of(rows: Sequence[ReportRow]) -> Iterator[ModelUsage]:
     answers: dict[str, dict[tuple[str, int], RowUsage]] = defaultdict(dict)
     judgings: dict[str, list[RowUsage]] = defaultdict(list)
-    for fact in facts:
-        own, judged = answers[fact.answerer], judgings[fact.judge]
-        if fact.answer_spend:
-            own[fact.question.id, fact.replicate] = fact.answer_spend
-        if fact.judge_spend:
-            judged.append(fact.judge_spend)
+    for row in rows:
+        own, judged = answers[row.answerer], judgings[row.judge]
+        if row.answer_spend:
+            own[row.question.id, row.replicate] = row.answer_spend
+        if row.judge_spend:
+            judged.append(row.judge_spend)
     yield from (_usage(name, "answerer", list(spends.values())) for name, spends in answers.items())
     yield from (_usage(name, "judge", spends) for name, spends in judgings.items())
 
@@ -291,24 +291,24 @@ class TraitScore:
     """The share of yes if the missing scores were all no, and if they were all yes."""
 
 
-def trait_scores(pairs: Mapping[_Pair, Sequence[Fact]], untried: Mapping[_Pair, int]) -> Iterator[TraitScore]:
+def trait_scores(pairs: Mapping[_Pair, Sequence[ReportRow]], untried: Mapping[_Pair, int]) -> Iterator[TraitScore]:
     # A row that ended before its rubric does not name its traits, so the other rows say which it would have had.
     of_question: dict[str, dict[str, None]] = defaultdict(dict)
-    for fact in (fact for facts in pairs.values() for fact in facts if fact.traits or not fact.missed_rubric):
-        of_question[fact.question.id] |= dict.fromkeys(map(_whole, fact.traits or ()))
+    for row in (row for rows in pairs.values() for row in rows if row.traits or not row.missed_rubric):
+        of_question[row.question.id] |= dict.fromkeys(map(_whole, row.traits or ()))
     uses = Counter(trait for traits in of_question.values() for trait in traits)
     of_all = [trait for trait, questions in uses.items() if questions == len(of_question)]
-    for pair, facts in pairs.items():
+    for pair, rows in pairs.items():
         found: dict[str, _Values] = defaultdict(list)
         missing = Counter(dict.fromkeys(of_all, untried[pair]) if untried.get(pair) else {})
-        for fact in facts:
-            if fact.missed_rubric and not fact.traits:
-                missing.update(list(of_question.get(fact.question.id, of_all)))
-            for trait, value in (fact.traits or {}).items():
+        for row in rows:
+            if row.missed_rubric and not row.traits:
+                missing.update(list(of_question.get(row.question.id, of_all)))
+            for trait, value in (row.traits or {}).items():
                 if value is None:
                     missing[trait] += 1
                 else:
-                    found[trait].append((fact.question.id, value))
+                    found[trait].append((row.question.id, value))
         for trait in [*found, *traits_without_scores(missing, found)]:
             lacking = sum(missing[name] for name in {trait, _whole(trait)})
             values = found.get(trait, [])

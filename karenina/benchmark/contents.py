@@ -14,11 +14,11 @@ from karenina.schemas.entities.answer import BaseAnswer
 from karenina.schemas.entities.question import (
     DEFAULT_CREATOR,
     DEFAULT_VERSION,
-    Checkpoint,
-    Entry,
+    BenchmarkData,
     FinishedTemplate,
     IdMaker,
     Question,
+    StoredQuestion,
     now,
 )
 from karenina.schemas.entities.rubric import (
@@ -75,7 +75,7 @@ class BenchmarkContents:
         creator: str = DEFAULT_CREATOR,
         workspace_root: Location | None = None,
     ) -> None:
-        self._checkpoint = Checkpoint(name=name)
+        self._checkpoint = BenchmarkData(name=name)
         self._ids = IdMaker()
         self._order: list[str] = []
         self._location: str | None = None
@@ -177,15 +177,15 @@ class BenchmarkContents:
         """The percentage of questions that are finished."""
         return 100 * self.finished_count / len(self) if len(self) else 0.0
 
-    def _entry(self, question_id: str) -> Entry:
+    def _entry(self, question_id: str) -> StoredQuestion:
         if question_id not in self:
             raise InputError(f"question not found: {question_id!r}. get_question_ids() lists those of {self.name!r}.")
         return self._checkpoint.entries[question_id]
 
-    def _change(self, entry: Entry, **changes: Any) -> None:
+    def _change(self, entry: StoredQuestion, **changes: Any) -> None:
         self._checkpoint.entries[entry.id] = replace(entry, date_modified=now(), **changes)
 
-    def _add(self, entry: Entry) -> None:
+    def _add(self, entry: StoredQuestion) -> None:
         self._checkpoint.entries[entry.id] = entry
         self._order.append(entry.id)
 
@@ -201,11 +201,11 @@ R = TypeVar("R", bound=TraitLists)
 _PREVIEW_LENGTH = 100
 
 
-def has_template(entry: Entry) -> bool:
+def has_template(entry: StoredQuestion) -> bool:
     return bool(entry.template.strip()) and not is_placeholder(entry.template)
 
 
-def has_rubric(entry: Entry) -> bool:
+def has_rubric(entry: StoredQuestion) -> bool:
     return bool(entry.rubric or entry.dynamic_rubric)
 
 
@@ -246,7 +246,7 @@ class NewQuestion(Question):
         return {"question_id": data.get("id")} | {name: value for name, value in data.items() if name != "id"}
 
 
-def new_entry(question: NewQuestion, question_id: str) -> Entry:
+def new_entry(question: NewQuestion, question_id: str) -> StoredQuestion:
     template = question.answer_template
     if template and template.strip():
         try:
@@ -255,7 +255,7 @@ def new_entry(question: NewQuestion, question_id: str) -> Entry:
             raise InputError(f"question {question_id!r}: {error}") from error
     else:
         template = placeholder_template(question.question)
-    return Entry(
+    return StoredQuestion(
         id=question_id,
         text=question.question,
         raw_answer=question.raw_answer,
@@ -275,7 +275,7 @@ def new_entry(question: NewQuestion, question_id: str) -> Entry:
     )
 
 
-def as_dict(entry: Entry) -> dict[str, Any]:
+def as_dict(entry: StoredQuestion) -> dict[str, Any]:
     """A copy: changing it does not change the benchmark."""
     return {
         "id": entry.id,
@@ -295,7 +295,7 @@ def as_dict(entry: Entry) -> dict[str, Any]:
     }
 
 
-def as_whole_dict(entry: Entry) -> dict[str, Any]:
+def as_whole_dict(entry: StoredQuestion) -> dict[str, Any]:
     """With the two facts that `as_dict` leaves out."""
     return as_dict(entry) | {
         "finished": entry.finished,
@@ -303,7 +303,7 @@ def as_whole_dict(entry: Entry) -> dict[str, Any]:
     }
 
 
-def as_finished_template(entry: Entry) -> FinishedTemplate:
+def as_finished_template(entry: StoredQuestion) -> FinishedTemplate:
     return FinishedTemplate(
         question_id=entry.id,
         question_text=entry.text,
@@ -507,7 +507,7 @@ def check_template(source: str, question_id: str | None = None) -> None:
         raise InputError(f"question {question_id!r}: {error}") from error
 
 
-def template_problem(entry: Entry) -> str | None:
+def template_problem(entry: StoredQuestion) -> str | None:
     try:
         if has_template(entry):
             check_template(entry.template, entry.id)
@@ -516,7 +516,7 @@ def template_problem(entry: Entry) -> str | None:
     return None
 
 
-def rubric_problem(entry: Entry, checkpoint: Checkpoint) -> str | None:
+def rubric_problem(entry: StoredQuestion, checkpoint: BenchmarkData) -> str | None:
     try:
         _check_trait_names(entry, checkpoint)
     except InputError as error:
@@ -524,7 +524,7 @@ def rubric_problem(entry: Entry, checkpoint: Checkpoint) -> str | None:
     return None
 
 
-def _check_trait_names(entry: Entry, checkpoint: Checkpoint) -> None:
+def _check_trait_names(entry: StoredQuestion, checkpoint: BenchmarkData) -> None:
     static, _ = merge_rubrics(checkpoint.global_rubric, entry.rubric)
     dynamic = merge_dynamic_rubrics(checkpoint.global_dynamic_rubric, entry.dynamic_rubric)
     if static and dynamic and (shared := set(static.get_trait_names()) & set(dynamic.get_trait_names())):

@@ -23,13 +23,13 @@ from karenina.benchmark.contents import (
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
 from karenina.files import Location, write_bytes
-from karenina.schemas.entities.question import Entry, Question
+from karenina.schemas.entities.question import Question, StoredQuestion
 from karenina.schemas.entities.source import placeholder_template
 from karenina.schemas.validation import listing, parse
 from karenina.storage.export_tables import cell
 
 # Finding and counting a benchmark's questions. Results are dicts as `get_question` gives them, in order.
-_FIELDS = tuple(as_whole_dict(Entry(id="", text="", raw_answer="", template="")))
+_FIELDS = tuple(as_whole_dict(StoredQuestion(id="", text="", raw_answer="", template="")))
 
 
 class Queries(BenchmarkContents):
@@ -51,7 +51,7 @@ class Queries(BenchmarkContents):
     ) -> list[dict[str, Any]]:
         """The questions that meet every condition given. `has_rubric` is about their own, and `author` is a name."""
 
-        def fits(entry: Entry) -> bool:
+        def fits(entry: StoredQuestion) -> bool:
             return (
                 finished in (None, entry.finished)
                 and (has_template is None or has_template == contents.has_template(entry))
@@ -69,7 +69,7 @@ class Queries(BenchmarkContents):
         _check_field(field_path)
         matches = _matcher(value, match_mode)
 
-        def fits(entry: Entry) -> bool:
+        def fits(entry: StoredQuestion) -> bool:
             found = _field(as_whole_dict(entry), field_path)
             return matches(found) or (isinstance(found, list) and any(map(matches, found)))
 
@@ -95,7 +95,7 @@ class Queries(BenchmarkContents):
         patterns = [_pattern(term if regex else re.escape(term), flags) for term in _several(query)]
         paths = list(map(_check_field, _several(fields or "question")))
 
-        def fits(entry: Entry) -> bool:
+        def fits(entry: StoredQuestion) -> bool:
             question = as_whole_dict(entry)
             texts = [text for path in paths for text in _texts(_field(question, path))]
             return enough(any(map(pattern.search, texts)) for pattern in patterns)
@@ -113,10 +113,10 @@ class Queries(BenchmarkContents):
             counts.update(dict.fromkeys(map(_hashable, values), 1))
         return dict(counts.most_common())
 
-    def _where(self, fits: Callable[[Entry], bool]) -> list[dict[str, Any]]:
+    def _where(self, fits: Callable[[StoredQuestion], bool]) -> list[dict[str, Any]]:
         return [as_dict(entry) for entry in self._checkpoint.entries.values() if fits(entry)]
 
-    def _listed(self, fits: Callable[[Entry], bool], ids_only: bool) -> list[str] | list[dict[str, Any]]:
+    def _listed(self, fits: Callable[[StoredQuestion], bool], ids_only: bool) -> list[str] | list[dict[str, Any]]:
         if ids_only:
             return [entry.id for entry in self._checkpoint.entries.values() if fits(entry)]
         return self._where(fits)
@@ -356,7 +356,7 @@ class Overview(BenchmarkContents):
         return named | {"date_created": self._checkpoint.date_created, "date_modified": self._checkpoint.date_modified}
 
 
-def _values(entry: Entry, custom: list[str]) -> list[object]:
+def _values(entry: StoredQuestion, custom: list[str]) -> list[object]:
     author = entry.author and entry.author.get("name", entry.author)
     known = entry.id, entry.text, entry.raw_answer, ", ".join(entry.keywords or ()), entry.finished
     return [*known, has_template(entry), author, entry.answer_notes, *map((entry.custom_metadata or {}).get, custom)]

@@ -46,11 +46,9 @@ class Listeners:
         run = self.run
         for sink in self.sinks:
             if run.plan.prior and run.plan.prior.kind == "template":
-                kept = run.plan.prior.as_part_of(run.plan.setup.run_name, run.plan.manifest.replicates)
+                kept = run.plan.prior.as_part_of(run.plan.setup.run_name, run.plan.grid.replicates)
                 sink.seed_prior_results(VerificationResultSet(results=list(kept)))
-            sink.on_start(
-                [task_id(run.plan.manifest.task_key(triple)) for triple in run.open_triples()], run.job.config
-            )
+            sink.on_start([task_id(run.plan.grid.task_key(triple)) for triple in run.open_triples()], run.job.config)
         self._tell(f"Starting {run.backlog.triples:,} triples")
         try:
             self._catch_up()
@@ -172,7 +170,7 @@ def _execute(run: Run, listeners: Listeners, *, has_sink: bool) -> VerificationR
 
 def _report(run: Run, ending: Ending, results: VerificationResultSet, *, has_sink: bool) -> None:
     """Say what is pending, and raise if the run was cut short and the caller gave no sink to keep its rows."""
-    tally, journal = run.tally, run.record.journal
+    tally, journal = run.tally, run.reader.journal
     causes = [*ending.problems, *(["batch_timeout_seconds ran out"] if ending.timed_out else [])]
     message = ". ".join(
         [*(cause.rstrip(".") for cause in causes), f"{tally.pending:,} of {tally.total:,} triples are pending."]
@@ -193,9 +191,9 @@ def _report(run: Run, ending: Ending, results: VerificationResultSet, *, has_sin
 
 def _errors(run: Run, never_tried: str) -> Iterator[tuple[str, BaseException]]:
     shared = KareninaError(never_tried)
-    for triple in filter(run.record.ledger.is_open, run.plan.order):
-        excuse = run.tally.excuses.get(triple)
-        yield run.plan.manifest.task_key(triple)[0], KareninaError(excuse) if excuse else shared
+    for triple in filter(run.reader.index.is_open, run.plan.order):
+        reason = run.tally.pending_reasons.get(triple)
+        yield run.plan.grid.task_key(triple)[0], KareninaError(reason) if reason else shared
 
 
 Rows: TypeAlias = Iterable[VerificationResult] | Mapping[str, VerificationResult]

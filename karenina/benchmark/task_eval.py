@@ -19,7 +19,7 @@ from karenina.run.job import Job
 from karenina.run.open import open_run, preview
 from karenina.run.preflight import check_readiness
 from karenina.schemas import CallableRubricTrait, ModelConfig, VerificationConfig, VerificationResult
-from karenina.schemas.entities.question import Checkpoint, Entry, IdMaker, Question, now
+from karenina.schemas.entities.question import BenchmarkData, IdMaker, Question, StoredQuestion, now
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric, Trait
 from karenina.schemas.messages import Message, agent_metrics, render_trace, to_trace_dicts
 from karenina.schemas.recorded import ReplayEntry, ReplayKey, ReplayStore
@@ -53,7 +53,7 @@ class Scope:
 
     step_id: str | None
     logs: list[LogEvent] = field(default_factory=list)
-    questions: dict[str, Entry] = field(default_factory=dict)
+    questions: dict[str, StoredQuestion] = field(default_factory=dict)
     rubrics: list[Rubric] = field(default_factory=list)
     dynamic_rubrics: list[DynamicRubric] = field(default_factory=list)
 
@@ -67,7 +67,7 @@ class Scope:
             elif strategy == "concatenate" and event.text.strip():
                 yield Message.assistant(event.text)
 
-    def entries(self, functions: Functions) -> Iterator[Entry]:
+    def entries(self, functions: Functions) -> Iterator[StoredQuestion]:
         """Its questions, each with the scope's rubrics added to its own. Rubrics alone get a question to stand on."""
         questions = list(self.questions.values())
         if not questions and (self.rubrics or self.dynamic_rubrics):
@@ -91,7 +91,7 @@ class Scope:
             )
 
 
-def traits_of(entry: Entry) -> list[Trait]:
+def traits_of(entry: StoredQuestion) -> list[Trait]:
     return [trait for rubric in (entry.rubric, entry.dynamic_rubric) if rubric for trait in rubric.traits]
 
 
@@ -249,9 +249,9 @@ _LEAST = 1e-9
 """What is left of a budget or a time limit that is used up, since neither may be 0."""
 
 
-class _Item(NamedTuple):
+class _LoggedAnswer(NamedTuple):
     scope: Scope
-    entry: Entry
+    entry: StoredQuestion
     answer: ReplayEntry | None
 
 
@@ -306,9 +306,9 @@ def _is_final(row: VerificationResult) -> bool:
     return row.outcome is not Outcome.PENDING
 
 
-def _items(scopes: Sequence[Scope], strategy: MergeStrategy, functions: Functions) -> dict[str, _Item]:
+def _items(scopes: Sequence[Scope], strategy: MergeStrategy, functions: Functions) -> dict[str, _LoggedAnswer]:
     """By an id that is unique in the run, though several scopes may have the same question."""
-    items: dict[str, _Item] = {}
+    items: dict[str, _LoggedAnswer] = {}
     for scope in scopes:
         messages, answer = list(scope.messages(strategy)), None
         if trace := render_trace(messages):
@@ -318,7 +318,7 @@ def _items(scopes: Sequence[Scope], strategy: MergeStrategy, functions: Function
             key = entry.id
             while key in items:
                 key += f" ({scope.step_id})"
-            items[key] = _Item(scope, entry, answer)
+            items[key] = _LoggedAnswer(scope, entry, answer)
     if not items:
         raise InputError(
             "there is nothing to evaluate. Attach something with add_template, add_question or add_rubric."
@@ -326,7 +326,7 @@ def _items(scopes: Sequence[Scope], strategy: MergeStrategy, functions: Function
     return items
 
 
-def _check_names(items: dict[str, _Item], config: VerificationConfig, functions: Functions) -> None:
+def _check_names(items: dict[str, _LoggedAnswer], config: VerificationConfig, functions: Functions) -> None:
     traits = [trait for item in items.values() for trait in traits_of(item.entry)]
     if unknown := set(config.rubric_trait_names or ()) - {trait.name for trait in traits}:
         raise InputError(f"rubric_trait_names has {some_of(sorted(unknown))}, but no rubric here has such a trait")
@@ -334,7 +334,7 @@ def _check_names(items: dict[str, _Item], config: VerificationConfig, functions:
         log.warning("no callable trait here is named %s, so that function is not used", some_of(sorted(unused)))
 
 
-def _jobs(items: dict[str, _Item], config: VerificationConfig, run_name: str) -> Iterator[Job]:
+def _jobs(items: dict[str, _LoggedAnswer], config: VerificationConfig, run_name: str) -> Iterator[Job]:
     for with_template in (True, False):
         group = {key: item for key, item in items.items() if has_template(item.entry) == with_template}
         names = {trait.name for item in group.values() for trait in traits_of(item.entry)}
@@ -353,7 +353,7 @@ def _jobs(items: dict[str, _Item], config: VerificationConfig, run_name: str) ->
             own = {key: found for key, item in group.items() if (found := custom.question_specific.get(item.entry.id))}
             changes["deep_judgment_rubric_config"] = custom.model_copy(update={"question_specific": own})
         entries = {key: replace(item.entry, id=key, finished=True, workspace_path=None) for key, item in group.items()}
-        checkpoint = Checkpoint(name=run_name, entries=entries)
+        checkpoint = BenchmarkData(name=run_name, entries=entries)
         yield Job(checkpoint=checkpoint, config=config.model_copy(update=changes), run_name=run_name)
 
 
@@ -371,7 +371,7 @@ def _run(jobs: Sequence[Job]) -> tuple[dict[str, list[VerificationResult]], str]
                 for row in map(VerificationResult.model_validate_json, run.lines()):
                     rows.setdefault(row.metadata.question_id, []).append(row)
             finally:
-                run.record.journal.delete()  # There is no benchmark to resume it with.
+                run.reader.journal.delete()  # There is no benchmark to resume it with.
         dollars += run.tally.dollars
         raise_if_interrupted(ending)
         if job.config.max_cost and dollars >= job.config.max_cost and (ending.problems or job is not jobs[-1]):

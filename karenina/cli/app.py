@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperGroup
 
 import karenina
-from karenina.cli.options import Group, RunOptions, Wizard, option, preset_names, with_groups
+from karenina.cli.options import OptionGroup, RunOptions, Wizard, option, preset_names, with_groups
 from karenina.exceptions import KareninaError
 from karenina.importing.options import ChoiceBy, Options, TextBy
 from karenina.matching import Kind
@@ -108,7 +108,7 @@ def family(description: str) -> typer.Typer:
 
 
 @dataclass(frozen=True)
-class Layout(Group):
+class Layout(OptionGroup):
     title = "The table"
 
     sheet: str | None = option("--sheet", "The sheet, or the list in a JSON file, if several hold questions.")
@@ -122,7 +122,7 @@ class Layout(Group):
 
 
 @dataclass(frozen=True)
-class Answers(Group):
+class AnswerOptions(OptionGroup):
     title = "The answers"
 
     type: Kind | None = option("--type", 'The type of every answer that a "type" column does not give.')
@@ -141,7 +141,7 @@ def import_(
     table: Annotated[str, typer.Argument(help="A CSV, TSV, Excel, JSON, JSONL or Parquet file: a path or URL.")],
     output: Annotated[str, typer.Option("--output", "-o", help="The benchmark to write (.jsonld).")],
     layout: Layout,
-    answers: Answers,
+    answers: AnswerOptions,
     name: Annotated[str | None, typer.Option(help="The benchmark's name, if not the table's.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
 ) -> None:

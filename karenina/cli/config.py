@@ -4,7 +4,15 @@ import math
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from karenina.cli.options import DeepRubric, Execution, Grading, Models, Recorded, RunOptions, Workspaces
+from karenina.cli.options import (
+    DeepRubric,
+    Execution,
+    GradingOptions,
+    ModelOptions,
+    Recorded,
+    RunOptions,
+    WorkspaceOptions,
+)
 from karenina.cli.terminal import warn
 from karenina.exceptions import InputError
 from karenina.files import read_json
@@ -29,7 +37,7 @@ _ANTHROPIC_ACCESS = ("anthropic_base_url", "anthropic_api_key")
 _ENDPOINT_ACCESS = ("endpoint_base_url", "endpoint_api_key", "endpoint_api_key_env")
 
 
-def require_models(models: Models) -> None:
+def require_models(models: ModelOptions) -> None:
     roles = ROLES if _describes_a_judge(models) else ROLES[:1]
     needed = ["interface", *(f"{role}_model" for role in roles if _interface_for(models, role) != "manual")]
     needed += [
@@ -39,11 +47,11 @@ def require_models(models: Models) -> None:
         raise InputError(f"without --preset, these options are required: {', '.join(missing)}")
 
 
-def _describes_a_judge(models: Models) -> bool:
+def _describes_a_judge(models: ModelOptions) -> bool:
     return any(name.startswith("parsing_") for name in models.given())
 
 
-def models_with_flags(settings: Settings, models: Models) -> Settings:
+def models_with_flags(settings: Settings, models: ModelOptions) -> Settings:
     """Both lists of models. One of the wrong shape is left out, for validation to name."""
     changes = {}
     for role in ROLES:
@@ -55,7 +63,7 @@ def models_with_flags(settings: Settings, models: Models) -> Settings:
     return changes
 
 
-def _interface_for(models: Models, role: str) -> str | None:
+def _interface_for(models: ModelOptions, role: str) -> str | None:
     if role == "answering" or models.interface not in CANNOT_JUDGE:
         return models.interface
     # Those two cannot judge, so the judge's interface is the preset's, or follows from its other flags.
@@ -64,7 +72,7 @@ def _interface_for(models: Models, role: str) -> str | None:
     return "openai_endpoint" if models.parsing_base_url and not models.parsing_provider else "langchain"
 
 
-def for_each(models: Models, role: str, part: str, count: int) -> list[str | None]:
+def for_each(models: ModelOptions, role: str, part: str, count: int) -> list[str | None]:
     """A flag's value for each of so many models. For a single one, the last value overrides those before it."""
     values: list[str | None] = getattr(models, f"{role}_{part}") or [None]
     if len(values) == count:
@@ -75,7 +83,7 @@ def for_each(models: Models, role: str, part: str, count: int) -> list[str | Non
     raise InputError(f"there are {count} {role} models, so give --{role}-{part.replace('_', '-')} {how}")
 
 
-def _overridden(listed: list[Settings], models: Models, role: str) -> list[Settings]:
+def _overridden(listed: list[Settings], models: ModelOptions, role: str) -> list[Settings]:
     """Naming models runs those alone, each on the first one's other settings. Other flags apply to each."""
     names, ids = getattr(models, f"{role}_model"), getattr(models, f"{role}_id")
     is_judged_as_listed = role == "parsing" and models.interface in CANNOT_JUDGE and listed != [{}]
@@ -207,7 +215,7 @@ def read_workers(text: str, label: str = "the number of workers") -> int | Liter
         raise InputError(f'{label} should be a whole number of 1 or more, or "auto"') from None
 
 
-def _grading(grading: Grading, preset: Settings) -> Settings:
+def _grading(grading: GradingOptions, preset: Settings) -> Settings:
     settings = grading.given()
     if settings.pop("deep_judgment", None) is not None:
         mode = "reasoning_only" if preset.get("deep_judgment_mode") == "reasoning_only" else "full"
@@ -223,7 +231,7 @@ def _deep_rubric(options: DeepRubric) -> Settings:
     return settings
 
 
-def _capture(options: Workspaces, preset: Settings) -> Settings:
+def _capture(options: WorkspaceOptions, preset: Settings) -> Settings:
     settings = {name: value for name, value in options.given().items() if name in VerificationConfig.model_fields}
     patterns = preset.get("workspace_output_exclude_patterns") or []
     if options.workspace_output_exclude and isinstance(patterns, list):
@@ -272,7 +280,7 @@ def warn_of_masked_options(state: RunState) -> None:
             )
 
 
-def preset_for(saved: VerificationConfig, location: str, flags: Models) -> VerificationConfig:
+def preset_for(saved: VerificationConfig, location: str, flags: ModelOptions) -> VerificationConfig:
     """The preset, with the models that flags made from its entries, each reached as that entry is."""
     preset, changes = load_preset(location), {}
     for role in ROLES:

@@ -12,7 +12,7 @@ from itertools import chain
 
 from karenina import files
 from karenina.cli.config import new_config
-from karenina.cli.options import DeepRubric, Models, RunOptions, Saving, Selection, Workspaces
+from karenina.cli.options import DeepRubric, ModelOptions, RunOptions, Saving, Selection, WorkspaceOptions
 from karenina.cli.terminal import ask, confirm, warn
 from karenina.exceptions import InputError
 from karenina.models.providers import options_of
@@ -20,7 +20,7 @@ from karenina.run.job import Job, Prior
 from karenina.run.open import preview
 from karenina.run.workspaces import capture_folder
 from karenina.schemas import VerificationConfig
-from karenina.schemas.entities.question import Checkpoint
+from karenina.schemas.entities.question import BenchmarkData
 from karenina.schemas.validation import some_of
 from karenina.schemas.verification.config import find_preset
 from karenina.storage.checkpoint import load_checkpoint
@@ -50,7 +50,7 @@ def new_job(benchmark: str, options: RunOptions, prior: Prior | None = None) -> 
 _PART = re.compile(r"(\d{1,18})(?:\s*[-\N{EN DASH}]\s*(\d{1,18}))?", re.ASCII)
 
 
-def select_questions(checkpoint: Checkpoint, selection: Selection) -> list[str] | None:
+def select_questions(checkpoint: BenchmarkData, selection: Selection) -> list[str] | None:
     """The ids chosen, in the benchmark's order, or None for no choice. Positions count what the ids leave."""
     if not selection.given():
         return None
@@ -194,16 +194,16 @@ _WITHOUT_RUBRICS = "without --evaluation-mode template_and_rubric"
 def warn_of_idle_flags(options: RunOptions, job: Job) -> None:
     said: set[str] = set()
     for flags, circumstance in chain(
-        _of_models(options.models, job.config),
-        _of_grading(options, job),
-        _of_workspaces(options.workspaces, job.config),
+        _idle_model_flags(options.models, job.config),
+        _idle_grading_flags(options, job),
+        _idle_workspace_flags(options.workspaces, job.config),
     ):
         if unsaid := [flag for flag in flags if flag not in said]:
             warn(f"{', '.join(unsaid)} will have no effect {circumstance}")
             said.update(unsaid)
 
 
-def _of_grading(options: RunOptions, job: Job) -> Idle:
+def _idle_grading_flags(options: RunOptions, job: Job) -> Idle:
     grading, config = options.grading, job.config
     extends_rubric = job.prior is not None and job.prior.kind == "rubric"
     if extends_rubric:
@@ -218,12 +218,12 @@ def _of_grading(options: RunOptions, job: Job) -> Idle:
         model = [] if embeds else grading.flags("embedding_check_model")
         yield grading.flags("embedding_check_threshold") + model, "without --embedding-check"
     if config.rubric_enabled or extends_rubric:
-        yield from _of_deep_rubrics(options.deep_rubric, config)
+        yield from _idle_deep_rubric_flags(options.deep_rubric, config)
     else:
         yield grading.flags("use_full_trace_for_rubric") + options.deep_rubric.flags(), _WITHOUT_RUBRICS
 
 
-def _of_deep_rubrics(deep: DeepRubric, config: VerificationConfig) -> Idle:
+def _idle_deep_rubric_flags(deep: DeepRubric, config: VerificationConfig) -> Idle:
     mode = config.deep_judgment_rubric_mode
     excerpts, search = "deep_judgment_rubric_global_excerpts", "deep_judgment_rubric_search"
     if mode != "custom":
@@ -238,7 +238,7 @@ def _of_deep_rubrics(deep: DeepRubric, config: VerificationConfig) -> Idle:
         yield deep.flags("deep_judgment_rubric_search_tool"), "without --deep-judgment-rubric-search"
 
 
-def _of_models(models: Models, config: VerificationConfig) -> Idle:
+def _idle_model_flags(models: ModelOptions, config: VerificationConfig) -> Idle:
     if all(model.interface == "manual" for model in config.answering_models):
         yield models.flags("answering_provider", "answering_base_url", "temperature"), "on manual answers"
     for name, listed in (("temperature", config.answering_models), ("parsing_temperature", config.parsing_models)):
@@ -248,7 +248,7 @@ def _of_models(models: Models, config: VerificationConfig) -> Idle:
             yield models.flags(name), "on a model whose extra_kwargs have a temperature"
 
 
-def _of_workspaces(workspaces: Workspaces, config: VerificationConfig) -> Idle:
+def _idle_workspace_flags(workspaces: WorkspaceOptions, config: VerificationConfig) -> Idle:
     if config.workspace_output_mode == "none":
         yield workspaces.flags("workspace_output_dir", "workspace_output_exclude"), "without --workspace-output-mode"
     if not config.agentic_parsing:

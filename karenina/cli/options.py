@@ -12,7 +12,7 @@ from karenina.exceptions import KareninaError
 
 
 @dataclass(frozen=True)
-class Group:
+class OptionGroup:
     """Options declared in groups, as dataclasses, so that commands share them and take few arguments."""
 
     title: ClassVar[str]
@@ -103,7 +103,7 @@ Interface = Literal[
 
 
 @dataclass(frozen=True)
-class Wizard(Group):
+class Wizard(OptionGroup):
     title = "Wizard"
 
     interactive: bool = option("--interactive", "Ask for the settings. Flags and a preset give the defaults.", False)
@@ -113,7 +113,7 @@ class Wizard(Group):
 
 
 @dataclass(frozen=True)
-class Models(Group):
+class ModelOptions(OptionGroup):
     title = "Models"
 
     preset: str | None = option(
@@ -157,7 +157,7 @@ class Models(Group):
 
 
 @dataclass(frozen=True)
-class Recorded(Group):
+class Recorded(OptionGroup):
     title = "Recorded answers"
 
     replay: str | None = option("--replay", "A replay store, whose answers replace calls.", metavar="PATH")
@@ -167,7 +167,7 @@ class Recorded(Group):
 
 
 @dataclass(frozen=True)
-class Selection(Group):
+class Selection(OptionGroup):
     title = "Questions"
 
     questions: str | None = option("--questions", "Positions from 0, and ranges: 0,2,5-7.", metavar="LIST")
@@ -175,7 +175,7 @@ class Selection(Group):
 
 
 @dataclass(frozen=True)
-class Grading(Group):
+class GradingOptions(OptionGroup):
     title = "Grading"
 
     replicate_count: int | None = option(
@@ -209,7 +209,7 @@ class Grading(Group):
 
 
 @dataclass(frozen=True)
-class DeepRubric(Group):
+class DeepRubric(OptionGroup):
     title = "Deep judgment of rubrics"
 
     deep_judgment_rubric_mode: Literal["disabled", "enable_all", "use_checkpoint", "custom"] | None = option(
@@ -243,7 +243,7 @@ class DeepRubric(Group):
 
 
 @dataclass(frozen=True)
-class Workspaces(Group):
+class WorkspaceOptions(OptionGroup):
     title = "Workspaces"
 
     workspace_root: str | None = option(
@@ -263,7 +263,7 @@ class Workspaces(Group):
 
 
 @dataclass(frozen=True)
-class Execution(Group):
+class Execution(OptionGroup):
     title = "Execution"
 
     engine: Literal["auto", "ray", "inline"] | None = option(
@@ -282,7 +282,7 @@ class Execution(Group):
 
 
 @dataclass(frozen=True)
-class Saving(Group):
+class Saving(OptionGroup):
     title = "Output"
 
     output: str | None = option("--output", "The results: a .json, .csv or .parquet file.", short="-o", metavar="PATH")
@@ -300,7 +300,7 @@ class Saving(Group):
 
 
 @dataclass(frozen=True)
-class Feedback(Group):
+class Feedback(OptionGroup):
     title = "Output"
 
     verbose: bool = option("--verbose", "Show progress even when not on a terminal.", False)
@@ -312,14 +312,14 @@ class Feedback(Group):
 class RunOptions:
     """All that verify, extend and regrade share, in the order of --help."""
 
-    models: Models
+    models: ModelOptions
     saving: Saving
     feedback: Feedback
     selection: Selection
     recorded: Recorded
-    grading: Grading
+    grading: GradingOptions
     deep_rubric: DeepRubric
-    workspaces: Workspaces
+    workspaces: WorkspaceOptions
     execution: Execution
 
     def settings(self) -> list[str]:

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from karenina import files
 from karenina.cli.config import describe, read_workers
 from karenina.cli.dotenv import DOTENV, assignment, merge_dotenv, read_dotenv
-from karenina.cli.terminal import NoAnswerError, ask, changed, confirm, edit, heading, required, say, table
+from karenina.cli.terminal import InputEndedError, ask, changed, confirm, edit, heading, required, say, table
 from karenina.display import counted
 from karenina.encoding import to_json
 from karenina.exceptions import InputError, KareninaError
@@ -139,7 +139,7 @@ def _contents(folder: Path, held: dict[str, str], *, advanced: bool, force: bool
 def _may_write(path: Path, question: str) -> bool:
     try:
         return not files.exists(path) or confirm(f"{path} exists. {question}", False)
-    except NoAnswerError:
+    except InputEndedError:
         raise InputError(f"{path} exists, and there was no answer. To overwrite it unasked, add --force.") from None
 
 
@@ -222,7 +222,7 @@ def delete_preset(name: str, *, asks: bool) -> None:
     location = find_to_delete(name)
     try:
         is_wanted = not asks or confirm(f"Delete {location}?", False)
-    except NoAnswerError as error:
+    except InputEndedError as error:
         raise InputError(f"{error.message}. To delete without being asked, add --yes.") from None
     if is_wanted:
         files.delete(location)

@@ -28,7 +28,7 @@ from karenina.grading.reading import NEEDS_A_JUDGE
 from karenina.run.execute import Ending, Run, cluster_address, workers_of
 from karenina.run.job import Job
 from karenina.run.open import preview
-from karenina.run.plan import Plan, standing_at
+from karenina.run.plan import Plan, status_at
 from karenina.run.preflight import (
     ANSWER_TOKENS,
     JUDGE_PROMPT_TOKENS,
@@ -44,10 +44,10 @@ from karenina.schemas.config.secrets import MASK, lacks_secrets, masked_command
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.failure import SPENT_TOKENS, in_words
 from karenina.schemas.run import TaskKey, task_id
-from karenina.schemas.setup import Seat, Setup
+from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.verification import ModelIdentity
-from karenina.storage.exports import Standing
-from karenina.storage.index import Record, Spend, Tally
+from karenina.storage.exports import ExportStatus
+from karenina.storage.index import JournalReader, Spend, Tally
 
 _MANY_CALLS = 200
 
@@ -69,7 +69,7 @@ def show_plan(run: Run) -> None:
     for warning in backlog.warnings:
         warn(warning)
     if job.output and not job.overwrite and not (run.tally.done or run.takeover.export) and files.size(job.output):
-        _warn_of_earlier(job.output, standing_at(job.output, run.plan))
+        _warn_of_earlier(job.output, status_at(job.output, run.plan))
 
 
 def _taken_over(takeover: Takeover) -> str:
@@ -81,7 +81,7 @@ def _taken_over(takeover: Takeover) -> str:
     return " ".join(sentence for sentence in sentences if isinstance(sentence, str))
 
 
-def _warn_of_earlier(output: str, standing: Standing) -> None:
+def _warn_of_earlier(output: str, standing: ExportStatus) -> None:
     if standing.is_cut:
         warn(f"{output} is cut short, so this run starts afresh. The file will be kept under a dated name.")
     elif not standing.is_of_job:
@@ -106,7 +106,7 @@ def _how(run: Run) -> str:
 
 def _reuse(run: Run) -> str:
     backlog = run.backlog
-    answers = sum(backlog.calls[seat.number] for seat in run.plan.setup.answerers)
+    answers = sum(backlog.calls[model.number] for model in run.plan.setup.answerers)
     kept = f"{counted(run.tally.kept, 'row')} unchanged and " if run.plan.prior else ""
     judging = "about " * backlog.is_rough + counted(backlog.calls.total() - answers, "judge call")
     bought = f"{counted(answers, 'answer')} and {judging}"
@@ -119,18 +119,18 @@ def show_estimate(job: Job) -> None:
     if (found := preview(job)) is None:
         say(f"{job.output} already holds this run, complete. There would be no call.")
         return
-    plan, record, backlog = found
-    say(headline(record.tally, backlog))
+    plan, reader, backlog = found
+    say(headline(reader.tally, backlog))
     if backlog.given:
         say(f"      Reuses {counted(backlog.given, 'answer')}.")
     show_unscored_rubric(job, plan)
     for warning in [*backlog.warnings, *problems_of_models(plan, backlog, need_keys=True)]:
         warn(warning)
-    if estimates := estimate(plan, record, backlog, backlog.calls + backlog.possible_calls):
+    if estimates := estimate(plan, reader, backlog, backlog.calls + backlog.possible_calls):
         _show(estimates)
-    if record.tally.dollars + sum(item.dollars or 0 for item in estimates) > (plan.setup.config.max_cost or math.inf):
+    if reader.tally.dollars + sum(item.dollars or 0 for item in estimates) > (plan.setup.config.max_cost or math.inf):
         warn("this would pass the budget, where the run would stop")
-    if plan.setup.config.agentic_parsing or any(item.seat.model.is_agent for item in estimates):
+    if plan.setup.config.agentic_parsing or any(item.model.config.is_agent for item in estimates):
         warn("an agent is counted as one call. It makes one for each turn, with a longer prompt each time.")
     sure, possible = backlog.calls.total(), backlog.possible_calls.total()
     if possible:
@@ -149,7 +149,7 @@ def _show(estimates: list[Estimate]) -> None:
         else "unknown"
     )
     rows = [
-        [e.seat.identity.label, e.seat.role, e.calls, e.input_tokens, e.output_tokens, money(e.dollars)]
+        [e.model.identity.label, e.model.role, e.calls, e.input_tokens, e.output_tokens, money(e.dollars)]
         for e in estimates
     ]
     say()
@@ -208,8 +208,8 @@ class _Progress:
                 rate = self._rate(now.replies - self._samples[0].pools[index].replies)
                 limit = f" of {now.limit:,}" if now.limit else ""
                 spent = money(now.dollars, is_estimate=self._run.tally.has_estimates)
-                cost = spent if pool.seats[0] in setup.prices else "cost unknown"
-                name = setup.seats[pool.seats[0]].model.model_name
+                cost = spent if pool.models[0] in setup.prices else "cost unknown"
+                name = setup.models[pool.models[0]].config.model_name
                 load = f"{now.in_flight:,}{limit} in flight, {now.throttled:,} throttled"
                 yield f"  {name}: {rate:,.1f} calls/s, {load}, {cost}"
 
@@ -253,8 +253,10 @@ def show_summary(run: Run, ending: Ending) -> None:
 
 
 def show_causes(tally: Tally, already_said: Sequence[str] = ()) -> None:
-    excuses = Counter(why for why in tally.excuses.values() if not any(why in said for said in already_said))
-    for label, causes in (("unscored", tally.unscored), ("pending", excuses), ("warned", tally.warnings)):
+    pending_reasons = Counter(
+        why for why in tally.pending_reasons.values() if not any(why in said for said in already_said)
+    )
+    for label, causes in (("unscored", tally.unscored), ("pending", pending_reasons), ("warned", tally.warnings)):
         for line in _commonest(label, causes):
             say(line)
 
@@ -275,7 +277,7 @@ def show_tally(setup: Setup, tally: Tally) -> None:
         say(line)
     say()
     if spent := [
-        _tokens(seat, spend) for seat, spend in zip(setup.seats, tally.spend, strict=False) if spend != Spend()
+        _tokens(model, spend) for model, spend in zip(setup.models, tally.spend, strict=False) if spend != Spend()
     ]:
         total = [["total", "", "", "", _cost(tally.spend)]] if tally.dollars and len(spent) > 1 else []
         table(["model", "role", "tokens in", "tokens out", "cost"], spent + total, names=2)
@@ -291,9 +293,9 @@ def resume_hint(state: str, access: Sequence[str] = ()) -> str:
 def suggest_a_judge(run: Run, typed: Sequence[str]) -> None:
     """The command that has a judge settle what code could not. It reaches the judge as it does the first answerer."""
     setup, output = run.plan.setup, str(run.job.output)
-    if not (run.tally.unscored[NEEDS_A_JUDGE] and all(seat.is_no_judge for seat in setup.judges)):
+    if not (run.tally.unscored[NEEDS_A_JUDGE] and all(judge.is_no_judge for judge in setup.judges)):
         return
-    model, (stem, suffix) = setup.answerers[0].model, posixpath.splitext(output)
+    model, (stem, suffix) = setup.answerers[0].config, posixpath.splitext(output)
     route = ["--parsing-provider", model.model_provider or "PROVIDER"]
     if model.interface == "openai_endpoint":
         route = ["--parsing-base-url", model.endpoint_base_url or "URL"]
@@ -308,25 +310,27 @@ def suggest_a_judge(run: Run, typed: Sequence[str]) -> None:
 
 def _show_flips(run: Run) -> None:
     plan, tally = run.plan, run.tally
-    say(f"{counted(len(tally.flips), 'verdict')} flipped.")
+    say(f"{counted(len(tally.changed_outcomes), 'verdict')} flipped.")
     rows = []
-    for triple in sorted(tally.flips)[:_MOST_FLIPS]:
-        unit, judge = plan.manifest.split(triple)
-        question, answerer, replicate = plan.manifest.place(unit)
+    for triple in sorted(tally.changed_outcomes)[:_MOST_FLIPS]:
+        unit, judge = plan.grid.split(triple)
+        question, answerer, replicate = plan.grid.place(unit)
         asked = opening(plan.questions[question].text, _LONGEST_QUESTION) + (
             f" (replicate {replicate})" if replicate else ""
         )
         models = plan.setup.answerers[answerer], plan.setup.judges[judge]
-        rows.append([asked, *(seat.identity.label for seat in models), tally.before[triple], tally.flips[triple]])
+        rows.append(
+            [asked, *(model.identity.label for model in models), tally.before[triple], tally.changed_outcomes[triple]]
+        )
     if rows:
         table(["question", "answerer", "judge", "was", "now"], rows, names=5)
-    if len(tally.flips) > _MOST_FLIPS:
-        say(f"and {len(tally.flips) - _MOST_FLIPS:,} more")
+    if len(tally.changed_outcomes) > _MOST_FLIPS:
+        say(f"and {len(tally.changed_outcomes) - _MOST_FLIPS:,} more")
     say()
 
 
 def _models(setup: Setup, tally: Tally) -> dict[str, ModelIdentity]:
-    return tally.models | {seat.identity.canonical_key: seat.identity for seat in setup.seats}
+    return tally.models | {model.identity.canonical_key: model.identity for model in setup.models}
 
 
 def _unanswered(setup: Setup, tally: Tally) -> Iterator[str]:
@@ -355,13 +359,13 @@ def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:
         ]
 
 
-def _tokens(seat: Seat, spend: Spend) -> list[str]:
+def _tokens(model: RunModel, spend: Spend) -> list[str]:
     def shown(count: int) -> str:
         if spend.unknown:
             return f"at least {count:,}" if count else "unknown"
         return amount(count, is_estimate=bool(spend.estimated))
 
-    return [seat.identity.label, seat.role, shown(spend.input_tokens), shown(spend.output_tokens), _cost([spend])]
+    return [model.identity.label, model.role, shown(spend.input_tokens), shown(spend.output_tokens), _cost([spend])]
 
 
 def _cost(spends: Sequence[Spend]) -> str:
@@ -381,28 +385,28 @@ def _commonest(label: str, causes: Counter[str]) -> Iterator[str]:
 
 def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: bool) -> None:
     saved = load_saved_run(state_location)
-    record = saved.read_record()
+    reader = saved.read()
     if as_json:
-        sys.stdout.buffer.write(to_json(_as_data(state_location, saved, record), indent=2) + b"\n")
+        sys.stdout.buffer.write(to_json(_as_data(state_location, saved, reader), indent=2) + b"\n")
         return
-    state, tally = saved.state, record.tally
-    say(f"Progress   {tally.done:,} of {tally.total:,} triples ({_percent(record):g}%), {tally.pending:,} pending")
+    state, tally = saved.state, reader.tally
+    say(f"Progress   {tally.done:,} of {tally.total:,} triples ({_percent(reader):g}%), {tally.pending:,} pending")
     say(f"Benchmark  {state.benchmark_path or 'not saved'}\nOutput     {saved.output or 'none'}")
     say(f"Started    {state.created_at}\nUpdated    {state.last_updated_at}\nReplicates {state.replicate_count}")
     show_tally(saved.plan().setup, tally)
     show_causes(tally)
     if questions:
-        say("\n  ".join(["Pending questions:", *dict.fromkeys(key[0] for key in _pending(record))]) + "\n")
+        say("\n  ".join(["Pending questions:", *dict.fromkeys(key[0] for key in _pending(reader))]) + "\n")
     if tasks:
-        say("\n  ".join(["Pending triples:", *map(task_id, _pending(record))]) + "\n")
+        say("\n  ".join(["Pending triples:", *map(task_id, _pending(reader))]) + "\n")
     needs_preset = lacks_secrets(state.config)
     say(resume_hint(state_location, ["--preset", "PRESET.json"] if needs_preset else []))
 
 
-def _as_data(state_location: str, saved: SavedRun, record: Record) -> dict[str, Any]:
-    state, tally, manifest, config = saved.state, record.tally, record.ledger.manifest, saved.config
-    completed = list(map(manifest.task_key, compress(range(len(manifest.planned)), record.ledger.final)))
-    pending = list(_pending(record))
+def _as_data(state_location: str, saved: SavedRun, reader: JournalReader) -> dict[str, Any]:
+    state, tally, grid, config = saved.state, reader.tally, reader.index.grid, saved.config
+    completed = list(map(grid.task_key, compress(range(len(grid.planned)), reader.index.final)))
+    pending = list(_pending(reader))
     open_questions = dict.fromkeys(key[0] for key in pending)
     return {
         "state_file": state_location,
@@ -412,7 +416,7 @@ def _as_data(state_location: str, saved: SavedRun, record: Record) -> dict[str, 
             "total_tasks": tally.total,
             "completed_count": tally.done,
             "pending_count": tally.pending,
-            "progress_percent": _percent(record),
+            "progress_percent": _percent(reader),
         },
         "timing": {
             "created_at": state.created_at,
@@ -432,10 +436,10 @@ def _as_data(state_location: str, saved: SavedRun, record: Record) -> dict[str, 
     }
 
 
-def _pending(record: Record) -> Iterator[TaskKey]:
-    manifest = record.ledger.manifest
-    return map(manifest.task_key, filter(record.ledger.is_open, range(len(manifest.planned))))
+def _pending(reader: JournalReader) -> Iterator[TaskKey]:
+    grid = reader.index.grid
+    return map(grid.task_key, filter(reader.index.is_open, range(len(grid.planned))))
 
 
-def _percent(record: Record) -> float:
-    return round(100 * record.tally.done / max(record.tally.total, 1), 1)
+def _percent(reader: JournalReader) -> float:
+    return round(100 * reader.tally.done / max(reader.tally.total, 1), 1)

@@ -78,7 +78,7 @@ LONGEST_SHOWN = 60
 _TRIES_IN_A_PIPE = 10
 
 
-class NoAnswerError(InputError):
+class InputEndedError(InputError):
     """Asking again would not help."""
 
 
@@ -94,7 +94,7 @@ def until_accepted(label: str, attempt: Callable[[], T]) -> T:
     for _ in itertools.count() if sys.stdin.isatty() else range(_TRIES_IN_A_PIPE):
         try:
             return attempt()
-        except NoAnswerError:
+        except InputEndedError:
             raise
         except UnicodeError:
             complain("that is not UTF-8 text")
@@ -102,7 +102,7 @@ def until_accepted(label: str, attempt: Callable[[], T]) -> T:
             complain(f"{error} Write ~/NAME for a file in your home folder.")
         except (KareninaError, ValueError) as error:
             complain(str(error))
-    raise NoAnswerError(f'the input gave no usable answer to "{label}"')
+    raise InputEndedError(f'the input gave no usable answer to "{label}"')
 
 
 def confirm(label: str, default: bool) -> bool:
@@ -151,7 +151,7 @@ def _line(label: str, prompt: str, hidden: bool) -> str:
         text = _typed(prompt, hidden)
     except EOFError:
         note("")
-        raise NoAnswerError(f'the input ended at "{label}", so nothing more was done') from None
+        raise InputEndedError(f'the input ended at "{label}", so nothing more was done') from None
     except KeyboardInterrupt:
         note("\nInterrupted by user.")
         raise

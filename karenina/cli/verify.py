@@ -209,6 +209,6 @@ def _lost(run: Run) -> str:
 
 
 def _saved(run: Run) -> str:
-    waiting = sum(map(run.record.ledger.has_answer, filter(run.record.ledger.open_triples, run.backlog.units)))
+    waiting = sum(map(run.reader.index.has_answer, filter(run.reader.index.open_triples, run.backlog.units)))
     answers = f", and {counted(waiting, 'answer')} not yet judged" if waiting else ""
     return f"{run.tally.done:,} of {counted(run.tally.total, 'result')} saved{answers}."

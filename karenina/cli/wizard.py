@@ -14,11 +14,11 @@ from karenina.agents import check_model
 from karenina.cli import terminal
 from karenina.cli.config import CANNOT_JUDGE, ROLES, Settings, describe, load_trait_settings, with_flags, with_recorded
 from karenina.cli.job import DEFAULT_RUN_NAME, ask_output, check_saving, positions, select_questions, warn_of_idle_flags
-from karenina.cli.options import Models, RunOptions
+from karenina.cli.options import ModelOptions, RunOptions
 from karenina.cli.project import DEFAULTS, Defaults, McpPreset, list_mcp_presets, load_defaults, load_mcp_preset
 from karenina.cli.terminal import (
     LONGEST_SHOWN,
-    NoAnswerError,
+    InputEndedError,
     ask,
     changed,
     choose,
@@ -46,7 +46,7 @@ from karenina.run.preflight import check_readiness
 from karenina.schemas import ModelConfig, VerificationConfig
 from karenina.schemas.config import FewShotConfig
 from karenina.schemas.config.secrets import masked, storable, without_keys
-from karenina.schemas.entities.question import Checkpoint, Entry
+from karenina.schemas.entities.question import BenchmarkData, StoredQuestion
 from karenina.schemas.verification import DeepJudgmentRubricCustomConfig
 from karenina.schemas.verification.config import new_preset_location, read_preset_config, save_preset
 from karenina.storage.checkpoint import load_checkpoint
@@ -58,11 +58,11 @@ class Form:
     """The answers so far, which begin as what the flags, the preset and `defaults.json` say."""
 
     benchmark: str
-    checkpoint: Checkpoint
+    checkpoint: BenchmarkData
     defaults: Defaults
-    offered: list[Entry]
+    offered: list[StoredQuestion]
     """The finished questions that --question-ids leaves."""
-    chosen: list[Entry]
+    chosen: list[StoredQuestion]
     config: VerificationConfig
     options: RunOptions
     is_advanced: bool
@@ -127,7 +127,7 @@ def _first_config(options: RunOptions, defaults: Defaults) -> VerificationConfig
     return with_flags(settings, options, f"{source} with the options given")
 
 
-def _suggested(role: str, models: Models, defaults: Defaults) -> Settings:
+def _suggested(role: str, models: ModelOptions, defaults: Defaults) -> Settings:
     interface: str = defaults.default_interface
     if models.interface and models.interface not in CANNOT_JUDGE:
         interface = models.interface
@@ -348,7 +348,7 @@ def ask_preset(form: Form) -> str | None:
     while confirm("Save these settings as a preset?", False):
         try:
             location = _save(form)
-        except NoAnswerError:
+        except InputEndedError:
             raise
         except KareninaError as error:
             complain(error.message)
@@ -445,7 +445,7 @@ _HIGHEST_TEMPERATURE = 2
 
 
 @dataclass(frozen=True)
-class Place:
+class ModelSlot:
     role: str
     peers: list[ModelConfig]
     """The models already chosen in this role."""
@@ -457,7 +457,7 @@ class Place:
         return next(name for name in ids if all(peer.id != name for peer in self.peers))
 
 
-def ask_model(form: Form, before: ModelConfig, place: Place) -> ModelConfig:
+def ask_model(form: Form, before: ModelConfig, place: ModelSlot) -> ModelConfig:
     def is_free(model: ModelConfig) -> None:
         if any(peer.id == model.id for peer in place.peers):
             raise InputError(f'another model has the id "{model.id}"')
@@ -505,7 +505,7 @@ def _moved(model: ModelConfig, left_behind: tuple[str, ...], **changes: object) 
     return changed(model, **dict.fromkeys(left_behind) | {"extra_kwargs": extras} | changes)
 
 
-def _ask_url(form: Form, model: ModelConfig, place: Place) -> ModelConfig:
+def _ask_url(form: Form, model: ModelConfig, place: ModelSlot) -> ModelConfig:
     def read(text: str) -> ModelConfig:
         result = changed(model, endpoint_base_url=required(text))
         return result if base_url(result) == base_url(model) else _moved(result, _KEYS)
@@ -532,7 +532,7 @@ def _ask_role(form: Form, role: str, others: list[ModelConfig]) -> None:
     taken: list[ModelConfig] = []
 
     def take(model: ModelConfig) -> None:
-        taken.append(_settled(form, model, Place(role, list(taken), [*others, *taken])))
+        taken.append(_settled(form, model, ModelSlot(role, list(taken), [*others, *taken])))
 
     for number, model in enumerate(listed, 1):
         heading(f"{_NOUNS[role].capitalize()} {number}")
@@ -540,11 +540,11 @@ def _ask_role(form: Form, role: str, others: list[ModelConfig]) -> None:
             take(model)
     while not taken or confirm(f"Add another {_NOUNS[role]}?", False):
         heading(f"{_NOUNS[role].capitalize()} {len(taken) + 1}")
-        take(changed((taken or listed)[-1], id=Place(role, taken, []).free_id()))
+        take(changed((taken or listed)[-1], id=ModelSlot(role, taken, []).free_id()))
     form.config = changed(form.config, **{f"{role}_models": taken})
 
 
-def _settled(form: Form, model: ModelConfig, place: Place) -> ModelConfig:
+def _settled(form: Form, model: ModelConfig, place: ModelSlot) -> ModelConfig:
     """A model that cannot run as a whole is gone through again, with its answers as the defaults."""
 
     def attempt() -> ModelConfig:

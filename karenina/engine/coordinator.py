@@ -8,19 +8,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from karenina.answering import Subject
-from karenina.engine.dispatcher import Dispatcher, Rules
-from karenina.engine.messages import Grant, Loan, Packed, Pulse, Report, Roster, RowLine, Status
-from karenina.engine.quotas import Governor
-from karenina.engine.writer import FULL_BYTES, Sink
+from karenina.answering import Unit
+from karenina.engine.dispatcher import Dispatcher, DispatchRules
+from karenina.engine.messages import (
+    Assignment,
+    Control,
+    LaneOrders,
+    LaneUpdate,
+    ModelHealth,
+    PackedQuestion,
+    RowLine,
+    Status,
+)
+from karenina.engine.quotas import Quotas
+from karenina.engine.writer import FULL_BYTES, JournalWriter
 from karenina.grading.row import History, crashed_row
 from karenina.schemas.run import Answer, RunState
 from karenina.schemas.setup import Setup
-from karenina.storage.index import Ledger
+from karenina.storage.index import JournalIndex
 from karenina.storage.journal import Journal
 
 # Lanes space their reports so that together they make about this many a second.
-_REPORTS_PER_SECOND = 250
+_UPDATES_PER_SECOND = 250
 # A lane that holds many units has work for a while, and larger reports cost less for each row.
 _PAUSE_PER_UNIT, _LONGEST_PAUSE = 0.0004, 0.04
 _PIECE_BYTES = 16 << 20
@@ -28,72 +37,70 @@ _OVER_BUDGET = "the budget is spent"
 
 
 @dataclass(frozen=True)
-class Work:
+class CoordinatorSetup:
     """All that a hub starts from, and restarts from. It holds no key."""
 
     setup: Setup
-    questions: dict[int, Packed]
+    questions: dict[int, PackedQuestion]
     units: Sequence[int]
-    rules: Rules
+    rules: DispatchRules
     journal: Journal
     state: RunState
-    ledger: Ledger
+    index: JournalIndex
     baselines: dict[int, Path]
     """The archive of each question's workspace, on the driver's node."""
     spent: float = 0.0
     """The dollars that the journal held at the start."""
 
 
-class Hub:
-    def __init__(self, work: Work) -> None:
+class Coordinator:
+    def __init__(self, work: CoordinatorSetup) -> None:
         self._setup = work.setup
-        self._sink = Sink(work.journal, work.state, work.ledger)
-        self._agenda = Agenda(work.setup, work.questions, self._sink)
+        self._writer = JournalWriter(work.journal, work.state, work.index)
+        self._open_work = OpenWork(work.setup, work.questions, self._writer)
         self._baselines = work.baselines
         self._flushing: asyncio.Task[None] | None = None
-        self._health = [Health() for _ in work.setup.seats]
-        self._governor = Governor(work.setup, work.spent, time.monotonic())
-        has_work = self._agenda.has_work
-        self._dispatcher = Dispatcher(filter(has_work, work.units), self._agenda.answerer_of, has_work, work.rules)
+        self._watches = [OutageWatch() for _ in work.setup.models]
+        self._quotas = Quotas(work.setup, work.spent, time.monotonic())
+        has_work = self._open_work.has_work
+        self._dispatcher = Dispatcher(filter(has_work, work.units), self._open_work.answerer_of, has_work, work.rules)
         self._adapt()
         self._epoch = uuid.uuid4().hex
-        self._roster = Roster(joined=frozenset(), dead={}, halt=False)
+        self._control = Control(joined=frozenset(), dead={}, halt=False)
         self._lending = False
         self._heard: dict[int, float] = {}
         self._nodes: Counter[str] = Counter()
         self._dropped: dict[int, int] = {}
 
-    async def exchange(self, report: Report) -> Grant:
+    async def exchange(self, update: LaneUpdate) -> LaneOrders:
         """Take a lane's results and give it work."""
-        if report.epoch != self._epoch:
-            return Grant(self._epoch)
-        self._store(report)
-        if report.lane in self._roster.dead:
+        if update.epoch != self._epoch:
+            return LaneOrders(self._epoch)
+        self._store(update)
+        if update.lane in self._control.dead:
             # Its results count, as they were paid for, but its units have gone to others.
-            self._sink.hurry()
-            return Grant(self._epoch, dismissed=True)
-        self._heard[report.lane] = now = time.monotonic()
-        self._governor.note(report.lane, report.demand, now)
+            self._writer.hurry()
+            return LaneOrders(self._epoch, dismissed=True)
+        self._heard[update.lane] = now = time.monotonic()
+        self._quotas.note(update.lane, update.lane_load, now)
         self._adapt()
-        self._take_pulses(report.pulses)
-        self._dispatcher.settle(report.lane, report.held)
+        self._note_health(update.healths)
+        self._dispatcher.settle(update.lane, update.held)
         self._start_lending()
-        loans = self._loans(report.lane)
+        assignments = self._assignments(update.lane)
         if self._is_idle() or self._is_halted():
-            self._sink.hurry()
-        return Grant(
+            self._writer.hurry()
+        return LaneOrders(
             self._epoch,
-            flush=self._sink.next_flush,
-            flushed=self._sink.flushed,
-            loans=loans,
+            flush=self._writer.next_flush,
+            flushed=self._writer.flushed,
+            assignments=assignments,
             # Until every lane has reported to a restarted hub, it cannot know what is free.
-            allowance=self._governor.allowance(report.lane, report.demand, len(self._heard), now)
-            if self._lending
-            else None,
-            stopped=self._closed_seats(),
+            quota=self._quotas.quota(update.lane, update.lane_load, len(self._heard), now) if self._lending else None,
+            stopped=self._closed_models(),
             halted=self._is_halted(),
-            waits=self._roster.waits and self._sink.error is None,
-            pause=max(len(self._heard) / _REPORTS_PER_SECOND, min(len(report.held) * _PAUSE_PER_UNIT, _LONGEST_PAUSE)),
+            waits=self._control.waits and self._writer.error is None,
+            pause=max(len(self._heard) / _UPDATES_PER_SECOND, min(len(update.held) * _PAUSE_PER_UNIT, _LONGEST_PAUSE)),
         )
 
     async def baseline(self, question: int, start: int) -> bytes:
@@ -104,86 +111,86 @@ class Hub:
             archive.seek(start)
             return await asyncio.to_thread(archive.read, _PIECE_BYTES)
 
-    async def watch(self, roster: Roster) -> Status:
+    async def watch(self, control: Control) -> Status:
         """Take the driver's news of the lanes, and tell it how the run stands."""
-        self._flushing = self._flushing or asyncio.create_task(self._sink.run())
+        self._flushing = self._flushing or asyncio.create_task(self._writer.run())
         if self._flushing.done():
             self._flushing.result()
-        for lane in roster.dead.keys() - self._roster.dead.keys():
-            self._bury(lane, with_node=roster.dead[lane])
-        for lane in roster.spent.keys() - self._heard.keys():
-            self._governor.budget.note(lane, roster.spent[lane])
-        self._roster = roster
+        for lane in control.dead.keys() - self._control.dead.keys():
+            self._lane_died(lane, with_node=control.dead[lane])
+        for lane in control.spent.keys() - self._heard.keys():
+            self._quotas.budget.note(lane, control.spent[lane])
+        self._control = control
         self._start_lending()
         return self._status()
 
     def abandon(self) -> None:
         """The driver is gone."""
-        self._roster = replace(self._roster, halt=True, waits=False)
+        self._control = replace(self._control, halt=True, waits=False)
 
     async def close(self) -> Status:
         """Make everything durable and let go of the journal."""
-        self._sink.close_soon()
-        await (self._flushing or self._sink.run())
+        self._writer.close_soon()
+        await (self._flushing or self._writer.run())
         return self._status()
 
-    def _store(self, report: Report) -> None:
-        for answer in report.answers:
-            self._sink.add_answer(answer)
-        for row in report.rows:
-            self._sink.add_row(row)
+    def _store(self, update: LaneUpdate) -> None:
+        for answer in update.answers:
+            self._writer.add_answer(answer)
+        for row in update.rows:
+            self._writer.add_row(row)
             if row.is_deferred:
-                self._agenda.deferred.add(row.triple)
-        self._nodes[report.node] += len(report.rows)
-        self._dropped[report.lane] = report.dropped
+                self._open_work.deferred.add(row.triple)
+        self._nodes[update.node] += len(update.rows)
+        self._dropped[update.lane] = update.dropped
 
-    def _bury(self, lane: int, *, with_node: bool) -> None:
+    def _lane_died(self, lane: int, *, with_node: bool) -> None:
         self._heard.pop(lane, None)
-        self._governor.forget(lane)
-        if (killer := self._dispatcher.bury(lane, with_node=with_node)) is not None:
-            self._agenda.condemn(killer)
+        self._quotas.forget(lane)
+        if (killer := self._dispatcher.lane_died(lane, with_node=with_node)) is not None:
+            self._open_work.mark_crashed(killer)
         # The sink now has the only copy of the lane's latest results, and what killed one process may kill the next.
-        self._sink.hurry()
+        self._writer.hurry()
 
-    def _take_pulses(self, pulses: dict[int, Pulse]) -> None:
-        for seat, pulse in pulses.items():
-            reason = self._health[seat].stop_reason(pulse, time.monotonic())
-            if reason and seat not in self._agenda.stopped:
-                self._agenda.stopped[seat] = reason
+    def _note_health(self, healths: dict[int, ModelHealth]) -> None:
+        for number, health in healths.items():
+            reason = self._watches[number].stop_reason(health, time.monotonic())
+            if reason and number not in self._open_work.stopped:
+                self._open_work.stopped[number] = reason
                 self._dispatcher.prune()
 
     def _adapt(self) -> None:
         if self._setup.adapts:
-            self._dispatcher.resize(self._governor.useful_units())
+            self._dispatcher.resize(self._quotas.useful_units())
 
     def _is_over_budget(self) -> bool:
         """Unlike a halt, this lets the calls in flight finish: they are paid for."""
-        return self._governor.budget.is_spent
+        return self._quotas.budget.is_spent
 
-    def _closed_seats(self) -> dict[int, str]:
+    def _closed_models(self) -> dict[int, str]:
         if self._is_over_budget():
-            return dict.fromkeys(range(len(self._health)), _OVER_BUDGET)
-        return dict(self._agenda.stopped)
+            return dict.fromkeys(range(len(self._watches)), _OVER_BUDGET)
+        return dict(self._open_work.stopped)
 
     def _has_stopped_lending(self) -> bool:
         return self._is_halted() or self._is_over_budget()
 
     def _start_lending(self) -> None:
         # After a restart, lanes hold units and results that this hub has not heard of yet.
-        if not self._lending and self._flushing and self._roster.joined <= self._heard.keys():
+        if not self._lending and self._flushing and self._control.joined <= self._heard.keys():
             self._lending = True
             self._dispatcher.prune()
 
-    def _loans(self, lane: int) -> list[Loan]:
+    def _assignments(self, lane: int) -> list[Assignment]:
         units = self._dispatcher.lend(lane) if self._may_lend(lane) else ()
-        return [self._agenda.loan(unit, suspect=self._dispatcher.is_suspect(unit)) for unit in units]
+        return [self._open_work.assignment(unit, suspect=self._dispatcher.is_suspect(unit)) for unit in units]
 
     def _may_lend(self, lane: int) -> bool:
-        has_room = self._sink.unsaved_bytes < 4 * FULL_BYTES
-        return self._lending and lane in self._roster.joined and has_room and not self._has_stopped_lending()
+        has_room = self._writer.unsaved_bytes < 4 * FULL_BYTES
+        return self._lending and lane in self._control.joined and has_room and not self._has_stopped_lending()
 
     def _is_halted(self) -> bool:
-        return self._roster.halt or self._sink.error is not None
+        return self._control.halt or self._writer.error is not None
 
     def _is_idle(self) -> bool:
         return (
@@ -195,67 +202,67 @@ class Hub:
     def _status(self) -> Status:
         now, dispatcher = time.monotonic(), self._dispatcher
         return Status(
-            rows_end=self._sink.rows.durable_end,
-            answers_end=self._sink.answers.durable_end,
+            rows_end=self._writer.rows.durable_end,
+            answers_end=self._writer.answers.durable_end,
             silence={lane: now - heard for lane, heard in self._heard.items()},
             nodes=dict(+self._nodes),
             lanes_wanted=0
             if self._has_stopped_lending()
             else min(dispatcher.workers, dispatcher.waiting + dispatcher.in_flight),
-            stopped=dict(self._agenda.stopped),
-            storage_error=self._sink.error,
-            pools=self._governor.status(),
-            spent=dict(self._governor.budget.by_lane),
+            stopped=dict(self._open_work.stopped),
+            storage_error=self._writer.error,
+            pools=self._quotas.status(),
+            spent=dict(self._quotas.budget.by_lane),
             over_budget=self._is_over_budget(),
             dropped=sum(self._dropped.values()),
-            finished=self._is_idle() and not self._sink.unsaved_bytes,
+            finished=self._is_idle() and not self._writer.unsaved_bytes,
         )
 
 
-class Agenda:
+class OpenWork:
     """What is left to do for each unit, given what the sink holds and which models have stopped."""
 
-    def __init__(self, setup: Setup, questions: dict[int, Packed], sink: Sink) -> None:
-        self._setup, self._questions, self._sink, self._manifest = setup, questions, sink, sink.ledger.manifest
+    def __init__(self, setup: Setup, questions: dict[int, PackedQuestion], sink: JournalWriter) -> None:
+        self._setup, self._questions, self._writer, self._grid = setup, questions, sink, sink.index.grid
         self.stopped: dict[int, str] = {}
         """Why each seat's model is called no more."""
         self.deferred: set[int] = set()
         """The pending triples that wait for the next resume."""
 
     def answerer_of(self, unit: int) -> int:
-        return self._manifest.place(unit).answerer
+        return self._grid.place(unit).answerer
 
     def has_work(self, unit: int) -> bool:
-        if self._sink.ledger.has_answer(unit):
+        if self._writer.index.has_answer(unit):
             return bool(self._live_triples(unit))
         # Answers go on when a judge has stopped, and wait in the journal for it.
         return self.answerer_of(unit) not in self.stopped and bool(self._open_triples(unit))
 
-    def loan(self, unit: int, *, suspect: bool) -> Loan:
-        place, triples = self._manifest.place(unit), self._live_triples(unit)
-        return Loan(
+    def assignment(self, unit: int, *, suspect: bool) -> Assignment:
+        place, triples = self._grid.place(unit), self._live_triples(unit)
+        return Assignment(
             unit,
             place,
             self._questions[place.question],
             triples,
-            self._sink.answer_of(unit),
-            {judge: rows for judge, triple in triples.items() if any(rows := self._sink.history_of(triple))},
+            self._writer.answer_of(unit),
+            {judge: rows for judge, triple in triples.items() if any(rows := self._writer.history_of(triple))},
             suspect=suspect,
         )
 
-    def condemn(self, unit: int) -> None:
+    def mark_crashed(self, unit: int) -> None:
         """Give a unit that kills its lane a final, unscored row for each judge."""
-        place, line = self._manifest.place(unit), self._sink.answer_of(unit)
+        place, line = self._grid.place(unit), self._writer.answer_of(unit)
         question = self._questions[place.question]
-        subject = Subject(self._setup, question.unpack(), place, question.fingerprint)
+        subject = Unit(self._setup, question.unpack(), place, question.fingerprint)
         answer = Answer.from_line(line) if line else None
-        for judge, triple in self._sink.ledger.open_triples(unit).items():
+        for judge, triple in self._writer.index.open_triples(unit).items():
             row = crashed_row(subject, self._setup.judges[judge], answer)
-            row = History.from_lines(*self._sink.history_of(triple)).merged(row, self._setup)
-            self._sink.add_row(RowLine(triple, row.outcome, self._sink.ledger.digests[unit], row.to_line()))
+            row = History.from_lines(*self._writer.history_of(triple)).merged(row, self._setup)
+            self._writer.add_row(RowLine(triple, row.outcome, self._writer.index.digests[unit], row.to_line()))
 
     def _open_triples(self, unit: int) -> dict[int, int]:
-        triples = self._sink.ledger.open_triples(unit)
+        triples = self._writer.index.open_triples(unit)
         return {j: triple for j, triple in triples.items() if triple not in self.deferred} if self.deferred else triples
 
     def _live_triples(self, unit: int) -> dict[int, int]:
@@ -271,21 +278,21 @@ OUTAGES_IF_NEVER_REACHED = 3
 
 
 @dataclass
-class Health:
+class OutageWatch:
     """Decides, for the whole run, when a model is not worth calling any more."""
 
     reached: bool = False
     outages: int = 0
     down_since: float = 0.0
 
-    def stop_reason(self, pulse: Pulse, now: float) -> str | None:
+    def stop_reason(self, health: ModelHealth, now: float) -> str | None:
         """Take in a lane's news of the model, and say why it must stop, if it must."""
-        if pulse.refusal:
-            return pulse.refusal
-        if pulse.replies:
+        if health.refusal:
+            return health.refusal
+        if health.replies:
             self.reached, self.outages = True, 0
             return None
-        for kind, message in pulse.outages:
+        for kind, message in health.outages:
             self.reached |= kind != "connection"
             if kind != "rate_limit" and self._is_down(now):
                 return f"no reply to {self.outages} calls in a row, retries included: {message}"

@@ -10,7 +10,7 @@ DEATHS_BEFORE_ALONE = 2
 
 
 @dataclass(frozen=True)
-class Rules:
+class DispatchRules:
     workers: int
     """Units in flight across the whole run."""
     per_answerer: list[int | None]
@@ -23,7 +23,11 @@ class Dispatcher:
     """A lent unit takes one worker. It comes back when its lane stops naming it in reports."""
 
     def __init__(
-        self, units: Iterable[int], answerer_of: Callable[[int], int], has_work: Callable[[int], bool], rules: Rules
+        self,
+        units: Iterable[int],
+        answerer_of: Callable[[int], int],
+        has_work: Callable[[int], bool],
+        rules: DispatchRules,
     ) -> None:
         self._answerer_of, self._has_work, self._rules = answerer_of, has_work, rules
         self.workers, self._per_answerer = rules.workers, rules.per_answerer
@@ -108,7 +112,7 @@ class Dispatcher:
             self._hand(lane, unit)
             yield unit
 
-    def bury(self, lane: int, *, with_node: bool) -> int | None:
+    def lane_died(self, lane: int, *, with_node: bool) -> int | None:
         """Take back a dead lane's units. Returns the unit that killed it, if one ran alone under suspicion."""
         units = list(self._lent.get(lane, ()))
         for unit in units:

@@ -11,9 +11,9 @@ from functools import partial
 from typing import Protocol
 
 from karenina.agents import prepare_agent
-from karenina.answering import Subject
-from karenina.engine.limiter import ModelGate, Throttle
-from karenina.engine.messages import AnswerLine, Grant, Loan, Report, RowLine
+from karenina.answering import Unit
+from karenina.engine.limiter import CallGuard, LaneLimiter
+from karenina.engine.messages import AnswerLine, Assignment, LaneOrders, LaneUpdate, RowLine
 from karenina.engine.outbox import Outbox
 from karenina.failures import is_doubted
 from karenina.grading.case import together
@@ -35,7 +35,7 @@ _GRACE_STEP = 0.1
 
 
 @dataclass(frozen=True)
-class Briefing:
+class LaneSetup:
     """What a lane is started with. Unlike the hub's work, this holds keys."""
 
     setup: Setup
@@ -45,26 +45,26 @@ class Briefing:
     """The seats that the plan is sure to call."""
 
 
-class HubDoor(Protocol):
+class CoordinatorClient(Protocol):
     """The hub as a lane sees it, in this process or in another."""
 
-    async def exchange(self, report: Report) -> Grant: ...
+    async def exchange(self, update: LaneUpdate) -> LaneOrders: ...
 
     async def baseline(self, question: int, start: int) -> bytes: ...
 
 
 class Lane:
-    def __init__(self, number: int, node: str, briefing: Briefing, hub: HubDoor) -> None:
-        self._number, self._node, self._hub = number, node, hub
-        self._setup = setup = briefing.setup
+    def __init__(self, number: int, node: str, lane_setup: LaneSetup, coordinator: CoordinatorClient) -> None:
+        self._number, self._node, self._coordinator = number, node, coordinator
+        self._setup = setup = lane_setup.setup
         self._outbox = Outbox()
-        self._throttle = Throttle(len(setup.pools), self._outbox.news.set)
-        self._gates = [ModelGate(setup, seat, self._outbox, self._throttle) for seat in setup.seats]
+        self._limiter = LaneLimiter(len(setup.pools), self._outbox.news.set)
+        self._guards = [CallGuard(setup, model, self._outbox, self._limiter) for model in setup.models]
         self._models = [
-            Model(seat.model, setup.config, briefing.keys.get(seat.number), gate, setup.prices.get(seat.number))
-            for seat, gate in zip(setup.seats, self._gates, strict=True)
+            Model(model.config, setup.config, lane_setup.keys.get(model.number), guard, setup.prices.get(model.number))
+            for model, guard in zip(setup.models, self._guards, strict=True)
         ]
-        self._called = [self._models[seat] for seat in briefing.called]
+        self._called = [self._models[model] for model in lane_setup.called]
         self._grader = Grader(setup, self._models)
         self._units: dict[int, asyncio.Task[None]] = {}
         self._epoch: str | None = None
@@ -78,30 +78,32 @@ class Lane:
             for model in self._called:
                 await model.warm_up(prepare_agent)
             with time_limits():
-                while not (grant := await self._exchange()).dismissed:
-                    self._obey(grant)
-                    await self._until_next_report(grant.pause)
+                while not (orders := await self._exchange()).dismissed:
+                    self._obey(orders)
+                    await self._until_next_update(orders.pause)
         finally:
             self._cancel_units()
             await asyncio.gather(*self._units.values(), return_exceptions=True)
             await asyncio.gather(*(model.close() for model in self._models))
 
-    async def _exchange(self) -> Grant:
+    async def _exchange(self) -> LaneOrders:
         while True:
-            if self._outbox.fits_one_report:  # Or the hub would lend a unit again while its rows are still here.
+            if self._outbox.fits_one_update:  # Or the hub would lend a unit again while its rows are still here.
                 self._reap()
             answers, rows = self._outbox.take()
-            pulses = {seat: gate.take_pulse() for seat, gate in enumerate(self._gates)}
-            held, demand, asked_at = frozenset(self._units), self._throttle.demand(), time.monotonic()
-            grant = await self._hub.exchange(
-                Report(self._number, self._node, self._epoch, held, answers, rows, pulses, demand, self._dropped)
+            healths = {model: guard.take_health() for model, guard in enumerate(self._guards)}
+            held, lane_load, asked_at = frozenset(self._units), self._limiter.lane_load(), time.monotonic()
+            orders = await self._coordinator.exchange(
+                LaneUpdate(
+                    self._number, self._node, self._epoch, held, answers, rows, healths, lane_load, self._dropped
+                )
             )
-            if grant.epoch == self._epoch:
-                self._outbox.delivered(grant)
-                if grant.allowance:
-                    self._throttle.obey(grant.allowance, asked_at)
-                return grant
-            self._epoch = grant.epoch
+            if orders.epoch == self._epoch:
+                self._outbox.delivered(orders)
+                if orders.quota:
+                    self._limiter.obey(orders.quota, asked_at)
+                return orders
+            self._epoch = orders.epoch
             self._outbox.send_again()
 
     def _reap(self) -> None:
@@ -110,24 +112,24 @@ class Lane:
             if not task.cancelled():
                 task.result()
 
-    def _obey(self, grant: Grant) -> None:
-        for seat, reason in grant.stopped.items():
-            self._gates[seat].stop(reason)
-        if grant.halted and not self._halted:
+    def _obey(self, orders: LaneOrders) -> None:
+        for model, reason in orders.stopped.items():
+            self._guards[model].stop(reason)
+        if orders.halted and not self._halted:
             self._halted = True
-            for gate in self._gates:
-                gate.stop("the run was stopped")
-        if grant.halted and not grant.waits and not self._is_leaving:
+            for guard in self._guards:
+                guard.stop("the run was stopped")
+        if orders.halted and not orders.waits and not self._is_leaving:
             self._is_leaving = True
             self._cancel_units_after(GRACE_SECONDS)
-        for loan in grant.loans:
-            self._units[loan.unit] = task = asyncio.create_task(self._run_unit(loan))
+        for assignment in orders.assignments:
+            self._units[assignment.unit] = task = asyncio.create_task(self._run_unit(assignment))
             task.add_done_callback(lambda _: self._outbox.news.set())
 
     def _cancel_units_after(self, seconds: float) -> None:
         """In steps, or a template that blocks the loop would use up the time while replies wait in their sockets."""
         if seconds < _GRACE_STEP:
-            self._dropped = sum(valve.in_flight for valve in self._throttle.valves)
+            self._dropped = sum(pool.in_flight for pool in self._limiter.pools)
             self._cancel_units()
         else:
             asyncio.get_running_loop().call_later(_GRACE_STEP, self._cancel_units_after, seconds - _GRACE_STEP)
@@ -136,30 +138,34 @@ class Lane:
         for task in self._units.values():
             task.cancel()
 
-    async def _until_next_report(self, pause: float) -> None:
+    async def _until_next_update(self, pause: float) -> None:
         earliest = time.monotonic() + pause
         with suppress(TimeoutError):
-            async with asyncio.timeout(_ASKING_SECONDS if self._throttle.is_short else HEARTBEAT_SECONDS):
+            async with asyncio.timeout(_ASKING_SECONDS if self._limiter.is_short else HEARTBEAT_SECONDS):
                 await self._outbox.news.wait()
         await asyncio.sleep(earliest - time.monotonic())
 
-    async def _run_unit(self, loan: Loan) -> None:
+    async def _run_unit(self, assignment: Assignment) -> None:
         has_workspace = self._setup.config.agentic_parsing
-        workspace = Workspace(partial(self._hub.baseline, loan.place.question)) if has_workspace else None
-        subject = Subject(self._setup, loan.question.unpack(), loan.place, loan.question.fingerprint, workspace)
-        stored = Answer.from_line(loan.answer) if loan.answer else None
-        histories = {index: History.from_lines(*loan.history.get(index, (None, None))) for index in loan.triples}
+        workspace = Workspace(partial(self._coordinator.baseline, assignment.place.question)) if has_workspace else None
+        subject = Unit(
+            self._setup, assignment.question.unpack(), assignment.place, assignment.question.fingerprint, workspace
+        )
+        stored = Answer.from_line(assignment.answer) if assignment.answer else None
+        histories = {
+            index: History.from_lines(*assignment.history.get(index, (None, None))) for index in assignment.triples
+        }
         start = await self._grader.answer(subject, stored, histories.values())
         digest = start.answer.digest if start.answer else 0
         if start.answer and not stored:
-            self._outbox.add_answer(AnswerLine(loan.unit, digest, start.answer.to_line(subject.key)))
-            if loan.suspect:
+            self._outbox.add_answer(AnswerLine(assignment.unit, digest, start.answer.to_line(subject.key)))
+            if assignment.suspect:
                 await self._outbox.handed_over()
 
         async def judge(index: int, triple: int) -> None:
             self._deliver(triple, digest, await self._grader.grade(start, index, histories[index]))
 
-        await together(judge(index, triple) for index, triple in loan.triples.items())
+        await together(judge(index, triple) for index, triple in assignment.triples.items())
 
     def _deliver(self, triple: int, answer_digest: int, row: VerificationResult) -> None:
         outcome, failure, is_paid_for = row.outcome, row.metadata.failure, bool(row.bought or row.lost)

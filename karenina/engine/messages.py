@@ -8,9 +8,9 @@ import pickle
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from karenina.schemas.entities.question import Entry
+from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.results.failure import Outcome
-from karenina.schemas.run import Place
+from karenina.schemas.run import GridPosition
 
 _GRADED_BY = (
     "id",
@@ -42,7 +42,7 @@ class RowLine(NamedTuple):
 
 
 @dataclass(slots=True)
-class Pulse:
+class ModelHealth:
     """How one model's calls went in one lane, since its last report."""
 
     replies: int = 0
@@ -53,7 +53,7 @@ class Pulse:
 
 
 @dataclass(slots=True)
-class Traffic:
+class PoolLoad:
     """One pool's calls in one lane: how they stand, and how they went since its last report."""
 
     in_flight: int = 0
@@ -69,17 +69,17 @@ class Traffic:
     """The longest Retry-After."""
 
 
-class Demand(NamedTuple):
+class LaneLoad(NamedTuple):
     """`held` and `wanted` are permits of `max_concurrent_requests`. `spent` counts from the lane's start."""
 
-    pools: list[Traffic]
+    pools: list[PoolLoad]
     held: int
     wanted: int
     spent: float
     ceiling: float
 
 
-class Ration(NamedTuple):
+class PoolQuota(NamedTuple):
     """What a lane may do in one pool. None is no limit. Permits replace those held; tickets add to them."""
 
     permits: int | None
@@ -87,8 +87,8 @@ class Ration(NamedTuple):
     pause: float
 
 
-class Allowance(NamedTuple):
-    pools: list[Ration]
+class LaneQuota(NamedTuple):
+    pools: list[PoolQuota]
     permits: int | None
     ceiling: float
 
@@ -102,7 +102,7 @@ class PoolStatus(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class LaneUpdate:
     """From a lane to the hub."""
 
     lane: int
@@ -111,32 +111,34 @@ class Report:
     held: frozenset[int]
     answers: list[AnswerLine]
     rows: list[RowLine]
-    pulses: dict[int, Pulse]
-    demand: Demand
+    healths: dict[int, ModelHealth]
+    lane_load: LaneLoad
     dropped: int = 0
     """The calls that were in flight when it gave up its units at a halt."""
 
 
-class Packed(NamedTuple):
+class PackedQuestion(NamedTuple):
     """A question as lanes need it. The hub hands it on unopened, which spares it most of a loan's cost."""
 
     data: bytes
     fingerprint: str
 
     @classmethod
-    def of(cls, question: Entry, fingerprint: str) -> "Packed":
+    def of(cls, question: StoredQuestion, fingerprint: str) -> "PackedQuestion":
         return cls(pickle.dumps([getattr(question, name) for name in _GRADED_BY]), fingerprint)
 
-    def unpack(self) -> Entry:
-        return Entry(**dict(zip(_GRADED_BY, pickle.loads(self.data), strict=True)), date_created="", date_modified="")
+    def unpack(self) -> StoredQuestion:
+        return StoredQuestion(
+            **dict(zip(_GRADED_BY, pickle.loads(self.data), strict=True)), date_created="", date_modified=""
+        )
 
 
-class Loan(NamedTuple):
+class Assignment(NamedTuple):
     """A unit, lent to a lane with all that it needs."""
 
     unit: int
-    place: Place
-    question: Packed
+    place: GridPosition
+    question: PackedQuestion
     triples: dict[int, int]
     """The triple that each pending judge owes."""
     answer: bytes | None
@@ -147,7 +149,7 @@ class Loan(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Grant:
+class LaneOrders:
     """From the hub to a lane."""
 
     epoch: str
@@ -155,8 +157,8 @@ class Grant:
     flush: int = 0
     """The flush that will make the report durable."""
     flushed: int = 0
-    loans: list[Loan] = field(default_factory=list)
-    allowance: Allowance | None = None
+    assignments: list[Assignment] = field(default_factory=list)
+    quota: LaneQuota | None = None
     stopped: dict[int, str] = field(default_factory=dict)
     halted: bool = False
     waits: bool = False
@@ -168,7 +170,7 @@ class Grant:
 
 
 @dataclass(frozen=True, slots=True)
-class Roster:
+class Control:
     """From the driver to the hub."""
 
     joined: frozenset[int]

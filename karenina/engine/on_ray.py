@@ -13,74 +13,76 @@ from ray.exceptions import NodeDiedError, OutOfMemoryError, RayActorError, RayEr
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import karenina
-from karenina.engine.coordinator import Hub, Work
-from karenina.engine.lane import Briefing, Lane, collecting_rarely
-from karenina.engine.messages import Grant, Report, Roster, Status
+from karenina.engine.coordinator import Coordinator, CoordinatorSetup
+from karenina.engine.lane import Lane, LaneSetup, collecting_rarely
+from karenina.engine.messages import Control, LaneOrders, LaneUpdate, Status
 from karenina.engine.start_ray import check_nodes
 from karenina.engine.supervisor import LaneEnd
 from karenina.exceptions import KareninaError
 from karenina.files import StorageAccess
 
-_HUB_RESTARTS = 10
+_COORDINATOR_RESTARTS = 10
 _CPU_COUNT_SECONDS = 1.0
 _LINGER_SECONDS = 5.0
 _LATE_SECONDS = 0.5
 # An actor that Ray's memory monitor kills does not end in a RayActorError.
-_HUB_LOST = (RayActorError, OutOfMemoryError)
+_COORDINATOR_LOST = (RayActorError, OutOfMemoryError)
 
 
-class RemoteHub:
+class CoordinatorActor:
     """Starts empty, and restarts empty. Ray warns of large constructor arguments, so the driver loads it."""
 
     def __init__(self) -> None:
-        self._hub: Hub | None = None
+        self._coordinator: Coordinator | None = None
         self._loaded = asyncio.Event()
         self._raylet = os.getppid()
 
-    async def load(self, work: Work, access: StorageAccess) -> None:
+    async def load(self, work: CoordinatorSetup, access: StorageAccess) -> None:
         access.adopt()
-        self._hub = self._hub or Hub(work)
+        self._coordinator = self._coordinator or Coordinator(work)
         self._loaded.set()
 
-    async def exchange(self, report: Report) -> Grant:
-        while not self._hub:
+    async def exchange(self, update: LaneUpdate) -> LaneOrders:
+        while not self._coordinator:
             await self._loaded.wait()
         # A local Ray dies with its driver, but its workers go on for two seconds: time to save, and none to spend.
         if os.getppid() != self._raylet:
-            self._hub.abandon()
-        return await self._hub.exchange(report)
+            self._coordinator.abandon()
+        return await self._coordinator.exchange(update)
 
     async def baseline(self, question: int, start: int) -> bytes:
-        while not self._hub:
+        while not self._coordinator:
             await self._loaded.wait()
-        return await self._hub.baseline(question, start)
+        return await self._coordinator.baseline(question, start)
 
-    async def watch(self, roster: Roster) -> Status | None:
-        return await self._hub.watch(roster) if self._hub else None
+    async def watch(self, control: Control) -> Status | None:
+        return await self._coordinator.watch(control) if self._coordinator else None
 
     async def close(self) -> Status | None:
-        return await self._hub.close() if self._hub else None
+        return await self._coordinator.close() if self._coordinator else None
 
 
 @dataclass(frozen=True)
-class _Door:
-    hub: Any
+class _ActorClient:
+    coordinator: Any
 
-    async def exchange(self, report: Report) -> Grant:
-        return cast(Grant, await self.hub.exchange.remote(report))
+    async def exchange(self, update: LaneUpdate) -> LaneOrders:
+        return cast(LaneOrders, await self.coordinator.exchange.remote(update))
 
     async def baseline(self, question: int, start: int) -> bytes:
-        return cast(bytes, await self.hub.baseline.remote(question, start))
+        return cast(bytes, await self.coordinator.baseline.remote(question, start))
 
 
-def lane(number: int, briefing: Briefing, hub: Any, version: str) -> None:
+def lane(number: int, lane_setup: LaneSetup, coordinator: Any, version: str) -> None:
     if version != karenina.__version__:
         raise KareninaError(f"this node has karenina {karenina.__version__}, not {version}")
 
     try:
         with collecting_rarely():
-            uvloop.run(Lane(number, ray.get_runtime_context().get_node_id(), briefing, _Door(hub)).run())
-    except _HUB_LOST:
+            uvloop.run(
+                Lane(number, ray.get_runtime_context().get_node_id(), lane_setup, _ActorClient(coordinator)).run()
+            )
+    except _COORDINATOR_LOST:
         time.sleep(_LINGER_SECONDS)  # The driver has the same news, and is about to cancel this task.
         raise
 
@@ -122,18 +124,18 @@ class RayEngine:
 
     spare_lanes = 1
 
-    def __init__(self, work: Work, briefing: Briefing) -> None:
+    def __init__(self, work: CoordinatorSetup, lane_setup: LaneSetup) -> None:
         # The hub shares the driver's disk: that is where a local journal is.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._raylet = _Raylet(here.node_id)
-        hub: Any = ray.remote(RemoteHub)
+        coordinator: Any = ray.remote(CoordinatorActor)
         self._work = ray.put(work)
-        self._hub = hub.options(
-            num_cpus=0, max_restarts=_HUB_RESTARTS, max_task_retries=-1, scheduling_strategy=here
+        self._coordinator = coordinator.options(
+            num_cpus=0, max_restarts=_COORDINATOR_RESTARTS, max_task_retries=-1, scheduling_strategy=here
         ).remote()
         # Ray must not retry a lane: the dispatcher has to know of each death, to lend its units again.
         self._lane: Any = ray.remote(num_cpus=1, max_retries=0, scheduling_strategy="SPREAD")(lane)
-        self._briefing = briefing
+        self._lane_setup = lane_setup
         self._cpus, self._counted_at = 0, 0.0
 
     def __enter__(self) -> Self:
@@ -141,20 +143,20 @@ class RayEngine:
 
     def __exit__(self, *_: object) -> None:
         if not self._raylet.is_dead:
-            ray.kill(self._hub)
+            ray.kill(self._coordinator)
 
     def cpus(self) -> int:
         if time.monotonic() - self._counted_at > _CPU_COUNT_SECONDS:
             self._cpus, self._counted_at = int(ray.cluster_resources().get("CPU", 0)), time.monotonic()
         return self._cpus
 
-    async def watch(self, roster: Roster) -> Status:
-        return await self._ask(self._hub.watch, roster)
+    async def watch(self, control: Control) -> Status:
+        return await self._ask(self._coordinator.watch, control)
 
     async def run_lane(self, number: int) -> LaneEnd:
         # Large arguments go through the raylet, and Ray ends the process that hands them to a dead one.
         self._raylet.check()
-        running = self._lane.remote(number, self._briefing, self._hub, karenina.__version__)
+        running = self._lane.remote(number, self._lane_setup, self._coordinator, karenina.__version__)
         try:
             await running
         except asyncio.CancelledError:
@@ -172,15 +174,15 @@ class RayEngine:
         return LaneEnd.DIED
 
     async def close(self) -> Status:
-        return await self._ask(self._hub.close)
+        return await self._ask(self._coordinator.close)
 
     async def _ask(self, method: Any, *arguments: object) -> Status:
         try:
             while (status := await self._raylet.outlives(method.remote(*arguments))) is None:
-                await self._raylet.outlives(self._hub.load.remote(self._work, StorageAccess.here()))
+                await self._raylet.outlives(self._coordinator.load.remote(self._work, StorageAccess.here()))
         except RayTaskError as error:
             raise error.cause if isinstance(error.cause, KareninaError) else error from None
-        except _HUB_LOST as error:
+        except _COORDINATOR_LOST as error:
             self._raylet.check()
             is_memory = isinstance(error, OutOfMemoryError)
             cause = "its node ran out of memory" if is_memory else str(error).strip().splitlines()[-1]

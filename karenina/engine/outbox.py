@@ -5,12 +5,12 @@ import time
 from collections import deque
 from typing import NamedTuple, TypeVar
 
-from karenina.engine.messages import AnswerLine, Grant, RowLine
+from karenina.engine.messages import AnswerLine, LaneOrders, RowLine
 
 # Paying for results that cannot be saved is waste, so calls wait once the hub has been silent for this long.
 PATIENCE_SECONDS = 10.0
 # A report is copied several times on its way, so with long answers its size decides the hub's memory.
-_REPORT_BYTES = 8 << 20
+_UPDATE_BYTES = 8 << 20
 
 Line = TypeVar("Line", AnswerLine, RowLine)
 
@@ -43,22 +43,22 @@ class Outbox:
         self.news.set()
 
     @property
-    def fits_one_report(self) -> bool:
-        return sum(len(line.data) for lines in (self._answers, self._rows) for line in lines) <= _REPORT_BYTES
+    def fits_one_update(self) -> bool:
+        return sum(len(line.data) for lines in (self._answers, self._rows) for line in lines) <= _UPDATE_BYTES
 
     def take(self) -> tuple[list[AnswerLine], list[RowLine]]:
         """What the next report carries. No row goes before its answer."""
-        answers, room = _take_within(self._answers, _REPORT_BYTES)
+        answers, room = _take_within(self._answers, _UPDATE_BYTES)
         rows, _ = _take_within(self._rows, -1 if self._answers else room)
         self._sending = _Batch(answers, rows, time.monotonic())
         if not self._answers and not self._rows:
             self.news.clear()
         return answers, rows
 
-    def delivered(self, grant: Grant) -> None:
+    def delivered(self, orders: LaneOrders) -> None:
         if self._sending.answers or self._sending.rows:
-            self._unsaved.append((grant.flush, self._sending))
-        while self._unsaved and self._unsaved[0][0] <= grant.flushed:
+            self._unsaved.append((orders.flush, self._sending))
+        while self._unsaved and self._unsaved[0][0] <= orders.flushed:
             self._unsaved.popleft()
         self._heard_at = time.monotonic()
         self._heard.set()

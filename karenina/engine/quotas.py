@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from karenina.engine.messages import Allowance, Demand, PoolStatus, Ration, Traffic
+from karenina.engine.messages import LaneLoad, LaneQuota, PoolLoad, PoolQuota, PoolStatus
 from karenina.schemas.setup import Pool, Setup
 
 
@@ -16,7 +16,7 @@ class _Totals:
     dollars: float = 0.0
 
 
-class _PoolGovernor:
+class _PoolQuotas:
     def __init__(self, pool: Pool, *, adapts: bool, now: float) -> None:
         self._most = pool.max_concurrency
         self._capacity = Capacity(self._most, now) if adapts else None
@@ -31,31 +31,31 @@ class _PoolGovernor:
     def limit(self) -> int | None:
         return self._capacity.limit if self._capacity else self._most
 
-    def note(self, lane: int, traffic: Traffic, now: float) -> None:
-        self._in_flight[lane], self._unsettled[lane] = traffic.in_flight, traffic.in_flight + traffic.tickets
-        self._permits.note(lane, max(traffic.permits, traffic.in_flight))
-        self._totals.replies += traffic.replies
-        self._totals.throttled += traffic.throttled
-        self._totals.dollars += traffic.dollars
+    def note(self, lane: int, load: PoolLoad, now: float) -> None:
+        self._in_flight[lane], self._unsettled[lane] = load.in_flight, load.in_flight + load.tickets
+        self._permits.note(lane, max(load.permits, load.in_flight))
+        self._totals.replies += load.replies
+        self._totals.throttled += load.throttled
+        self._totals.dollars += load.dollars
         if self._pace:
-            self._pace.note(traffic.tokens, now)
-        if self._capacity and traffic.throttled:
-            self._paused_until = max(self._paused_until, now + traffic.pause)
-            self._capacity.throttled(traffic.pause, now)
+            self._pace.note(load.tokens, now)
+        if self._capacity and load.throttled:
+            self._paused_until = max(self._paused_until, now + load.pause)
+            self._capacity.throttled(load.pause, now)
         elif self._capacity:
-            self._capacity.succeeded(traffic.replies, traffic.seconds, sum(self._in_flight.values()), now)
+            self._capacity.succeeded(load.replies, load.seconds, sum(self._in_flight.values()), now)
 
-    def ration(self, lane: int, traffic: Traffic, now: float) -> Ration:
+    def pool_quota(self, lane: int, load: PoolLoad, now: float) -> PoolQuota:
         permits, tickets, pause = None, None, max(self._paused_until - now, 0.0)
         if self.limit is not None:
-            held, wanted = max(traffic.permits, traffic.in_flight), traffic.in_flight + traffic.waiting
+            held, wanted = max(load.permits, load.in_flight), load.in_flight + load.waiting
             permits = self._permits.share(lane, self.limit, held=held, wanted=wanted, now=now)
         if self._pace:
-            usable = traffic.waiting if permits is None else min(traffic.waiting, permits)
-            wanted = 0 if pause else max(usable - traffic.tickets, 0)
+            usable = load.waiting if permits is None else min(load.waiting, permits)
+            wanted = 0 if pause else max(usable - load.tickets, 0)
             tickets = self._pace.tickets(wanted, sum(self._unsettled.values()), now)
             self._unsettled[lane] += tickets
-        return Ration(permits, tickets, pause)
+        return PoolQuota(permits, tickets, pause)
 
     def forget(self, lane: int) -> None:
         self._permits.forget(lane)
@@ -67,25 +67,27 @@ class _PoolGovernor:
         return PoolStatus(totals.replies, sum(self._in_flight.values()), self.limit, totals.throttled, totals.dollars)
 
 
-class Governor:
+class Quotas:
     def __init__(self, setup: Setup, spent_before: float, now: float) -> None:
         self._setup, self._overall = setup, setup.config.max_concurrent_requests
-        self._pools = [_PoolGovernor(pool, adapts=setup.adapts, now=now) for pool in setup.pools]
+        self._pools = [_PoolQuotas(pool, adapts=setup.adapts, now=now) for pool in setup.pools]
         self._permits = Permits()
         self.budget = Budget(setup.config.max_cost, spent_before)
 
-    def note(self, lane: int, demand: Demand, now: float) -> None:
-        for pool, traffic in zip(self._pools, demand.pools, strict=True):
-            pool.note(lane, traffic, now)
-        self._permits.note(lane, demand.held)
-        self.budget.note(lane, demand.spent, demand.ceiling)
+    def note(self, lane: int, lane_load: LaneLoad, now: float) -> None:
+        for pool, load in zip(self._pools, lane_load.pools, strict=True):
+            pool.note(lane, load, now)
+        self._permits.note(lane, lane_load.held)
+        self.budget.note(lane, lane_load.spent, lane_load.ceiling)
 
-    def allowance(self, lane: int, demand: Demand, lanes: int, now: float) -> Allowance:
-        rations = [pool.ration(lane, traffic, now) for pool, traffic in zip(self._pools, demand.pools, strict=True)]
+    def quota(self, lane: int, lane_load: LaneLoad, lanes: int, now: float) -> LaneQuota:
+        pool_quotas = [
+            pool.pool_quota(lane, load, now) for pool, load in zip(self._pools, lane_load.pools, strict=True)
+        ]
         permits = None
         if self._overall is not None:
-            permits = self._permits.share(lane, self._overall, held=demand.held, wanted=demand.wanted, now=now)
-        return Allowance(rations, permits, self.budget.ceiling(lane, lanes))
+            permits = self._permits.share(lane, self._overall, held=lane_load.held, wanted=lane_load.wanted, now=now)
+        return LaneQuota(pool_quotas, permits, self.budget.ceiling(lane, lanes))
 
     def forget(self, lane: int) -> None:
         for pool in self._pools:

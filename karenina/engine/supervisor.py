@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Protocol
 
-from karenina.engine.coordinator import Hub, Work
-from karenina.engine.lane import Briefing, Lane
-from karenina.engine.messages import Roster, Status
+from karenina.engine.coordinator import Coordinator, CoordinatorSetup
+from karenina.engine.lane import Lane, LaneSetup
+from karenina.engine.messages import Control, Status
 from karenina.exceptions import KareninaError
 
 POLL_SECONDS = 0.05
@@ -35,7 +35,7 @@ class Engine(Protocol):
 
     def cpus(self) -> int: ...
 
-    async def watch(self, roster: Roster) -> Status: ...
+    async def watch(self, control: Control) -> Status: ...
 
     async def run_lane(self, number: int) -> LaneEnd:
         """Run a lane until it dies. Cancelling this kills it."""
@@ -65,7 +65,7 @@ class Supervisor:
         """See the run to its end or its halt. All that reached the hub is durable when this returns or raises."""
         self._start_lanes(first_lanes)  # While the hub starts, which takes as long.
         try:
-            while not self._is_over(status := await self.engine.watch(self._roster())):
+            while not self._is_over(status := await self.engine.watch(self._control())):
                 self._note_silence(status)
                 self._spent = status.spent
                 self._start_lanes(status.lanes_wanted)
@@ -84,15 +84,15 @@ class Supervisor:
                 lane.cancel()
             await asyncio.gather(*self._lanes.values(), return_exceptions=True)
 
-    def _roster(self) -> Roster:
+    def _control(self) -> Control:
         for number, lane in list(self._lanes.items()):
             if lane.done():
-                self._bury(number, lane.result())
+                self._lane_died(number, lane.result())
         halt = self._give_up_at is not None or self.should_halt()
         if halt and self._give_up_at is None and not self.should_wait():
             self._give_up_at = time.monotonic() + HALT_SECONDS
         waits = halt and self._give_up_at is None
-        return Roster(frozenset(self._heard), dict(self._dead), halt, self._spent, waits)
+        return Control(frozenset(self._heard), dict(self._dead), halt, self._spent, waits)
 
     def _is_over(self, status: Status) -> bool:
         out_of_time = self._give_up_at is not None and time.monotonic() > self._give_up_at
@@ -110,9 +110,9 @@ class Supervisor:
             number for number, heard in self._heard.items() if now - max(heard, self._awake_since) > SILENCE_SECONDS
         ]:
             self._lanes[number].cancel()
-            self._bury(number, LaneEnd.DIED)
+            self._lane_died(number, LaneEnd.DIED)
 
-    def _bury(self, number: int, end: LaneEnd) -> None:
+    def _lane_died(self, number: int, end: LaneEnd) -> None:
         del self._lanes[number]
         self._dead[number] = end is LaneEnd.NODE_LOST
         never_reported = self._heard.pop(number, None) is None
@@ -134,20 +134,22 @@ class InlineEngine:
 
     spare_lanes = 0
 
-    def __init__(self, work: Work, briefing: Briefing) -> None:
+    def __init__(self, work: CoordinatorSetup, lane_setup: LaneSetup) -> None:
         # The hub's ledger runs ahead of the driver's, which follows only what is durable.
-        self._hub = Hub(replace(work, journal=copy.deepcopy(work.journal), ledger=copy.deepcopy(work.ledger)))
-        self._briefing = briefing
+        self._coordinator = Coordinator(
+            replace(work, journal=copy.deepcopy(work.journal), index=copy.deepcopy(work.index))
+        )
+        self._lane_setup = lane_setup
 
     def cpus(self) -> int:
         return 1
 
-    async def watch(self, roster: Roster) -> Status:
-        return await self._hub.watch(roster)
+    async def watch(self, control: Control) -> Status:
+        return await self._coordinator.watch(control)
 
     async def run_lane(self, number: int) -> LaneEnd:
-        await Lane(number, "inline", self._briefing, self._hub).run()
+        await Lane(number, "inline", self._lane_setup, self._coordinator).run()
         return LaneEnd.DIED
 
     async def close(self) -> Status:
-        return await self._hub.close()
+        return await self._coordinator.close()

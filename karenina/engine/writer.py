@@ -13,7 +13,7 @@ from karenina.exceptions import OutputBusyError, StorageError
 from karenina.files import patiently
 from karenina.schemas.results.failure import Outcome
 from karenina.schemas.run import RunState
-from karenina.storage.index import Ledger
+from karenina.storage.index import JournalIndex
 from karenina.storage.journal import Journal
 from karenina.storage.logs import Log, LogGoneError, Span, with_checksum
 
@@ -76,23 +76,23 @@ class _Queue:
         self.durable_end, self._sealed = self.durable_end + len(self._sealed), b""
 
 
-class Sink:
-    def __init__(self, journal: Journal, state: RunState, ledger: Ledger) -> None:
-        """`ledger` may lag behind the journal, as it does when the sink restarts."""
+class JournalWriter:
+    def __init__(self, journal: Journal, state: RunState, index: JournalIndex) -> None:
+        """`index` may lag behind the journal, as it does when the sink restarts."""
         if journal.is_remote:
             patiently(journal.take_over)
         else:
             journal.take_over()
-        deque(ledger.follow_answers(journal.answers, journal.answers.size()), maxlen=0)
-        deque(ledger.follow_rows(journal.rows, journal.rows.size()), maxlen=0)
-        self.ledger = ledger
+        deque(index.follow_answers(journal.answers, journal.answers.size()), maxlen=0)
+        deque(index.follow_rows(journal.rows, journal.rows.size()), maxlen=0)
+        self.index = index
         self.answers, self.rows = _Queue(journal.answers), _Queue(journal.rows)
         self.next_flush = 1
         """The flush that will hold what is accepted now."""
         self.flushed = 0
         self.error: str | None = None
         self._journal, self._state = journal, state
-        self._excused: set[int] = set()
+        self._has_pending_row: set[int] = set()
         self._state_due = (0.0, 0)
         self._hurry = asyncio.Event()
         self._closing = False
@@ -103,28 +103,28 @@ class Sink:
         return sum(queue.end - queue.durable_end for queue in (self.answers, self.rows))
 
     def add_answer(self, line: AnswerLine) -> None:
-        if not self.ledger.has_answer(line.unit):
-            self.ledger.note_answer(line.unit, line.digest, self.answers.add(line.data))
+        if not self.index.has_answer(line.unit):
+            self.index.note_answer(line.unit, line.digest, self.answers.add(line.data))
 
     def add_row(self, line: RowLine) -> None:
-        unit, _ = self.ledger.manifest.split(line.triple)
-        if not self.ledger.is_open(line.triple) or line.answer_digest != self.ledger.digests[unit]:
+        unit, _ = self.index.grid.split(line.triple)
+        if not self.index.is_open(line.triple) or line.answer_digest != self.index.digests[unit]:
             return
         if line.outcome is Outcome.PENDING:
             # One row says why a triple is pending. One for each unpaid try would make the journal grow with the outage.
-            if line.triple in self._excused and not line.is_paid_for:
+            if line.triple in self._has_pending_row and not line.is_paid_for:
                 return
-            self._excused.add(line.triple)
-        self.ledger.note_row(line.triple, line.outcome, self.rows.add(line.data))
+            self._has_pending_row.add(line.triple)
+        self.index.note_row(line.triple, line.outcome, self.rows.add(line.data))
         if self.unsaved_bytes >= FULL_BYTES:
             self.hurry()
 
     def answer_of(self, unit: int) -> bytes | None:
-        span = self.ledger.answers[unit]
+        span = self.index.answers[unit]
         return self.answers.read(span) if span else None
 
     def history_of(self, triple: int) -> tuple[bytes | None, bytes | None]:
-        prior, last_try = self.ledger.priors[triple], self.ledger.rows[triple]
+        prior, last_try = self.index.priors[triple], self.index.rows[triple]
         return self._journal.prior.read(prior) if prior else None, self.rows.read(last_try) if last_try else None
 
     def hurry(self) -> None:
@@ -157,7 +157,7 @@ class Sink:
         # Sealed together and written in this order, so that no row is stored without its answer.
         self.answers.seal()
         self.rows.seal()
-        completed = bytes(self.ledger.final)
+        completed = bytes(self.index.final)
         before = self.rows.durable_end
         await self._persist(self.answers)
         await self._persist(self.rows)
@@ -190,7 +190,7 @@ class Sink:
             await asyncio.sleep(1)
 
     async def _save_state(self, completed: bytes | None = None) -> None:
-        state = self._state.advanced(completed or bytes(self.ledger.final))
+        state = self._state.advanced(completed or bytes(self.index.final))
         try:
             # Not wait_for, which in Python 3.11 swallows a cancellation that comes as the write ends.
             async with asyncio.timeout(_LAST_WRITE_SECONDS / 4):

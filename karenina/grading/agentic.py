@@ -10,12 +10,12 @@ from typing import Any
 
 from karenina import failures
 from karenina.agents import run_agent
-from karenina.agents.session import Errand, Transcript
+from karenina.agents.session import AgentTask, Transcript
 from karenina.encoding import Schema
 from karenina.failures import GradingError
-from karenina.grading.case import AgenticParse, Brief, Case, Investigation, Parsed, Read, Scores, together
+from karenina.grading.case import AgenticParse, Case, Investigation, InvestigationTask, Parsed, Read, Scores, together
 from karenina.grading.deep import read_deeply
-from karenina.grading.judge import Judge, Reading, UnreadableReplyError, find_object
+from karenina.grading.judge import CachedReply, Judge, UnreadableReplyError, find_object
 from karenina.grading.prompts import (
     decision_prompt,
     fields_task,
@@ -37,22 +37,22 @@ from karenina.grading.traits import (
     read_truth,
     read_whole_number,
     sources_of,
-    stand_in_for,
-    unstaffed,
+    trait_model_for,
+    traits_without_agent,
     value_schema,
 )
 from karenina.models.types import CallError, Meter
 from karenina.schemas.entities.answer import BaseAnswer
 from karenina.schemas.entities.rubric import AgenticRubricTrait
 from karenina.schemas.messages import Message, NoFinalMessageError, final_message, render_trace, to_trace_dicts
-from karenina.schemas.setup import itemised, judge_settings
+from karenina.schemas.setup import fingerprint_each, judge_settings
 from karenina.schemas.validation import some_of
 from karenina.schemas.verification import VerificationResultRubric
 from karenina.storage.workspaces import trace_file, write_text
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
+class ParseDecision:
     """`filled` is None if an investigation is needed."""
 
     reasoning: str
@@ -60,30 +60,30 @@ class Decision:
     is_malformed: bool = False
 
 
-async def decide(case: Case, schema: Schema, read_fields: Read) -> Decision:
+async def decide(case: Case, schema: Schema, read_fields: Read) -> ParseDecision:
     """An outage is a GradingError."""
     if case.final_message is None:
-        return Decision("The answer has no final message.")
+        return ParseDecision("The answer has no final message.")
 
-    def read(reply: dict[str, Any]) -> Decision:
+    def read(reply: dict[str, Any]) -> ParseDecision:
         reasoning, fields = str(reply.get("reasoning") or ""), reply.get("answer")
         if not isinstance(reply.get("sufficient"), bool):
             raise ValueError('"sufficient" must be true or false')
         if not reply["sufficient"]:
-            return Decision(reasoning)
+            return ParseDecision(reasoning)
         if not isinstance(fields, dict) or all(fields.get(name) is None for name in schema["properties"]):
             raise ValueError('"sufficient" is true, so "answer" must give the values')
-        return Decision(reasoning, read_fields(fields))
+        return ParseDecision(reasoning, read_fields(fields))
 
     prompt = decision_prompt(case, case.final_message)
     try:
         return await case.judge.ask(prompt, _schema_around(schema), read, stage="dynamic_parsing_decision")
     except UnreadableReplyError as error:
-        return Decision(str(error), is_malformed=True)
+        return ParseDecision(str(error), is_malformed=True)
     except CallError as error:
         if error.kind != "rejected":
-            raise GradingError(failures.of_call(error, failures.PARSING)) from None
-        return Decision(f"The call was rejected: {error}")
+            raise GradingError(failures.call_failure(error, failures.PARSING)) from None
+        return ParseDecision(f"The call was rejected: {error}")
 
 
 def _schema_around(template: Schema) -> Schema:
@@ -108,11 +108,11 @@ _UNFINISHED = {
 
 
 async def investigate(
-    case: Case, judge: Judge, brief: Brief, *, stage: str, failing_at: str, afresh_if_failed: bool = False
+    case: Case, judge: Judge, brief: InvestigationTask, *, stage: str, failing_at: str, afresh_if_failed: bool = False
 ) -> Investigation:
     """An outage is a GradingError of the stage `failing_at`, which leaves the row pending."""
     key = _key(case, judge, brief)
-    if (reading := judge.memory.recall(key)) and (known := _recalled(reading, brief, afresh_if_failed)):
+    if (reading := judge.cache.recall(key)) and (known := _recalled(reading, brief, afresh_if_failed)):
         judge.meter.recall(stage, judge.model.name, judge.model.priced(reading.usage))
         return known
     if brief.sees_workspace and not case.has_workspace:
@@ -128,28 +128,28 @@ async def investigate(
     finally:
         _charge(judge, own, stage)
     if transcript.error and transcript.error.kind != "rejected":
-        raise GradingError(failures.of_call(transcript.error, failing_at))
+        raise GradingError(failures.call_failure(transcript.error, failing_at))
     found = _written_up(transcript, brief)
     if not transcript.error:
-        judge.memory.keep(key, Reading.of(asdict(found) | {"limits": _limits(brief)}, own.bought))
+        judge.cache.keep(key, CachedReply.of(asdict(found) | {"limits": _limits(brief)}, own.bought))
     return found
 
 
-def _key(case: Case, judge: Judge, brief: Brief) -> str:
+def _key(case: Case, judge: Judge, brief: InvestigationTask) -> str:
     """Of what the judge is meant to see, so that a regrade, which has no workspace, finds it too."""
-    errand = _errand(case, judge, brief, None)
+    task = _errand(case, judge, brief, None)
     settings = judge_settings(judge.model.config, case.config)
     # The user's instructions for reading shape only how the report is read.
     settings = {name: value for name, value in settings.items() if not name.startswith("prompt_config.")}
-    memory = replace(judge.memory, settings=f"{judge.model.name} {itemised(settings)}")
-    return KEY_PREFIX + memory.key([Message.system(errand.system), Message.user(errand.prompt)])
+    cache = replace(judge.cache, settings=f"{judge.model.name} {fingerprint_each(settings)}")
+    return KEY_PREFIX + cache.key([Message.system(task.system), Message.user(task.prompt)])
 
 
-def _limits(brief: Brief) -> list[float]:
+def _limits(brief: InvestigationTask) -> list[float]:
     return [brief.max_turns, brief.seconds]
 
 
-def _recalled(reading: Reading, brief: Brief, afresh_if_failed: bool) -> Investigation | None:
+def _recalled(reading: CachedReply, brief: InvestigationTask, afresh_if_failed: bool) -> Investigation | None:
     """A report holds under any limits, but a failure only under those that it had."""
     match reading.value:
         case {"trace": str(trace), "had_workspace": bool(had), "report": str(report), "problem": None}:
@@ -160,7 +160,7 @@ def _recalled(reading: Reading, brief: Brief, afresh_if_failed: bool) -> Investi
     return None
 
 
-async def _run(case: Case, judge: Judge, brief: Brief, meter: Meter, stage: str) -> Transcript:
+async def _run(case: Case, judge: Judge, brief: InvestigationTask, meter: Meter, stage: str) -> Transcript:
     async with AsyncExitStack() as stack:
         folder = await stack.enter_async_context(case.final_files()) if brief.sees_workspace else None
         if brief.sees_trace and brief.trace_is_file:
@@ -174,9 +174,9 @@ def _empty_folder(stack: AsyncExitStack) -> Path:
     return Path(stack.enter_context(scratch)).resolve()
 
 
-def _errand(case: Case, judge: Judge, brief: Brief, folder: Path | None) -> Errand:
+def _errand(case: Case, judge: Judge, brief: InvestigationTask, folder: Path | None) -> AgentTask:
     prompt = investigation_prompt(case, brief)
-    return Errand(
+    return AgentTask(
         system="\n\n".join(filter(None, [judge.system_prompt, prompt.instructions(judge.replacements)])),
         prompt=prompt.material,
         max_turns=brief.max_turns,
@@ -194,7 +194,7 @@ def _charge(judge: Judge, own: Meter, stage: str) -> None:
         judge.meter.warn(warning)
 
 
-def _written_up(transcript: Transcript, brief: Brief) -> Investigation:
+def _written_up(transcript: Transcript, brief: InvestigationTask) -> Investigation:
     found = Investigation(trace=render_trace(transcript.messages), had_workspace=brief.sees_workspace)
     cause = transcript.error or _cut_short(transcript, brief)
     if cause is None:
@@ -205,7 +205,7 @@ def _written_up(transcript: Transcript, brief: Brief) -> Investigation:
     return replace(found, problem=f"the investigation failed: {cause}")
 
 
-def _cut_short(transcript: Transcript, brief: Brief) -> str | None:
+def _cut_short(transcript: Transcript, brief: InvestigationTask) -> str | None:
     if transcript.limit_reached:
         return f"it reached its limit of {brief.max_turns} turns"
     if transcript.finish == "timeout":
@@ -275,7 +275,7 @@ async def _by_investigation(case: Case, schema: Schema, read: Read, notes: Agent
         _brief(case, schema),
         stage="agentic_parsing_investigation",
         failing_at=failures.PARSING,
-        afresh_if_failed=case.subject.setup.retries_agents,
+        afresh_if_failed=case.unit.setup.retries_agents,
     )
     if case.parses_workspace and not (found.had_workspace or found.problem):
         case.judge.meter.warn(NO_WORKSPACE)
@@ -285,9 +285,9 @@ async def _by_investigation(case: Case, schema: Schema, read: Read, notes: Agent
     return await _from_report(case, schema, read, found.report, notes)
 
 
-def _brief(case: Case, schema: Schema) -> Brief:
+def _brief(case: Case, schema: Schema) -> InvestigationTask:
     config = case.config
-    return Brief(
+    return InvestigationTask(
         task=fields_task(case, schema),
         sees_workspace=case.parses_workspace,
         sees_trace=config.agentic_judge_context != "workspace_only",
@@ -303,7 +303,7 @@ async def _from_report(case: Case, schema: Schema, read: Read, report: str, note
     except UnreadableReplyError as error:
         failure = failures.unparsed(str(error))
     except CallError as error:
-        failure = failures.of_call(error, failures.PARSING)
+        failure = failures.call_failure(error, failures.PARSING)
         if error.kind != "rejected":
             return Parsed(failure, agentic=notes)
     notes = replace(notes, error=failure.reason)
@@ -329,7 +329,7 @@ async def add_agentic_scores(case: Case, scores: Scores | None) -> Scores | None
     rubric = scores.rubric if scores else VerificationResultRubric()
     applying = [
         (trait, source.provenance)
-        for source in sources_of(case.subject.setup, case.question)
+        for source in sources_of(case.unit.setup, case.question)
         for trait in agentic(source.traits)
         if not source.is_dynamic or trait.name in (rubric.dynamic_rubric_promoted_traits or ())
     ]
@@ -348,7 +348,7 @@ async def add_agentic_scores(case: Case, scores: Scores | None) -> Scores | None
 
 
 async def _score_all(case: Case, traits: list[AgenticRubricTrait]) -> dict[str, _Result]:
-    if names := unstaffed(traits, case.judge.model.config):
+    if names := traits_without_agent(traits, case.judge.model.config):
         reason = f"these agentic traits need {NEEDS_AN_AGENT}: {some_of(names)}"
         raise GradingError(failures.unexpected(failures.INVESTIGATING, reason))
     shared = await _shared(case, traits)
@@ -384,7 +384,7 @@ async def _score(case: Case, trait: AgenticRubricTrait, shared: Investigation | 
 
 async def _investigate(case: Case, traits: Sequence[AgenticRubricTrait]) -> Investigation:
     with_trace = [trait for trait in traits if trait.context_mode != "workspace_only"]
-    brief = Brief(
+    brief = InvestigationTask(
         task=traits_task(case, traits),
         sees_workspace=any(trait.context_mode != "trace_only" for trait in traits),
         sees_trace=bool(with_trace),
@@ -402,16 +402,16 @@ async def _extract(case: Case, trait: AgenticRubricTrait, report: str, judge: Ju
         return await judge.ask(prompt, schema_of(trait), lambda reply: read_mark(trait, reply), stage=stage)
     except (CallError, UnreadableReplyError) as error:
         if isinstance(error, CallError) and error.kind != "rejected":
-            raise GradingError(failures.of_call(error, failures.INVESTIGATING)) from None
+            raise GradingError(failures.call_failure(error, failures.INVESTIGATING)) from None
         return Mark(problem=str(error))
 
 
 def _judge_of(case: Case, trait: AgenticRubricTrait) -> tuple[Judge, str]:
     """Who scores the trait, and the stage under which the row counts its tokens. A stage has one model."""
-    setup = case.subject.setup
-    if (place := stand_in_for(setup, trait)) is None:
+    setup = case.unit.setup
+    if (place := trait_model_for(setup, trait)) is None:
         return case.judge, _STAGE
-    seat, model = setup.stand_ins[place], case.stand_ins[place]
+    named, model = setup.trait_models[place], case.trait_models[place]
     # The same readings, under keys of its own.
-    memory = replace(case.judge.memory, settings=f"{seat.identity.canonical_key} {seat.fingerprint}")
-    return Judge(model, case.judge.meter, seat.model.system_prompt, memory), f"{_STAGE}:{model.name}"
+    cache = replace(case.judge.cache, settings=f"{named.identity.canonical_key} {named.fingerprint}")
+    return Judge(model, case.judge.meter, model.config.system_prompt, cache), f"{_STAGE}:{model.name}"

@@ -8,14 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
-from karenina.answering import Subject
+from karenina.answering import Unit
 from karenina.grading.comparison import Exam
 from karenina.grading.judge import Judge
 from karenina.grading.template import Template, UserCode, Verdict
 from karenina.grading.traits import parses_workspace
 from karenina.models.model import Model
 from karenina.schemas.entities.answer import BaseAnswer
-from karenina.schemas.entities.question import Entry
+from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.messages import NoFinalMessageError, final_message, without_headers, without_reasoning
 from karenina.schemas.results.failure import Failure
 from karenina.schemas.run import Answer
@@ -32,13 +32,13 @@ from karenina.schemas.verification.result_components import Step, VerificationRe
 class Case:
     """What one judge has before it."""
 
-    subject: Subject
+    unit: Unit
     answer: Answer
     template: Template | None
     """None if only the rubric is scored."""
     judge: Judge
     user_code: UserCode
-    stand_ins: Sequence[Model] = ()
+    trait_models: Sequence[Model] = ()
     """The models that agentic traits name in place of the judge."""
     exam: Exam | None = None
     """None in a run without a judge."""
@@ -46,16 +46,16 @@ class Case:
     """The row that is being regraded, if the same judge gave it a verdict."""
 
     @property
-    def question(self) -> Entry:
-        return self.subject.question
+    def question(self) -> StoredQuestion:
+        return self.unit.question
 
     @property
     def config(self) -> VerificationConfig:
-        return self.subject.setup.config
+        return self.unit.setup.config
 
     @property
     def prompts(self) -> PromptConfig:
-        return self.subject.setup.prompts
+        return self.unit.setup.prompts
 
     @cached_property
     def trace(self) -> str:
@@ -77,7 +77,7 @@ class Case:
     @property
     def has_workspace(self) -> bool:
         """A replayed answer has none, and nor has one from an earlier run."""
-        return self.subject.workspace is not None and self.answer.files is not None
+        return self.unit.workspace is not None and self.answer.files is not None
 
     @property
     def parses_workspace(self) -> bool:
@@ -85,7 +85,7 @@ class Case:
 
     def final_files(self) -> AbstractAsyncContextManager[Path | None]:
         """A fresh copy of the workspace as the answerer left it, so that no judge can alter what another sees."""
-        workspace, changes = self.subject.workspace, self.answer.files
+        workspace, changes = self.unit.workspace, self.answer.files
         return workspace.copy(changes) if workspace and changes is not None else nullcontext()
 
     def response(self, *, whole: bool) -> str:
@@ -94,7 +94,7 @@ class Case:
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
+class AnswerCheck:
     """A judge's yes or no about the answer as a whole."""
 
     holds: bool
@@ -144,8 +144,8 @@ class Findings:
     failure: Failure | None = None
     passed: bool | None = None
     verified: bool = False
-    abstention: Check | None = None
-    sufficiency: Check | None = None
+    abstention: AnswerCheck | None = None
+    sufficiency: AnswerCheck | None = None
     verdict: Verdict | None = None
     decided_by: Step | None = None
     similarity: Similarity | None = None
@@ -157,7 +157,7 @@ class Findings:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Brief:
+class InvestigationTask:
     """`task` is the agent's instructions. The rest says what it may see, and for how long."""
 
     task: str

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 from typing import Any
 
-from karenina.grading.judge import _DATA, Judge, Prompt, Reading, UnreadableReplyError, Wording, fence
+from karenina.grading.judge import _DATA, CachedReply, Judge, Prompt, UnreadableReplyError, Wording, fence
 
 _COMPARE = Wording.of(
     "comparison",
@@ -68,12 +68,12 @@ class Exam:
 
     def known(self, judge: Judge) -> bool | None:
         """The result, if this row or this lane has it. The row keeps it, so that a regrade need not ask again."""
-        key = judge.memory.key_of(_KEY)
-        match judge.memory.earlier.get(key):
+        key = judge.cache.key_of(_KEY)
+        match judge.cache.earlier.get(key):
             case [{"passed": bool(passed)}, *_]:
                 return passed
         if self._is_passed is not None:
-            judge.memory.keep(key, Reading.of({"passed": self._is_passed}, []))
+            judge.cache.keep(key, CachedReply.of({"passed": self._is_passed}, []))
         return self._is_passed
 
     async def is_passed(self, judge: Judge) -> bool:

@@ -15,7 +15,7 @@ from karenina.encoding import Schema, to_json
 from karenina.exceptions import InputError, install_hint
 from karenina.grading import prompts
 from karenina.grading.case import Case, together
-from karenina.grading.judge import MOST_CALLS, Prompt, Reading, UnreadableReplyError
+from karenina.grading.judge import MOST_CALLS, CachedReply, Prompt, UnreadableReplyError
 from karenina.grading.prompts import describe
 from karenina.grading.traits import DeepSettings, read_value, value_schema
 from karenina.schemas.config.secrets import MASK
@@ -181,8 +181,8 @@ _UNASSESSED = Risk("medium", "The quote could not be checked.")
 
 
 @dataclass(slots=True)
-class Hearing:
-    """`hold` fills in what is found, and stops at the first step that fails. `score` is then None."""
+class TraitJudgment:
+    """`run` fills in what is found, and stops at the first step that fails. `score` is then None."""
 
     case: Case
     response: str
@@ -196,7 +196,7 @@ class Hearing:
     calls: int = 0
     retries: int = 0
 
-    async def hold(self) -> None:
+    async def run(self) -> None:
         if self.settings.excerpts:
             self.excerpts = await self._quote()
             self.completed.append("excerpt_extraction")
@@ -322,19 +322,19 @@ def worst(excerpts: Iterable[Excerpt]) -> str | None:
 async def searched(case: Case, tool: object, excerpt: Excerpt) -> Excerpt:
     """The excerpt with its search results, or as it was if the search fails."""
     # Results change from day to day. Unless they are remembered, every later call would be paid for again.
-    memory = case.judge.memory
-    key = memory.key([Message.system("search"), Message.user(excerpt.text)])
-    reading = memory.recall(key) or (Reading(*memory.kept[key]) if key in memory.kept else None)
+    cache = case.judge.cache
+    key = cache.key([Message.system("search"), Message.user(excerpt.text)])
+    reading = cache.recall(key) or (CachedReply(*cache.kept[key]) if key in cache.kept else None)
     if reading is None:
-        setup = case.subject.setup
+        setup = case.unit.setup
         try:
             results = await search(tool, excerpt.text, key=setup.search_key, seconds=setup.config.request_timeout)
         except SearchError as error:
             case.judge.meter.warn(f"a search failed: {error}")
             return excerpt
         # Another trait may have searched for the same quote meanwhile, and only one result can be remembered.
-        reading = Reading(*memory.kept[key]) if key in memory.kept else Reading.of({"results": results}, [])
-    memory.keep(key, reading)
+        reading = CachedReply(*cache.kept[key]) if key in cache.kept else CachedReply.of({"results": results}, [])
+    cache.keep(key, reading)
     return replace(excerpt, search_results=reading.value["results"])
 
 
@@ -345,7 +345,7 @@ async def read_deeply(
     case: Case, schema: Schema, response: str, read: Callable[[dict[str, Any]], BaseAnswer]
 ) -> tuple[BaseAnswer, VerificationResultDeepJudgment]:
     """Raises CallError or UnreadableReplyError, as one parsing call would."""
-    config, steps = case.config, _Steps(case, schema, response)
+    config, steps = case.config, _FieldJudgment(case, schema, response)
     evidence = await steps.quote() if config.deep_judgment_mode == "full" else None
     is_searched = evidence is not None and config.deep_judgment_search_enabled
     if evidence and is_searched:
@@ -373,7 +373,7 @@ def _risks(evidence: Evidence) -> dict[str, str]:
 
 
 @dataclass(slots=True)
-class _Steps:
+class _FieldJudgment:
     """Filling a template by way of quotes and reasoning, in place of one parsing call."""
 
     case: Case
@@ -485,9 +485,9 @@ async def judge_traits_deeply(
     """Judge all traits at once. An outage is a GradingError, which leaves the row pending."""
     # Imported late, because it needs the rubrics package, which imports this module.
 
-    hearings = {trait.name: Hearing(case, response, trait, settings) for trait, settings in traits}
-    await together(hearing.hold() for hearing in hearings.values())
-    heard = hearings.items()
+    judgments = {trait.name: TraitJudgment(case, response, trait, settings) for trait, settings in traits}
+    await together(judgment.run() for judgment in judgments.values())
+    heard = judgments.items()
     scores = {name: one.score for name, one in heard if one.score is not None}
     part = VerificationResultDeepJudgmentRubric(
         deep_judgment_rubric_performed=True,
@@ -498,10 +498,10 @@ async def judge_traits_deeply(
         deep_judgment_rubric_scores=scores,
         standard_rubric_scores={},
         trait_metadata={name: one.metadata() for name, one in heard},
-        traits_without_valid_excerpts=[name for name in hearings if name not in scores],
+        traits_without_valid_excerpts=[name for name in judgments if name not in scores],
         rubric_hallucination_risk_assessment={name: risk for name, one in heard if (risk := one.risk())} or None,
-        total_deep_judgment_model_calls=sum(one.calls for one in hearings.values()),
-        total_traits_evaluated=len(hearings),
-        total_excerpt_retries=sum(one.retries for one in hearings.values()),
+        total_deep_judgment_model_calls=sum(one.calls for one in judgments.values()),
+        total_traits_evaluated=len(judgments),
+        total_excerpt_retries=sum(one.retries for one in judgments.values()),
     )
     return DeepTraits(scores, {name: one.label for name, one in heard if one.label is not None}, part)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 from karenina.encoding import md5_hex, quick_json
-from karenina.failures import GradingError, of_call
+from karenina.failures import GradingError, call_failure
 from karenina.models.model import Model
 from karenina.models.types import CallError, Meter, Reply, Request
 from karenina.schemas.messages import Message
@@ -19,7 +19,7 @@ from karenina.schemas.verification.config import JudgeTask
 # What a judge has already been asked about one answer. A row keeps it, so that no question is paid for twice.
 
 
-class Reading(NamedTuple):
+class CachedReply(NamedTuple):
     """A judge's JSON, and the tokens that it took: None if the server did not say."""
 
     value: dict[str, Any]
@@ -39,7 +39,7 @@ class Reading(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
+class ReplyCache:
     """`earlier` is from another try at the row, or from the row that is being regraded."""
 
     settings: str = ""
@@ -53,14 +53,14 @@ class Memory:
         text = "\0".join([self.settings, *texts])
         return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:16]
 
-    def recall(self, key: str) -> Reading | None:
+    def recall(self, key: str) -> CachedReply | None:
         # Once only: a stage that repeats a question wants another reply.
         match self.earlier.pop(key, None):
             case [dict(value), int() | None as input_tokens, int() | None as output_tokens]:
-                return Reading(value, input_tokens, output_tokens)
+                return CachedReply(value, input_tokens, output_tokens)
         return None
 
-    def keep(self, key: str, reading: Reading) -> None:
+    def keep(self, key: str, reading: CachedReply) -> None:
         self.kept[key] = list(reading)
 
 
@@ -127,7 +127,7 @@ class Judge:
     model: Model
     meter: Meter
     system_prompt: str | None = None
-    memory: Memory = field(default_factory=Memory)
+    cache: ReplyCache = field(default_factory=ReplyCache)
     replacements: Mapping[JudgeTask, str] = field(default_factory=dict)
 
     async def ask(
@@ -147,7 +147,7 @@ class Judge:
         def read_restored(value: dict[str, Any]) -> T:
             return read(with_backslashes(value, prompt.material))
 
-        if recalled := self.memory.recall(key):
+        if recalled := self.cache.recall(key):
             with suppress(ValueError):  # The template's own validators may have changed.
                 return self._accept(key, recalled, read_restored, stage)
         messages, calls, usages = opening, 0, []
@@ -158,13 +158,13 @@ class Judge:
             usages.append(reply.usage)
             try:
                 return self._accept(
-                    key, Reading.of(find_object(_whole_text(reply), schema), usages), read_restored, None
+                    key, CachedReply.of(find_object(_whole_text(reply), schema), usages), read_restored, None
                 )
             except ValueError as problem:
                 if calls >= most_calls or reply.finish == "timeout":
                     message = f"the judge's reply could not be read after {calls} calls: {problem}"
                     if self.model.unreadable.is_too_long_with(prompt.material):
-                        raise self.model.gate.refuse(f"one reply after another was unreadable: {problem}") from None
+                        raise self.model.guard.refuse(f"one reply after another was unreadable: {problem}") from None
                     raise UnreadableReplyError(message, reply.text) from None
                 messages = [*opening, *_correction(reply, problem)]
 
@@ -185,28 +185,30 @@ class Judge:
             return await self.ask(prompt, schema, read, stage=stage, temperature=temperature)
         except (CallError, UnreadableReplyError) as error:
             if isinstance(error, CallError) and error.kind != "rejected":
-                raise GradingError(of_call(error, stage.title().replace("_", ""))) from None
+                raise GradingError(call_failure(error, stage.title().replace("_", ""))) from None
             self.meter.warn(f"{stage} failed: {error}")
             return None
 
     def remember(self, prompt: Prompt, schema: dict[str, Any], value: dict[str, Any]) -> None:
         """Take `value` as the judge's reply to a question that it was not asked."""
-        self.memory.keep(self.key(prompt, schema), Reading.of(value, []))
+        self.cache.keep(self.key(prompt, schema), CachedReply.of(value, []))
 
     def key(self, prompt: Prompt, schema: dict[str, Any]) -> str:
         """What a reply is remembered by. It stays the same when we reword our instructions."""
         instructions = prompt.instructions(self.replacements, for_key=True)
         parts = (self.system_prompt, instructions, f"{FORMAT}\n{quick_json(schema).decode()}")
-        return self.memory.key_of("\n\n".join(filter(None, parts)), prompt.material)
+        return self.cache.key_of("\n\n".join(filter(None, parts)), prompt.material)
 
     def _opening(self, prompt: Prompt, schema: dict[str, Any]) -> list[Message]:
         # The fields are in the prompt too, because some servers accept a schema without showing it to the model.
         parts = (self.system_prompt, prompt.instructions(self.replacements), reply_format(schema))
         return [Message.system("\n\n".join(filter(None, parts))), Message.user(prompt.material)]
 
-    def _accept(self, key: str, reading: Reading, read: Callable[[dict[str, Any]], T], recalled_at: str | None) -> T:
+    def _accept(
+        self, key: str, reading: CachedReply, read: Callable[[dict[str, Any]], T], recalled_at: str | None
+    ) -> T:
         result = read(reading.value)
-        self.memory.keep(key, reading)
+        self.cache.keep(key, reading)
         if not recalled_at:
             self.model.unreadable.end()
         if recalled_at and reading.usage != Usage(0, 0):

@@ -12,7 +12,7 @@ from karenina.embeddings import similarity, similarity_off_loop
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
 from karenina.failures import GradingError
-from karenina.grading.case import Case, Check, Findings, Parsed, Similarity
+from karenina.grading.case import AnswerCheck, Case, Findings, Parsed, Similarity
 from karenina.grading.judge import Prompt
 from karenina.grading.prompts import abstention_prompt, equivalence_prompt, sufficiency_prompt
 from karenina.grading.reading import failing_the_row, fill, misread_by_judge, reading_prompt, why_wrong
@@ -115,7 +115,7 @@ async def answer_exists(case: Case, found: Findings) -> Findings:
 
 
 async def agent_came_to_an_end(case: Case, found: Findings) -> Findings:
-    answer, model = case.answer, case.subject.answerer.model
+    answer, model = case.answer, case.unit.answerer.config
     if answer.limit_reached:
         reason = "the agent reached its limit before it answered"
         found = _guarded(found, failures.guard(FailureCategory.RECURSION_LIMIT, reason))
@@ -299,23 +299,23 @@ _STAGES: tuple[Stage, ...] = (
 )
 
 
-async def check_abstention(case: Case, response: str) -> Check | None:
+async def check_abstention(case: Case, response: str) -> AnswerCheck | None:
     prompt = abstention_prompt(case.question.text, response, case.prompts.abstention_detection)
     return await _ask(case, prompt, "abstention_detected", "abstention_check")
 
 
-async def check_sufficiency(case: Case, template: Template, response: str) -> Check | None:
+async def check_sufficiency(case: Case, template: Template, response: str) -> AnswerCheck | None:
     if (fields := template.judge_schema(case.config.include_extraction_hints)) is None:
         return None
     prompt = sufficiency_prompt(case.question.text, response, fields, case.prompts.sufficiency_detection)
     return await _ask(case, prompt, "sufficient", "sufficiency_check")
 
 
-async def _ask(case: Case, prompt: Prompt, key: str, stage: str) -> Check | None:
-    def read(reply: dict[str, Any]) -> Check:
+async def _ask(case: Case, prompt: Prompt, key: str, stage: str) -> AnswerCheck | None:
+    def read(reply: dict[str, Any]) -> AnswerCheck:
         if not isinstance(reply.get(key), bool):
             raise ValueError(f'"{key}" must be true or false')
-        return Check(reply[key], str(reply.get("reasoning") or ""))
+        return AnswerCheck(reply[key], str(reply.get("reasoning") or ""))
 
     # The reasoning comes first, so that the verdict can follow from it.
     fields = {"reasoning": {"type": "string", "description": "One or two sentences"}, key: {"type": "boolean"}}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from karenina.encoding import to_json
-from karenina.grading.case import Brief, Case
+from karenina.grading.case import Case, InvestigationTask
 from karenina.grading.judge import _DATA, DATA_RULE, Prompt, Wording, fence
 from karenina.schemas.entities.rubric import AgenticRubricTrait, JudgedTrait, LLMRubricTrait, MetricRubricTrait, Trait
 from karenina.storage.workspaces import trace_file
@@ -157,7 +157,7 @@ def traits_task(case: Case, traits: Sequence[AgenticRubricTrait]) -> str:
     return _task(_INVESTIGATE_TRAITS, case.prompts.rubric_evaluation, list(map(_with_fields, traits)))
 
 
-def investigation_prompt(case: Case, brief: Brief) -> Prompt:
+def investigation_prompt(case: Case, brief: InvestigationTask) -> Prompt:
     """It names no folder: the agent adds the path under which its tools know the workspace."""
     material = [fence("question", case.question.text), _WORKSPACE if brief.sees_workspace else _NO_WORKSPACE]
     if brief.sees_trace and brief.trace_is_file:

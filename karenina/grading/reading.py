@@ -37,15 +37,15 @@ def failing_the_row(case: Case) -> Iterator[None]:
     except NoFinalMessageError as error:
         raise GradingError(failures.unparsed(f"there is nothing to grade: {error}")) from None
     except UnreadableReplyError as error:
-        raise GradingError(doubted(failures.unparsed(str(error)), case.subject.setup)) from None
+        raise GradingError(doubted(failures.unparsed(str(error)), case.unit.setup)) from None
     except UnfitFieldsError as error:
         raise GradingError(failures.unparsed(str(error))) from None
     except CallError as error:
-        raise GradingError(failures.of_call(error, failures.PARSING, case.subject.setup)) from None
+        raise GradingError(failures.call_failure(error, failures.PARSING, case.unit.setup)) from None
 
 
 def reading_prompt(case: Case, template: Template, response: str) -> Prompt:
-    ground_truth = template.ground_truth() if case.subject.setup.exposes_ground_truth else None
+    ground_truth = template.ground_truth() if case.unit.setup.exposes_ground_truth else None
     return parsing_prompt(case.question.text, response, extra=case.prompts.parsing, ground_truth=ground_truth)
 
 

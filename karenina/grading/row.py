@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeAlias, TypeVar
 
 from karenina import failures
-from karenina.answering import Subject
+from karenina.answering import Unit
 from karenina.grading.case import AgenticParse, Findings
 from karenina.grading.template import Verdict
 from karenina.models.types import Meter
@@ -15,7 +15,7 @@ from karenina.schemas.entities.source import template_id
 from karenina.schemas.messages import to_trace_dicts
 from karenina.schemas.results.failure import Caveat, FailureCategory, Outcome
 from karenina.schemas.run import ANSWER_STAGE, Answer
-from karenina.schemas.setup import Seat, Setup
+from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.verification import (
     VerificationResult,
     VerificationResultDeepJudgmentRubric,
@@ -34,27 +34,27 @@ _TOKEN_COUNTS = ("input_tokens", "output_tokens", "total_tokens")
 
 
 def build_row(
-    subject: Subject, judge: Seat, answer: Answer | None, findings: Findings, meter: Meter, seconds: float
+    unit: Unit, judge: RunModel, answer: Answer | None, findings: Findings, meter: Meter, seconds: float
 ) -> VerificationResult:
     answer = answer or _NO_ANSWER
     return VerificationResult(
-        metadata=_metadata(subject, judge, answer, findings, meter, seconds),
-        template=_template_part(subject, answer, findings, meter),
+        metadata=_metadata(unit, judge, answer, findings, meter, seconds),
+        template=_template_part(unit, answer, findings, meter),
         rubric=findings.scores.rubric if findings.scores else None,
         deep_judgment=findings.deep,
         deep_judgment_rubric=findings.scores.deep if findings.scores else None,
-        used_full_trace=subject.setup.config.use_full_trace_for_template,
-        fingerprints=subject.setup.fingerprints(subject.fingerprint, subject.answerer, judge),
+        used_full_trace=unit.setup.config.use_full_trace_for_template,
+        fingerprints=unit.setup.fingerprints(unit.fingerprint, unit.answerer, judge),
         decided_by=findings.decided_by,
         bought=purchase_of(meter),
         cost=_cost(answer, meter),
     )
 
 
-def crashed_row(subject: Subject, judge: Seat, answer: Answer | None) -> VerificationResult:
+def crashed_row(unit: Unit, judge: RunModel, answer: Answer | None) -> VerificationResult:
     """The row of a unit that kills or freezes every process that runs it."""
     failure = failures.unexpected(failures.VERIFYING, "this question's code killed or froze the process that ran it")
-    return build_row(subject, judge, answer, Findings(failure=failure), Meter(), 0.0)
+    return build_row(unit, judge, answer, Findings(failure=failure), Meter(), 0.0)
 
 
 def defer_if_unread(row: VerificationResult) -> None:
@@ -65,12 +65,12 @@ def defer_if_unread(row: VerificationResult) -> None:
 
 
 def _metadata(
-    subject: Subject, judge: Seat, answer: Answer, findings: Findings, meter: Meter, seconds: float
+    unit: Unit, judge: RunModel, answer: Answer, findings: Findings, meter: Meter, seconds: float
 ) -> VerificationResultMetadata:
-    question, answerer, replicate = subject.question, subject.answerer, subject.place.replicate
-    timestamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(subject.started))
+    question, answerer, replicate = unit.question, unit.answerer, unit.place.replicate
+    timestamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unit.started))
     retries = meter.retries + Counter(answer.retries)
-    policy = answerer.model.retry_policy or subject.setup.config.retry_policy
+    policy = answerer.config.retry_policy or unit.setup.config.retry_policy
     caveats = {
         Caveat.PARTIAL_CONTENT: answer.is_partial,
         Caveat.EMBEDDING_OVERRIDE: findings.similarity and findings.similarity.overrides,
@@ -92,26 +92,26 @@ def _metadata(
         keywords=question.keywords,
         answering=answerer.identity,
         parsing=judge.identity,
-        answering_system_prompt=answerer.model.system_prompt,
-        parsing_system_prompt=judge.model.system_prompt,
+        answering_system_prompt=answerer.config.system_prompt,
+        parsing_system_prompt=judge.config.system_prompt,
         execution_time=answer.seconds + seconds,
         timestamp=timestamp,
         result_id=VerificationResultMetadata.compute_result_id(
             question.id, answerer.identity, judge.identity, timestamp, replicate
         ),
-        run_name=subject.setup.run_name,
+        run_name=unit.setup.run_name,
         replicate=replicate,
-        few_shot_enabled=bool(subject.examples),
-        few_shot_example_count=len(subject.examples),
-        evaluation_mode=subject.setup.config.evaluation_mode,
+        few_shot_enabled=bool(unit.examples),
+        few_shot_example_count=len(unit.examples),
+        evaluation_mode=unit.setup.config.evaluation_mode,
     )
 
 
-def _template_part(subject: Subject, answer: Answer, findings: Findings, meter: Meter) -> VerificationResultTemplate:
+def _template_part(unit: Unit, answer: Answer, findings: Findings, meter: Meter) -> VerificationResultTemplate:
     return VerificationResultTemplate(
         raw_llm_response=answer.trace,
         trace_messages=answer.messages,
-        conversation_context=to_trace_dicts(subject.prompt),
+        conversation_context=to_trace_dicts(unit.prompt),
         template_verification_performed=findings.verified,
         verify_result=findings.passed,
         response_timeout_partial=answer.finish == "timeout",
@@ -119,7 +119,7 @@ def _template_part(subject: Subject, answer: Answer, findings: Findings, meter: 
         usage_metadata=with_total(({ANSWER_STAGE: answer.usage} if answer.usage else {}) | meter.usage),
         agent_metrics=answer.metrics,
         recursion_limit_reached=answer.limit_reached,
-        answering_mcp_servers=sorted(subject.answerer.model.mcp_urls_dict or ()) or None,
+        answering_mcp_servers=sorted(unit.answerer.config.mcp_urls_dict or ()) or None,
         **(_verdict_fields(findings.verdict) if findings.verdict else {}),
         **(_agentic_fields(findings.agentic) if findings.agentic else {}),
         **_check_fields(findings),
@@ -216,13 +216,13 @@ class History:
         return cls(*(VerificationResult.model_validate_json(line) if line else None for line in (prior, last_try)))
 
     def readings(self, setup: Setup) -> dict[str, Any]:
-        prior = unfolded(self.prior) if self.prior else {}
+        prior = restore_traces(self.prior) if self.prior else {}
         if setup.rereads:
             # An investigation cannot be made again, since the answer's workspace is gone.
             prior = {key: item for key, item in prior.items() if key.startswith(KEY_PREFIX)}
-        return prior | (unfolded(self.last_try) if self.last_try else {})
+        return prior | (restore_traces(self.last_try) if self.last_try else {})
 
-    def earlier(self, setup: Setup, judge: Seat) -> VerificationResult | None:
+    def earlier(self, setup: Setup, judge: RunModel) -> VerificationResult | None:
         """The row that is being regraded, if what its judge said still stands."""
         row = self.prior
         if row is None or setup.rereads or row.outcome not in (Outcome.PASSED, Outcome.WRONG):
@@ -234,8 +234,8 @@ class History:
 
     def merged(self, row: VerificationResult, setup: Setup) -> VerificationResult:
         if self.prior is None or row.outcome is Outcome.PENDING:
-            return folded(row)
-        return folded((_enriched if setup.extension == "rubric" else _regraded)(self.prior, row))
+            return share_traces(row)
+        return share_traces((_enriched if setup.extension == "rubric" else _regraded)(self.prior, row))
 
 
 def _regraded(prior: VerificationResult, new: VerificationResult) -> VerificationResult:
@@ -303,7 +303,7 @@ def _summed(old: Usage | None, new: Usage | None) -> Usage | None:
 KEY_PREFIX = "agent-"
 
 
-def folded(row: VerificationResult) -> VerificationResult:
+def share_traces(row: VerificationResult) -> VerificationResult:
     """The row, whose readings now point to the traces that it shows."""
     for key, item in (row.readings or {}).items():
         match item:
@@ -313,7 +313,7 @@ def folded(row: VerificationResult) -> VerificationResult:
     return row
 
 
-def unfolded(row: VerificationResult) -> dict[str, Any]:
+def restore_traces(row: VerificationResult) -> dict[str, Any]:
     """The row's readings, each with its own trace again."""
     readings = dict(row.readings or {})
     for key, item in readings.items():

@@ -17,7 +17,7 @@ from karenina.grading.template import StuckError
 from karenina.grading.traits import (
     NO_CLASS,
     REPLY_KEYS,
-    Work,
+    TraitGroups,
     by_trait_name,
     object_of,
     read_truth,
@@ -49,7 +49,7 @@ _MAPS = (
 
 async def score_rubric(case: Case) -> Scores | None:
     """None if no trait reads the response. An outage is a GradingError, which leaves the row pending."""
-    sources = sources_of(case.subject.setup, case.question)
+    sources = sources_of(case.unit.setup, case.question)
     if not any(source.needs_response for source in sources):
         return None
     response = _response(case)
@@ -82,7 +82,7 @@ def _response(case: Case) -> str:
 async def _score(
     case: Case, traits: list[Trait], response: str
 ) -> tuple[list[VerificationResultRubric], DeepTraits | None]:
-    work = Work.of(case.config, case.question.id, traits)
+    work = TraitGroups.of(case.config, case.question.id, traits)
     # Code runs first, since a slow function holds up the event loop, and calls in flight would time out.
     coded = [await _score_code(case, trait, without_headers(response)) for trait in work.coded]
     steps: list[Awaitable[VerificationResultRubric | DeepTraits]] = [
@@ -312,7 +312,7 @@ def _checked(field: Schema, raw: object) -> object:
     if "anyOf" in field:
         options = [option for option in field["anyOf"] if option.get("type") != "null"]
         return _checked(options[0], raw) if len(options) == 1 and raw is not None else raw
-    value = _of_type(field.get("type"), raw)
+    value = _as_type(field.get("type"), raw)
     if "enum" in field and value not in field["enum"]:
         raise ValueError(f"must be one of {field['enum']}")
     for bound, holds in _BOUNDS.items():
@@ -323,7 +323,7 @@ def _checked(field: Schema, raw: object) -> object:
     return value
 
 
-def _of_type(type_name: object, raw: object) -> Any:
+def _as_type(type_name: object, raw: object) -> Any:
     problem = ValueError(f"must be of type {type_name}, not {raw!r:.100}")
     if type_name == "string" and not isinstance(raw, str):
         raise problem

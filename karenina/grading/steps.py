@@ -137,7 +137,7 @@ class _Steps:
         schema = self._template.judge_schema(case.config.include_extraction_hints) or {}
         prompt = reading_prompt(case, self._template, response)
         prompt = replace(prompt, longest_reply=_ROOM_FOR_JSON + len(json.dumps(response)))
-        if case.earlier and case.judge.key(prompt, schema) not in case.judge.memory.earlier:
+        if case.earlier and case.judge.key(prompt, schema) not in case.judge.cache.earlier:
             return self._earlier.get(field)
         try:
             calls = MOST_CALLS if is_needed else 1

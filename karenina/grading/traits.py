@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from karenina.encoding import Schema
 from karenina.schemas.config.models import DEEP_INTERFACES, ModelConfig
-from karenina.schemas.entities.question import Entry
+from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.rubric import (
     AgenticRubricTrait,
     CallableRubricTrait,
@@ -25,7 +25,7 @@ from karenina.schemas.entities.rubric import (
     Trait,
     TraitLists,
 )
-from karenina.schemas.setup import Seat, Setup
+from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.validation import some_of
 from karenina.schemas.verification.config import DeepJudgmentTraitConfig, VerificationConfig
 
@@ -82,7 +82,7 @@ def _chosen(config: VerificationConfig, question_id: str, trait: LLMRubricTrait)
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class ChosenTraits:
     """The chosen traits of one of a question's rubrics. `provenance` is as a row records it."""
 
     provenance: str
@@ -99,7 +99,7 @@ class Source:
         return any(self.is_dynamic or not isinstance(trait, AgenticRubricTrait) for trait in self.traits)
 
 
-def sources_of(setup: Setup, question: Entry) -> list[Source]:
+def sources_of(setup: Setup, question: StoredQuestion) -> list[ChosenTraits]:
     if not setup.config.rubric_enabled:
         return []
     names = setup.config.rubric_trait_names
@@ -110,19 +110,19 @@ def sources_of(setup: Setup, question: Entry) -> list[Source]:
         ("dynamic", False, question.dynamic_rubric),
     ]
     return [
-        Source(provenance, is_global, [trait for trait in rubric.traits if not names or trait.name in names])
+        ChosenTraits(provenance, is_global, [trait for trait in rubric.traits if not names or trait.name in names])
         for provenance, is_global, rubric in rubrics
         if rubric
     ]
 
 
-def traits_of(setup: Setup, question: Entry) -> list[Trait]:
+def traits_of(setup: Setup, question: StoredQuestion) -> list[Trait]:
     """The static and dynamic traits that apply to the question."""
     return [trait for source in sources_of(setup, question) for trait in source.traits]
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
+class TraitGroups:
     """Traits by how they are scored. Each of `batches` shares a call. Agentic traits are not among them."""
 
     coded: list[RegexRubricTrait | CallableRubricTrait]
@@ -159,26 +159,28 @@ class Work:
         return len(self.batches) + len(self.singles) + len(self.typed) + len(self.metrics) + deep
 
 
-def rubric_calls(setup: Setup, question: Entry, judge: Seat) -> Counter[int]:
+def rubric_calls(setup: Setup, question: StoredQuestion, judge: RunModel) -> Counter[int]:
     """The least calls that one row's rubric needs, by seat, if every dynamic trait is present."""
     sources = sources_of(setup, question)
     checks_presence = any(source.is_dynamic and source.traits for source in sources)
     traits = [trait for source in sources for trait in source.traits]
     calls = Counter[int]() if is_unstaffed(sources, judge) else least_calls(setup, agentic(traits), judge)
-    calls[judge.number] += checks_presence + Work.of(setup.config, question.id, traits).calls
+    calls[judge.number] += checks_presence + TraitGroups.of(setup.config, question.id, traits).calls
     return calls
 
 
-def is_unstaffed(sources: list[Source], judge: Seat) -> bool:
+def is_unstaffed(sources: list[ChosenTraits], judge: RunModel) -> bool:
     """Whether this judge's rows are sure to be errors, for want of an agent."""
-    return any(unstaffed(agentic(source.traits), judge.model) for source in sources if not source.is_dynamic)
+    return any(
+        traits_without_agent(agentic(source.traits), judge.config) for source in sources if not source.is_dynamic
+    )
 
 
 _REMAKE = "Make the trait again with CallableRubricTrait.from_callable"
 _MOST_NAMED = 3
 
 
-def rubric_problems(setup: Setup, questions: Iterable[Entry]) -> list[str]:
+def rubric_problems(setup: Setup, questions: Iterable[StoredQuestion]) -> list[str]:
     """One message for each cause, however many questions share it."""
     if not setup.config.rubric_enabled:
         return []
@@ -194,7 +196,7 @@ def rubric_problems(setup: Setup, questions: Iterable[Entry]) -> list[str]:
     return [*(_where(ids) + problem for problem, ids in found.items()), *(_unknown(name, known) for name in unknown)]
 
 
-def lack_of_agents(setup: Setup, questions: Iterable[Entry]) -> tuple[str | None, bool]:
+def lack_of_agents(setup: Setup, questions: Iterable[StoredQuestion]) -> tuple[str | None, bool]:
     """What to say of agentic traits whose model is no agent, and whether they would make every row an error."""
     names: dict[str, None] = {}
     spoils_all = True
@@ -202,7 +204,7 @@ def lack_of_agents(setup: Setup, questions: Iterable[Entry]) -> tuple[str | None
         sources = sources_of(setup, question)
         traits = agentic(trait for source in sources for trait in source.traits)
         for judge in setup.judges:
-            names |= dict.fromkeys(unstaffed(traits, judge.model))
+            names |= dict.fromkeys(traits_without_agent(traits, judge.config))
             spoils_all = spoils_all and is_unstaffed(sources, judge)
     if not names:
         return None, False
@@ -214,9 +216,9 @@ def lack_of_agents(setup: Setup, questions: Iterable[Entry]) -> tuple[str | None
     )
 
 
-def _problems(sources: list[Source], fault_of: Callable[[bytes], str | None]) -> Iterator[tuple[str, bool]]:
+def _problems(sources: list[ChosenTraits], fault_of: Callable[[bytes], str | None]) -> Iterator[tuple[str, bool]]:
     """Each problem, and whether the global rubrics alone cause it."""
-    homes: dict[str, Source] = {}
+    homes: dict[str, ChosenTraits] = {}
     for source in sources:
         for trait in source.traits:
             if (first := homes.setdefault(trait.name, source)) is not source:
@@ -239,7 +241,7 @@ def _pickle_fault(pickled: bytes) -> str | None:
     )
 
 
-def _title(source: Source) -> str:
+def _title(source: ChosenTraits) -> str:
     owner = "the global" if source.is_global else "the question's"
     return f"{owner} dynamic rubric" if source.is_dynamic else f"{owner} rubric"
 
@@ -395,7 +397,7 @@ def agentic(traits: Iterable[Trait]) -> list[AgenticRubricTrait]:
     return [trait for trait in traits if isinstance(trait, AgenticRubricTrait)]
 
 
-def unstaffed(traits: Iterable[AgenticRubricTrait], judge: ModelConfig) -> list[str]:
+def traits_without_agent(traits: Iterable[AgenticRubricTrait], judge: ModelConfig) -> list[str]:
     """The names of the traits whose model cannot investigate."""
     return [trait.name for trait in traits if (trait.model_override or judge).interface not in DEEP_INTERFACES]
 
@@ -406,13 +408,13 @@ def is_shared(config: VerificationConfig, traits: Sequence[AgenticRubricTrait], 
     return config.agentic_rubric_strategy == "shared" and len(models) > 1 and models.count(models[0]) == len(models)
 
 
-def stand_in_for(setup: Setup, trait: AgenticRubricTrait) -> int | None:
+def trait_model_for(setup: Setup, trait: AgenticRubricTrait) -> int | None:
     """Its model's place among the setup's stand-ins, or None if that is the judge."""
-    return setup.overrides.index(trait.model_override) if trait.model_override else None
+    return setup.trait_configs.index(trait.model_override) if trait.model_override else None
 
 
-def least_calls(setup: Setup, traits: Sequence[AgenticRubricTrait], judge: Seat) -> Counter[int]:
+def least_calls(setup: Setup, traits: Sequence[AgenticRubricTrait], judge: RunModel) -> Counter[int]:
     """By seat, if every investigation takes one turn."""
-    places = (stand_in_for(setup, trait) for trait in traits if not unstaffed([trait], judge.model))
-    seats = [judge.number if place is None else setup.stand_ins[place].number for place in places]
-    return Counter(seats + (seats[:1] if is_shared(setup.config, traits, judge.model) else seats))
+    places = (trait_model_for(setup, trait) for trait in traits if not traits_without_agent([trait], judge.config))
+    models = [judge.number if place is None else setup.trait_models[place].number for place in places]
+    return Counter(models + (models[:1] if is_shared(setup.config, traits, judge.config) else models))

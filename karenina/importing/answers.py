@@ -49,7 +49,7 @@ class Several:
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class AnswerCell:
     """A row's answer, with what bears on it. `must_choose` means that its options had columns of their own."""
 
     place: str
@@ -100,11 +100,16 @@ class Column:
     """The answers of a table. `classes` are the only ones possible, if the file says so."""
 
     def __init__(
-        self, items: Sequence[Item], options: Options, classes: Sequence[str], likely: ChoiceBy | None, semicolons: bool
+        self,
+        items: Sequence[AnswerCell],
+        options: Options,
+        classes: Sequence[str],
+        likely: ChoiceBy | None,
+        semicolons: bool,
     ) -> None:
         free = [item for item in items if not item.must_choose]
         typed = [i for i in free if i.kind in (None, "number") and isinstance(i.value, str | Several)]
-        self._marks = Marks(((i.place, text) for i in typed for text in _texts(i)), options.decimal)
+        self._marks = DecimalMarks(((i.place, text) for i in typed for text in _texts(i)), options.decimal)
         self._orders = Orders((t for i in free if i.kind in (None, "date") for t in _texts(i)), options.date_order)
         self._naming = Naming(((i.text, i.choices) for i in items if i.choices), options.choice_by, likely)
         self._semicolons = semicolons
@@ -119,7 +124,7 @@ class Column:
             _BITS if words == {"0", "1"} else _NO_OPTIONS if len(words) > 1 and words <= set("abcde") else None
         )
 
-    def check(self, item: Item) -> Check:
+    def check(self, item: AnswerCell) -> Check:
         try:
             check = self._choice(item) or self._several(item) or self._single(item)
         except CellError:
@@ -129,7 +134,7 @@ class Column:
             raise CellError(f"{quoted(item.value)} is not of the type {item.kind}. {fix}.") from error
         return replace(check, doubt=None if item.kind else check.doubt or self._doubt)
 
-    def _check(self, item: Item, truth: Truth, kind: Kind, doubt: str | None = None, **rules: Any) -> Check:
+    def _check(self, item: AnswerCell, truth: Truth, kind: Kind, doubt: str | None = None, **rules: Any) -> Check:
         by_words = item.kind == "text" or (self._by_words and kind in ("text", "any-of", *_LISTS))
         match = AnswerMatch(kind=kind, synonyms=not by_words, **rules)
         expected = match.expected(truth, item.question)
@@ -139,7 +144,7 @@ class Column:
             truth = number
         return Check(truth, match, f"the meaning of {truth}" if kind == "meaning" else str(expected), doubt)
 
-    def _choice(self, item: Item) -> Check | None:
+    def _choice(self, item: AnswerCell) -> Check | None:
         if item.kind not in (None, "choice"):
             return None
         if not item.choices:
@@ -161,7 +166,7 @@ class Column:
             raise CellError(f"{quoted(item.value)} names no single one of the options {', '.join(item.choices)}")
         return None
 
-    def _several(self, item: Item) -> Check | None:
+    def _several(self, item: AnswerCell) -> Check | None:
         stored = item.value if isinstance(item.value, Several) else None
         if item.kind in ("any-of", *_LISTS):
             return self._list(item, stored.texts if stored else split(item.text), item.kind)
@@ -184,7 +189,7 @@ class Column:
             return None
         return self._list(item, texts, kind, list_doubt(kind, item.text, item.question, texts, are_numbers=are_numbers))
 
-    def _roots(self, item: Item) -> Check | None:
+    def _roots(self, item: AnswerCell) -> Check | None:
         """To "Solve", the answer "x = 3 or x = 5" has two parts, and not two wordings."""
         texts = item.text.split(" or ")
         are_values = len(texts) > 1 and all(kind_of(text, item.question) in ("number", "math") for text in texts)
@@ -192,11 +197,11 @@ class Column:
             return self._list(item, texts, "list")
         return None
 
-    def _is_pair(self, item: Item) -> bool:
+    def _is_pair(self, item: AnswerCell) -> bool:
         number = written(item.text)
         return bool(number and number.is_pair and self._marks.mark(number, item.text) == "point")
 
-    def _list(self, item: Item, texts: list[str], kind: Kind, doubt: str | None = None) -> Check:
+    def _list(self, item: AnswerCell, texts: list[str], kind: Kind, doubt: str | None = None) -> Check:
         if not texts:
             raise CellError(f"{quoted(item.value)} has no items")
         kinds = {kind_of(text, item.question) for text in texts}
@@ -208,7 +213,7 @@ class Column:
             rules |= {"decimal": self._marks.for_items(), "tolerance": item.tolerance}
         return self._check(item, texts if kind in _LISTS else list(dict.fromkeys(texts)), kind, doubt, **rules)
 
-    def _single(self, item: Item) -> Check:
+    def _single(self, item: AnswerCell) -> Check:
         try:
             return self._typed(item)
         except CellError:
@@ -216,7 +221,7 @@ class Column:
                 raise
             return self._check(item, item.text, "text")
 
-    def _typed(self, item: Item) -> Check:
+    def _typed(self, item: AnswerCell) -> Check:
         text, question = item.text, item.question
         truth = (_FLAGS if item.kind else self._flags).get(_word(text))
         truth = truth_of(text, "Is it?" if item.kind else question) if truth is None else truth
@@ -233,7 +238,7 @@ class Column:
         doubt = _STRAY if self._mostly_numbers and "\\" not in text else _CASE if is_symbol(text) else None
         return self._check(item, text, kind, doubt if kind == "text" else None)
 
-    def _unambiguous(self, item: Item) -> str:
+    def _unambiguous(self, item: AnswerCell) -> str:
         """The answer, unless it is what a spreadsheet may have made of something else."""
         day = serial_date(item.text)
         if day and (_ASKS_WHEN.search(item.question) or (self._only_dates and not self._mostly_numbers)):
@@ -242,7 +247,7 @@ class Column:
             raise CellError(f"{quoted(item.value)} may mean {negative}. Give it the type number if so, or else text.")
         return item.text
 
-    def _number(self, item: Item, text: str) -> Check:
+    def _number(self, item: AnswerCell, text: str) -> Check:
         number = written(figures(text), any_unit=True)
         if number is None or not isinstance(item.value, str | Several | Rounded):
             return self._check(item, text, "number", tolerance=item.tolerance)
@@ -257,7 +262,7 @@ class Column:
         return self._check(item, text, "number", doubt, tolerance=item.tolerance, decimal=mark)
 
 
-def _texts(item: Item) -> list[str]:
+def _texts(item: AnswerCell) -> list[str]:
     return item.value.texts if isinstance(item.value, Several) else [item.text]
 
 
@@ -354,7 +359,7 @@ _AS_EXACT = "one decimal, read as exact: 2.5 fails 2.54. If it was rounded, writ
 _AS_ROUNDED = "a short figure, read as rounded: 3e8 takes 2.6e8, 2.5 km 2.54. If it is exact, give it a tolerance of 0"
 
 
-class Marks:
+class DecimalMarks:
     """A column's decimal mark. It is a point, unless enough cells say otherwise."""
 
     def __init__(self, cells: Iterable[tuple[str, str]], given: Mark | None) -> None:

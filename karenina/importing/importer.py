@@ -11,7 +11,7 @@ from typing import Any, get_args
 from karenina.benchmark import Benchmark
 from karenina.exceptions import InputError
 from karenina.files import Location
-from karenina.importing.answers import Column, Item, final_answer, tolerance_of, with_accepted
+from karenina.importing.answers import AnswerCell, Column, final_answer, tolerance_of, with_accepted
 from karenina.importing.cells import CellError, Row, Table, as_json, quoted, text_of, unpacked
 from karenina.importing.columns import Roles, choices_beside, find_roles, key, named, with_choices
 from karenina.importing.options import Check, ChoiceBy, Options
@@ -80,14 +80,14 @@ class _Import:
         self._doubts: defaultdict[str, list[str]] = defaultdict(list)
         self._ids: dict[str, str] = {}
         self._spellings: dict[str, str] = {}
-        self._asked: dict[str, tuple[Item, Check]] = {}
+        self._asked: dict[str, tuple[AnswerCell, Check]] = {}
         used = {roles.question, roles.answer, roles.accepted, roles.id, roles.context, *roles.keywords}
         filled = {name for row in table.rows for name in row.cells}
         self._kept = [name for name in table.columns if name in filled - used]
         self._benchmark = Benchmark.create(options.name or posixpath.splitext(table_name(location))[0])
 
     def run(self) -> Imported:
-        items: dict[int, Item] = {}
+        items: dict[int, AnswerCell] = {}
         for at, row in enumerate(self._table.rows):
             with self._reporting(at):
                 if item := self._item(row):
@@ -121,7 +121,7 @@ class _Import:
         except CellError as error:
             self._problems.append((at, f"{self._table.rows[at].place}: {error.message}"))
 
-    def _item(self, row: Row) -> Item | None:
+    def _item(self, row: Row) -> AnswerCell | None:
         if row.fault:
             raise CellError(row.fault)
         roles, cells = self._roles, row.cells
@@ -143,7 +143,7 @@ class _Import:
         parts = text_of(cells.get(roles.context or "")), with_choices(text_of(question), beside)
         given = cells.get(roles.tolerance or "", self._options.tolerance)
         tolerance = None if given is None else tolerance_of(given)
-        return Item(row.place, "\n\n".join(filter(None, parts)), value, choices, bool(beside), kind, tolerance)
+        return AnswerCell(row.place, "\n\n".join(filter(None, parts)), value, choices, bool(beside), kind, tolerance)
 
     def _kind(self, row: Row) -> Kind | None:
         name = text_of(row.cells.get(self._roles.type or ""))
@@ -151,7 +151,7 @@ class _Import:
             raise CellError(f"{quoted(name)} is not a type. Use {', '.join(get_args(Kind))}.")
         return _KINDS[key(name)] if name else self._options.type
 
-    def _add(self, row: Row, item: Item, check: Check) -> None:
+    def _add(self, row: Row, item: AnswerCell, check: Check) -> None:
         question_id = text_of(row.cells.get(self._roles.id or ""))
         first_with_id = self._ids.setdefault(question_id, row.place) if question_id else row.place
         if item.question in self._asked:

@@ -6,9 +6,9 @@ from typing import Any
 from anthropic import AsyncAnthropic, AsyncStream, transform_schema
 
 from karenina.models.openai import strict_schema
-from karenina.models.replies import Fault, cut_if_running_on
+from karenina.models.replies import TransportError, cut_if_running_on
 from karenina.models.sdk import NO_KEY, Json, MessageReader, fault_of, http_client
-from karenina.models.types import Call, Draft, Transport
+from karenina.models.types import Call, PartialReply, Transport
 
 CACHED = {"type": "ephemeral"}
 _OAUTH_PREFIX, _OAUTH_BETA = "sk-ant-oat", "oauth-2025-04-20"
@@ -32,7 +32,7 @@ class ClaudeTransport:
             http_client=http_client("anthropic"),
         )
 
-    async def send(self, call: Call, draft: Draft) -> None:
+    async def send(self, call: Call, draft: PartialReply) -> None:
         if self._parser:
             draft.warnings += self._warnings
             return await self._parser.send(call, draft)
@@ -44,13 +44,13 @@ class ClaudeTransport:
         await self.exchange(body | ({"stream": True} if call.stream else {}), draft)
         return None
 
-    async def exchange(self, body: Json, draft: Draft, headers: Mapping[str, str] | None = None) -> Json:
+    async def exchange(self, body: Json, draft: PartialReply, headers: Mapping[str, str] | None = None) -> Json:
         """Post `body` as it is, and return the whole message or raise a Fault. `headers` are named in lower case."""
         draft.warnings += self._warnings
         reader = MessageReader(draft)
         try:
             await self._post(body, self._with_betas(headers or {}), reader, draft)
-        except Fault:
+        except TransportError:
             raise
         # The SDK lets its HTTP library's errors through while it streams.
         except Exception as error:  # noqa: BLE001
@@ -63,7 +63,7 @@ class ClaudeTransport:
         if self._parser:
             await self._parser.close()
 
-    async def _post(self, body: Json, headers: dict[str, str], reader: MessageReader, draft: Draft) -> None:
+    async def _post(self, body: Json, headers: dict[str, str], reader: MessageReader, draft: PartialReply) -> None:
         # Untyped, since the SDK's models cost CPU, and would hide what a reply that is no message says.
         events: AsyncStream[Any] = await self.client.post(
             "/v1/messages",

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from karenina.encoding import to_json
 from karenina.models.openai import CompletionReader, response_format, strict_schema
 from karenina.models.replies import (
-    Fault,
+    TransportError,
     billed_output,
     cut_if_running_on,
     ended_early,
@@ -25,7 +25,7 @@ from karenina.models.replies import (
     take_finish,
 )
 from karenina.models.sdk import NO_KEY, MessageReader, fault_of, http_client
-from karenina.models.types import Call, Draft
+from karenina.models.types import Call, PartialReply
 from karenina.schemas.usage import Usage
 
 _MESSAGES: dict[str, type[BaseMessage]] = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
@@ -72,27 +72,27 @@ class LangChainTransport:
         """For a library to learn what the model can do. Calls go through `send` or `exchange`."""
         return self._chat_for(_BARE_CALL)
 
-    async def send(self, call: Call, draft: Draft) -> None:
+    async def send(self, call: Call, draft: PartialReply) -> None:
         with kept_bodies() as bodies:
             try:
                 await self._send(call, draft)
-            except Fault:
+            except TransportError:
                 if not (self._sdk and bodies) or draft.text or draft.reasoning:
                     raise
                 read_body(self._sdk, bodies[-1], draft)
 
     async def exchange(
-        self, call: Call, draft: Draft, ask: Callable[[BaseChatModel], Awaitable[AIMessage]]
+        self, call: Call, draft: PartialReply, ask: Callable[[BaseChatModel], Awaitable[AIMessage]]
     ) -> AIMessage:
         """As `send`, but `ask` makes the request, with messages and tools of its own."""
         with kept_bodies() as bodies:
             try:
                 message = await ask(self._ready_for(call, draft))
-            except Fault:
+            except TransportError:
                 raise
             except Exception as error:  # noqa: BLE001
                 if self._sdk and bodies:
-                    read_body(self._sdk, bodies[-1], Draft())
+                    read_body(self._sdk, bodies[-1], PartialReply())
                     raise garbled(bodies[-1].decode(errors="replace")) from None
                 raise fault_of(error) from None
         take_message(message, draft)
@@ -103,7 +103,7 @@ class LangChainTransport:
         if self._http:
             await self._http.aclose()
 
-    async def _send(self, call: Call, draft: Draft) -> None:
+    async def _send(self, call: Call, draft: PartialReply) -> None:
         try:
             chat = self._ready_for(call, draft)
             messages = [_MESSAGES[message["role"]](content=message["content"]) for message in call.messages]
@@ -112,7 +112,7 @@ class LangChainTransport:
             else:
                 take_message(await chat.ainvoke(messages, **self._structure(call)), draft)
                 draft.finish = draft.finish or "stop"
-        except Fault:
+        except TransportError:
             raise
         # Each provider's package has errors of its own, and they share no base.
         except Exception as error:  # noqa: BLE001
@@ -131,11 +131,11 @@ class LangChainTransport:
         except ValidationError as error:
             # Not pydantic's own message, which quotes parts of the options and so of the key.
             problems = (" ".join([*map(str, problem["loc"]), problem["msg"]]) for problem in error.errors())
-            raise Fault("stopped", "; ".join(problems)) from None
+            raise TransportError("stopped", "; ".join(problems)) from None
         except Exception as error:  # noqa: BLE001
-            raise Fault("stopped", f"{type(error).__name__}: {error}") from None
+            raise TransportError("stopped", f"{type(error).__name__}: {error}") from None
 
-    def _ready_for(self, call: Call, draft: Draft) -> BaseChatModel:
+    def _ready_for(self, call: Call, draft: PartialReply) -> BaseChatModel:
         chat = self._chat_for(call)
         if call.temperature is not None and getattr(chat, "temperature", 0) is None and not self._is_endpoint:
             draft.warnings.append("the model takes no temperature, so none was sent")
@@ -172,7 +172,7 @@ class LangChainTransport:
         strict = strict_schema(call.schema)
         return {"response_format": strict} if strict else {}
 
-    async def _stream(self, chunks: Any, draft: Draft) -> None:
+    async def _stream(self, chunks: Any, draft: PartialReply) -> None:
         async with aclosing(chunks):
             async for chunk in chunks:
                 take_message(chunk, draft)
@@ -199,7 +199,7 @@ _FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "stopReason")
 _BY_LIFETIME = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 
 
-def take_message(message: AIMessage, draft: Draft) -> None:
+def take_message(message: AIMessage, draft: PartialReply) -> None:
     draft.hear()
     take_content(message.content, draft)
     if reasoning := message.additional_kwargs.get("reasoning_content"):
@@ -217,7 +217,7 @@ def take_message(message: AIMessage, draft: Draft) -> None:
         draft.service_tier = facts.get("service_tier") or draft.service_tier
 
 
-def take_unparsed(error: Exception, draft: Draft) -> bool:
+def take_unparsed(error: Exception, draft: PartialReply) -> bool:
     """Given a schema, OpenAI's SDK raises for a cut-off or filtered reply. That is still a reply, and was paid for."""
     if type(error).__name__ not in ("LengthFinishReasonError", "ContentFilterFinishReasonError"):
         return False
@@ -267,7 +267,7 @@ async def keep_body(response: httpx2.Response) -> None:
         _BODIES.get().append(await response.aread())
 
 
-def read_body(sdk: str, body: bytes, draft: Draft) -> None:
+def read_body(sdk: str, body: bytes, draft: PartialReply) -> None:
     """Write the reply into `draft`, or raise the Fault that the body holds."""
     reader = CompletionReader(draft) if sdk == "openai" else MessageReader(draft)
     reader.read_whole(body)

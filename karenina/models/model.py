@@ -25,8 +25,20 @@ from karenina.models.providers import (
     provider_of,
     transport_options,
 )
-from karenina.models.replies import Fault, estimated, reply_of, was_truncated
-from karenina.models.types import Backoff, Call, CallError, Cause, Draft, Gate, Meter, Reply, Request, Send, Transport
+from karenina.models.replies import TransportError, estimated, reply_of, was_truncated
+from karenina.models.types import (
+    Backoff,
+    Call,
+    CallError,
+    Cause,
+    Guard,
+    Meter,
+    PartialReply,
+    Reply,
+    Request,
+    Send,
+    Transport,
+)
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import DEFAULT_TEMPERATURE
 from karenina.schemas.usage import Price, Usage
@@ -48,7 +60,7 @@ _LIMIT = re.compile(r"(?:length is|at most|max_model_len=|max_total_tokens=|>|le
 
 
 @dataclass(frozen=True, slots=True)
-class Concession:
+class Fallback:
     """A change to a call that was refused. If it is `lasting` and the call then works, later calls start with it.
 
     One that names a `schema` is for calls with that schema only.
@@ -64,20 +76,20 @@ class Concession:
 
 
 @dataclass(slots=True)
-class Dialect:
+class ParameterFallbacks:
     """Which parameters a model takes, learned from what it refuses."""
 
     temperature: float | None
     max_tokens: int | None
     max_tokens_name: str
     needs_max_tokens: bool = False
-    _learned: list[Concession] = field(default_factory=list)
+    _learned: list[Fallback] = field(default_factory=list)
     _refused_schemas: set[str] = field(default_factory=set)
     _took_a_schema: bool = False
     _silences: int = 0
 
     @classmethod
-    def of(cls, config: ModelConfig) -> "Dialect":
+    def of(cls, config: ModelConfig) -> "ParameterFallbacks":
         """`extra_kwargs` win over the settings, and what they put in the body itself is not sent a second time."""
         options = options_of(config)
         body = {**(options.get("model_kwargs") or {}), **(options.get("extra_body") or {})}
@@ -90,7 +102,7 @@ class Dialect:
             needs_max_tokens=is_claude(config) and not parser_url(config),
         )
 
-    def shape(self, request: Request) -> tuple[Call, list[Concession]]:
+    def shape(self, request: Request) -> tuple[Call, list[Fallback]]:
         """The call for `request`, and the concessions that it already makes."""
         is_own = self.temperature is None or request.temperature is None
         call = Call(
@@ -102,59 +114,59 @@ class Dialect:
             stream=request.stream,
             stream_usage=request.stream,
         )
-        made = [concession for concession in self._learned if concession.applies_to(call)]
-        for concession in made:
-            call = replace(call, **concession.changes)
+        made = [fallback for fallback in self._learned if fallback.applies_to(call)]
+        for fallback in made:
+            call = replace(call, **fallback.changes)
         return call, made
 
-    def concede(self, call: Call, fault: Fault) -> Concession | None:
+    def fallback_for(self, call: Call, fault: TransportError) -> Fallback | None:
         """What to change so that the model may take `call`, if the fault suggests anything."""
         if fault.cause == "allowance":
             return self._within_allowance(call, fault.text)
         if fault.cause == "system_role":
-            return Concession({"has_system_role": False}) if call.has_system_role else None
+            return Fallback({"has_system_role": False}) if call.has_system_role else None
         if fault.status in (None, 401, 402, 408, 429) or fault.cause in ("credit", "spent_tokens"):
             return None
-        if fault.status in (400, 422) and (concession := self._about_a_parameter(call, fault)):
-            return concession
+        if fault.status in (400, 422) and (fallback := self._about_a_parameter(call, fault)):
+            return fallback
         if call.schema is not None and (
             _STRUCTURE.search(fault.text) or fault.cause == "unknown" or fault.status == 501
         ):
             # A model that has taken other schemas objects only to this one.
             only_this = self._took_a_schema or _THIS_SCHEMA.search(fault.text)
-            return Concession({"schema": None}, schema=repr(call.schema) if only_this else None)
+            return Fallback({"schema": None}, schema=repr(call.schema) if only_this else None)
         return None
 
-    def concede_to_silence(self, call: Call, reply: Reply) -> Concession | None:
+    def fallback_for_silence(self, call: Call, reply: Reply) -> Fallback | None:
         """With a schema, vLLM's reasoning parser can leave no text at all. Only a first turn is sent again."""
         if call.schema is None or reply.text or reply.finish != "stop" or self._took_a_schema or len(call.messages) > 2:
             return None
         self._silences += 1
         # One empty reply may be chance.
-        return Concession({"schema": None}, lasting=bool(reply.reasoning) or self._silences > 1)
+        return Fallback({"schema": None}, lasting=bool(reply.reasoning) or self._silences > 1)
 
-    def learn(self, call: Call, made: list[Concession]) -> None:
+    def learn(self, call: Call, made: list[Fallback]) -> None:
         """`call` worked."""
         self._took_a_schema |= call.schema is not None
-        for concession in made:
-            if concession.schema:
-                self._refused_schemas.add(concession.schema)
-            elif concession.lasting and concession not in self._learned:
-                self._learned.append(concession)
+        for fallback in made:
+            if fallback.schema:
+                self._refused_schemas.add(fallback.schema)
+            elif fallback.lasting and fallback not in self._learned:
+                self._learned.append(fallback)
 
-    def _about_a_parameter(self, call: Call, fault: Fault) -> Concession | None:
+    def _about_a_parameter(self, call: Call, fault: TransportError) -> Fallback | None:
         text = fault.text
         # A temperature that the user chose is part of the experiment, so it is never dropped.
         is_ours = call.temperature != self.temperature or self.temperature == DEFAULT_TEMPERATURE
         if call.temperature is not None and is_ours and "temperature" in text.lower():
-            return Concession({"temperature": None}, "the model refuses a temperature, so none was sent")
+            return Fallback({"temperature": None}, "the model refuses a temperature, so none was sent")
         if call.stream_usage and "stream_options" in text:
-            return Concession({"stream_usage": False})
+            return Fallback({"stream_usage": False})
         if call.stream and re.search(r"\bstream(ing)?\b", text, re.IGNORECASE):
-            return Concession({"stream": False, "stream_usage": False})
+            return Fallback({"stream": False, "stream_usage": False})
         return self._about_max_tokens(call, fault)
 
-    def _within_allowance(self, call: Call, text: str) -> Concession | None:
+    def _within_allowance(self, call: Call, text: str) -> Fallback | None:
         """Providers count `max_tokens` against a minute's allowance, so a lower one may let the request in."""
         found = _ALLOWANCE.search(text)
         if not found or call.max_tokens is None or call.max_tokens != self.max_tokens:
@@ -163,28 +175,26 @@ class Dialect:
         warning = f"max_tokens {call.max_tokens} does not fit in the allowance of {found[1]} tokens, so fewer were sent"
         # The next prompt has another length, and so another amount of room.
         return (
-            Concession({"max_tokens": room}, warning, lasting=False)
-            if _FEWEST_TOKENS <= room < call.max_tokens
-            else None
+            Fallback({"max_tokens": room}, warning, lasting=False) if _FEWEST_TOKENS <= room < call.max_tokens else None
         )
 
-    def _about_max_tokens(self, call: Call, fault: Fault) -> Concession | None:
+    def _about_max_tokens(self, call: Call, fault: TransportError) -> Fallback | None:
         text = fault.text
         if call.max_tokens is None:
             return None
         if fault.cause == "max_tokens" and (most := _LIMIT.search(text)) and int(most[1]) < call.max_tokens:
             warning = f"max_tokens {call.max_tokens} is more than the model takes, so {most[1]} was sent"
-            return Concession({"max_tokens": int(most[1])}, warning)
+            return Fallback({"max_tokens": int(most[1])}, warning)
         if re.search(rf"\b{call.max_tokens}\b", text) and (fault.cause == "length" or _LIMIT.search(text)):
             # The server's own limit is the tighter one, so leaving ours out cannot lengthen the reply.
             limit = _LIMIT.search(text)
             warning = f"max_tokens {call.max_tokens} is more than the model has room for, so its own limit applied"
             if self.needs_max_tokens:
                 is_lower = limit and int(limit[1]) < call.max_tokens
-                return Concession({"max_tokens": int(limit[1])}, warning) if limit and is_lower else None
-            return Concession({"max_tokens": None}, warning, lasting=bool(limit and int(limit[1]) <= call.max_tokens))
+                return Fallback({"max_tokens": int(limit[1])}, warning) if limit and is_lower else None
+            return Fallback({"max_tokens": None}, warning, lasting=bool(limit and int(limit[1]) <= call.max_tokens))
         if call.max_tokens_name == self.max_tokens_name and call.max_tokens_name in text and _REFUSED.search(text):
-            return Concession({"max_tokens_name": _OTHER_NAME[call.max_tokens_name]})
+            return Fallback({"max_tokens_name": _OTHER_NAME[call.max_tokens_name]})
         return None
 
 
@@ -228,16 +238,16 @@ _IMPORTING = threading.Lock()
 class _RefusedError(CallError):
     """The model refused a parameter that the call can do without."""
 
-    def __init__(self, message: str, concession: Concession) -> None:
+    def __init__(self, message: str, fallback: Fallback) -> None:
         super().__init__("rejected", message)
-        self.concession = concession
+        self.fallback = fallback
 
 
 class Model:
     """Use it on one event loop. Without a `key`, the one in this machine's environment is taken."""
 
     def __init__(
-        self, config: ModelConfig, run: VerificationConfig, key: str | None, gate: Gate, price: Price | None = None
+        self, config: ModelConfig, run: VerificationConfig, key: str | None, guard: Guard, price: Price | None = None
     ) -> None:
         self._price = price
         self.config = config
@@ -246,8 +256,8 @@ class Model:
         self._silence, self._longest_reply = own_timeout(config) or run.request_timeout, run.reply_timeout
         self._patterns = run.custom_error_patterns
         self.key = key or find_key(config)
-        self.gate = gate
-        self._dialect = Dialect.of(config)
+        self.guard = guard
+        self._fallbacks = ParameterFallbacks.of(config)
         self.redactor = Redactor(config, self.key)
         self._transport: Transport | None = None
         self._unready: str | None = None
@@ -271,7 +281,7 @@ class Model:
         if not self._transport:
             await self.warm_up()
         if not self._transport:
-            raise self.gate.refuse(str(self._unready))
+            raise self.guard.refuse(str(self._unready))
         return self._transport
 
     async def call(
@@ -282,19 +292,19 @@ class Model:
         An agent's library makes its requests itself, in `send`. `backoff` replaces the retry policy.
         """
         send = send or (self._transport or await self.transport()).send
-        call, concessions = self._dialect.shape(request)
+        call, fallbacks = self._fallbacks.shape(request)
         retries: Counter[str] = Counter()
         probes, was_billed = 0, False
         while True:
-            draft = Draft(longest=request.longest)
+            draft = PartialReply(longest=request.longest)
             try:
                 await self._attempt(request, send, as_sent(call, request), draft, retries["timeout"])
                 meter.add(stage, self.name, draft.usage)
                 reply = reply_of(draft, probes)
-                if not (concession := self._dialect.concede_to_silence(call, reply)):
+                if not (fallback := self._fallbacks.fallback_for_silence(call, reply)):
                     break
             except _RefusedError as refusal:
-                concession = refusal.concession
+                fallback = refusal.fallback
             except CallError as error:
                 if draft.usage:
                     meter.add(stage, self.name, draft.usage)
@@ -302,11 +312,11 @@ class Model:
                 await self._wait_or_raise(error, retries, backoff)
                 meter.retries[error.kind] += 1
                 continue
-            call, probes = replace(call, **concession.changes), probes + 1
-            concessions.append(concession)
+            call, probes = replace(call, **fallback.changes), probes + 1
+            fallbacks.append(fallback)
         if reply.text:
-            self._dialect.learn(call, concessions)
-        for warning in filter(None, [*(concession.warning for concession in concessions), *draft.warnings]):
+            self._fallbacks.learn(call, fallbacks)
+        for warning in filter(None, [*(fallback.warning for fallback in fallbacks), *draft.warnings]):
             meter.warn(f"{self.name}: {warning}")
         if was_truncated(call, draft.usage):
             raise CallError("rejected", _TRUNCATED, cause="length")
@@ -324,7 +334,7 @@ class Model:
         if not error.transient:
             raise error
         if not await wait_to_retry(error, retries, backoff or self.policy.for_category(error.kind)):
-            self.gate.gave_up(error)
+            self.guard.gave_up(error)
             raise error
 
     def _open(self, prepare: Callable[[ModelConfig], None]) -> None:
@@ -335,14 +345,16 @@ class Model:
                 self._transport = open_transport(self.config, self.key)
         except InputError as error:
             self._unready = error.message
-        except Fault as fault:
+        except TransportError as fault:
             self._unready = f"it cannot be set up: {self.redactor.line(fault.text)}"
 
-    async def _attempt(self, request: Request, send: Send, call: Call, draft: Draft, timeouts_so_far: int) -> None:
-        async with self.gate.admit(request) as attempt:
+    async def _attempt(
+        self, request: Request, send: Send, call: Call, draft: PartialReply, timeouts_so_far: int
+    ) -> None:
+        async with self.guard.admit(request) as attempt:
             try:
                 await self._receive(send, call, draft, self.policy.timeout_for(self._silence, timeouts_so_far))
-            except Fault as fault:
+            except TransportError as fault:
                 draft.finish = None
                 raise self._error(call, fault) from None
             finally:
@@ -354,7 +366,7 @@ class Model:
                 draft.warnings.append("a reply ran on and was cut")
             self._refused.end()
 
-    async def _receive(self, send: Send, call: Call, draft: Draft, silence: float) -> None:
+    async def _receive(self, send: Send, call: Call, draft: PartialReply, silence: float) -> None:
         """Raises a Fault unless the reply came to an end, or was still arriving at the limit on its whole time."""
         try:
             async with asyncio.timeout(max(self._longest_reply, 2 * silence)) as whole:
@@ -365,16 +377,16 @@ class Model:
             # A stream may linger after its last word.
             if draft.finish is None:
                 text = f"timed out: the server was silent for {silence:g} s"
-                raise Fault("timeout", text, type_names=["TimeoutError", "APITimeoutError"]) from None
+                raise TransportError("timeout", text, type_names=["TimeoutError", "APITimeoutError"]) from None
         if draft.odd_finish and draft.odd_finish not in (self.config.normal_finish_reasons or ()):
             fix = 'If that is normal for it, list it in the model\'s "normal_finish_reasons"'
-            raise Fault("server_error", f'the server ended the reply with "{draft.odd_finish}". {fix}')
+            raise TransportError("server_error", f'the server ended the reply with "{draft.odd_finish}". {fix}')
 
-    def _error(self, call: Call, fault: Fault) -> CallError:
+    def _error(self, call: Call, fault: TransportError) -> CallError:
         message = self.redactor.line(fault.text)
         chosen = fault.kind_under(self._patterns)
-        if not chosen and (concession := self._dialect.concede(call, fault)):
-            return _RefusedError(message, concession)
+        if not chosen and (fallback := self._fallbacks.fallback_for(call, fault)):
+            return _RefusedError(message, fallback)
         kind, cause = (chosen, None) if chosen else (fault.kind, fault.cause)
         if cause == "unknown" and self._refused.is_too_long_with(call.messages[-1]["content"]):
             kind = "stopped"
@@ -386,7 +398,7 @@ class Model:
             )
         return CallError(kind, message, fault.retry_after, cause)
 
-    def _advice(self, fault: Fault) -> str:
+    def _advice(self, fault: TransportError) -> str:
         if fault.cause == "key":
             return f"Check {key_source(self.config)}."
         if fault.cause == "model":

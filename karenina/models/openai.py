@@ -13,7 +13,7 @@ from yarl import URL
 from karenina.encoding import quick_json
 from karenina.models.replies import (
     LARGEST_REPLY,
-    Fault,
+    TransportError,
     billed_output,
     cut_if_running_on,
     ended_early,
@@ -25,14 +25,14 @@ from karenina.models.replies import (
     too_large,
     type_names,
 )
-from karenina.models.types import Call, Draft
+from karenina.models.types import Call, PartialReply
 from karenina.schemas.usage import Usage
 
 
 class CompletionReader:
     """Writes one reply into a draft. `done` turns true at the end marker of a stream."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: PartialReply) -> None:
         self._draft = draft
         self._unread = bytearray()
         self.done = False
@@ -61,7 +61,7 @@ class CompletionReader:
     def end_events(self) -> None:
         try:
             self.read_events(b"\n")
-        except Fault as fault:
+        except TransportError as fault:
             # A last line that cannot be read was torn, which is the connection's fault.
             if fault.status is not None:
                 raise
@@ -160,7 +160,7 @@ class EndpointTransport:
         }
         self._session: aiohttp.ClientSession | None = None
 
-    async def send(self, call: Call, draft: Draft) -> None:
+    async def send(self, call: Call, draft: PartialReply) -> None:
         self._session = self._session or _session()
         try:
             async with self._session.post(
@@ -168,12 +168,12 @@ class EndpointTransport:
             ) as response:
                 await _read(response, CompletionReader(draft))
         except (aiohttp.ClientConnectorCertificateError, ValueError) as error:
-            raise Fault("stopped", str(error), type_names=type_names(error)) from None
+            raise TransportError("stopped", str(error), type_names=type_names(error)) from None
         except aiohttp.ClientError as error:
             # Only the usage follows the finish reason, and that is not worth paying for the reply again.
             if draft.finish is None:
                 names = [*type_names(error), "APIConnectionError"]
-                raise Fault("connection", f"the connection failed: {error}", type_names=names) from None
+                raise TransportError("connection", f"the connection failed: {error}", type_names=names) from None
 
     async def close(self) -> None:
         if self._session:
@@ -199,7 +199,7 @@ def _url(base_url: str, query: dict[str, Any]) -> URL:
         base = URL(base_url)
         return (base / "chat/completions").with_query({**base.query, **query})
     except (ValueError, TypeError) as error:
-        raise Fault("stopped", f"the base URL or default_query is not valid: {error}") from None
+        raise TransportError("stopped", f"the base URL or default_query is not valid: {error}") from None
 
 
 def _session() -> aiohttp.ClientSession:
@@ -331,7 +331,7 @@ def proxy_for(url: str) -> str | None:
     proxy = next((proxies[pattern] for pattern in sorted(proxies) if pattern.matches(URL(url))), None)
     # aiohttp carries every route, and would speak HTTP to a SOCKS proxy.
     if proxy and not proxy.lower().startswith(("http://", "https://")):
-        raise Fault(
+        raise TransportError(
             "stopped",
             f"the environment names a {proxy.partition(':')[0]} proxy, and only http and https ones can be used. "
             "Set HTTPS_PROXY or HTTP_PROXY to one, or put the model's host in NO_PROXY",

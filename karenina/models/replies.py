@@ -12,7 +12,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, cast
 
 from karenina.encoding import rough_tokens
-from karenina.models.types import Call, Cause, Draft, Kind, Reply
+from karenina.models.types import Call, Cause, Kind, PartialReply, Reply
 from karenina.schemas.config.models import ErrorPatternConfig
 from karenina.schemas.messages import has_reasoning_tags, split_reasoning
 from karenina.schemas.run import Finish
@@ -30,13 +30,13 @@ _FINISHES = {reason: finish for finish, reasons in _REASONS.items() for reason i
 _CIRCLE = 200
 
 
-def take_finish(reason: str, draft: Draft) -> None:
+def take_finish(reason: str, draft: PartialReply) -> None:
     """Gemini adds its own word after a colon, as in `content_filter: RECITATION`."""
     finish = _FINISHES.get(reason.partition(":")[0].lower())
     draft.finish, draft.odd_finish = finish or "stop", None if finish else reason
 
 
-def take_content(content: str | list[Any], draft: Draft) -> None:
+def take_content(content: str | list[Any], draft: PartialReply) -> None:
     """Content is a string, or a list of blocks of which only some are the answer."""
     if isinstance(content, str):
         draft.text.append(content)
@@ -54,7 +54,7 @@ def _text_of(value: str | list[dict[str, Any]] | None) -> str:
     return value if isinstance(value, str) else "".join(part.get("text", "") for part in value or ())
 
 
-def cut_if_running_on(draft: Draft) -> bool:
+def cut_if_running_on(draft: PartialReply) -> bool:
     """End a reply whose visible text has passed its limit. Transports ask after each piece of a stream."""
     if draft.longest is None or draft.finish or sum(map(len, draft.text)) <= draft.longest:
         return False
@@ -66,7 +66,7 @@ def cut_if_running_on(draft: Draft) -> bool:
     return draft.has_run_on
 
 
-def reply_of(draft: Draft, probes: int) -> Reply:
+def reply_of(draft: PartialReply, probes: int) -> Reply:
     """A draft that never finished ran out of time. One that ends inside a `<think>` block was cut off."""
     text, thoughts, closed = _joined(draft.text), "", True
     # In a reply that is JSON from end to end, a tag can only be part of a quotation.
@@ -103,7 +103,7 @@ def billed_output(sent: int, received: int, total: object, reasoning: int) -> in
     return max(with_reasoning, total - sent) if isinstance(total, int) else with_reasoning
 
 
-def estimated(call: Call, draft: Draft) -> Usage:
+def estimated(call: Call, draft: PartialReply) -> Usage:
     """For a reply that ended before its server had counted it."""
     sent = sum(rough_tokens(message["content"]) for message in call.messages)
     received = rough_tokens("".join([*draft.reasoning, *draft.text]))
@@ -141,7 +141,7 @@ _LONGEST_BODY = 4000
 _KEY_CHARACTERS = f"{string.ascii_letters}{string.digits}-_.+/="
 
 
-class Fault(Exception):  # noqa: N818 - it is what a CallError is made from, and never leaves this package
+class TransportError(Exception):
     """A failed request as a transport saw it. `text` may hold a key.
 
     `status` is the HTTP status, or the one implied.
@@ -180,11 +180,11 @@ def type_names(error: BaseException) -> list[str]:
     return [ancestor.__name__ for ancestor in type(error).__mro__]
 
 
-def http_fault(status: int, body: object, headers: Mapping[str, str], names: Iterable[str] = ()) -> Fault:
+def http_fault(status: int, body: object, headers: Mapping[str, str], names: Iterable[str] = ()) -> TransportError:
     """`body` is the reply's text or its parsed JSON. `headers` must ignore case."""
     detail = _describe(body)
     rule = rule_for(status, detail)
-    return Fault(
+    return TransportError(
         rule.kind,
         f"HTTP {status}: {detail}" if detail else f"HTTP {status}",
         status=status,
@@ -194,7 +194,7 @@ def http_fault(status: int, body: object, headers: Mapping[str, str], names: Ite
     )
 
 
-def inner_fault(error: object, names: Iterable[str] = ()) -> Fault:
+def inner_fault(error: object, names: Iterable[str] = ()) -> TransportError:
     """An error that came inside a 200, as OpenRouter's do and as any does in the middle of a stream."""
     code = str(error.get("code")) if isinstance(error, dict) else ""
     if re.fullmatch(r"[45]\d\d", code):
@@ -202,16 +202,18 @@ def inner_fault(error: object, names: Iterable[str] = ()) -> Fault:
     return http_fault(implied_status(_describe(error)), error, {}, names)
 
 
-def garbled(body: str) -> Fault:
-    return Fault("server_error", f"the reply is not a chat completion: {_describe(body) or '(empty)'}")
+def garbled(body: str) -> TransportError:
+    return TransportError("server_error", f"the reply is not a chat completion: {_describe(body) or '(empty)'}")
 
 
-def ended_early(names: Iterable[str] = ()) -> Fault:
-    return Fault("connection", "the stream ended before the reply did", type_names=[*names, "APIConnectionError"])
+def ended_early(names: Iterable[str] = ()) -> TransportError:
+    return TransportError(
+        "connection", "the stream ended before the reply did", type_names=[*names, "APIConnectionError"]
+    )
 
 
-def too_large() -> Fault:
-    return Fault("rejected", f"the reply is larger than {LARGEST_REPLY // 2**20} MB")
+def too_large() -> TransportError:
+    return TransportError("rejected", f"the reply is larger than {LARGEST_REPLY // 2**20} MB")
 
 
 def _describe(body: object) -> str:

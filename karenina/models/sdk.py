@@ -14,7 +14,7 @@ import httpx2
 from karenina.models.openai import proxy_for
 from karenina.models.replies import (
     LARGEST_REPLY,
-    Fault,
+    TransportError,
     ended_early,
     garbled,
     http_fault,
@@ -25,7 +25,7 @@ from karenina.models.replies import (
     too_large,
     type_names,
 )
-from karenina.models.types import Draft, Kind
+from karenina.models.types import Kind, PartialReply
 from karenina.schemas.messages import Message, ToolUseContent
 from karenina.schemas.usage import Usage
 
@@ -96,15 +96,15 @@ _KIND_BY_WORDS: tuple[tuple[str, Kind], ...] = (
 )
 
 
-def fault_of(error: Exception) -> Fault:
+def fault_of(error: Exception) -> TransportError:
     # An SDK wraps what our own HTTP client raises.
-    if own := next((cause for cause in _causes(error) if isinstance(cause, Fault)), None):
+    if own := next((cause for cause in _causes(error) if isinstance(cause, TransportError)), None):
         return own
     names = type_names(error)
-    return _of_reply(error, names) or _of_network(error, names) or _of_anything_else(error, names)
+    return _reply_error(error, names) or _network_error(error, names) or _other_error(error, names)
 
 
-def _of_reply(error: Exception, names: list[str]) -> Fault | None:
+def _reply_error(error: Exception, names: list[str]) -> TransportError | None:
     body = getattr(error, "body", None)
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
     if isinstance(status, int) and status >= 300:
@@ -118,25 +118,25 @@ def _of_reply(error: Exception, names: list[str]) -> Fault | None:
     return None
 
 
-def _of_network(error: Exception, names: list[str]) -> Fault | None:
+def _network_error(error: Exception, names: list[str]) -> TransportError | None:
     for cause in reversed(list(_causes(error))):
         if kind := next(filter(None, map(_KIND_BY_TYPE.get, type_names(cause))), None):
             what = "timed out" if kind == "timeout" else "the connection failed"
-            return Fault(kind, f"{what}: {cause}", type_names=[*names, *type_names(cause)])
+            return TransportError(kind, f"{what}: {cause}", type_names=[*names, *type_names(cause)])
     return None
 
 
-def _of_anything_else(error: Exception, names: list[str]) -> Fault:
+def _other_error(error: Exception, names: list[str]) -> TransportError:
     text = f"{type(error).__name__}: {error}"
     if "No generation chunks" in text:
         return ended_early(names)
     if isinstance(error, LookupError | AttributeError | json.JSONDecodeError | UnicodeDecodeError):
-        return Fault("server_error", f"the reply is not a chat completion: {text}", type_names=names)
+        return TransportError("server_error", f"the reply is not a chat completion: {text}", type_names=names)
     for words, kind in _KIND_BY_WORDS:
         if re.search(words, text, re.IGNORECASE):
-            return Fault(kind, text, type_names=names)
+            return TransportError(kind, text, type_names=names)
     # The client would not send this, as ChatAnthropic will not send a temperature to some models.
-    return Fault("stopped", text, status=400, cause="setting", type_names=names)
+    return TransportError("stopped", text, status=400, cause="setting", type_names=names)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -153,7 +153,7 @@ _STREAMED = {"text": ("text",), "thinking": ("thinking", "signature")}
 class MessageReader:
     """Builds the message, and keeps the draft up to date with it."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: PartialReply) -> None:
         self._draft = draft
         self._message: Json = {}
 
@@ -236,7 +236,7 @@ def _events(message: Json) -> Iterator[Json]:
 
 def traced(message: Json, names: dict[str, str] | None = None) -> Message:
     """`names` gives the trace's name for each tool that the model knows under another."""
-    take_content(message["content"], draft := Draft(finish="stop"))
+    take_content(message["content"], draft := PartialReply(finish="stop"))
     reply = reply_of(draft, 0)
     calls = [
         ToolUseContent(block["id"], (names or {}).get(block["name"], block["name"]), block["input"])

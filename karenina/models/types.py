@@ -72,7 +72,7 @@ class Attempt:
     usage: Usage | None = None
 
 
-class Gate(Protocol):
+class Guard(Protocol):
     """Decides when a model may be called."""
 
     def admit(self, request: Request) -> AbstractAsyncContextManager[Attempt]:
@@ -100,7 +100,7 @@ class Call:
 
 
 @dataclass(slots=True)
-class Draft:
+class PartialReply:
     """A reply as it arrives, so that a broken one can be counted. It is whole once `finish` is set."""
 
     text: list[str] = field(default_factory=list)
@@ -121,7 +121,7 @@ class Draft:
         self.heard_at = time.monotonic()
 
 
-Send = Callable[[Call, Draft], Awaitable[None]]
+Send = Callable[[Call, PartialReply], Awaitable[None]]
 
 
 class Backoff(Protocol):
@@ -137,7 +137,7 @@ class Backoff(Protocol):
 class Transport(Protocol):
     """One way to reach a model. It neither retries nor times out."""
 
-    async def send(self, call: Call, draft: Draft) -> None:
+    async def send(self, call: Call, draft: PartialReply) -> None:
         """Make one request and write its reply into `draft`, or raise a `faults.Fault`."""
 
     async def close(self) -> None: ...

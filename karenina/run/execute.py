@@ -18,14 +18,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from karenina import files
 from karenina.engine import start_ray
-from karenina.engine.dispatcher import Rules
-from karenina.engine.messages import Packed, Status
+from karenina.engine.dispatcher import DispatchRules
+from karenina.engine.messages import PackedQuestion, Status
 from karenina.engine.supervisor import Supervisor
 from karenina.exceptions import StorageError
 from karenina.files import patiently
 from karenina.models.providers import find_key
 from karenina.run.job import Job
-from karenina.run.plan import Plan, standing_at
+from karenina.run.plan import Plan, status_at
 from karenina.run.preflight import Backlog
 from karenina.run.takeover import Takeover
 from karenina.run.workspaces import Capture, Workspaces
@@ -34,13 +34,13 @@ from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.verification.config import WORKERS_VARIABLE, VerificationConfig
 from karenina.storage.export_json import Untried
 from karenina.storage.exports import ExportInfo, keep_dated, write_export
-from karenina.storage.index import Record, Tally
+from karenina.storage.index import JournalReader, Tally
 from karenina.storage.journal import Claim, config_of
 from karenina.storage.logs import TAKEN_OVER, Lease
 
 if TYPE_CHECKING:
-    from karenina.engine.coordinator import Work
-    from karenina.engine.lane import Briefing
+    from karenina.engine.coordinator import CoordinatorSetup
+    from karenina.engine.lane import LaneSetup
     from karenina.engine.supervisor import Engine
 
 
@@ -75,17 +75,17 @@ def with_cluster_defaults(config: VerificationConfig) -> VerificationConfig:
 
 
 @contextmanager
-def open_engine(name: EngineName, plan: Plan, backlog: Backlog, work: "Work") -> Iterator["Engine"]:
-    briefing = _briefing(plan, backlog)
+def open_engine(name: EngineName, plan: Plan, backlog: Backlog, work: "CoordinatorSetup") -> Iterator["Engine"]:
+    lane_setup = _lane_setup(plan, backlog)
     if name == "inline":
         from karenina.engine.supervisor import InlineEngine
 
-        yield InlineEngine(work, briefing)
+        yield InlineEngine(work, lane_setup)
         return
     with _on_ray(cluster_address(plan.setup.config)):
         from karenina.engine.on_ray import RayEngine
 
-        with RayEngine(work, briefing) as engine:
+        with RayEngine(work, lane_setup) as engine:
             yield engine
 
 
@@ -95,12 +95,12 @@ def _on_ray(address: str | None) -> AbstractContextManager[None]:
     return start_ray.joined(address) if address else start_ray.local_ray()
 
 
-def work_of(plan: Plan, backlog: Backlog, record: Record, baselines: dict[int, Path]) -> "Work":
-    from karenina.engine.coordinator import Work
+def work_of(plan: Plan, backlog: Backlog, reader: JournalReader, baselines: dict[int, Path]) -> "CoordinatorSetup":
+    from karenina.engine.coordinator import CoordinatorSetup
 
     config, limits = plan.setup.config, plan.setup.config.answerer_concurrency_limits
     workers, pools = workers_of(config), plan.setup.pools
-    rules = Rules(
+    rules = DispatchRules(
         workers=1 if workers == "auto" else workers,
         per_answerer=[
             limits.get(model.id) if isinstance(limits, dict) else limits for model in config.answering_models
@@ -111,24 +111,24 @@ def work_of(plan: Plan, backlog: Backlog, record: Record, baselines: dict[int, P
         or any(pool.max_concurrency or pool.is_paced for pool in pools),
     )
     # Ray may spill the hub's arguments to disk, so they hold the config as stored, without keys.
-    setup = replace(plan.setup, config=config_of(plan.state, record.journal.state_location))
+    setup = replace(plan.setup, config=config_of(plan.state, reader.journal.state_location))
     marks = plan.state.questions
-    questions = {index: Packed.of(entry, str(marks[entry.id])) for index, entry in backlog.questions.items()}
-    return Work(
+    questions = {index: PackedQuestion.of(entry, str(marks[entry.id])) for index, entry in backlog.questions.items()}
+    return CoordinatorSetup(
         setup,
         questions,
         backlog.units,
         rules,
-        record.journal,
+        reader.journal,
         plan.state,
-        record.ledger,
+        reader.index,
         baselines,
-        record.tally.dollars,
+        reader.tally.dollars,
     )
 
 
-def _briefing(plan: Plan, backlog: Backlog) -> "Briefing":
-    from karenina.engine.lane import Briefing
+def _lane_setup(plan: Plan, backlog: Backlog) -> "LaneSetup":
+    from karenina.engine.lane import LaneSetup
 
     def lean(model: ModelConfig) -> ModelConfig:
         return model.model_copy(update={"manual_traces": None})
@@ -137,8 +137,8 @@ def _briefing(plan: Plan, backlog: Backlog) -> "Briefing":
     config = plan.setup.config
     unneeded = dict.fromkeys(["replay_store", "skip_triples", "db_config"])
     config = config.model_copy(update=unneeded | {"answering_models": list(map(lean, config.answering_models))})
-    keys = {seat.number: find_key(seat.model) for seat in plan.setup.seats}
-    return Briefing(
+    keys = {each.number: find_key(each.config) for each in plan.setup.models}
+    return LaneSetup(
         replace(plan.setup, config=config, search_key=os.environ.get("TAVILY_API_KEY")), keys, sorted(+backlog.calls)
     )
 
@@ -167,7 +167,7 @@ class Run:
     job: Job
     plan: Plan
     backlog: Backlog
-    record: Record
+    reader: JournalReader
     claim: Claim
     workspaces: Workspaces
     capture: Capture | None
@@ -175,7 +175,7 @@ class Run:
 
     @property
     def tally(self) -> Tally:
-        return self.record.tally
+        return self.reader.tally
 
     @property
     def engine(self) -> EngineName:
@@ -200,14 +200,14 @@ class Run:
 
         def on_status(status: Status) -> None:
             nonlocal on_waiting
-            self.record.follow(status.answers_end, status.rows_end, partial(self._on_final, on_row))
+            self.reader.read_up_to(status.answers_end, status.rows_end, partial(self._on_final, on_row))
             if on_waiting and interrupts.is_waiting and status.in_flight:
                 on_waiting(status.in_flight)
                 on_waiting = None
             on_progress(status)
 
         first_lanes = min(len(self.backlog.units), 2 if workers == "auto" else workers)
-        work = work_of(self.plan, self.backlog, self.record, self.workspaces.archives(self.backlog))
+        work = work_of(self.plan, self.backlog, self.reader, self.workspaces.archives(self.backlog))
         # Caught twice, because starting Ray replaces the handlers.
         with interrupts.caught(), open_engine(self.engine, self.plan, self.backlog, work) as engine:
             deadline = time.monotonic() + (self.job.config.batch_timeout_seconds or math.inf)
@@ -235,7 +235,9 @@ class Run:
             on_row(line)
 
     def _ending(self, status: Status, signal: int | None, *, timed_out: bool) -> Ending:
-        problems = [f"{self.plan.setup.seats[seat]} was stopped: {reason}" for seat, reason in status.stopped.items()]
+        problems = [
+            f"{self.plan.setup.models[model]} was stopped: {reason}" for model, reason in status.stopped.items()
+        ]
         if not self.tally.pending:
             return Ending(signal, nodes=status.nodes)
         problems += filter(None, [status.storage_error, self._over_budget() if status.over_budget else None])
@@ -250,11 +252,11 @@ class Run:
 
     def has_lost_journal(self, problems: Sequence[str]) -> bool:
         """Whether what the run saved has since been deleted or moved. `problems` are why it stopped."""
-        journal, ledger = self.record.journal, self.record.ledger
+        journal, index = self.reader.journal, self.reader.index
         if not journal.is_remote:
             if rows := journal.rows.size():
-                return rows < ledger.rows_end
-            is_short = ledger.rows_end > 0 or journal.answers.size() < ledger.answers_end
+                return rows < index.rows_end
+            is_short = index.rows_end > 0 or journal.answers.size() < index.answers_end
             return is_short or not files.exists(journal.state_location)
         # Only a store that has just answered is asked, as one that is down would keep the message waiting.
         with suppress(StorageError):
@@ -270,17 +272,17 @@ class Run:
             return False
         try:
             self.claim.check()
-            self.record.journal.delete()
+            self.reader.journal.delete()
         except StorageError:
             return False
         return True
 
     def open_triples(self) -> Iterator[int]:
-        return (triple for unit in self.backlog.units for triple in self.record.ledger.open_triples(unit).values())
+        return (triple for unit in self.backlog.units for triple in self.reader.index.open_triples(unit).values())
 
     def lines(self) -> Iterator[bytes]:
         """The run's rows, in plan order."""
-        return self.record.all_lines(self.plan.order)
+        return self.reader.all_lines(self.plan.order)
 
     def _exports_partial(self, output: str) -> bool:
         if not (self.job.is_progressive and self.job.exports_partial):
@@ -288,7 +290,7 @@ class Run:
         if not self.job.overwrite:
             return True
         # What --overwrite is to replace is kept nowhere else, so a finished export waits for a finished run.
-        return bool(self.tally.done) and (not files.size(output) or standing_at(output, self.plan).says_incomplete)
+        return bool(self.tally.done) and (not files.size(output) or status_at(output, self.plan).says_incomplete)
 
     def finish(self, ending: Ending) -> bool:
         """Export a run that is complete or progressive, and say if it was. Only a complete one gives up its journal."""
@@ -301,10 +303,10 @@ class Run:
             output = None
         if output:
             self._while_claimed(
-                partial(export, self.plan, self.record, output, job.exported_rubric, overwrite=job.overwrite)
+                partial(export, self.plan, self.reader, output, job.exported_rubric, overwrite=job.overwrite)
             )
         if not self.tally.pending and not self.job.keeps_journal:
-            self._while_claimed(self.record.journal.delete)
+            self._while_claimed(self.reader.journal.delete)
         return bool(output)
 
     def _while_claimed(self, step: Callable[[], T]) -> T:
@@ -330,47 +332,49 @@ def _block_on(work: Coroutine[Any, Any, T]) -> T:
 _log = logging.getLogger("karenina")
 
 
-def export(plan: Plan, record: Record, output: str, rubric: Rubric | None = None, *, overwrite: bool = False) -> None:
+def export(
+    plan: Plan, reader: JournalReader, output: str, rubric: Rubric | None = None, *, overwrite: bool = False
+) -> None:
     """`rubric` is the one to describe in the export, if not the run's global one."""
     files.remove_drafts(output)
-    if not overwrite and _is_worth_keeping(plan, record, output):
+    if not overwrite and _is_worth_keeping(plan, reader, output):
         _log.info("What %s held is kept as %s", output, keep_dated(output))
-    write_export(output, lambda: record.all_lines(plan.order), export_info(plan, record, rubric))
+    write_export(output, lambda: reader.all_lines(plan.order), export_info(plan, reader, rubric))
 
 
-def _is_worth_keeping(plan: Plan, record: Record, output: str) -> bool:
+def _is_worth_keeping(plan: Plan, reader: JournalReader, output: str) -> bool:
     """Only an export that this very journal wrote, and can write again, is replaced without a trace."""
     if not files.size(output):
         return False
-    standing = standing_at(output, plan)
-    is_written_again = standing.is_of_run and not record.tally.pending
+    standing = status_at(output, plan)
+    is_written_again = standing.is_of_run and not reader.tally.pending
     return not (standing.is_of_job and (standing.says_incomplete or is_written_again))
 
 
-def export_info(plan: Plan, record: Record, rubric: Rubric | None = None) -> ExportInfo:
-    tally = record.tally
+def export_info(plan: Plan, reader: JournalReader, rubric: Rubric | None = None) -> ExportInfo:
+    tally = reader.tally
     return ExportInfo(
         config=plan.setup.config,
         global_rubric=rubric or plan.setup.global_rubric,
         job_id=plan.state.job_id,
         start_time=plan.state.start_time,
         end_time=time.time(),
-        total=tally.kept + tally.done + len(tally.excuses),
+        total=tally.kept + tally.done + len(tally.pending_reasons),
         successful=tally.passed,
         is_complete=not tally.pending,
         run_fingerprint=plan.fingerprint,
         fingerprints=plan.fingerprints,
-        untried=untried(plan, record),
+        untried=untried(plan, reader),
     )
 
 
-def untried(plan: Plan, record: Record) -> list[Untried]:
+def untried(plan: Plan, reader: JournalReader) -> list[Untried]:
     """The triples that have no row, not even one that says why they are pending."""
-    if not record.tally.pending:
+    if not reader.tally.pending:
         return []
-    manifest, ledger = plan.manifest, record.ledger
-    found = (manifest.split(triple) for triple in plan.order if ledger.is_open(triple) and not ledger.rows[triple])
-    counts = Counter((manifest.place(unit).answerer, judge) for unit, judge in found)
+    grid, index = plan.grid, reader.index
+    found = (grid.split(triple) for triple in plan.order if index.is_open(triple) and not index.rows[triple])
+    counts = Counter((grid.place(unit).answerer, judge) for unit, judge in found)
     return [
         Untried(
             answering=plan.setup.answerers[answerer].identity, parsing=plan.setup.judges[judge].identity, count=count

@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from karenina.exceptions import InputError
-from karenina.run.job import Facts, Job, Prior
+from karenina.run.job import Job, Prior, PriorRow
 from karenina.schemas.config.models import NO_JUDGE
 from karenina.schemas.entities import MetricRubricTrait
-from karenina.schemas.entities.question import Checkpoint, Entry
+from karenina.schemas.entities.question import BenchmarkData, StoredQuestion
 from karenina.schemas.entities.source import template_id
 from karenina.schemas.results import Outcome
-from karenina.schemas.run import Manifest, SavedExtension
-from karenina.schemas.setup import RULES, Seat, Setup, changed_items, other_changes, question_fingerprint
+from karenina.schemas.run import Grid, SavedExtension
+from karenina.schemas.setup import RULES, RunModel, Setup, changed_items, other_changes, question_fingerprint
 from karenina.schemas.validation import listing, some_of
 from karenina.schemas.verification import ModelIdentity, VerificationConfig, VerificationResult
 from karenina.storage.journal import Journal
@@ -57,8 +57,8 @@ def _adds_models(config: VerificationConfig, prior: Prior) -> bool:
     """Or replicates."""
     setup = Setup(config, "")
     return bool(
-        {seat.identity for seat in setup.answerers} - {row.answerer for row in prior.facts}
-        or {seat.identity for seat in setup.judges} - {row.judge for row in prior.facts}
+        {model.identity for model in setup.answerers} - {row.answerer for row in prior.facts}
+        or {model.identity for model in setup.judges} - {row.judge for row in prior.facts}
         or config.replicate_count > prior.fan_out
     )
 
@@ -79,21 +79,21 @@ def _effective(config: VerificationConfig, prior: Prior) -> VerificationConfig:
     return config.model_copy(update=unused | {"evaluation_mode": "rubric_only", "agentic_parsing": False})
 
 
-def narrow(manifest: Manifest, prior: Prior, setup: Setup, questions: Sequence[Entry]) -> None:
+def narrow(grid: Grid, prior: Prior, setup: Setup, questions: Sequence[StoredQuestion]) -> None:
     """Leave in the manifest only the triples that get a new row."""
     if prior.kind == "template":
-        manifest.skip(row.key for row in prior.facts)
+        grid.skip(row.key for row in prior.facts)
     elif prior.kind == "rubric":
-        manifest.keep_only(row.key for row in prior.facts if row.answer_digest and row.outcome is not Outcome.PENDING)
+        grid.keep_only(row.key for row in prior.facts if row.answer_digest and row.outcome is not Outcome.PENDING)
     else:
-        manifest.keep_only(row.key for row in _outdated(prior, setup, questions))
+        grid.keep_only(row.key for row in _outdated(prior, setup, questions))
 
 
-def _outdated(prior: Prior, setup: Setup, questions: Sequence[Entry]) -> Iterator[Facts]:
+def _outdated(prior: Prior, setup: Setup, questions: Sequence[StoredQuestion]) -> Iterator[PriorRow]:
     entries = {entry.id: entry for entry in questions}
     is_all = prior.rereads or bool(prior.changed_checks(setup)[0])
     marks = {entry.id: question_fingerprint(entry, setup.config) for entry in questions}
-    answerers, judges = ({seat.identity: seat for seat in seats} for seats in (setup.answerers, setup.judges))
+    answerers, judges = ({model.identity: model for model in models} for models in (setup.answerers, setup.judges))
     for row in prior.facts:
         if (entry := entries.get(row.key[0])) is None:
             continue
@@ -107,12 +107,12 @@ def _is_alike(before: dict[str, str], now: dict[str, str]) -> bool:
     """A run whose max_tokens was changed has rows under each limit, and a scored one stands under either."""
     if before in ({}, now):
         return True
-    seats = ("answerer", "judge")
-    is_rest_same = all(before.get(name) == mark for name, mark in now.items() if name not in seats)
-    return is_rest_same and not any(other_changes(before.get(role, ""), now[role]) for role in seats)
+    models = ("answerer", "judge")
+    is_rest_same = all(before.get(name) == mark for name, mark in now.items() if name not in models)
+    return is_rest_same and not any(other_changes(before.get(role, ""), now[role]) for role in models)
 
 
-def to_save(prior: Prior, checkpoint: Checkpoint, questions: Sequence[Entry]) -> SavedExtension:
+def to_save(prior: Prior, checkpoint: BenchmarkData, questions: Sequence[StoredQuestion]) -> SavedExtension:
     return SavedExtension(
         kind=prior.kind,
         rereads=prior.rereads,
@@ -128,7 +128,7 @@ def as_saved(job: Job, saved: SavedExtension, journal: Journal) -> Job:
         lines = journal.prior.lines(0, journal.prior.size())
         return (VerificationResult.model_validate_json(line) for _, line in lines if line.strip())
 
-    def with_rubrics(entry: Entry) -> Entry:
+    def with_rubrics(entry: StoredQuestion) -> StoredQuestion:
         rubric, dynamic = saved.question_rubrics.get(entry.id, (None, None))
         return replace(entry, rubric=rubric, dynamic_rubric=dynamic)
 
@@ -143,20 +143,20 @@ def as_saved(job: Job, saved: SavedExtension, journal: Journal) -> Job:
     return replace(job, checkpoint=checkpoint, prior=prior, config=_effective(job.config, prior))
 
 
-def check_extension(prior: Prior, setup: Setup, checkpoint: Checkpoint, questions: Sequence[Entry]) -> None:
+def check_extension(prior: Prior, setup: Setup, checkpoint: BenchmarkData, questions: Sequence[StoredQuestion]) -> None:
     problems = [
-        *_of_rows(prior),
-        *_of_shape(prior, setup),
-        *_of_questions(prior, checkpoint),
-        *_of_settings(prior, setup),
-        *_of_checks(prior, setup),
-        *(_of_rubric(prior, setup, questions) if prior.kind == "rubric" else ()),
+        *_row_problems(prior),
+        *_model_list_problems(prior, setup),
+        *_question_problems(prior, checkpoint),
+        *_model_setting_problems(prior, setup),
+        *_check_problems(prior, setup),
+        *(_rubric_problems(prior, setup, questions) if prior.kind == "rubric" else ()),
     ]
     if problems:
         raise InputError(listing([f"{prior.source}: {problem}" for problem in problems]) + "\nNothing was run.")
 
 
-def _of_rows(prior: Prior) -> Iterator[str]:
+def _row_problems(prior: Prior) -> Iterator[str]:
     if lost := sum(row.lost_its_answer for row in prior.facts):
         yield (
             f"{lost:,} of its {len(prior.facts):,} rows were graded but no longer hold their answer "
@@ -167,25 +167,25 @@ def _of_rows(prior: Prior) -> Iterator[str]:
         yield f"{repeated:,} triples have several rows, as if it held several runs. Give it one run."
 
 
-def _of_shape(prior: Prior, setup: Setup) -> Iterator[str]:
+def _model_list_problems(prior: Prior, setup: Setup) -> Iterator[str]:
     may_grow = prior.kind == "template"
-    for field, seats, known in (
+    for field, models, known in (
         ("answering_models", setup.answerers, {row.answerer for row in prior.facts}),
         ("parsing_models", setup.judges, {row.judge for row in prior.facts}),
     ):
-        listed = {seat.identity for seat in seats}
+        listed = {model.identity for model in models}
         if (missing := known - listed) and not (may_grow and field == "parsing_models"):
-            names = some_of(sorted(model.display_string for model in missing))
+            names = some_of(sorted(identity.display_string for identity in missing))
             yield f"the config's {field} lacks {names}. List every model of these rows, under the id that it has there."
         if (extra := listed - known) and not may_grow:
-            names = some_of(sorted(model.display_string for model in extra))
+            names = some_of(sorted(identity.display_string for identity in extra))
             yield f"has no rows of {names}, which {field} lists. Extend the template with new models first."
     count = setup.config.replicate_count
     if count < prior.fan_out or (count > prior.fan_out and not may_grow):
         yield f"replicate_count is {count}, and must be {'at least ' * may_grow}{prior.fan_out}, as in these rows"
 
 
-def _of_questions(prior: Prior, checkpoint: Checkpoint) -> Iterator[str]:
+def _question_problems(prior: Prior, checkpoint: BenchmarkData) -> Iterator[str]:
     seen = dict.fromkeys((row.key[0], row.question_text, row.template_id) for row in prior.facts)
     known = [(entry, text, mark) for name, text, mark in seen if (entry := checkpoint.entries.get(name))]
     if reworded := {entry.id: None for entry, text, _ in known if entry.text != text}:
@@ -195,23 +195,25 @@ def _of_questions(prior: Prior, checkpoint: Checkpoint) -> Iterator[str]:
         yield f"the templates of {some_of(edited)} have changed since. Bring it up to date with: karenina regrade"
 
 
-def _of_settings(prior: Prior, setup: Setup) -> Iterator[str]:
+def _model_setting_problems(prior: Prior, setup: Setup) -> Iterator[str]:
     """A regrade may change how answers are judged, but nothing may change how they were obtained."""
-    seats: dict[tuple[str, str], Seat] = {(seat.role, seat.identity.canonical_key): seat for seat in setup.seats}
+    models: dict[tuple[str, str], RunModel] = {
+        (model.role, model.identity.canonical_key): model for model in setup.models
+    }
     changed: dict[str, set[str]] = defaultdict(set)
     kinds = {(row.key[1:3], tuple(row.fingerprints.items()), row.is_cut_off) for row in prior.facts if row.fingerprints}
     for keys, marks, is_cut_off in kinds:
         before = dict(marks)
         for role, key in zip(("answerer", "judge"), keys, strict=True):
-            if (seat := seats.get((role, key))) and (role == "answerer" or prior.kind != "regrade"):
+            if (model := models.get((role, key))) and (role == "answerer" or prior.kind != "regrade"):
                 compare = changed_items if is_cut_off and role == "answerer" else other_changes
-                changed[str(seat)].update(compare(before.get(role, seat.fingerprint), seat.fingerprint))
+                changed[str(model)].update(compare(before.get(role, model.fingerprint), model.fingerprint))
     for who, names in changed.items():
         if names:
             yield f"when its rows were made, {who} had another {', '.join(sorted(names))}. Set that back."
 
 
-def _of_checks(prior: Prior, setup: Setup) -> Iterator[str]:
+def _check_problems(prior: Prior, setup: Setup) -> Iterator[str]:
     changed, dropped = prior.changed_checks(setup)
     if prior.kind == "template" and changed:
         yield f"when its rows were made, the run had another {', '.join(sorted(changed))}. Set that back."
@@ -237,7 +239,7 @@ def warnings_about(prior: Prior, setup: Setup) -> Iterator[str]:
         yield 'the prior rows have rubric scores, and the new ones get none without the mode "template_and_rubric"'
 
 
-def _of_rubric(prior: Prior, setup: Setup, questions: Sequence[Entry]) -> Iterator[str]:
+def _rubric_problems(prior: Prior, setup: Setup, questions: Sequence[StoredQuestion]) -> Iterator[str]:
     from karenina.grading.traits import traits_of
 
     if not any(rubric and rubric.traits for rubric in (setup.global_rubric, *(entry.rubric for entry in questions))):

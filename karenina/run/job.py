@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
-from karenina.schemas.entities.question import Checkpoint
+from karenina.schemas.entities.question import BenchmarkData
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.results import FailureGroup, Outcome
 from karenina.schemas.run import Answer, ExtensionKind, TaskKey
@@ -25,7 +25,7 @@ T = TypeVar("T")
 _VISIBLE_CHECKS = {"abstention_enabled", "sufficiency_enabled", "deep_judgment_mode"}
 
 
-class Facts(NamedTuple):
+class PriorRow(NamedTuple):
     key: TaskKey
     answerer: ModelIdentity
     judge: ModelIdentity
@@ -59,13 +59,13 @@ class Prior:
     """Whether a regrade asks the judges afresh."""
 
     @cached_property
-    def facts(self) -> list[Facts]:
+    def facts(self) -> list[PriorRow]:
         shared: dict[object, object] = {}
-        found: list[Facts] = []
+        found: list[PriorRow] = []
         try:
             for row in self.rows():
                 _check_usage(row, f"{self.source}, row {len(found) + 1}")
-                found.append(_facts(row, shared))
+                found.append(_prior_row(row, shared))
         except ValidationError as error:
             raise InputError(describe(error, VerificationResult, f"{self.source}, row {len(found) + 1}")) from None
         return found
@@ -108,7 +108,7 @@ def _check_usage(row: VerificationResult, place: str) -> None:
         raise InputError(f"{place}: {error}") from None
 
 
-def _facts(row: VerificationResult, shared: dict[Any, Any]) -> Facts:
+def _prior_row(row: VerificationResult, shared: dict[Any, Any]) -> PriorRow:
     def once(value: T, key: object = None) -> T:
         """One object for all the rows that have the same value."""
         found: T = shared.setdefault(value if key is None else key, value)
@@ -117,7 +117,7 @@ def _facts(row: VerificationResult, shared: dict[Any, Any]) -> Facts:
     about, answer, marks = row.metadata, Answer.from_row(row, bought=False), row.fingerprints or {}
     failed_early = about.failure and about.failure.group in (FailureGroup.RETRY_EXHAUSTED, FailureGroup.SYSTEM)
     question, answerer, judge, replicate = row.task_key
-    return Facts(
+    return PriorRow(
         key=(once(question), once(answerer), once(judge), replicate),
         answerer=once(about.answering),
         judge=once(about.parsing),
@@ -157,7 +157,7 @@ def _traits(row: VerificationResult) -> Iterator[str]:
 class Job:
     """What the command line and the Python API ask of the driver."""
 
-    checkpoint: Checkpoint
+    checkpoint: BenchmarkData
     config: VerificationConfig
     benchmark_path: str | None = None
     question_ids: Sequence[str] | None = None

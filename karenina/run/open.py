@@ -15,7 +15,7 @@ from karenina.exceptions import InputError, MissingFileError
 from karenina.run.execute import Run, cluster_address, with_cluster_defaults
 from karenina.run.extend import as_saved
 from karenina.run.job import Job
-from karenina.run.plan import Plan, make_plan, standing_at
+from karenina.run.plan import Plan, make_plan, status_at
 from karenina.run.preflight import Backlog, check_readiness, check_rubrics, find_backlog
 from karenina.run.resume import check_earlier_rows
 from karenina.run.takeover import Takeover, from_export, from_journal
@@ -23,7 +23,7 @@ from karenina.run.workspaces import Capture, Workspaces, capture_folder
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import RunState
 from karenina.storage.exports import check_format, read_rows
-from karenina.storage.index import Record
+from karenina.storage.index import JournalReader
 from karenina.storage.journal import Claim, Journal, claimed
 from karenina.storage.workspaces import Baselines
 
@@ -44,19 +44,19 @@ def open_run(job: Job) -> Iterator[Run | None]:
         yield _open(job, journal, claim, stack)
 
 
-def preview(job: Job) -> tuple[Plan, Record, Backlog] | None:
+def preview(job: Job) -> tuple[Plan, JournalReader, Backlog] | None:
     """What `open_run` would find. It claims, writes and calls nothing."""
     job = _settled(job)
     journal = Journal(job.journal or str(Path(tempfile.gettempdir(), uuid.uuid4().hex)))
     if (found := _read(job, journal)) is None:
         return None
-    plan, record, takeover, _ = found
-    record.assume(takeover.answers(), takeover.rows())
-    backlog = find_backlog(plan, record.ledger, None)
+    plan, reader, takeover, _ = found
+    reader.assume(takeover.answers(), takeover.rows())
+    backlog = find_backlog(plan, reader.index, None)
     backlog.warnings += takeover.warnings
     outputs = _outputs(job) if job.output else []
-    Workspaces(plan, record, Baselines(plan.state.workspace_root)).check(backlog, outputs, packs=False)
-    return plan, record, backlog
+    Workspaces(plan, reader, Baselines(plan.state.workspace_root)).check(backlog, outputs, packs=False)
+    return plan, reader, backlog
 
 
 def _outputs(job: Job) -> list[str]:
@@ -68,14 +68,14 @@ def _settled(job: Job) -> Job:
     return replace(job, output=output, journal=journal, config=with_cluster_defaults(job.config))
 
 
-class _Found(NamedTuple):
+class _SavedWork(NamedTuple):
     plan: Plan
-    record: Record
+    reader: JournalReader
     takeover: Takeover
     is_saved: bool
 
 
-def _read(job: Job, journal: Journal) -> _Found | None:
+def _read(job: Job, journal: Journal) -> _SavedWork | None:
     if saved := saved_state(job, journal):
         if saved.extension and job.resumes:
             job = as_saved(job, saved.extension, journal)
@@ -89,17 +89,17 @@ def _read(job: Job, journal: Journal) -> _Found | None:
         else:
             _check(plan)
             check_not_newer(job, plan)
-            record = Record(journal, plan.manifest, plan.state.set_aside)
-            record.catch_up()
-            return _Found(plan, record, takeover, is_saved=True)
+            reader = JournalReader(journal, plan.grid, plan.state.set_aside)
+            reader.catch_up()
+            return _SavedWork(plan, reader, takeover, is_saved=True)
     _check(plan := make_plan(job, None))
     taken = None
     if job.output and not job.overwrite:
         check_no_stray_rows(plan, journal)
-        if job.is_progressive and standing_at(job.output, plan).is_finished_run:
+        if job.is_progressive and status_at(job.output, plan).is_finished_run:
             return None
         taken = from_export(job, plan, job.output)
-    return _Found(plan, Record(journal, plan.manifest), taken or Takeover(), is_saved=False)
+    return _SavedWork(plan, JournalReader(journal, plan.grid), taken or Takeover(), is_saved=False)
 
 
 def _check(plan: Plan) -> None:
@@ -111,33 +111,33 @@ def _open(job: Job, journal: Journal, claim: Claim, stack: ExitStack) -> Run | N
     if (found := _read(job, journal)) is None:
         journal.delete()  # What a run that was killed while it tidied up left behind.
         return None
-    plan, record, takeover, saved = found
+    plan, reader, takeover, saved = found
     if saved:
-        record.add_answers(record.answers_only_in_rows())
+        reader.add_answers(reader.answers_only_in_rows())
     only = job.question_ids if job.resumes else None
-    backlog = find_backlog(plan, record.ledger, only)
+    backlog = find_backlog(plan, reader.index, only)
     # A cluster's nodes may have keys that the driver lacks.
     check_readiness(plan, backlog, need_keys=not cluster_address(job.config))
-    workspaces, capture = _open_workspaces(job, plan, record, backlog, stack)
+    workspaces, capture = _open_workspaces(job, plan, reader, backlog, stack)
     if not saved:
         journal.delete()
-        _store_prior(plan, record)
+        _store_prior(plan, reader)
     elif plan.prior and takeover.added:
-        record.add_answers(answers_in(plan.prior.rows(), plan.manifest))
-    record.add_answers(plan.given())
-    record.add_answers(takeover.answers())
-    if record.add_rows(plan.earlier) | record.add_rows(takeover.rows()) or takeover.export:
-        backlog = find_backlog(plan, record.ledger, only)
+        reader.add_answers(answers_in(plan.prior.rows(), plan.grid))
+    reader.add_answers(plan.given())
+    reader.add_answers(takeover.answers())
+    if reader.add_rows(plan.earlier) | reader.add_rows(takeover.rows()) or takeover.export:
+        backlog = find_backlog(plan, reader.index, only)
     backlog.warnings += takeover.warnings
     # Until this one write, the export or the old state still stands as it was, so a crash before it loses nothing.
-    journal.write_state(plan.state.advanced(bytes(record.ledger.final)))
-    return Run(job, plan, backlog, record, claim, workspaces, capture, takeover)
+    journal.write_state(plan.state.advanced(bytes(reader.index.final)))
+    return Run(job, plan, backlog, reader, claim, workspaces, capture, takeover)
 
 
 def _open_workspaces(
-    job: Job, plan: Plan, record: Record, backlog: Backlog, stack: ExitStack
+    job: Job, plan: Plan, reader: JournalReader, backlog: Backlog, stack: ExitStack
 ) -> tuple[Workspaces, Capture | None]:
-    workspaces = Workspaces(plan, record, stack.enter_context(closing(Baselines(plan.state.workspace_root))))
+    workspaces = Workspaces(plan, reader, stack.enter_context(closing(Baselines(plan.state.workspace_root))))
     workspaces.check(backlog, _outputs(job))
     if (folder := capture_folder(job)) is None:
         return workspaces, None
@@ -146,13 +146,13 @@ def _open_workspaces(
     return workspaces, capture
 
 
-def _store_prior(plan: Plan, record: Record) -> None:
+def _store_prior(plan: Plan, reader: JournalReader) -> None:
     if plan.prior:
-        record.add_answers(answers_in(plan.prior.rows(), plan.manifest))
+        reader.add_answers(answers_in(plan.prior.rows(), plan.grid))
         # Where the caller's sinks hold a triple's finished row, it takes the place of the prior one.
         finished = {row.task_key: row for row in plan.earlier if row.outcome is not Outcome.PENDING}
-        rows = plan.prior.as_part_of(plan.setup.run_name, plan.manifest.replicates)
-        record.add_prior(finished.get(row.task_key, row) for row in rows)
+        rows = plan.prior.as_part_of(plan.setup.run_name, plan.grid.replicates)
+        reader.add_prior(finished.get(row.task_key, row) for row in rows)
 
 
 _TEMPORARY_PREFIX = "karenina-run-"
@@ -193,7 +193,7 @@ def holds_work(journal: Journal) -> bool:
 def check_no_stray_rows(plan: Plan, journal: Journal) -> None:
     """Raise if starting afresh would delete rows that are nowhere else."""
     final = {row.metadata.result_id for row in journal.row_heads() if row.outcome is not Outcome.PENDING}
-    if not final or standing_at(journal.base, plan).is_finished_run:
+    if not final or status_at(journal.base, plan).is_finished_run:
         return
     # A run that is killed while it fills its journal from an export, or removes it, leaves copies of exported rows.
     with suppress(InputError, MissingFileError):
@@ -209,6 +209,6 @@ def check_not_newer(job: Job, plan: Plan) -> None:
     """A run that saved to a temporary folder has not held its output since, and another may have written it."""
     output = job.output
     if output and output != job.journal and files.exists(output) and files.modified(output) > plan.state.start_time:
-        standing = standing_at(output, plan)
+        standing = status_at(output, plan)
         if not (standing.is_of_job or standing.is_finished_run):
             raise InputError(f"{output}: was written after this run began. Move it away, or give another --output.")

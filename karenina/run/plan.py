@@ -18,19 +18,19 @@ from karenina.run.job import Job, Prior
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import NO_JUDGE
 from karenina.schemas.config.secrets import masked
-from karenina.schemas.entities.question import Checkpoint, Entry
-from karenina.schemas.run import Answer, Manifest, RunState
+from karenina.schemas.entities.question import BenchmarkData, StoredQuestion
+from karenina.schemas.run import Answer, Grid, RunState
 from karenina.schemas.setup import Setup, grading_settings, question_fingerprint, rubric_fingerprint
 from karenina.schemas.validation import flag, some_of
 from karenina.schemas.verification import VerificationResult
-from karenina.storage.exports import Standing, standing_of
+from karenina.storage.exports import ExportStatus, export_status
 
 
 @dataclass(frozen=True)
 class Plan:
     setup: Setup
-    questions: list[Entry]
-    manifest: Manifest
+    questions: list[StoredQuestion]
+    grid: Grid
     state: RunState
     prior: Prior | None = None
     earlier: Iterable[VerificationResult] = ()
@@ -39,16 +39,16 @@ class Plan:
     @cached_property
     def order(self) -> list[int]:
         """The triples, in the order that they are started and exported."""
-        ids = ([seat.model.id for seat in seats] for seats in (self.setup.answerers, self.setup.judges))
-        return self.manifest.ordered(self.setup.config.task_ordering, *ids)
+        ids = ([model.config.id for model in models] for models in (self.setup.answerers, self.setup.judges))
+        return self.grid.ordered(self.setup.config.task_ordering, *ids)
 
     @property
     def fingerprint(self) -> str:
         return fingerprint(self.fingerprints)
 
     def given(self) -> Iterator[tuple[int, Answer]]:
-        yield from answers_in(self.earlier, self.manifest)
-        yield from given_answers(self.setup, self.questions, self.manifest)
+        yield from answers_in(self.earlier, self.grid)
+        yield from given_answers(self.setup, self.questions, self.grid)
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:
@@ -57,7 +57,7 @@ class Plan:
         return {
             "questions": fingerprint(list(state.questions.items())),
             "triples": fingerprint([state.answerers, state.judges, hashlib.blake2b(state.planned).hexdigest()]),
-            "models": fingerprint([seat.fingerprint for seat in self.setup.seats]),
+            "models": fingerprint([model.fingerprint for model in self.setup.models]),
             "grading": fingerprint(
                 [grading_settings(self.setup.config), state.rubric_fingerprint, state.exposes_ground_truth]
             ),
@@ -76,19 +76,19 @@ def make_plan(job: Job, saved: RunState | None) -> Plan:
         job = replace(job, config=job.config.model_copy(update={"parsing_models": [NO_JUDGE]}))
     setup = _setup(job, saved)
     questions = _chosen(job.checkpoint, list(followed.questions) if followed else job.question_ids)
-    manifest = followed.manifest() if followed else _manifest(job, setup, questions, saved)
-    state = _state(job, setup, questions, manifest)
+    grid = followed.grid() if followed else _grid(job, setup, questions, saved)
+    state = _state(job, setup, questions, grid)
     state.workspace_root = _workspace_root(job, saved)
     if saved:
         kept = {"created_at", "start_time", "job_id", "workspaces", *(["given_fingerprint"] if followed else [])}
         state = state.model_copy(update=saved.model_dump(include=kept))
-    return Plan(setup, questions, manifest, state, job.prior, job.rows_elsewhere)
+    return Plan(setup, questions, grid, state, job.prior, job.rows_elsewhere)
 
 
 def _setup(job: Job, saved: RunState | None) -> Setup:
     exposes = flag(os.environ.get("KARENINA_EXPOSE_GROUND_TRUTH", ""))
-    overrides = _overrides(job)
-    models = [*job.config.answering_models, *job.config.parsing_models, *overrides]
+    trait_configs = _trait_configs(job)
+    models = [*job.config.answering_models, *job.config.parsing_models, *trait_configs]
     return Setup(
         job.config,
         job.run_name or (saved.run_name if saved else None) or f"run_{uuid.uuid4().hex[:8]}",
@@ -96,10 +96,10 @@ def _setup(job: Job, saved: RunState | None) -> Setup:
         job.checkpoint.global_dynamic_rubric,
         saved.exposes_ground_truth if saved and job.resumes and not saved.is_upgraded else exposes,
         job.prior.kind if job.prior else None,
-        {seat: price for seat, price in enumerate(map(find_price, models)) if price},
+        {number: price for number, price in enumerate(map(find_price, models)) if price},
         rereads=bool(job.prior and job.prior.rereads),
         retries_agents=job.retries_agents,
-        overrides=overrides,
+        trait_configs=trait_configs,
         private_folders=_private_folders(job, saved),
     )
 
@@ -110,7 +110,7 @@ def _private_folders(job: Job, saved: RunState | None) -> tuple[str, ...]:
     return tuple(files.absolute(folder) for folder in folders if files.local_path(folder))
 
 
-def _overrides(job: Job) -> tuple[ModelConfig, ...]:
+def _trait_configs(job: Job) -> tuple[ModelConfig, ...]:
     checkpoint, found = job.checkpoint, list[ModelConfig]()
     if job.config.rubric_enabled:
         own = (rubric for entry in checkpoint.entries.values() for rubric in (entry.rubric, entry.dynamic_rubric))
@@ -134,7 +134,7 @@ def _workspace_root(job: Job, saved: RunState | None) -> str | None:
     return beside if was_beside and beside else saved.workspace_root
 
 
-def _chosen(checkpoint: Checkpoint, ids: Sequence[str] | None) -> list[Entry]:
+def _chosen(checkpoint: BenchmarkData, ids: Sequence[str] | None) -> list[StoredQuestion]:
     entries = checkpoint.entries
     if unknown := [question_id for question_id in ids or () if question_id not in entries]:
         raise InputError(f"the benchmark has no question with the id {some_of(unknown)}")
@@ -148,24 +148,24 @@ def _chosen(checkpoint: Checkpoint, ids: Sequence[str] | None) -> list[Entry]:
     return chosen
 
 
-def _manifest(job: Job, setup: Setup, questions: Sequence[Entry], saved: RunState | None) -> Manifest:
-    manifest = Manifest(
+def _grid(job: Job, setup: Setup, questions: Sequence[StoredQuestion], saved: RunState | None) -> Grid:
+    grid = Grid(
         [question.id for question in questions],
-        [seat.identity.canonical_key for seat in setup.answerers],
-        [seat.identity.canonical_key for seat in setup.judges],
+        [model.identity.canonical_key for model in setup.answerers],
+        [model.identity.canonical_key for model in setup.judges],
         setup.config.replicate_count,
     )
     if job.prior:
         check_extension(job.prior, setup, job.checkpoint, questions)
-        narrow(manifest, job.prior, setup, questions)
-    if saved and job.done_elsewhere and len(saved.planned) == len(manifest.planned):
+        narrow(grid, job.prior, setup, questions)
+    if saved and job.done_elsewhere and len(saved.planned) == len(grid.planned):
         # The other sinks have since been fed by this very run, so only what they held at its start is skipped.
-        return saved.manifest()
-    manifest.skip([*job.done_elsewhere, *(setup.config.skip_triples or ())])
-    return manifest
+        return saved.grid()
+    grid.skip([*job.done_elsewhere, *(setup.config.skip_triples or ())])
+    return grid
 
 
-def _state(job: Job, setup: Setup, questions: Sequence[Entry], manifest: Manifest) -> RunState:
+def _state(job: Job, setup: Setup, questions: Sequence[StoredQuestion], grid: Grid) -> RunState:
     benchmark = files.absolute(job.benchmark_path) if job.benchmark_path else None
     captures = job.config.workspace_output_dir and files.absolute(job.config.workspace_output_dir)
     return RunState(
@@ -180,14 +180,14 @@ def _state(job: Job, setup: Setup, questions: Sequence[Entry], manifest: Manifes
         config=job.config.model_copy(update={"ray_address": None, "workspace_output_dir": captures}).to_stored(),
         exposes_ground_truth=setup.exposes_ground_truth,
         extension=to_save(job.prior, job.checkpoint, questions) if job.prior else None,
-        answerers=manifest.answerers,
-        judges=manifest.judges,
-        replicate_count=manifest.replicates,
+        answerers=grid.answerers,
+        judges=grid.judges,
+        replicate_count=grid.replicates,
         questions={question.id: question_fingerprint(question, job.config) for question in questions},
         rubric_fingerprint=rubric_fingerprint(setup.global_rubric, setup.global_dynamic_rubric, job.config),
-        given_fingerprint=_given_fingerprint(given_answers(setup, questions, manifest), job.prior),
-        planned=bytes(manifest.planned),
-        total_tasks=len(manifest),
+        given_fingerprint=_given_fingerprint(given_answers(setup, questions, grid), job.prior),
+        planned=bytes(grid.planned),
+        total_tasks=len(grid),
     )
 
 
@@ -204,5 +204,5 @@ def _given_fingerprint(answers: Iterator[tuple[int, Answer]], prior: Prior | Non
     return digest.hexdigest()
 
 
-def standing_at(output: str, plan: Plan) -> Standing:
-    return standing_of(output, plan.fingerprint, plan.state.job_id, rows=plan.state.total_tasks)
+def status_at(output: str, plan: Plan) -> ExportStatus:
+    return export_status(output, plan.fingerprint, plan.state.job_id, rows=plan.state.total_tasks)

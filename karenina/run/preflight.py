@@ -9,21 +9,21 @@ from statistics import fmean
 from typing import NamedTuple
 
 from karenina.agents import check_model
-from karenina.answering import Subject
+from karenina.answering import Unit
 from karenina.encoding import rough_tokens
 from karenina.exceptions import InputError
 from karenina.grading.traits import parses_workspace
 from karenina.run.extend import warnings_about
 from karenina.run.plan import Plan
 from karenina.schemas.config.models import DEEP_INTERFACES
-from karenina.schemas.entities.question import Entry
+from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.source import SourceFacts, inspect_source, is_placeholder, shape_of
 from karenina.schemas.results import Outcome
-from karenina.schemas.run import Place
-from karenina.schemas.setup import Seat, Setup
+from karenina.schemas.run import GridPosition
+from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.validation import listing, some_of
 from karenina.schemas.verification.config import VerificationConfig
-from karenina.storage.index import Ledger, Record, Spend
+from karenina.storage.index import JournalIndex, JournalReader, Spend
 
 _PARSING_CALLS = {"disabled": 1, "reasoning_only": 2, "full": 3}
 _inspected = lru_cache(maxsize=256)(inspect_source)
@@ -40,7 +40,7 @@ class _RowCalls(NamedTuple):
 class Backlog:
     units: list[int]
     """In the order that they start."""
-    questions: dict[int, Entry]
+    questions: dict[int, StoredQuestion]
     warnings: list[str]
     triples: int = 0
     is_rough: bool = False
@@ -53,35 +53,33 @@ class Backlog:
     """Those that a regrade makes only if what the judge is shown has changed."""
 
 
-def find_backlog(plan: Plan, ledger: Ledger, only: Collection[str] | None) -> Backlog:
+def find_backlog(plan: Plan, index: JournalIndex, only: Collection[str] | None) -> Backlog:
     """`only` leaves the other questions for later."""
-    manifest, wanted = plan.manifest, None if only is None else set(only)
-    units = list(dict.fromkeys(manifest.split(triple)[0] for triple in plan.order if ledger.is_open(triple)))
+    grid, wanted = plan.grid, None if only is None else set(only)
+    units = list(dict.fromkeys(grid.split(triple)[0] for triple in plan.order if index.is_open(triple)))
     if wanted is not None:
-        units = [unit for unit in units if manifest.unit_key(unit)[0] in wanted]
-    questions = {(index := manifest.place(unit).question): plan.questions[index] for unit in units}
+        units = [unit for unit in units if grid.unit_key(unit)[0] in wanted]
+    questions = {(number := grid.place(unit).question): plan.questions[number] for unit in units}
     backlog = Backlog(units, questions, list(_warnings(plan, questions.values())))
-    _count_calls(backlog, plan, ledger)
+    _count_calls(backlog, plan, index)
     return backlog
 
 
-def _count_calls(backlog: Backlog, plan: Plan, ledger: Ledger) -> None:
+def _count_calls(backlog: Backlog, plan: Plan, index: JournalIndex) -> None:
     per_row = _calls_by_question(plan.setup, backlog.questions)
     unread, remembered = _given_units(plan), set(_remembered(plan))
-    in_steps = {
-        index: _facts(backlog.questions[index].template).is_one_answer for index, row in per_row.items() if row.parsing
-    }
+    in_steps = {at: _facts(backlog.questions[at].template).is_one_answer for at, row in per_row.items() if row.parsing}
     needs: dict[str, dict[str, None]] = {}
     for unit in backlog.units:
-        place, triples = plan.manifest.place(unit), ledger.open_triples(unit)
+        place, triples = plan.grid.place(unit), index.open_triples(unit)
         backlog.triples += len(triples)
         if place.question not in per_row:
             continue
-        is_given = ledger.has_answer(unit) or unit in unread
+        is_given = index.has_answer(unit) or unit in unread
         backlog.given += is_given
         backlog.calls[place.answerer] += not is_given
         parsing, checks, scoring = per_row[place.question]
-        is_unread = not ledger.already_read[unit] if ledger.has_answer(unit) else unread.get(unit, True)
+        is_unread = not index.already_read[unit] if index.has_answer(unit) else unread.get(unit, True)
         for judge, triple in triples.items():
             if plan.setup.judges[judge].is_no_judge:
                 if need := _need_of_judge(plan.setup, backlog.questions[place.question], judge, is_unread=is_unread):
@@ -99,7 +97,7 @@ def _count_calls(backlog: Backlog, plan: Plan, ledger: Ledger) -> None:
         )
 
 
-def _need_of_judge(setup: Setup, question: Entry, judge: int, *, is_unread: bool) -> str | None:
+def _need_of_judge(setup: Setup, question: StoredQuestion, judge: int, *, is_unread: bool) -> str | None:
     """What code cannot do for a row by itself."""
     calls = _calls_of(setup, question)
     if calls.checks:
@@ -114,7 +112,7 @@ def _need_of_judge(setup: Setup, question: Entry, judge: int, *, is_unread: bool
 def _given_units(plan: Plan) -> dict[int, bool]:
     """Whether a judge has yet to read each answer that the run is given."""
     keys = (row.key for row in plan.prior.facts if row.answer_digest) if plan.prior else ()
-    found = (plan.manifest.find_unit((key[0], key[1], key[3])) for key in keys)
+    found = (plan.grid.find_unit((key[0], key[1], key[3])) for key in keys)
     unread = {unit: True for unit in found if unit is not None}
     for unit, answer in plan.given():
         unread.setdefault(unit, answer.needs_reading)
@@ -123,14 +121,14 @@ def _given_units(plan: Plan) -> dict[int, bool]:
 
 def _remembered(plan: Plan) -> Iterator[int | None]:
     if plan.prior and plan.prior.kind == "regrade" and not plan.prior.rereads:
-        judges = {seat.identity: seat.fingerprint for seat in plan.setup.judges}
+        judges = {model.identity: model.fingerprint for model in plan.setup.judges}
         for row in plan.prior.facts:
             is_read = row.has_readings and row.outcome is not Outcome.PENDING
             if is_read and row.fingerprints.get("judge") == judges[row.judge]:
-                yield plan.manifest.find_triple(row.key)
+                yield plan.grid.find_triple(row.key)
 
 
-def _calls_by_question(setup: Setup, questions: dict[int, Entry]) -> dict[int, _RowCalls]:
+def _calls_by_question(setup: Setup, questions: dict[int, StoredQuestion]) -> dict[int, _RowCalls]:
     """One row's calls, where it can be graded. Raises InputError for wrong syntax."""
     calls, problems = {}, []
     for index, question in questions.items():
@@ -144,7 +142,7 @@ def _calls_by_question(setup: Setup, questions: dict[int, Entry]) -> dict[int, _
     return calls
 
 
-def _calls_of(setup: Setup, question: Entry) -> _RowCalls:
+def _calls_of(setup: Setup, question: StoredQuestion) -> _RowCalls:
     config, scoring = setup.config, []
     parses = config.evaluation_mode != "rubric_only" and _facts(question.template).needs_judge
     checks = config.abstention_enabled + (config.sufficiency_enabled and parses and not parses_workspace(config))
@@ -166,11 +164,11 @@ def _facts(source: str) -> SourceFacts:
     return _inspected(shape.source if shape else source)
 
 
-def _lacks_template(setup: Setup, question: Entry) -> bool:
+def _lacks_template(setup: Setup, question: StoredQuestion) -> bool:
     return setup.config.evaluation_mode != "rubric_only" and is_placeholder(question.template)
 
 
-def _warnings(plan: Plan, questions: Collection[Entry]) -> Iterator[str]:
+def _warnings(plan: Plan, questions: Collection[StoredQuestion]) -> Iterator[str]:
     if blank := [question.id for question in questions if _lacks_template(plan.setup, question)]:
         yield f"these questions have no template yet, so they will be unscored: {some_of(blank)}"
     if plan.setup.config.sufficiency_enabled and parses_workspace(plan.setup.config):
@@ -214,17 +212,17 @@ def _warn_of_unused_settings(plan: Plan, traits: set[str]) -> None:
 def check_readiness(plan: Plan, backlog: Backlog, *, need_keys: bool) -> None:
     questions = backlog.questions.values()
     _refuse(list(problems_of_models(plan, backlog, need_keys=need_keys)))
-    _refuse(list(_of_tools(plan.setup, questions, need_keys)))
+    _refuse(list(_tool_problems(plan.setup, questions, need_keys)))
 
 
 def problems_of_models(plan: Plan, backlog: Backlog, *, need_keys: bool) -> Iterator[str]:
     setup, limits = plan.setup, plan.setup.config.answerer_concurrency_limits
-    for seat in setup.seats:
-        if backlog.calls[seat.number]:
-            yield from _model_problems(seat, need_keys)
-    if isinstance(limits, dict) and (unknown := limits.keys() - {seat.model.id for seat in setup.answerers}):
+    for model in setup.models:
+        if backlog.calls[model.number]:
+            yield from _model_problems(model, need_keys)
+    if isinstance(limits, dict) and (unknown := limits.keys() - {model.config.id for model in setup.answerers}):
         yield f"answerer_concurrency_limits: no answerer has the id {some_of(sorted(unknown))}"
-    yield from _of_budget(setup, backlog)
+    yield from _budget_problems(setup, backlog)
 
 
 def _refuse(problems: list[str]) -> None:
@@ -239,22 +237,22 @@ def _raised_by(check: Callable[[], None]) -> Iterator[str]:
         yield error.message
 
 
-def _model_problems(seat: Seat, need_key: bool) -> Iterator[str]:
-    if seat.model.interface == "manual":
-        yield f"{seat} has no traces. Give them with --manual-traces FILE (in Python, manual_traces)."
-    if seat.model.interface == "taskeval":
-        yield f'{seat} cannot answer: the interface "taskeval" only labels the output that TaskEval scores.'
-    yield from _raised_by(lambda: check_model(seat.model, need_key=need_key, answers=seat.role == "answerer"))
+def _model_problems(model: RunModel, need_key: bool) -> Iterator[str]:
+    if model.config.interface == "manual":
+        yield f"{model} has no traces. Give them with --manual-traces FILE (in Python, manual_traces)."
+    if model.config.interface == "taskeval":
+        yield f'{model} cannot answer: the interface "taskeval" only labels the output that TaskEval scores.'
+    yield from _raised_by(lambda: check_model(model.config, need_key=need_key, answers=model.role == "answerer"))
 
 
-def _of_budget(setup: Setup, backlog: Backlog) -> Iterator[str]:
-    for seat in setup.seats if setup.config.max_cost is not None else ():
-        may_be_called = backlog.calls[seat.number] or backlog.possible_calls[seat.number]
-        if may_be_called and seat.number not in setup.prices:
-            yield f'max_cost cannot be kept: the price of {seat} is unknown. Set its "input_price" and "output_price".'
+def _budget_problems(setup: Setup, backlog: Backlog) -> Iterator[str]:
+    for model in setup.models if setup.config.max_cost is not None else ():
+        may_be_called = backlog.calls[model.number] or backlog.possible_calls[model.number]
+        if may_be_called and model.number not in setup.prices:
+            yield f'max_cost cannot be kept: the price of {model} is unknown. Set its "input_price" and "output_price".'
 
 
-def _of_tools(setup: Setup, questions: Collection[Entry], need_key: bool) -> Iterator[str]:
+def _tool_problems(setup: Setup, questions: Collection[StoredQuestion], need_key: bool) -> Iterator[str]:
     config = setup.config
     reads_templates = config.evaluation_mode != "rubric_only" and bool(questions)
     if reads_templates and (config.embedding_check_enabled or any("SemanticMatch" in q.template for q in questions)):
@@ -272,7 +270,7 @@ def _of_tools(setup: Setup, questions: Collection[Entry], need_key: bool) -> Ite
         yield from _raised_by(partial(check_search, tool, need_key=need_key))
 
 
-def _traits_search(setup: Setup, questions: Collection[Entry]) -> bool:
+def _traits_search(setup: Setup, questions: Collection[StoredQuestion]) -> bool:
     from karenina.grading.traits import searches, traits_of
 
     return any(searches(setup.config, question.id, traits_of(setup, question)) for question in questions)
@@ -288,7 +286,7 @@ _SAMPLE = 500
 class Estimate:
     """`is_measured` says that the tokens are the averages of this run's own calls so far."""
 
-    seat: Seat
+    model: RunModel
     calls: int
     input_tokens: int
     output_tokens: int
@@ -296,39 +294,39 @@ class Estimate:
     is_measured: bool
 
 
-def estimate(plan: Plan, record: Record, backlog: Backlog, calls: Counter[int]) -> list[Estimate]:
-    return [_model_estimate(plan, record, backlog, plan.setup.seats[seat], calls[seat]) for seat in sorted(+calls)]
+def estimate(plan: Plan, reader: JournalReader, backlog: Backlog, calls: Counter[int]) -> list[Estimate]:
+    return [_model_estimate(plan, reader, backlog, plan.setup.models[model], calls[model]) for model in sorted(+calls)]
 
 
-def _model_estimate(plan: Plan, record: Record, backlog: Backlog, seat: Seat, calls: int) -> Estimate:
+def _model_estimate(plan: Plan, reader: JournalReader, backlog: Backlog, model: RunModel, calls: int) -> Estimate:
     # A trait's own model has no spend apart from its judge's.
-    spend = Spend() if seat in plan.setup.stand_ins else record.tally.spend[seat.number]
-    price = plan.setup.prices.get(seat.number)
+    spend = Spend() if model in plan.setup.trait_models else reader.tally.spend[model.number]
+    price = plan.setup.prices.get(model.number)
     if counted := spend.calls - spend.unknown:
         given, written = spend.input_tokens / counted, spend.output_tokens / counted
     else:
-        given, written = _assumed(plan, backlog, seat)
+        given, written = _assumed(plan, backlog, model)
     dollars = calls * price.of(given, written) if price else None
-    return Estimate(seat, calls, round(calls * given), round(calls * written), dollars, bool(counted))
+    return Estimate(model, calls, round(calls * given), round(calls * written), dollars, bool(counted))
 
 
-def _assumed(plan: Plan, backlog: Backlog, seat: Seat) -> tuple[float, float]:
+def _assumed(plan: Plan, backlog: Backlog, model: RunModel) -> tuple[float, float]:
     sample = list(backlog.questions.items())[:: len(backlog.questions) // _SAMPLE + 1]
-    if seat.role != "answerer":
+    if model.role != "answerer":
         question = fmean(rough_tokens(entry.text) for _, entry in sample)
         return JUDGE_PROMPT_TOKENS + question + ANSWER_TOKENS, JUDGE_REPLY_TOKENS
-    prompts = (Subject(plan.setup, entry, Place(index, seat.number, None)).prompt for index, entry in sample)
+    prompts = (Unit(plan.setup, entry, GridPosition(index, model.number, None)).prompt for index, entry in sample)
     given = fmean(sum(rough_tokens(message.text) for message in prompt) for prompt in prompts)
-    return given, min(ANSWER_TOKENS, seat.model.max_tokens)
+    return given, min(ANSWER_TOKENS, model.config.max_tokens)
 
 
 _USE_THE_TRACE = 'To judge the trace instead, set "agentic_judge_context" to "trace_only".'
 
 
-def workspace_warnings(plan: Plan, questions: Collection[Entry]) -> Iterator[str]:
+def workspace_warnings(plan: Plan, questions: Collection[StoredQuestion]) -> Iterator[str]:
     config, answerers = plan.setup.config, plan.setup.answerers
     if not config.agentic_parsing:
-        has_file_tools = any(seat.model.interface in DEEP_INTERFACES for seat in answerers)
+        has_file_tools = any(model.config.interface in DEEP_INTERFACES for model in answerers)
         if has_file_tools and any(question.workspace_path for question in questions):
             yield 'questions have a workspace_path, but agents get their workspaces only with "agentic_parsing": true'
         return
@@ -337,6 +335,10 @@ def workspace_warnings(plan: Plan, questions: Collection[Entry]) -> Iterator[str
     if config.replay_store or (plan.prior and plan.prior.kind != "rubric"):
         yield f"a reused answer has no workspace, so a row that needs a new investigation is unscored. {_USE_THE_TRACE}"
         return
-    for seat in answerers:
-        if not seat.model.is_agent and seat.model.interface != "manual" and config.agentic_parsing_trigger == "always":
-            yield f"{seat} has no tools to write files, and the judges read only the workspace. {_USE_THE_TRACE}"
+    for model in answerers:
+        if (
+            not model.config.is_agent
+            and model.config.interface != "manual"
+            and config.agentic_parsing_trigger == "always"
+        ):
+            yield f"{model} has no tools to write files, and the judges read only the workspace. {_USE_THE_TRACE}"

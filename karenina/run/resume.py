@@ -16,7 +16,7 @@ from karenina.schemas.run import RunState
 from karenina.schemas.setup import (
     MODEL_SETTINGS,
     TOKEN_LIMIT,
-    Seat,
+    RunModel,
     Setup,
     answerer_settings,
     changed_items,
@@ -28,8 +28,8 @@ from karenina.schemas.setup import (
 )
 from karenina.schemas.validation import listing, some_of
 from karenina.schemas.verification.config import VerificationConfig
-from karenina.storage.exports import is_complete_export, standing_of
-from karenina.storage.index import Record
+from karenina.storage.exports import export_status, is_complete_export
+from karenina.storage.index import JournalReader
 from karenina.storage.journal import STATE_SUFFIX, Journal, config_of
 
 _PACING = {
@@ -66,13 +66,13 @@ class SavedRun:
 
     def plan(self) -> Plan:
         """Enough of the plan to order and export the rows. It has no questions, so it cannot be run."""
-        return Plan(Setup(self.config, self.state.run_name or ""), [], self.state.manifest(), self.state)
+        return Plan(Setup(self.config, self.state.run_name or ""), [], self.state.grid(), self.state)
 
-    def read_record(self) -> Record:
+    def read(self) -> JournalReader:
         """What is durable now. It needs no claim, so the run may be live."""
-        record = Record(self.journal, self.state.manifest(), self.state.set_aside)
-        record.index()
-        return record
+        reader = JournalReader(self.journal, self.state.grid(), self.state.set_aside)
+        reader.follow()
+        return reader
 
     def find_benchmark(self) -> str:
         """Beside the state first, in case the two were moved together."""
@@ -107,7 +107,7 @@ def load_saved_run(state_location: files.Location) -> SavedRun:
     if (state := journal.read_state()) is None:
         if next(journal.row_heads(), None):
             raise MissingFileError(f"{state_location}: no such state file.\n{journal.way_to_rows()}")
-        if files.exists(journal.base) and standing_of(journal.base).is_cut:
+        if files.exists(journal.base) and export_status(journal.base).is_cut:
             raise InputError(
                 f"{journal.base}: is cut short, and its run has no state to resume from. "
                 "Repeat the command that made it, which keeps the whole rows of a JSON file."
@@ -118,26 +118,28 @@ def load_saved_run(state_location: files.Location) -> SavedRun:
 
 def with_access_from(config: VerificationConfig, preset: VerificationConfig) -> VerificationConfig:
     """A saved config with a preset's keys, addresses, limits and timeouts, and nothing that shapes a result."""
-    offered = {_who(seat): seat.model for seat in Setup(preset, "").seats}
+    offered = {_who(model): model.config for model in Setup(preset, "").models}
     saved = Setup(config, "")
 
-    def reached(seats: list[Seat]) -> list[ModelConfig]:
-        return [_reached_as(seat.model, offered.get(_who(seat), seat.model)) for seat in seats]
+    def reached(models: list[RunModel]) -> list[ModelConfig]:
+        return [_reached_as(model.config, offered.get(_who(model), model.config)) for model in models]
 
-    for seat in saved.seats:
-        if seat.is_no_judge:
+    for model in saved.models:
+        if model.is_no_judge:
             continue
-        if (other := offered.get(_who(seat))) is None:
-            _log.warning("the preset has no %s, so that keeps its saved address", seat)
-        elif ignored := [name for name in sorted(MODEL_SETTINGS) if getattr(other, name) != getattr(seat.model, name)]:
-            _log.warning("%s keeps its saved %s, whatever the preset says", seat, ", ".join(ignored))
+        if (other := offered.get(_who(model))) is None:
+            _log.warning("the preset has no %s, so that keeps its saved address", model)
+        elif ignored := [
+            name for name in sorted(MODEL_SETTINGS) if getattr(other, name) != getattr(model.config, name)
+        ]:
+            _log.warning("%s keeps its saved %s, whatever the preset says", model, ", ".join(ignored))
     changes: dict[str, Any] = {name: getattr(preset, name) for name in _PACING & preset.model_fields_set}
-    models = {"answering_models": reached(saved.answerers), "parsing_models": reached(saved.judges)}
-    return config.model_copy(update=changes | models)
+    listed = {"answering_models": reached(saved.answerers), "parsing_models": reached(saved.judges)}
+    return config.model_copy(update=changes | listed)
 
 
-def _who(seat: Seat) -> tuple[str, str]:
-    return seat.role, seat.identity.canonical_key
+def _who(model: RunModel) -> tuple[str, str]:
+    return model.role, model.identity.canonical_key
 
 
 def _reached_as(model: ModelConfig, other: ModelConfig) -> ModelConfig:
@@ -147,8 +149,8 @@ def _reached_as(model: ModelConfig, other: ModelConfig) -> ModelConfig:
 
 def check_same_run(plan: Plan, saved: RunState, journal: Journal) -> None:
     before = Setup(config_of(saved, journal.state_location), "")
-    changes = [*_of_questions(plan, saved, journal), *_of_settings(before, plan.setup)]
-    if changes := changes or list(_of_inputs(plan.state, saved)):
+    changes = [*_question_changes(plan, saved, journal), *_setting_changes(before, plan.setup)]
+    if changes := changes or list(_input_changes(plan.state, saved)):
         raise InputError(
             f"{journal.state_location}: the saved run cannot go on, or its rows would not be comparable:\n"
             + listing([f"  {change}" for change in changes])
@@ -158,7 +160,7 @@ def check_same_run(plan: Plan, saved: RunState, journal: Journal) -> None:
 
 def check_earlier_rows(plan: Plan) -> None:
     """The rows that a caller's sink holds are a saved run too."""
-    seats = {(seat.role, seat.identity): seat for seat in plan.setup.seats}
+    models = {(model.role, model.identity): model for model in plan.setup.models}
     questions = {question.id: question for question in plan.questions}
     changes: dict[str, None] = {}
     for row in plan.earlier:
@@ -168,17 +170,17 @@ def check_earlier_rows(plan: Plan) -> None:
         if (about.question_text, about.template_id) != (question.text, template_id(question.template)):
             changes[f'the question "{question.id}" was edited'] = None
         for role, identity in (("answerer", about.answering), ("judge", about.parsing)):
-            if (seat := seats.get((role, identity))) and (before := (row.fingerprints or {}).get(role)) is not None:
-                stands = (row_answer_stands if role == "answerer" else grading_stands)(row, before, seat)
-                changed = (other_changes if stands else changed_items)(before, seat.fingerprint)
-                changes |= {f"{seat} has another {name}": None for name in changed}
+            if (model := models.get((role, identity))) and (before := (row.fingerprints or {}).get(role)) is not None:
+                stands = (row_answer_stands if role == "answerer" else grading_stands)(row, before, model)
+                changed = (other_changes if stands else changed_items)(before, model.fingerprint)
+                changes |= {f"{model} has another {name}": None for name in changed}
     if changes:
         raise InputError(
             f"the sink holds rows of this run from before a change:\n{listing(list(changes))}\nUse a new sink."
         )
 
 
-def _of_questions(plan: Plan, saved: RunState, journal: Journal) -> Iterator[str]:
+def _question_changes(plan: Plan, saved: RunState, journal: Journal) -> Iterator[str]:
     now, before = plan.state.questions, saved.questions
     if saved.is_upgraded:
         edited = _edited_since_rows(plan, journal)
@@ -203,7 +205,7 @@ def _edited_since_rows(plan: Plan, journal: Journal) -> list[str]:
     return [question_id for question_id, facts in before.items() if now.get(question_id, facts) != facts]
 
 
-def _of_settings(before: Setup, now: Setup) -> Iterator[str]:
+def _setting_changes(before: Setup, now: Setup) -> Iterator[str]:
     for old, new, settings in (
         (before.answerers, now.answerers, answerer_settings),
         (before.judges, now.judges, judge_settings),
@@ -211,17 +213,17 @@ def _of_settings(before: Setup, now: Setup) -> Iterator[str]:
         if _names(old) != _names(new):
             yield f"the {new[0].role}s were {_names(old)}, and are now {_names(new)}"
             continue
-        for was, seat in zip(old, new, strict=True):
+        for was, model in zip(old, new, strict=True):
             # The rows that another limit shaped are done again, and the others stand.
-            either = settings(was.model, before.config), settings(seat.model, now.config)
+            either = settings(was.config, before.config), settings(model.config, now.config)
             differences = _differences(*(each | {TOKEN_LIMIT: None} for each in either))
-            yield from (f"{seat}: {difference}" for difference in differences)
+            yield from (f"{model}: {difference}" for difference in differences)
     yield from _differences(grading_settings(before.config), grading_settings(now.config))
     if before.config.replicate_count != now.config.replicate_count:
         yield f"replicate_count was {before.config.replicate_count}, and is now {now.config.replicate_count}"
 
 
-def _of_inputs(now: RunState, saved: RunState) -> Iterator[str]:
+def _input_changes(now: RunState, saved: RunState) -> Iterator[str]:
     if saved.run_name not in (None, now.run_name):
         yield f'the run was named "{saved.run_name}", and is now named "{now.run_name}"'
     elif now.exposes_ground_truth != saved.exposes_ground_truth and not saved.is_upgraded:
@@ -234,8 +236,8 @@ def _of_inputs(now: RunState, saved: RunState) -> Iterator[str]:
         yield "the prior results, or the replayed or manual answers, are different (--resume keeps the saved ones)"
 
 
-def _names(seats: Sequence[Seat]) -> str:
-    return ", ".join(f'"{seat.identity.display_string}"' for seat in seats)
+def _names(models: Sequence[RunModel]) -> str:
+    return ", ".join(f'"{model.identity.display_string}"' for model in models)
 
 
 def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 
 from karenina.exceptions import InputError
 from karenina.run.job import Job
-from karenina.run.plan import Plan, make_plan, standing_at
+from karenina.run.plan import Plan, make_plan, status_at
 from karenina.run.resume import check_same_run
 from karenina.schemas.results import Outcome
-from karenina.schemas.run import Answer, Manifest, RunState
+from karenina.schemas.run import Answer, Grid, RunState
 from karenina.schemas.setup import (
     RULES,
-    Seat,
+    RunModel,
     Setup,
     answer_stands,
     grading_stands,
@@ -29,7 +29,7 @@ from karenina.storage.exports import check_format, read_head_metadata, read_rows
 from karenina.storage.index import check_row, is_sound
 from karenina.storage.journal import Journal, config_of
 from karenina.storage.logs import Log, mark_of, verified
-from karenina.storage.rows import AnswerHead, RowHead, read_head
+from karenina.storage.rows import AnswerSummary, RowSummary, read_summary
 
 
 @dataclass
@@ -37,7 +37,7 @@ class SavedLines:
     """Setting a line aside changes no log. It takes effect, all at once, when the state that lists it is written."""
 
     journal: Journal
-    manifest: Manifest
+    grid: Grid
     aside: set[str]
 
     def stored(self, log: Log) -> Iterator[bytes]:
@@ -54,7 +54,7 @@ class SavedLines:
         """Of `units` the answer and every row, and of `triples` the rows. Returns how many final rows that was."""
         marks, final = [mark_of(line) for unit, line in self._answer_lines() if unit in units], set()
         for triple, head, line in self._row_lines():
-            if triple in triples or self.manifest.split(triple)[0] in units:
+            if triple in triples or self.grid.split(triple)[0] in units:
                 marks.append(mark_of(line))
                 if head.outcome is not Outcome.PENDING:
                     final.add(triple)
@@ -63,14 +63,14 @@ class SavedLines:
 
     def _answer_lines(self) -> Iterator[tuple[int, bytes]]:
         for line in self.stored(self.journal.answers):
-            head = read_head(verified(line) or b"", AnswerHead)
-            if head and (unit := self.manifest.find_unit(head.unit)) is not None:
+            head = read_summary(verified(line) or b"", AnswerSummary)
+            if head and (unit := self.grid.find_unit(head.unit)) is not None:
                 yield unit, line
 
-    def _row_lines(self) -> Iterator[tuple[int, RowHead, bytes]]:
+    def _row_lines(self) -> Iterator[tuple[int, RowSummary, bytes]]:
         for line in self.stored(self.journal.rows):
-            head = read_head(verified(line) or b"", RowHead)
-            if head and (triple := self.manifest.find_triple(head.task_key)) is not None:
+            head = read_summary(verified(line) or b"", RowSummary)
+            if head and (triple := self.grid.find_triple(head.task_key)) is not None:
                 yield triple, head, line
 
 
@@ -92,7 +92,7 @@ def from_journal(job: Job, plan: Plan, saved: RunState, journal: Journal) -> Tak
     earlier = _without_added(job, plan, saved.questions, saved)
     check_same_run(earlier, saved, journal)
     journal.refresh()
-    lines = SavedLines(journal, plan.manifest, set(saved.set_aside))
+    lines = SavedLines(journal, plan.grid, set(saved.set_aside))
     damaged = set_aside_damage(lines, has_workspaces=plan.setup.config.agentic_parsing)
     reshaped = _set_aside_reshaped(lines, plan, Setup(config_of(saved, journal.state_location), ""))
     plan.state.set_aside = sorted(lines.aside)
@@ -102,16 +102,16 @@ def from_journal(job: Job, plan: Plan, saved: RunState, journal: Journal) -> Tak
 
 
 def _set_aside_reshaped(lines: SavedLines, plan: Plan, before: Setup) -> int:
-    marks = [seat.fingerprint for seat in before.seats]
-    if not any(map(has_other_limit, marks, plan.setup.seats)):
+    marks = [model.fingerprint for model in before.models]
+    if not any(map(has_other_limit, marks, plan.setup.models)):
         return 0
     stands: dict[int, bool] = {}
     for unit, answer in lines.answers():
-        answerer = plan.setup.answerers[plan.manifest.place(unit).answerer]
+        answerer = plan.setup.answerers[plan.grid.place(unit).answerer]
         stands.setdefault(unit, answer_stands(answer, marks[answerer.number], answerer))
     units, triples = {unit for unit in stands if not stands[unit]}, set()
     for triple, row in lines.rows():
-        unit, answerer, judge = _seats_of(plan, triple)
+        unit, answerer, judge = _unit_and_models(plan, triple)
         if unit not in stands and not row_answer_stands(row, marks[answerer.number], answerer):
             units.add(unit)
         if not grading_stands(row, marks[judge.number], judge):
@@ -123,7 +123,7 @@ def from_export(job: Job, plan: Plan, output: str) -> Takeover | None:
     """None if the output holds another run, or this very one, finished. A CSV file does not hold whole rows."""
     if check_format(output) == "csv":
         return None
-    standing = standing_at(output, plan)
+    standing = status_at(output, plan)
     if standing.is_finished_run or not (standing.says_complete or standing.says_incomplete):
         return None
     marks, earlier = read_head_metadata(output).get("fingerprints"), plan
@@ -158,9 +158,9 @@ class _Exported:
         plan = self._plan
         given, reshaped = {unit for unit, _ in plan.given()}, set[int]()
         for triple, row in _exported(plan, self._output):
-            unit, answerer, judge = _seats_of(plan, triple)
+            unit, answerer, judge = _unit_and_models(plan, triple)
             marks = {"answerer": answerer.fingerprint, "judge": judge.fingerprint} | (row.fingerprints or {})
-            has_changed = any(other_changes(marks[seat.role], seat.fingerprint) for seat in (answerer, judge))
+            has_changed = any(other_changes(marks[model.role], model.fingerprint) for model in (answerer, judge))
             if has_changed or not (row.fingerprints or has_same_models):
                 return False
             if unit not in given and not row_answer_stands(row, marks["answerer"], answerer):
@@ -175,9 +175,9 @@ class _Exported:
                     self.kept.add(triple)
         self._answered -= reshaped
         # All judges of a unit grade one answer, so where that is bought again, none of its rows is kept.
-        unfinished = {plan.manifest.split(triple)[0] for triple in plan.order if triple not in self.kept}
+        unfinished = {plan.grid.split(triple)[0] for triple in plan.order if triple not in self.kept}
         bought_again = reshaped | (unfinished - self._answered)
-        self.kept = {triple for triple in self.kept if plan.manifest.split(triple)[0] not in bought_again}
+        self.kept = {triple for triple in self.kept if plan.grid.split(triple)[0] not in bought_again}
         return True
 
     def rows(self) -> Iterator[VerificationResult]:
@@ -189,7 +189,7 @@ class _Exported:
     def answers(self) -> Iterator[tuple[int, Answer]]:
         seen: set[int] = set()
         for triple, row in _exported(self._plan, self._output):
-            unit = self._plan.manifest.split(triple)[0]
+            unit = self._plan.grid.split(triple)[0]
             is_wanted = unit not in seen and (unit in self._answered or triple in self.kept)
             if is_wanted and (answer := Answer.from_row(row, bought=True)):
                 seen.add(unit)
@@ -199,7 +199,7 @@ class _Exported:
 def _exported(plan: Plan, output: str) -> Iterator[tuple[int, VerificationResult]]:
     """The rows of the plan's triples. An extension's export also has those of its prior."""
     for row in _whole_rows(output):
-        if (triple := plan.manifest.find_triple(row.task_key)) is not None and plan.manifest.planned[triple]:
+        if (triple := plan.grid.find_triple(row.task_key)) is not None and plan.grid.planned[triple]:
             yield triple, row
 
 
@@ -215,10 +215,10 @@ def _without_added(job: Job, plan: Plan, known: Collection[str], saved: RunState
     return make_plan(replace(job, question_ids=ids), saved) if 0 < len(ids) < len(plan.questions) else plan
 
 
-def _seats_of(plan: Plan, triple: int) -> tuple[int, Seat, Seat]:
+def _unit_and_models(plan: Plan, triple: int) -> tuple[int, RunModel, RunModel]:
     """A triple's unit, answerer and judge."""
-    unit, judge = plan.manifest.split(triple)
-    return unit, plan.setup.answerers[plan.manifest.place(unit).answerer], plan.setup.judges[judge]
+    unit, judge = plan.grid.split(triple)
+    return unit, plan.setup.answerers[plan.grid.place(unit).answerer], plan.setup.judges[judge]
 
 
 def set_aside_damage(lines: SavedLines, *, has_workspaces: bool) -> int:
@@ -245,7 +245,7 @@ def _units_without_answer(lines: SavedLines, *, has_workspaces: bool) -> set[int
     """Those whose rows cannot give their answer back. A row never holds what the answer did to its workspace."""
     with_rows, answered = set(), {unit for unit, _ in lines.answers()}
     for triple, row in lines.rows():
-        with_rows.add(unit := lines.manifest.split(triple)[0])
+        with_rows.add(unit := lines.grid.split(triple)[0])
         if not has_workspaces and Answer.from_row(row, bought=True):
             answered.add(unit)
     return with_rows - answered

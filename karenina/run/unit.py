@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from karenina import failures
-from karenina.answering import NoAnswerError, Subject, buy_answer
+from karenina.answering import NoAnswerError, Unit, buy_answer
 from karenina.failures import confirmed, is_doubted
 from karenina.grading.case import Case, Findings
 from karenina.grading.comparison import Exam
-from karenina.grading.judge import Judge, Memory
+from karenina.grading.judge import Judge, ReplyCache
 from karenina.grading.pipeline import examine
 from karenina.grading.row import History, build_row, defer_if_unread, purchase_of
 from karenina.grading.template import (
@@ -37,7 +37,7 @@ _CACHED_TEMPLATES = 512
 class Start:
     """What every judge of a unit starts from. With a `failure`, there is nothing for them to do."""
 
-    subject: Subject
+    unit: Unit
     answer: Answer | None
     template: Template | None = None
     failure: Failure | None = None
@@ -51,49 +51,55 @@ class Grader:
 
     def __init__(self, setup: Setup, models: Sequence[Model]) -> None:
         self._setup, self._models = setup, models
-        self._stand_ins = [models[seat.number] for seat in setup.stand_ins]
-        self._exams = [None if seat.is_no_judge else Exam() for seat in setup.judges]
+        self._stand_ins = [models[judge_model.number] for judge_model in setup.trait_models]
+        self._exams = [None if judge_model.is_no_judge else Exam() for judge_model in setup.judges]
         self._user_code = UserCode()
         self._template = lru_cache(_CACHED_TEMPLATES)(_template_or_failure)
 
-    async def answer(self, subject: Subject, stored: Answer | None, histories: Collection[History]) -> Start:
+    async def answer(self, unit: Unit, stored: Answer | None, histories: Collection[History]) -> Start:
         if not stored and histories and all(is_doubted(history.last_try, self._setup) for history in histories):
-            return Start(subject, None)
+            return Start(unit, None)
         template = None
         if self._setup.config.evaluation_mode != "rubric_only":
-            template = await self._user_code.run(self._template, subject.question.template)
+            template = await self._user_code.run(self._template, unit.question.template)
         if isinstance(template, Failure):
-            return Start(subject, stored, failure=template)
+            return Start(unit, stored, failure=template)
         meter = Meter()
         try:
-            answer = stored or await buy_answer(subject, self._models[subject.answerer.number], meter)
+            answer = stored or await buy_answer(unit, self._models[unit.answerer.number], meter)
         except NoAnswerError as error:
-            return Start(subject, None, failure=error.failure, wasted=meter, partial=error.partial)
-        return Start(subject, answer, template)
+            return Start(unit, None, failure=error.failure, wasted=meter, partial=error.partial)
+        return Start(unit, answer, template)
 
     async def grade(self, start: Start, judge: int, history: History) -> VerificationResult:
         if history.last_try and is_doubted(history.last_try, self._setup):
             return self._finished(confirmed(history.last_try), history)
-        seat, started = self._setup.judges[judge], time.monotonic()
+        judge_model, started = self._setup.judges[judge], time.monotonic()
         setup = self._setup
-        memory = Memory(seat.fingerprint, history.readings(setup))
-        asked = Judge(self._models[seat.number], Meter(), seat.model.system_prompt, memory, setup.prompts.replace or {})
+        cache = ReplyCache(judge_model.fingerprint, history.readings(setup))
+        asked = Judge(
+            self._models[judge_model.number],
+            Meter(),
+            judge_model.config.system_prompt,
+            cache,
+            setup.prompts.replace or {},
+        )
         findings = Findings(failure=start.failure)
         if start.answer and not start.failure:
             try:
-                case = Case(start.subject, start.answer, start.template, asked, self._user_code, self._stand_ins)
-                case = replace(case, exam=self._exams[judge], earlier=history.earlier(setup, seat))
+                case = Case(start.unit, start.answer, start.template, asked, self._user_code, self._stand_ins)
+                case = replace(case, exam=self._exams[judge], earlier=history.earlier(setup, judge_model))
                 findings = await examine(case)
             except Exception as error:  # noqa: BLE001 (a template's objects can raise anywhere, and cost only their row)
                 findings = Findings(failure=failures.unexpected(failures.VERIFYING, describe_error(error)))
         elif start.wasted and not start.partial:
             asked.meter.retries.update(start.wasted.retries)
         answer = start.answer or start.partial
-        row = build_row(start.subject, seat, answer, findings, asked.meter, time.monotonic() - started)
+        row = build_row(start.unit, judge_model, answer, findings, asked.meter, time.monotonic() - started)
         if start.wasted:
             # Only the unit's first row says so, or the run's spend would count it once for each judge.
             row.lost, start.wasted.bought = purchase_of(start.wasted), []
-        row.readings = history.readings(setup) | memory.kept or None
+        row.readings = history.readings(setup) | cache.kept or None
         return self._finished(row, history)
 
     def _finished(self, row: VerificationResult, history: History) -> VerificationResult:

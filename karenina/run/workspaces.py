@@ -17,19 +17,19 @@ from karenina.run.job import Job
 from karenina.run.plan import Plan
 from karenina.run.preflight import Backlog
 from karenina.schemas.entities import AgenticRubricTrait
-from karenina.schemas.entities.question import Entry
+from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.run import Answer
 from karenina.schemas.validation import listing
 from karenina.schemas.verification import VerificationResult, VerificationResultMetadata
 from karenina.storage.exports import check_format
-from karenina.storage.index import Record
+from karenina.storage.index import JournalReader
 from karenina.storage.workspaces import Baselines, CaptureManifest, FinalFiles, safe_name, trace_file
 
 
 @dataclass(frozen=True)
 class Workspaces:
     plan: Plan
-    record: Record
+    reader: JournalReader
     baselines: Baselines
 
     def check(self, backlog: Backlog, outputs: Sequence[str], *, packs: bool = True) -> None:
@@ -51,13 +51,13 @@ class Workspaces:
         """By question, for those that have a workspace."""
         return {index: path for index, question in self._needed(backlog).items() if (path := self._archive(question))}
 
-    def question_of(self, unit: int) -> Entry:
-        return self.plan.questions[self.plan.manifest.place(unit).question]
+    def question_of(self, unit: int) -> StoredQuestion:
+        return self.plan.questions[self.plan.grid.place(unit).question]
 
     def final_files(self, unit: int, *, whole: bool) -> FinalFiles | None:
         """None if the unit's answer had no workspace."""
-        span, question = self.record.ledger.answers[unit], self.question_of(unit)
-        answer = Answer.from_line(self.record.journal.answers.read(span)) if span else None
+        span, question = self.reader.index.answers[unit], self.question_of(unit)
+        answer = Answer.from_line(self.reader.journal.answers.read(span)) if span else None
         if answer is None or answer.files is None:
             return None
         texts = {trace_file(question.id): answer.trace} if self._keeps_trace(question) else {}
@@ -68,7 +68,7 @@ class Workspaces:
         config = self.plan.setup.config
         if not config.agentic_parsing or (config.workspace_copy and config.workspace_cleanup):
             return
-        for unit in dict.fromkeys(self.plan.manifest.split(triple)[0] for triple in self.plan.order):
+        for unit in dict.fromkeys(self.plan.grid.split(triple)[0] for triple in self.plan.order):
             path = self.question_of(unit).workspace_path
             if path and not config.workspace_copy:
                 if final := self.final_files(unit, whole=False):
@@ -77,13 +77,13 @@ class Workspaces:
             elif not config.workspace_cleanup and (final := self.final_files(unit, whole=True)):
                 final.save_as(self._kept_copy(unit))
 
-    def _needed(self, backlog: Backlog) -> dict[int, Entry]:
+    def _needed(self, backlog: Backlog) -> dict[int, StoredQuestion]:
         buys_answers = self.plan.setup.extension in (None, "template")
         if not (buys_answers and self.plan.setup.config.agentic_parsing):
             return {}
         return {index: question for index, question in backlog.questions.items() if question.workspace_path}
 
-    def _archive(self, question: Entry) -> Path | None:
+    def _archive(self, question: StoredQuestion) -> Path | None:
         if not (self.plan.setup.config.agentic_parsing and (path := question.workspace_path)):
             return None
         baseline = self.baselines.get(path)
@@ -106,13 +106,13 @@ class Workspaces:
 
     def _kept_copy(self, unit: int) -> str:
         state, question = self.plan.state, self.question_of(unit)
-        key = self.plan.manifest.unit_key(unit)
+        key = self.plan.grid.unit_key(unit)
         path = question.workspace_path
         original = self.baselines.locate(path) if path else posixpath.join(str(state.workspace_root), safe_name(key[0]))
         began = time.strftime("%Y%m%d_%H%M%S", time.localtime(state.start_time))
         return f"{original}_run_{began}_{fingerprint([state.job_id, key])[:8]}" + (f"_rep{key[2]}" if key[2] else "")
 
-    def _keeps_trace(self, question: Entry) -> bool:
+    def _keeps_trace(self, question: StoredQuestion) -> bool:
         from karenina.grading.traits import traits_of
 
         config = self.plan.setup.config
@@ -153,7 +153,7 @@ class Capture:
 
     def __init__(self, folder: str, workspaces: Workspaces) -> None:
         self._folder, self._workspaces = folder, workspaces
-        self._config, self._record = workspaces.plan.setup.config, workspaces.record
+        self._config, self._reader = workspaces.plan.setup.config, workspaces.reader
         files.make_folder(folder)
         self._manifest = CaptureManifest(folder)
         self._manifest.save()  # A folder that cannot be written is found before any call.
@@ -168,9 +168,9 @@ class Capture:
     def finish(self) -> None:
         self.stop()
         for triple in self._workspaces.plan.order:
-            if self._record.ledger.final[triple] and triple not in self._captured:
+            if self._reader.index.final[triple] and triple not in self._captured:
                 self._capture(triple)
-        if self._record.tally.pending:
+        if self._reader.tally.pending:
             self._manifest.save()
         else:
             self._manifest.compact()
@@ -179,9 +179,9 @@ class Capture:
         self._thread.shutdown(cancel_futures=True)
 
     def _capture(self, triple: int) -> None:
-        row = VerificationResult.model_validate_json(next(self._record.lines([triple])))
+        row = VerificationResult.model_validate_json(next(self._reader.lines([triple])))
         if row.metadata.result_id not in self._manifest.entries:
-            self._manifest.add(self._entry(row.metadata, self._record.ledger.manifest.split(triple)[0]))
+            self._manifest.add(self._entry(row.metadata, self._reader.index.grid.split(triple)[0]))
         self._captured.add(triple)
 
     def _entry(self, about: VerificationResultMetadata, unit: int) -> dict[str, Any]:

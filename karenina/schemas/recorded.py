@@ -243,7 +243,7 @@ def _reasoning_of(item: Any) -> str:
 VERSION = 1
 
 
-class _Item(BaseModel):
+class _ReplayItem(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     key: ReplayKey
@@ -254,7 +254,7 @@ class _File(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     miss_policy: ReplayMissPolicy = "fall_through"
-    entries: list[_Item]
+    entries: list[_ReplayItem]
 
 
 def dump(store: ReplayStore, path: Location) -> None:

@@ -33,7 +33,7 @@ UnitKey: TypeAlias = tuple[str, str, int | None]
 """Question id, answerer key, replicate."""
 
 
-class Place(NamedTuple):
+class GridPosition(NamedTuple):
     """Where a unit lies in the grid."""
 
     question: int
@@ -41,7 +41,7 @@ class Place(NamedTuple):
     replicate: int | None
 
 
-class Manifest:
+class Grid:
     """Questions by answerers by replicates by judges, less the triples that are skipped."""
 
     def __init__(
@@ -102,10 +102,10 @@ class Manifest:
         """A triple's unit and judge."""
         return divmod(triple, len(self.judges))
 
-    def place(self, unit: int) -> Place:
+    def place(self, unit: int) -> GridPosition:
         pair, replicate = divmod(unit, self.replicates)
         question, answerer = divmod(pair, len(self.answerers))
-        return Place(question, answerer, replicate + 1 if self.replicates > 1 else None)
+        return GridPosition(question, answerer, replicate + 1 if self.replicates > 1 else None)
 
     def unit_key(self, unit: int) -> UnitKey:
         question, answerer, replicate = self.place(unit)
@@ -234,10 +234,10 @@ class RunState(BaseModel):
         """Whether this was read from a state of biocypher/karenina."""
         return None in self.questions.values()
 
-    def manifest(self) -> Manifest:
-        manifest = Manifest(list(self.questions), self.answerers, self.judges, self.replicate_count)
-        manifest.planned = bytearray(self.planned)
-        return manifest
+    def grid(self) -> Grid:
+        grid = Grid(list(self.questions), self.answerers, self.judges, self.replicate_count)
+        grid.planned = bytearray(self.planned)
+        return grid
 
     def advanced(self, completed: bytes) -> Self:
         news = {"completed": completed, "completed_count": completed.count(1), "last_updated_at": utc_now()}

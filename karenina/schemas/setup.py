@@ -8,10 +8,9 @@ from functools import cache, cached_property
 from typing import Any, Literal
 
 from karenina.encoding import fingerprint, rough_tokens
-from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import NO_JUDGE, ModelConfig
 from karenina.schemas.config.secrets import digest, shaping_options, storable, without_masks
-from karenina.schemas.entities.question import Entry
+from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.entities.source import template_id
 from karenina.schemas.results import Caveat, Outcome
@@ -29,7 +28,7 @@ from karenina.schemas.verification.model_identity import ModelIdentity
 class Pool:
     """Where its seats give different limits, the lowest holds."""
 
-    seats: list[int]
+    models: list[int]
     max_concurrency: int | None
     requests_per_minute: int | None
     tokens_per_minute: int | None
@@ -40,17 +39,17 @@ class Pool:
 
 
 def pools_of(models: Sequence[ModelConfig]) -> list[Pool]:
-    seats: dict[tuple[object, ...], list[int]] = {}
-    for seat, model in enumerate(models):
-        seats.setdefault(_route(model), []).append(seat)
+    routes: dict[tuple[object, ...], list[int]] = {}
+    for number, model in enumerate(models):
+        routes.setdefault(_route(model), []).append(number)
     return [
         Pool(
             shared,
-            _lowest(models[seat].max_concurrency for seat in shared),
-            _lowest(models[seat].requests_per_minute for seat in shared),
-            _lowest(models[seat].tokens_per_minute for seat in shared),
+            _lowest(models[number].max_concurrency for number in shared),
+            _lowest(models[number].requests_per_minute for number in shared),
+            _lowest(models[number].tokens_per_minute for number in shared),
         )
-        for shared in seats.values()
+        for shared in routes.values()
     ]
 
 
@@ -70,18 +69,18 @@ def _lowest(limits: Iterable[int | None]) -> int | None:
 
 
 @dataclass(frozen=True)
-class Seat:
+class RunModel:
     """A model in its role. Seats are numbered: answerers first, then judges, in the config's order."""
 
     number: int
     role: str
-    model: ModelConfig
+    config: ModelConfig
     identity: ModelIdentity
     fingerprint: str
 
     @property
     def is_no_judge(self) -> bool:
-        return self.role == "judge" and self.model == NO_JUDGE
+        return self.role == "judge" and self.config == NO_JUDGE
 
     def __str__(self) -> str:
         return f'{self.role} "{self.identity.display_string}"'
@@ -107,7 +106,7 @@ class Setup:
     """Whether a regrade sets aside what the judges said before."""
     retries_agents: bool = False
     """Whether an agent's timeout, or an answer that no judge could read, is left pending for the next resume."""
-    overrides: tuple[ModelConfig, ...] = ()
+    trait_configs: tuple[ModelConfig, ...] = ()
     """The models that agentic traits name in place of the judge."""
     private_folders: tuple[str, ...] = ()
     """Those of the benchmark, the results and the workspaces, which a sandboxed agent must not read."""
@@ -119,50 +118,50 @@ class Setup:
 
     @cached_property
     def pools(self) -> list[Pool]:
-        return pools_of([seat.model for seat in self.seats])
+        return pools_of([model.config for model in self.models])
 
     @cached_property
     def pool_of(self) -> list[int]:
         """By seat."""
-        found = {seat: index for index, pool in enumerate(self.pools) for seat in pool.seats}
-        return [found[seat.number] for seat in self.seats]
+        found = {number: index for index, pool in enumerate(self.pools) for number in pool.models}
+        return [found[model.number] for model in self.models]
 
     @cached_property
     def prompts(self) -> PromptConfig:
         return self.config.prompt_config or PromptConfig()
 
     @cached_property
-    def answerers(self) -> list[Seat]:
-        return self._seats("answerer", self.config.answering_models, 0)
+    def answerers(self) -> list[RunModel]:
+        return self._in_role("answerer", self.config.answering_models, 0)
 
     @cached_property
-    def judges(self) -> list[Seat]:
-        return self._seats("judge", self.config.parsing_models, len(self.answerers))
+    def judges(self) -> list[RunModel]:
+        return self._in_role("judge", self.config.parsing_models, len(self.answerers))
 
     @cached_property
-    def stand_ins(self) -> list[Seat]:
-        """The seats of the `overrides`, after the judges'."""
-        return self._seats("trait's model", self.overrides, len(self.answerers) + len(self.judges))
+    def trait_models(self) -> list[RunModel]:
+        """The seats of the `trait_configs`, after the judges'."""
+        return self._in_role("trait's model", self.trait_configs, len(self.answerers) + len(self.judges))
 
-    def _seats(self, role: str, models: Sequence[ModelConfig], first: int) -> list[Seat]:
+    def _in_role(self, role: str, models: Sequence[ModelConfig], first: int) -> list[RunModel]:
         side: Literal["answering", "parsing"] = "answering" if role == "answerer" else "parsing"
         settings = answerer_settings if role == "answerer" else judge_settings
         return [
-            Seat(
+            RunModel(
                 number,
                 role,
                 model,
                 ModelIdentity.from_model_config(model, role=side),
-                itemised(settings(model, self.config)),
+                fingerprint_each(settings(model, self.config)),
             )
             for number, model in enumerate(models, first)
         ]
 
     @cached_property
-    def seats(self) -> list[Seat]:
-        return self.answerers + self.judges + self.stand_ins
+    def models(self) -> list[RunModel]:
+        return self.answerers + self.judges + self.trait_models
 
-    def fingerprints(self, question: str, answerer: Seat, judge: Seat) -> dict[str, str]:
+    def fingerprints(self, question: str, answerer: RunModel, judge: RunModel) -> dict[str, str]:
         """What a row says of all that shaped it. `question` is the question's fingerprint."""
         own = {"answerer": answerer.fingerprint, "judge": judge.fingerprint}
         return own | self._shared_fingerprints | {"question": question}
@@ -176,7 +175,7 @@ class Setup:
         exposure = {"KARENINA_EXPOSE_GROUND_TRUTH": True} if self.exposes_ground_truth else {}
         rubric = rubric_fingerprint(self.global_rubric, self.global_dynamic_rubric, self.config)
         return {
-            "checks": itemised(verdict_settings(self.config) | exposure),
+            "checks": fingerprint_each(verdict_settings(self.config) | exposure),
             "grading": fingerprint([grading_settings(self.config), rubric]),
             "rules": RULES,
         }
@@ -251,7 +250,7 @@ def verdict_settings(config: VerificationConfig) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if config.rubric_enabled or "rubric" not in name}
 
 
-def itemised(settings: dict[str, Any]) -> str:
+def fingerprint_each(settings: dict[str, Any]) -> str:
     """A fingerprint from which `changed_items` can tell the names of the settings that differ."""
     return " ".join(f"{name}={digest(value)}" for name, value in sorted(settings.items()))
 
@@ -264,7 +263,7 @@ def changed_items(before: str, now: str) -> list[str]:
     return sorted(item_names(set(before.split()) ^ set(now.split())))
 
 
-def question_fingerprint(entry: Entry, config: VerificationConfig) -> str:
+def question_fingerprint(entry: StoredQuestion, config: VerificationConfig) -> str:
     examples = entry.few_shot_examples if config.few_shot_config else None
     rubrics = rubric_fingerprint(entry.rubric, entry.dynamic_rubric, config)
     return fingerprint(
@@ -285,9 +284,9 @@ TOKEN_LIMIT = "max_tokens"
 _NAMES_THE_LIMIT = re.compile(r"cut off|token limit|max_\w*tokens")
 
 
-def has_other_limit(before: str, seat: Seat) -> bool:
+def has_other_limit(before: str, model: RunModel) -> bool:
     """`before` is the fingerprint that the seat had."""
-    return before != seat.fingerprint and TOKEN_LIMIT in changed_items(before, seat.fingerprint)
+    return before != model.fingerprint and TOKEN_LIMIT in changed_items(before, model.fingerprint)
 
 
 def other_changes(before: str, now: str) -> list[str]:
@@ -295,18 +294,18 @@ def other_changes(before: str, now: str) -> list[str]:
     return [] if before == now else [name for name in changed_items(before, now) if name != TOKEN_LIMIT]
 
 
-def answer_stands(answer: Answer, before: str, answerer: Seat) -> bool:
+def answer_stands(answer: Answer, before: str, answerer: RunModel) -> bool:
     """Whether the old limit did not cut it off, and the new one would not have."""
     if not answer.bought or not has_other_limit(before, answerer):
         return True
     if answer.finish == "length":
         return False
-    limit = answerer.model.max_tokens
+    limit = answerer.config.max_tokens
     tokens = (answer.usage or {}).get("output_tokens") or rough_tokens(answer.trace)
     return tokens <= limit or _was_below(before, limit)
 
 
-def row_answer_stands(row: VerificationResult, before: str, answerer: Seat) -> bool:
+def row_answer_stands(row: VerificationResult, before: str, answerer: RunModel) -> bool:
     """The same, as far as a row shows it. An answer that spent all its tokens on thinking has no text."""
     if not has_other_limit(before, answerer):
         return True
@@ -327,7 +326,7 @@ def is_cut_off(row: VerificationResult) -> bool:
     return Caveat.PARTIAL_CONTENT in row.metadata.caveats and not timed_out
 
 
-def grading_stands(row: VerificationResult, before: str, judge: Seat) -> bool:
+def grading_stands(row: VerificationResult, before: str, judge: RunModel) -> bool:
     """Whether the judge's old limit cost the row neither its verdict nor a score. A whole reading holds under any."""
     if not has_other_limit(before, judge):
         return True
@@ -346,4 +345,4 @@ def _was_below(before: str, limit: int) -> bool:
     items = set(before.split())
     if not any(item.startswith(f"{TOKEN_LIMIT}=") for item in items):
         return bool(ModelConfig.model_fields[TOKEN_LIMIT].default < limit)
-    return any(itemised({TOKEN_LIMIT: lower}) in items for lower in range(1, limit))
+    return any(fingerprint_each({TOKEN_LIMIT: lower}) in items for lower in range(1, limit))

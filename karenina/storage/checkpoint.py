@@ -14,7 +14,7 @@ from pydantic.alias_generators import to_camel
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
 from karenina.files import Location, read_json, write_bytes
-from karenina.schemas.entities.question import Checkpoint, Entry, Example, IdMaker, Unknown, now
+from karenina.schemas.entities.question import BenchmarkData, Example, IdMaker, StoredQuestion, Unknown, now
 from karenina.schemas.entities.rubric import (
     TRAIT_CLASSES,
     CallableRubricTrait,
@@ -100,7 +100,7 @@ class Rating(NodeWithProperties):
     additional_type: str
 
 
-class Answer(Node):
+class AnswerNode(Node):
     text: str
 
 
@@ -110,9 +110,9 @@ class SoftwareSourceCode(Node):
     programming_language: str | None = LANGUAGE
 
 
-class Question(NodeWithProperties):
+class QuestionNode(NodeWithProperties):
     text: NonEmpty
-    accepted_answer: Answer
+    accepted_answer: AnswerNode
     has_part: SoftwareSourceCode
     rating: list[Rating] | None = None
     keywords: list[str] | None = None
@@ -135,7 +135,7 @@ class DataFeedItem(Node):
     id: str | None = Field(default=None, alias="@id")
     date_created: str
     date_modified: str
-    item: Question
+    item: QuestionNode
     keywords: list[str] | None = None
 
 
@@ -356,7 +356,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def load_checkpoint(location: Location) -> Checkpoint:
+def load_checkpoint(location: Location) -> BenchmarkData:
     """Raises MissingFileError, or an InputError that names the place of what is malformed."""
     source = str(location)
     feed = _read_feed(location)
@@ -365,7 +365,7 @@ def load_checkpoint(location: Location) -> Checkpoint:
     unknown |= feed.unknown_keys()
     if feed.context != CONTEXT:
         unknown[()] = unknown.get((), {}) | {"@context": feed.context}
-    return Checkpoint(
+    return BenchmarkData(
         name=feed.name,
         description=feed.description,
         version=feed.version,
@@ -407,10 +407,10 @@ def _with_legacy_traits(rubric: Rubric | None, properties: dict[str, Any], sourc
     return parse(Rubric, Rubric.by_type(current + added), source) if added else rubric
 
 
-def _read_entries(items: list[DataFeedItem], source: str) -> dict[str, Entry]:
+def _read_entries(items: list[DataFeedItem], source: str) -> dict[str, StoredQuestion]:
     ids = IdMaker()
     taken = {item.id for item in items if item.id}
-    entries: dict[str, Entry] = {}
+    entries: dict[str, StoredQuestion] = {}
     for index, item in enumerate(items):
         place = f"{source}, dataFeedElement[{index}]"
         question_id = item.id or ids.unused(item.item.text, taken)
@@ -425,12 +425,12 @@ def _read_entries(items: list[DataFeedItem], source: str) -> dict[str, Entry]:
     return entries
 
 
-def _read_entry(item: DataFeedItem, question_id: str, place: str) -> Entry:
+def _read_entry(item: DataFeedItem, question_id: str, place: str) -> StoredQuestion:
     question = item.item
     known = parse(QuestionProperties, question.properties(), place)
     custom, others = _split_custom(known.model_extra or {})
     rubric, dynamic_rubric, unknown = read_ratings(question.rating or [], "QuestionSpecific", place, ("item", "rating"))
-    return Entry(
+    return StoredQuestion(
         id=question_id,
         text=question.text,
         raw_answer=question.accepted_answer.text,
@@ -484,7 +484,7 @@ def _unknown_in(item: DataFeedItem, other_properties: dict[str, Any]) -> Unknown
     return question.unknown_keys("item") | {path: found for path, found in places.items() if found}
 
 
-def save_checkpoint(checkpoint: Checkpoint, location: Location, save_deep_judgment_config: bool = False) -> str:
+def save_checkpoint(checkpoint: BenchmarkData, location: Location, save_deep_judgment_config: bool = False) -> str:
     """Write atomically, and return where: any suffix but `.json` becomes `.jsonld`."""
     stem, suffix = posixpath.splitext(os.fspath(location))
     target = stem + (suffix if suffix.lower() in (".json", ".jsonld") else ".jsonld")
@@ -493,7 +493,7 @@ def save_checkpoint(checkpoint: Checkpoint, location: Location, save_deep_judgme
     return target
 
 
-def _feed(checkpoint: Checkpoint, *, deep_judgment: bool) -> dict[str, Any]:
+def _feed(checkpoint: BenchmarkData, *, deep_judgment: bool) -> dict[str, Any]:
     feed = {
         "@context": CONTEXT,
         "@type": "DataFeed",
@@ -514,11 +514,11 @@ def _feed(checkpoint: Checkpoint, *, deep_judgment: bool) -> dict[str, Any]:
     return restore(without_nulls(feed), checkpoint.unknown)
 
 
-def _item(entry: Entry, *, deep_judgment: bool) -> dict[str, Any]:
+def _item(entry: StoredQuestion, *, deep_judgment: bool) -> dict[str, Any]:
     question = {
-        "@type": "Question",
+        "@type": "QuestionNode",
         "text": entry.text,
-        "acceptedAnswer": {"@type": "Answer", "text": entry.raw_answer},
+        "acceptedAnswer": {"@type": "AnswerNode", "text": entry.raw_answer},
         "hasPart": {
             "@type": "SoftwareSourceCode",
             "name": template_name(entry.text),
@@ -539,7 +539,7 @@ def _item(entry: Entry, *, deep_judgment: bool) -> dict[str, Any]:
     return restore(item, entry.unknown)
 
 
-def _properties(entry: Entry) -> dict[str, Any]:
+def _properties(entry: StoredQuestion) -> dict[str, Any]:
     known = {
         "finished": entry.finished,
         "author": _encoded(entry.author),

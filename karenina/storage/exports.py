@@ -229,7 +229,7 @@ def _check_version(document: dict[str, Any], location: Location) -> None:
 
 
 @dataclass(frozen=True)
-class Standing:
+class ExportStatus:
     """All false for a file that karenina did not write."""
 
     says_complete: bool = False
@@ -247,28 +247,28 @@ class Standing:
         return self.is_complete and self.is_of_run
 
 
-def standing_of(
+def export_status(
     location: Location, run_fingerprint: str | None = None, job_id: str | None = None, rows: int = 0
-) -> Standing:
+) -> ExportStatus:
     """A CSV file has no end mark, so it is read whole, and `rows` are the fewest that this run's export can have."""
     kind = check_format(location)
     if not exists(location):
-        return Standing()
+        return ExportStatus()
     if kind == "csv":
         with reading_lines(location) as file:
             if (found := export_tables.survey(file)) is None:
-                return Standing()
+                return ExportStatus()
         is_of_run = run_fingerprint is not None and found.is_of_run(run_fingerprint)
         is_cut = found.is_cut or (is_of_run and found.is_complete and found.rows < rows)
-        return Standing(found.is_complete, not found.is_complete, is_cut, is_of_run, found.is_of_job(job_id or ""))
+        return ExportStatus(found.is_complete, not found.is_complete, is_cut, is_of_run, found.is_of_job(job_id or ""))
     try:
         head = read_head(location)
     except InputError:  # A Parquet file's head is at its end, so one that is cut has none.
-        return Standing(is_cut=_starts_with(location, b"PAR1"))
+        return ExportStatus(is_cut=_starts_with(location, b"PAR1"))
     if not head:
-        return Standing()
+        return ExportStatus()
     about = metadata_in(head)
-    return Standing(
+    return ExportStatus(
         says_complete(head),
         says_incomplete(head),
         is_cut=kind == "json" and not _is_closed(location),
@@ -279,7 +279,7 @@ def standing_of(
 
 def is_complete_export(location: Location, run_fingerprint: str | None = None) -> bool:
     """Whether the location holds the whole, finished export of this run, or of any."""
-    standing = standing_of(location, run_fingerprint)
+    standing = export_status(location, run_fingerprint)
     return standing.is_complete and (run_fingerprint is None or standing.is_of_run)
 
 

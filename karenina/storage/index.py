@@ -9,13 +9,13 @@ from itertools import chain, compress, count
 
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.failure import cause_of
-from karenina.schemas.run import ANSWER_STAGE, Answer, Manifest
+from karenina.schemas.run import ANSWER_STAGE, Answer, Grid
 from karenina.schemas.usage import check_counts
 from karenina.schemas.verification import ModelIdentity, VerificationResult
 from karenina.schemas.verification.result_components import stages_of
 from karenina.storage.journal import Journal, append_all
 from karenina.storage.logs import Log, Span, has_checksum, mark_of, verified
-from karenina.storage.rows import AnswerHead, RowHead, Tokens, identity_of, read_head
+from karenina.storage.rows import AnswerSummary, RowSummary, Tokens, identity_of, read_summary
 
 
 class _Spans:
@@ -33,18 +33,18 @@ class _Spans:
             yield index, Span(self._starts[index], self._lengths[index])
 
 
-class Ledger:
+class JournalIndex:
     """The first final row of a triple wins, as does the first answer of a unit. A pending row only says why."""
 
-    def __init__(self, manifest: Manifest, set_aside: Iterable[str] = ()) -> None:
-        self.manifest, self._set_aside = manifest, frozenset(set_aside)
-        self.final = bytearray(len(manifest.planned))
-        self.rows = _Spans(len(manifest.planned))
-        self.priors = _Spans(len(manifest.planned))
+    def __init__(self, grid: Grid, set_aside: Iterable[str] = ()) -> None:
+        self.grid, self._set_aside = grid, frozenset(set_aside)
+        self.final = bytearray(len(grid.planned))
+        self.rows = _Spans(len(grid.planned))
+        self.priors = _Spans(len(grid.planned))
         """In an extension, the rows that the new ones replace."""
-        self.answers = _Spans(manifest.unit_count)
-        self.digests = array("q", [0]) * manifest.unit_count
-        self.already_read = bytearray(manifest.unit_count)
+        self.answers = _Spans(grid.unit_count)
+        self.digests = array("q", [0]) * grid.unit_count
+        self.already_read = bytearray(grid.unit_count)
         """Units whose answer comes with a parse or a verdict."""
         self.rows_end = self.answers_end = 0
 
@@ -53,12 +53,12 @@ class Ledger:
         return self.final.count(1)
 
     def is_open(self, triple: int) -> bool:
-        return bool(self.manifest.planned[triple]) and not self.final[triple]
+        return bool(self.grid.planned[triple]) and not self.final[triple]
 
     def open_triples(self, unit: int) -> dict[int, int]:
         """The triple that each of a unit's judges still owes."""
-        first = self.manifest.triple(unit, 0)
-        return {judge: first + judge for judge in range(len(self.manifest.judges)) if self.is_open(first + judge)}
+        first = self.grid.triple(unit, 0)
+        return {judge: first + judge for judge in range(len(self.grid.judges)) if self.is_open(first + judge)}
 
     def has_answer(self, unit: int) -> bool:
         return bool(self.digests[unit])
@@ -69,21 +69,21 @@ class Ledger:
     def note_row(self, triple: int, outcome: Outcome, span: Span) -> None:
         self.rows[triple], self.final[triple] = span, outcome is not Outcome.PENDING
 
-    def follow_answers(self, log: Log, end: int) -> Iterator[tuple[int, AnswerHead]]:
+    def follow_answers(self, log: Log, end: int) -> Iterator[tuple[int, AnswerSummary]]:
         """Index the answers up to `end`, yielding each new one with its unit."""
         for span, line in log.lines(self.answers_end, end):
             self.answers_end = span.start + span.length
-            head = read_head(self._content(line), AnswerHead)
-            if head and (unit := self.manifest.find_unit(head.unit)) is not None and not self.has_answer(unit):
+            head = read_summary(self._content(line), AnswerSummary)
+            if head and (unit := self.grid.find_unit(head.unit)) is not None and not self.has_answer(unit):
                 self.note_answer(unit, head.digest, span, needs_reading=head.needs_reading)
                 yield unit, head
 
-    def follow_rows(self, log: Log, end: int) -> Iterator[tuple[int, RowHead, bytes]]:
+    def follow_rows(self, log: Log, end: int) -> Iterator[tuple[int, RowSummary, bytes]]:
         """Index the rows up to `end`, yielding each one that counts with its triple."""
         for span, line in log.lines(self.rows_end, end):
             self.rows_end = span.start + span.length
-            head = read_head(content := self._content(line), RowHead)
-            if head and (triple := self.manifest.find_triple(head.task_key)) is not None and self.is_open(triple):
+            head = read_summary(content := self._content(line), RowSummary)
+            if head and (triple := self.grid.find_triple(head.task_key)) is not None and self.is_open(triple):
                 self.note_row(triple, head.outcome, span)
                 yield triple, head, content
 
@@ -97,54 +97,54 @@ _RESUME = "Resuming does its work again."
 _START_AFRESH = "Extend the prior results afresh, with --overwrite."
 
 
-class Record:
+class JournalReader:
     """The driver's view of a journal: what is durable, counted."""
 
-    def __init__(self, journal: Journal, manifest: Manifest, set_aside: Iterable[str] = ()) -> None:
-        self.journal, self.ledger, self.tally = journal, Ledger(manifest, set_aside), Tally(manifest)
+    def __init__(self, journal: Journal, grid: Grid, set_aside: Iterable[str] = ()) -> None:
+        self.journal, self.index, self.tally = journal, JournalIndex(grid, set_aside), Tally(grid)
         self._prior: list[Span | int] = []
         """For each prior row in order: where it lies if it is kept, or else the triple whose new row replaces it."""
 
     def catch_up(self) -> None:
         """Index a saved run in order to go on with it."""
-        self.index()
+        self.follow()
         with closing(self.journal):
-            for triple, span in self.ledger.priors.items():
-                if self.ledger.is_open(triple) and not is_sound(self.journal.prior.read(span), check_row):
+            for triple, span in self.index.priors.items():
+                if self.index.is_open(triple) and not is_sound(self.journal.prior.read(span), check_row):
                     raise self.journal.prior.damaged(span, _START_AFRESH)
 
-    def index(self) -> None:
+    def follow(self) -> None:
         """Count all that is stored."""
         self.journal.refresh()
         if not self._prior:
             self._index_prior()
         # Rows are measured first: each is written after its answer, so none is then read without it.
         rows_end = self.journal.rows.size()
-        self.follow(self.journal.answers.size(), rows_end)
+        self.read_up_to(self.journal.answers.size(), rows_end)
 
-    def follow(self, answers_end: int, rows_end: int, on_row: Callable[[int, bytes], None] | None = None) -> None:
-        for unit, answer in self.ledger.follow_answers(self.journal.answers, answers_end):
+    def read_up_to(self, answers_end: int, rows_end: int, on_row: Callable[[int, bytes], None] | None = None) -> None:
+        for unit, answer in self.index.follow_answers(self.journal.answers, answers_end):
             self.tally.add_answer(unit, answer)
-        for triple, row, line in self.ledger.follow_rows(self.journal.rows, rows_end):
+        for triple, row, line in self.index.follow_rows(self.journal.rows, rows_end):
             self.tally.add_row(triple, row)
-            if on_row and self.ledger.final[triple]:
+            if on_row and self.index.final[triple]:
                 on_row(triple, line)
 
     def _index_prior(self) -> None:
-        manifest = self.ledger.manifest
+        grid = self.index.grid
         for span, line in self.journal.prior.lines(0, self.journal.prior.size()):
             if not line.strip():
                 continue
             # No crash tears this log, and a row that was skipped would be missing from the export.
-            if (head := read_head(verified(line) or b"", RowHead)) is None:
+            if (head := read_summary(verified(line) or b"", RowSummary)) is None:
                 raise self.journal.prior.damaged(span, _START_AFRESH)
-            triple = manifest.find_triple(head.task_key)
-            if triple is None or not manifest.planned[triple]:
+            triple = grid.find_triple(head.task_key)
+            if triple is None or not grid.planned[triple]:
                 self._prior.append(span)
                 self.tally.keep_row(head)
             else:
                 self._prior.append(triple)
-                self.ledger.priors[triple], self.tally.before[triple] = span, head.outcome
+                self.index.priors[triple], self.tally.before[triple] = span, head.outcome
 
     def all_lines(self, order: Iterable[int]) -> Iterator[bytes]:
         """The run's rows as they are exported: those of the prior in their order, and then the others in `order`."""
@@ -154,17 +154,17 @@ class Record:
 
     def lines(self, triples: Iterable[int]) -> Iterator[bytes]:
         """The rows of these triples. One that was never tried has none."""
-        return (_read(self.journal.rows, span, _RESUME) for triple in triples if (span := self.ledger.rows[triple]))
+        return (_read(self.journal.rows, span, _RESUME) for triple in triples if (span := self.index.rows[triple]))
 
     def add_answers(self, answers: Iterable[tuple[int, Answer]]) -> None:
         """Store the answers of units that have none. Only while no sink is running."""
-        ledger = self.ledger
-        new = (a.to_line(ledger.manifest.unit_key(unit)) for unit, a in answers if not ledger.has_answer(unit))
+        index = self.index
+        new = (a.to_line(index.grid.unit_key(unit)) for unit, a in answers if not index.has_answer(unit))
         if (first := next(new, None)) is None:
             return
         with self.journal.writing():
             append_all(self.journal.answers, chain([first], new))
-        self.index()
+        self.follow()
 
     def add_rows(self, rows: Iterable[VerificationResult]) -> bool:
         """Store the final rows of triples that are open, and say whether there were any."""
@@ -173,24 +173,24 @@ class Record:
             return False
         with self.journal.writing():
             append_all(self.journal.rows, chain([first], new))
-        self.index()
+        self.follow()
         return True
 
     def assume(self, answers: Iterable[tuple[int, Answer]], rows: Iterable[VerificationResult]) -> None:
         """Count these as stored, and write nothing. Only for a preview, since they cannot be read back."""
         for unit, answer in answers:
-            if head := read_head(answer.to_line(self.ledger.manifest.unit_key(unit)), AnswerHead):
-                self.ledger.note_answer(unit, head.digest, _NOWHERE)
+            if head := read_summary(answer.to_line(self.index.grid.unit_key(unit)), AnswerSummary):
+                self.index.note_answer(unit, head.digest, _NOWHERE)
                 self.tally.add_answer(unit, head)
         for triple, line in self._new_rows(rows):
-            if row := read_head(line, RowHead):
-                self.ledger.note_row(triple, row.outcome, _NOWHERE)
+            if row := read_summary(line, RowSummary):
+                self.index.note_row(triple, row.outcome, _NOWHERE)
                 self.tally.add_row(triple, row)
 
     def _new_rows(self, rows: Iterable[VerificationResult]) -> Iterator[tuple[int, bytes]]:
         for row in rows:
-            triple = self.ledger.manifest.find_triple(row.task_key)
-            if triple is not None and self.ledger.is_open(triple) and row.outcome is not Outcome.PENDING:
+            triple = self.index.grid.find_triple(row.task_key)
+            if triple is not None and self.index.is_open(triple) and row.outcome is not Outcome.PENDING:
                 yield triple, row.to_line()
 
     def add_prior(self, rows: Iterable[VerificationResult]) -> None:
@@ -202,10 +202,10 @@ class Record:
 
     def answers_only_in_rows(self) -> Iterator[tuple[int, Answer]]:
         """Answers that a row graded and the answers file lacks. biocypher/karenina keeps no such file."""
-        ledger, manifest = self.ledger, self.ledger.manifest
-        for unit in range(manifest.unit_count):
-            if not ledger.has_answer(unit):
-                lines = self.lines(manifest.triple(unit, judge) for judge in range(len(manifest.judges)))
+        index, grid = self.index, self.index.grid
+        for unit in range(grid.unit_count):
+            if not index.has_answer(unit):
+                lines = self.lines(grid.triple(unit, judge) for judge in range(len(grid.judges)))
                 answers = (Answer.from_row(VerificationResult.model_validate_json(line), bought=True) for line in lines)
                 if answer := next(filter(None, answers), None):
                     yield unit, answer
@@ -248,21 +248,21 @@ class Spend:
 class Tally:
     """Counting a run's outcomes and tokens as its journal grows."""
 
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest
-        self.total = len(manifest)
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        self.total = len(grid)
         self.done = 0
         self.answers_bought = 0
-        self.spend = [Spend() for _ in (*manifest.answerers, *manifest.judges)]
+        self.spend = [Spend() for _ in (*grid.answerers, *grid.judges)]
         """By seat. An answer counts once, however many judges read it, and only if this run bought it."""
         self.unscored: Counter[str] = Counter()
         self.warnings: Counter[str] = Counter()
-        self.excuses: dict[int, str] = {}
+        self.pending_reasons: dict[int, str] = {}
         """Why each triple that was tried is still pending."""
         self.kept = 0
         """The prior rows that an extension carries over as they are. They are not among the `total`."""
         self.before: dict[int, Outcome] = {}
-        self.flips: dict[int, Outcome] = {}
+        self.changed_outcomes: dict[int, Outcome] = {}
         """The outcome of each prior row that is replaced, and the new one where that differs."""
         self.models: dict[str, ModelIdentity] = {}
         """Those of the kept rows, which the config need not list."""
@@ -289,36 +289,36 @@ class Tally:
     def passed(self) -> int:
         return sum(counts[Outcome.PASSED] for counts in self._outcomes.values())
 
-    def add_answer(self, unit: int, head: AnswerHead) -> None:
+    def add_answer(self, unit: int, head: AnswerSummary) -> None:
         if head.bought:
             self.answers_bought += 1
-            spend = self.spend[self._manifest.place(unit).answerer]
+            spend = self.spend[self._grid.place(unit).answerer]
             spend.add(head.usage or Tokens())
             spend.unknown += head.usage_unavailable
 
-    def add_row(self, triple: int, head: RowHead) -> None:
-        unit, judge = self._manifest.split(triple)
-        self._add_judging(self.spend[len(self._manifest.answerers) + judge], head)
+    def add_row(self, triple: int, head: RowSummary) -> None:
+        unit, judge = self._grid.split(triple)
+        self._add_judging(self.spend[len(self._grid.answerers) + judge], head)
         if head.lost:
-            self.spend[self._manifest.place(unit).answerer].add(head.lost)
+            self.spend[self._grid.place(unit).answerer].add(head.lost)
         outcome, reason = head.outcome, head.metadata.failure.reason if head.metadata.failure else ""
         if outcome is Outcome.PENDING:
-            self.excuses[triple] = reason
+            self.pending_reasons[triple] = reason
             return
         self.done += 1
-        self.excuses.pop(triple, None)
-        pair = self._manifest.answerers[self._manifest.place(unit).answerer], self._manifest.judges[judge]
-        self._add_outcome(pair, self._manifest.unit_key(unit)[0], outcome)
+        self.pending_reasons.pop(triple, None)
+        pair = self._grid.answerers[self._grid.place(unit).answerer], self._grid.judges[judge]
+        self._add_outcome(pair, self._grid.unit_key(unit)[0], outcome)
         self._add_cause(pair[0], head)
         self._done_by_pair[pair] += 1
         if self.before.get(triple, outcome) is not outcome:
-            self.flips[triple] = outcome
+            self.changed_outcomes[triple] = outcome
         if outcome is Outcome.UNSCORED:
             _count(self.unscored, reason)
         for warning in head.metadata.warnings:
             _count(self.warnings, warning)
 
-    def keep_row(self, head: RowHead) -> None:
+    def keep_row(self, head: RowSummary) -> None:
         question, answerer, judge, _ = head.task_key
         self.kept += 1
         self._add_outcome((answerer, judge), question, head.outcome)
@@ -327,11 +327,11 @@ class Tally:
 
     def outcomes(self) -> dict[tuple[str, str], Counter[Outcome]]:
         """By the keys of answerer and judge, for every pair that has triples."""
-        manifest = self._manifest
+        grid = self._grid
         pending = {
-            (answerer, judge): manifest.planned_for(row, column) - self._done_by_pair[answerer, judge]
-            for row, answerer in enumerate(manifest.answerers)
-            for column, judge in enumerate(manifest.judges)
+            (answerer, judge): grid.planned_for(row, column) - self._done_by_pair[answerer, judge]
+            for row, answerer in enumerate(grid.answerers)
+            for column, judge in enumerate(grid.judges)
         }
         pairs = dict.fromkeys([*pending, *self._outcomes])
         counts = {pair: self._outcomes[pair] + Counter({Outcome.PENDING: pending.get(pair, 0)}) for pair in pairs}
@@ -341,7 +341,7 @@ class Tally:
         """By the answerer's key, why it gave no answer. An answer counts once, however many judges there are."""
         return {answerer: Counter(units.values()) for answerer, units in self._unanswered.items()}
 
-    def _add_cause(self, answerer: str, head: RowHead) -> None:
+    def _add_cause(self, answerer: str, head: RowSummary) -> None:
         about = head.metadata
         if about.failure and (cause := cause_of(about.failure.category, about.failure.details)):
             self._unanswered[answerer][about.question_id, about.replicate or 1] = cause
@@ -354,7 +354,7 @@ class Tally:
             self.scored[pair][question] += 1
 
     @staticmethod
-    def _add_judging(spend: Spend, head: RowHead) -> None:
+    def _add_judging(spend: Spend, head: RowSummary) -> None:
         if head.bought:
             spend.add(head.bought)
         elif head.fingerprints is None and head.template:  # A row of biocypher/karenina.

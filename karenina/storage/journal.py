@@ -20,12 +20,12 @@ from karenina.encoding import to_json
 from karenina.exceptions import InputError, MissingFileError, OutputBusyError, StorageError
 from karenina.files import PATIENCE_SECONDS, Location, explained, local_path, read_json, write_bytes
 from karenina.schemas.results.failure import Outcome
-from karenina.schemas.run import Manifest, RunState, Seconds, TaskKey, parse_task_id
+from karenina.schemas.run import Grid, RunState, Seconds, TaskKey, parse_task_id
 from karenina.schemas.setup import Setup
 from karenina.schemas.validation import check_depth, parse
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.storage.logs import Lease, Log, SegmentLog, Span, verified, with_checksum
-from karenina.storage.rows import RowHead, read_head
+from karenina.storage.rows import RowSummary, read_summary
 
 STATE_SUFFIX = ".state"
 ROWS_SUFFIX = ".results.jsonl"
@@ -77,10 +77,10 @@ class Journal:
             f"To buy only the rest: karenina extend template {rescued} BENCHMARK --preset PRESET --output NEW.json"
         )
 
-    def row_heads(self) -> Iterator[RowHead]:
+    def row_heads(self) -> Iterator[RowSummary]:
         self.rows.refresh()
         lines = (verified(line) or b"" for _, line in self.rows.lines(0, self.rows.size()))
-        return filter(None, (read_head(line, RowHead) for line in lines))
+        return filter(None, (read_summary(line, RowSummary) for line in lines))
 
     def write_state(self, state: RunState) -> int:
         return write_state(self.state_location, state)
@@ -222,17 +222,17 @@ def config_of(state: RunState | _StateOfOriginal, location: str) -> Verification
 
 def state_for_tasks(tasks: Sequence[TaskKey], config: VerificationConfig, **facts: Any) -> RunState:
     """A state for a run known only by its list of triples, so without fingerprints."""
-    manifest = Manifest(list(dict.fromkeys(task[0] for task in tasks)), *_axes(config))
-    manifest.keep_only(tasks)
+    grid = Grid(list(dict.fromkeys(task[0] for task in tasks)), *_axes(config))
+    grid.keep_only(tasks)
     return RunState(
         run_name=None,
         config=config.to_stored(),
-        answerers=manifest.answerers,
-        judges=manifest.judges,
-        replicate_count=manifest.replicates,
-        questions=dict.fromkeys(manifest.questions),
-        planned=bytes(manifest.planned),
-        total_tasks=len(manifest),
+        answerers=grid.answerers,
+        judges=grid.judges,
+        replicate_count=grid.replicates,
+        questions=dict.fromkeys(grid.questions),
+        planned=bytes(grid.planned),
+        total_tasks=len(grid),
         **facts,
     )
 
@@ -240,7 +240,9 @@ def state_for_tasks(tasks: Sequence[TaskKey], config: VerificationConfig, **fact
 def _axes(config: VerificationConfig) -> tuple[list[str], list[str], int]:
     """The answerers' keys, the judges' keys and the number of replicates."""
     setup = Setup(config, "")
-    answerers, judges = ([seat.identity.canonical_key for seat in seats] for seats in (setup.answerers, setup.judges))
+    answerers, judges = (
+        [model.identity.canonical_key for model in models] for models in (setup.answerers, setup.judges)
+    )
     return answerers, judges, config.replicate_count
 
 
@@ -272,7 +274,7 @@ def final_rows(location: Location) -> Iterator[bytes]:
         if not log.size():
             raise MissingFileError(f"{location}: is missing or empty")
         for span, line in log.lines(0, log.size()):
-            if (head := read_head(verified(line) or b"", RowHead)) and head.outcome is not Outcome.PENDING:
+            if (head := read_summary(verified(line) or b"", RowSummary)) and head.outcome is not Outcome.PENDING:
                 spans[head.task_key] = span
         yield from (row.rstrip() for span in spans.values() if (row := verified(log.read(span))))
 

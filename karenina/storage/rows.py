@@ -22,7 +22,7 @@ class Tokens(msgspec.Struct):
     cost_usd: float | None = None
 
 
-class AnswerHead(msgspec.Struct):
+class AnswerSummary(msgspec.Struct):
     unit: tuple[str, str, int | None]
     digest: Annotated[int, msgspec.Meta(ge=0, le=2**62)]
     needs_reading: bool
@@ -31,14 +31,14 @@ class AnswerHead(msgspec.Struct):
     usage_unavailable: bool = False
 
 
-class IdentityHead(msgspec.Struct, frozen=True):
+class IdentitySummary(msgspec.Struct, frozen=True):
     interface: str
     model_name: str
     tools: tuple[str, ...] = ()
     config_id: str | None = None
 
 
-class FailureHead(msgspec.Struct):
+class FailureSummary(msgspec.Struct):
     category: FailureCategory
     reason: str
     details: dict[str, Any] | None = None
@@ -49,11 +49,11 @@ class _Metadata(msgspec.Struct):
     template_id: str
     result_id: str
     question_text: str
-    answering: IdentityHead
-    parsing: IdentityHead
+    answering: IdentitySummary
+    parsing: IdentitySummary
     replicate: int | None = None
     run_name: str | None = None
-    failure: FailureHead | None = None
+    failure: FailureSummary | None = None
     caveats: list[str] = []
     warnings: list[str] = []
 
@@ -64,16 +64,16 @@ class _Template(msgspec.Struct):
 
 
 @cache
-def identity_of(identity: IdentityHead) -> ModelIdentity:
+def identity_of(identity: IdentitySummary) -> ModelIdentity:
     return ModelIdentity.model_validate(msgspec.to_builtins(identity))
 
 
 @cache
-def _key_of(identity: IdentityHead) -> str:
+def _key_of(identity: IdentitySummary) -> str:
     return identity_of(identity).canonical_key
 
 
-class RowHead(msgspec.Struct):
+class RowSummary(msgspec.Struct):
     metadata: _Metadata
     template: _Template | None = None
     fingerprints: dict[str, str] | None = None
@@ -94,7 +94,7 @@ class RowHead(msgspec.Struct):
         return outcome_of(failure.category, failure.details, verify_error)
 
 
-def read_head(line: bytes, kind: type[H]) -> H | None:
+def read_summary(line: bytes, kind: type[H]) -> H | None:
     """None for a line that is blank, torn, or not of this kind."""
     try:
         return msgspec.json.decode(line, type=kind)

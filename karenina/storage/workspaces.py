@@ -27,14 +27,14 @@ from karenina.exceptions import InputError
 # What a folder holds. No link is followed, and none that leads outside is kept.
 
 
-class Item(NamedTuple):
+class FileRecord(NamedTuple):
     """`mark` is a file's SHA-256, a link's target, or why the item is refused."""
 
     kind: Literal["folder", "file", "link", "refused"]
     mark: str = ""
 
 
-Snapshot: TypeAlias = dict[str, Item]
+Snapshot: TypeAlias = dict[str, FileRecord]
 
 
 def snapshot(folder: Path) -> Snapshot:
@@ -59,25 +59,25 @@ def _walk(folder: Path, prefix: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
                 yield from _walk(Path(entry), f"{prefix}{entry.name}/")
 
 
-def _item(entry: os.DirEntry[str], root: Path) -> Item:
+def _item(entry: os.DirEntry[str], root: Path) -> FileRecord:
     if entry.is_symlink():
         target = Path(os.path.realpath(entry))
         if not target.is_relative_to(root):
-            return Item("refused", "it is a link that leads outside the workspace")
+            return FileRecord("refused", "it is a link that leads outside the workspace")
         # Relative, so that it stays inside each copy too.
-        return Item("link", os.path.relpath(target, Path(entry).parent))
+        return FileRecord("link", os.path.relpath(target, Path(entry).parent))
     if not (entry.is_dir() or entry.is_file()):
-        return Item("refused", "it is neither a file, a folder nor a link")
+        return FileRecord("refused", "it is neither a file, a folder nor a link")
     if not os.access(entry, os.R_OK):
-        return Item("refused", "it may not be read")
+        return FileRecord("refused", "it may not be read")
     if entry.is_dir():
-        return Item("folder")
+        return FileRecord("folder")
     with Path(entry).open("rb") as file:
-        return Item("file", hashlib.file_digest(file, "sha256").hexdigest())
+        return FileRecord("file", hashlib.file_digest(file, "sha256").hexdigest())
 
 
 _TYPES = {"folder": tarfile.DIRTYPE, "file": tarfile.REGTYPE, "link": tarfile.SYMTYPE, "refused": tarfile.CHRTYPE}
-_GONE = Item("refused")
+_GONE = FileRecord("refused")
 
 
 @dataclass

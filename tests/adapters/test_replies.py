@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from karenina.models.model import within
 from karenina.models.openai import CompletionReader
 from karenina.models.replies import reply_of
-from karenina.models.types import Draft, Meter, Reply
+from karenina.models.types import Meter, PartialReply, Reply
 from karenina.schemas.usage import Usage
 from tests.adapters.routes import answer, both_calls, failure, fill, on
 from tests.support.model_server import cut_off, drip, drop, hang, in_turn, raw, text
@@ -226,7 +226,7 @@ def test_a_stream_reads_the_same_wherever_it_is_cut(pieces, newline, size):
     choices = [*({"delta": {"content": piece}} for piece in pieces), {"finish_reason": "stop"}]
     lines = [": keep-alive", *(f"data: {json.dumps({'choices': [c]}, ensure_ascii=False)}" for c in choices)]
     stream = (newline * 2).join(lines).encode()
-    reader = CompletionReader(draft := Draft())
+    reader = CompletionReader(draft := PartialReply())
     for start in range(0, len(stream), size):
         reader.read_events(stream[start : start + size])
     reader.end_events()

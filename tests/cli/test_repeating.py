@@ -14,7 +14,7 @@ import pytest
 
 from karenina import Benchmark, files
 from karenina.storage.exports import is_complete_export, read_rows
-from karenina.storage.index import Record
+from karenina.storage.index import JournalReader
 from karenina.storage.journal import Journal
 from tests.support.model_server import cut_off, status, text
 from tests.support.runs import COMMAND, check_whole, export, model, preset, rows, start, sum_template, sums, wait_for
@@ -298,7 +298,7 @@ class TestDamage:
         whole = {key: value for key, value in json.loads(line).items() if key != "crc32"}
         for at in [*range(0, len(line), 37), *range(len(line) - 30, len(line))]:
             path.write_bytes(line[:at] + bytes([line[at] ^ 1]) + line[at + 1 :])
-            record = Record(Journal("out.json"), state.manifest())
+            record = JournalReader(Journal("out.json"), state.manifest())
             record.catch_up()
             assert [json.loads(row) for row in record.all_lines(range(4))] in ([], [whole])
             record.journal.close()

@@ -4,23 +4,23 @@ from types import SimpleNamespace
 
 from karenina.cli.status import show_tally
 from karenina.cli.terminal import out
-from karenina.schemas.run import Manifest
+from karenina.schemas.run import Grid
 from karenina.storage.index import Tally
-from karenina.storage.rows import RowHead, read_head
+from karenina.storage.rows import RowSummary, read_summary
 from tests.support.result_rows import make_row
 
 
 def summary(rows, kept=(), mode="template_only"):
-    manifest = Manifest(*(list(dict.fromkeys(row.task_key[part] for row in rows)) for part in range(3)), 1)
-    tally = Tally(manifest)
+    grid = Grid(*(list(dict.fromkeys(row.task_key[part] for row in rows)) for part in range(3)), 1)
+    tally = Tally(grid)
     for row in rows:
-        tally.add_row(manifest.find_triple(row.task_key), read_head(row.to_line(), RowHead))
+        tally.add_row(grid.find_triple(row.task_key), read_summary(row.to_line(), RowSummary))
     for row in kept:
-        tally.keep_row(read_head(row.to_line(), RowHead))
+        tally.keep_row(read_summary(row.to_line(), RowSummary))
     models = {model.canonical_key: model for row in rows for model in (row.metadata.answering, row.metadata.parsing)}
-    seats = [SimpleNamespace(identity=model) for model in models.values()]
+    models = [SimpleNamespace(identity=model) for model in models.values()]
     with out.capture() as said:
-        show_tally(SimpleNamespace(seats=seats, config=SimpleNamespace(evaluation_mode=mode), extension=None), tally)
+        show_tally(SimpleNamespace(models=models, config=SimpleNamespace(evaluation_mode=mode), extension=None), tally)
     return [" ".join(line.split()) for line in said.get().splitlines() if line]
 
 

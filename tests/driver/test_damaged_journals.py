@@ -12,8 +12,8 @@ from karenina.run.job import Prior
 from karenina.run.resume import load_saved_run
 from karenina.run.takeover import SavedLines, set_aside_damage
 from karenina.schemas import VerificationConfig, VerificationResult
-from karenina.schemas.run import MAX_TRIPLES, Answer, Manifest
-from karenina.storage.index import Record
+from karenina.schemas.run import MAX_TRIPLES, Answer, Grid
+from karenina.storage.index import JournalReader
 from karenina.storage.journal import Journal, state_for_tasks
 from karenina.storage.logs import with_checksum
 from tests.support.result_rows import make_row
@@ -65,16 +65,16 @@ def test_a_damaged_state_is_named(state, monkeypatch, changes, cause):
 
 def test_a_grid_past_the_limit_is_refused_before_it_is_made():
     with pytest.raises(InputError, match=f"{MAX_TRIPLES:,} triples"):
-        Manifest(["q1"], ["small"], ["strict"], 10**30)
+        Grid(["q1"], ["small"], ["strict"], 10**30)
 
 
 def after_damage(state, *, has_workspaces=False):
     """How many lines are damaged, and the answers and rows that still count."""
-    lines = SavedLines(Journal("out.json"), state.manifest(), set())
+    lines = SavedLines(Journal("out.json"), state.grid(), set())
     damaged = set_aside_damage(lines, has_workspaces=has_workspaces)
-    record = Record(lines.journal, lines.manifest, lines.aside)
+    record = JournalReader(lines.journal, lines.grid, lines.aside)
     record.catch_up()
-    return damaged, len(list(record.ledger.answers.items())), len(list(record.ledger.rows.items()))
+    return damaged, len(list(record.index.answers.items())), len(list(record.index.rows.items()))
 
 
 @pytest.mark.parametrize(
@@ -116,13 +116,13 @@ def test_a_reader_that_knows_no_checksum_reads_the_same():
 def test_a_damaged_line_of_the_prior_is_named(state, line):
     Path("out.json.prior.jsonl").write_bytes(b" \n" + line)
     with pytest.raises(InputError, match=r"out\.json\.prior\.jsonl, line 2: is damaged"):
-        Record(Journal("out.json"), state.manifest()).catch_up()
+        JournalReader(Journal("out.json"), state.grid()).catch_up()
 
 
 def test_an_unreadable_line_is_skipped_like_a_torn_one(state):
     Path("out.json.answers.jsonl").write_bytes(DEEP + edited(ANSWER, digest=10**30) + ANSWER)
     Path("out.json.results.jsonl").write_bytes(DEEP + make_row().to_line())
-    tally = load_saved_run("out.json.state").read_record().tally
+    tally = load_saved_run("out.json.state").read().tally
     assert (tally.answers_bought, tally.done) == (1, 1)
 
 

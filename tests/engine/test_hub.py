@@ -11,11 +11,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from karenina.answering import Subject
-from karenina.engine.coordinator import Hub
-from karenina.engine.dispatcher import Dispatcher, Rules
-from karenina.engine.limiter import Throttle
-from karenina.engine.messages import AnswerLine, Report, Roster, RowLine
+from karenina.answering import Unit
+from karenina.engine.coordinator import Coordinator
+from karenina.engine.dispatcher import Dispatcher, DispatchRules
+from karenina.engine.limiter import LaneLimiter
+from karenina.engine.messages import AnswerLine, Control, LaneUpdate, RowLine
 from karenina.engine.outbox import Outbox
 from karenina.grading.case import Findings
 from karenina.grading.row import build_row
@@ -49,16 +49,16 @@ class World:
     def start_hub(self):
         journal = copy.deepcopy(self.work.journal)
         journal.flush_seconds = self.flush_seconds
-        self.hub = Hub(replace(self.work, journal=journal, ledger=copy.deepcopy(self.work.ledger)))
+        self.coordinator = Coordinator(replace(self.work, journal=journal, index=copy.deepcopy(self.work.index)))
 
     async def crash_hub(self):
-        if flushing := self.hub._flushing:
+        if flushing := self.coordinator._flushing:
             flushing.cancel()
             await asyncio.gather(flushing, return_exceptions=True)
             # Its last write goes with it.
             for task in asyncio.all_tasks() - {asyncio.current_task()}:
                 task.cancel()
-        self.hub._sink._journal.close()
+        self.coordinator._writer._journal.close()
         with self.work.journal.rows.path.open("ab") as file:
             file.write(b'{"metadata": {"torn' * self.chance.randrange(2))
         self.start_hub()
@@ -72,25 +72,35 @@ class World:
 
     async def watch(self):
         self.lanes += [Puppet(next(self.numbers)) for _ in range(3 - len(self.lanes))]
-        self.status = await self.hub.watch(Roster(frozenset(self.joined), dict(self.dead), halt=False))
+        self.status = await self.coordinator.watch(Control(frozenset(self.joined), dict(self.dead), halt=False))
         self.joined |= self.status.silence.keys() - self.dead.keys()
         await asyncio.sleep(0.001)
 
-    async def report(self):
+    async def update(self):
         lane = self.chance.choice(self.lanes + self.ghosts[-1:] or [Puppet(-1)])
         answers, rows = lane.outbox.take()
         rows = self.chance.sample(rows, self.chance.randint(0, len(rows))) + rows
-        grant = await self.hub.exchange(
-            Report(
-                lane.number, "node", lane.epoch, frozenset(lane.units), answers, rows, {}, Throttle(4, print).demand()
+        orders = await self.coordinator.exchange(
+            LaneUpdate(
+                lane.number,
+                "node",
+                lane.epoch,
+                frozenset(lane.units),
+                answers,
+                rows,
+                {},
+                LaneLimiter(4, print).lane_load(),
             )
         )
-        if grant.epoch != lane.epoch:
-            lane.epoch = grant.epoch
+        if orders.epoch != lane.epoch:
+            lane.epoch = orders.epoch
             return lane.outbox.send_again()
-        assert grant.dismissed == (lane.number in self.hub._roster.dead)
-        lane.outbox.delivered(grant)
-        lane.units |= {loan.unit: [loan, loan.answer and Answer.from_line(loan.answer)] for loan in grant.loans}
+        assert orders.dismissed == (lane.number in self.coordinator._control.dead)
+        lane.outbox.delivered(orders)
+        lane.units |= {
+            assignment.unit: [assignment, assignment.answer and Answer.from_line(assignment.answer)]
+            for assignment in orders.assignments
+        }
         held = [unit for other in self.lanes for unit in other.units]
         assert len(held) == len(set(held)) <= WORKERS
         return None
@@ -100,17 +110,17 @@ class World:
         if not busy:
             return
         lane = self.chance.choice(busy)
-        loan, answer = entry = lane.units[self.chance.choice(list(lane.units))]
-        subject = Subject(self.work.setup, loan.question.unpack(), loan.place)
+        assignment, answer = entry = lane.units[self.chance.choice(list(lane.units))]
+        subject = Unit(self.work.setup, assignment.question.unpack(), assignment.place)
         if not answer:
             entry[1] = answer = Answer(trace=f"answer {self.chance.random()}", bought=True)
-            lane.outbox.add_answer(AnswerLine(loan.unit, answer.digest, answer.to_line(subject.key)))
-        elif loan.triples:
-            judge, triple = loan.triples.popitem()
+            lane.outbox.add_answer(AnswerLine(assignment.unit, answer.digest, answer.to_line(subject.key)))
+        elif assignment.triples:
+            judge, triple = assignment.triples.popitem()
             row = build_row(subject, self.work.setup.judges[judge], answer, Findings(passed=True), Meter(), 0)
             lane.outbox.add_row(RowLine(triple, row.outcome, answer.digest, row.to_line()))
         else:
-            del lane.units[loan.unit]
+            del lane.units[assignment.unit]
 
 
 @pytest.fixture
@@ -130,12 +140,12 @@ def run(folder, monkeypatch):
 async def test_every_triple_ends_with_one_row_on_its_units_one_answer(run, seed):
     world = World(run, seed)
     await world.watch()
-    steps = [world.advance, world.report, world.watch, world.kill_lane, world.crash_hub]
+    steps = [world.advance, world.update, world.watch, world.kill_lane, world.crash_hub]
     for _ in range(20_000):
         await world.chance.choices(steps, [50, 30, 15, 2, 1])[0]()
         if world.status.finished:
             break
-    await world.hub.close()
+    await world.coordinator.close()
     whole = [line for line in run.record.journal.rows.path.read_bytes().splitlines() if line.endswith(b"}")]
 
     triples, answers = Counter(), defaultdict(set)
@@ -155,28 +165,28 @@ async def test_a_dead_lanes_results_do_not_wait_for_the_next_flush(run, is_late)
     del world.lanes[1:]
     (lane,) = world.lanes
     world.joined.add(lane.number)
-    await world.hub.watch(Roster(frozenset(world.joined), {}, halt=False))
+    await world.coordinator.watch(Control(frozenset(world.joined), {}, halt=False))
     while not lane.units:
-        await world.report()
+        await world.update()
     await world.advance()
     if not is_late:
-        await world.report()
+        await world.update()
     await world.kill_lane()
     await world.watch()
     if is_late:
         world.lanes.clear()
-        await world.report()
+        await world.update()
     for _ in range(20):
         await world.watch()
     assert world.status.answers_end > 0
-    await world.hub.close()
+    await world.coordinator.close()
 
 
 def test_a_unit_that_is_given_back_to_a_restarted_hub_is_lent_once():
-    rules = Rules(workers=4, per_answerer=[None], max_requeues=1, interleave=False)
+    rules = DispatchRules(workers=4, per_answerer=[None], max_requeues=1, interleave=False)
     dispatcher = Dispatcher([7], lambda _: 0, lambda _: True, rules)
     dispatcher.settle(0, frozenset([7]))
-    dispatcher.bury(0, with_node=True)
+    dispatcher.lane_died(0, with_node=True)
     dispatcher.settle(1, frozenset())
     dispatcher.prune()
     assert list(dispatcher.lend(1)) == [7]

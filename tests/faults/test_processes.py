@@ -14,7 +14,7 @@ import pytest
 from karenina import Benchmark
 from karenina.benchmark import ProgressiveFileSink
 from karenina.engine.lane import GRACE_SECONDS
-from karenina.engine.limiter import ModelGate
+from karenina.engine.limiter import CallGuard
 from tests.support.faults import family, is_alive, kill_driver, on_ray, titled
 from tests.support.model_server import hang, text
 from tests.support.runs import check_whole, config, karenina, preset, start, sum_template, sums, wait_for
@@ -81,7 +81,7 @@ def test_a_sink_that_cannot_be_kept_alive_ends_the_run_with_one_message(server, 
     sums(20, "sums.jsonld")
     preset(server)
     server.holds = lambda call: call.number >= 10
-    fragile = "from karenina.engine import on_ray; on_ray._HUB_RESTARTS = 0; import karenina.__main__"
+    fragile = "from karenina.engine import on_ray; on_ray._COORDINATOR_RESTARTS = 0; import karenina.__main__"
     with start(*local.command(4), command=[sys.executable, "-c", fragile]) as run:
         wait_for(lambda: server.calls() >= 14)
         titled(run, "ray::RemoteHub")[0].kill()
@@ -92,7 +92,7 @@ def test_a_sink_that_cannot_be_kept_alive_ends_the_run_with_one_message(server, 
 
 
 def test_a_reply_that_comes_just_after_a_halt_is_kept_though_a_template_blocks_the_lane(server, folder, monkeypatch):
-    stop = ModelGate.stop
+    stop = CallGuard.stop
 
     def slow_template():
         server.holds = None
@@ -100,10 +100,10 @@ def test_a_reply_that_comes_just_after_a_halt_is_kept_though_a_template_blocks_t
 
     def stop_and_block(gate, reason):
         stop(gate, reason)
-        monkeypatch.setattr(ModelGate, "stop", stop)
+        monkeypatch.setattr(CallGuard, "stop", stop)
         asyncio.get_running_loop().call_soon(slow_template)
 
-    monkeypatch.setattr(ModelGate, "stop", stop_and_block)
+    monkeypatch.setattr(CallGuard, "stop", stop_and_block)
     monkeypatch.setattr("karenina.engine.supervisor.HALT_SECONDS", 60)
     server.holds, server.script = (lambda _: True), lambda _: os.kill(os.getpid(), signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):

@@ -12,7 +12,7 @@ from karenina.grading.agentic import NO_WORKSPACE
 from karenina.grading.judge import fence
 from karenina.grading.traits import rubric_calls
 from karenina.schemas import AgenticRubricTrait, ModelConfig, Question, RegexRubricTrait, Rubric
-from karenina.schemas.entities.question import Entry
+from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.rubric import DynamicRubric
 from karenina.schemas.setup import Setup
 from tests.support.model_server import status, text, use
@@ -283,4 +283,4 @@ def test_the_least_calls_are_counted_by_model(server, strategy, overrides, calls
     rubric = Rubric.from_traits([trait("one"), trait("two", model_override=next(iter(helpers), None))])
     settings = judged(server, evaluation_mode="rubric_only", agentic_rubric_strategy=strategy)
     setup = Setup(settings, "run", rubric, overrides=helpers)
-    assert rubric_calls(setup, Entry(id="q", text="?", raw_answer="!", template=""), setup.judges[0]) == calls
+    assert rubric_calls(setup, StoredQuestion(id="q", text="?", raw_answer="!", template=""), setup.judges[0]) == calls

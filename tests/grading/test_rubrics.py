@@ -11,7 +11,7 @@ from karenina.exceptions import InputError
 from karenina.grading import template as time_limit
 from karenina.grading.judge import DATA_RULE, fence
 from karenina.grading.traits import is_foreign, read_value, rubric_calls
-from karenina.schemas.entities.question import Entry
+from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.rubric import (
     CallableRubricTrait,
     DynamicRubric,
@@ -264,7 +264,7 @@ def test_the_calls_are_counted_beforehand(server, strategy, calls):
     row = run(server, *traits, dynamic=[UNITS], rubric_evaluation_strategy=strategy)
     settings = scoring(server, rubric_evaluation_strategy=strategy)
     setup = Setup(settings, "run", Rubric.from_traits(traits), DynamicRubric.from_traits([UNITS]))
-    question = Entry(id="q", text="?", raw_answer="!", template="")
+    question = StoredQuestion(id="q", text="?", raw_answer="!", template="")
     assert rubric_calls(setup, question, setup.judges[0]).total() == server.calls("judge") == calls
     assert set(row.deep_judgment_rubric.standard_rubric_scores) == {"clear", "depth", "mood", "pace", "units"}
     assert row.rubric.llm_trait_scores["deep"] is True

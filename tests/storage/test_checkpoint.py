@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from karenina.exceptions import InputError
 from karenina.schemas.config import ModelConfig
-from karenina.schemas.entities.question import Checkpoint, Entry, question_id
+from karenina.schemas.entities.question import BenchmarkData, StoredQuestion, question_id
 from karenina.schemas.entities.rubric import AgenticRubricTrait, DynamicRubric, LLMRubricTrait, Rubric
 from karenina.storage.checkpoint import load_checkpoint, save_checkpoint
 from tests.support.traits import MOODS, every_trait
@@ -86,8 +86,8 @@ def only_entry(checkpoint):
 
 def test_every_trait_survives_in_every_place(load, written):
     static, dynamic = Rubric.from_traits(every_trait()), DynamicRubric.from_traits(every_trait())
-    entry = Entry(id="q", text="Why?", raw_answer="", template="", rubric=static, dynamic_rubric=dynamic)
-    checkpoint = Checkpoint(name="All", entries={"q": entry}, global_rubric=static, global_dynamic_rubric=dynamic)
+    entry = StoredQuestion(id="q", text="Why?", raw_answer="", template="", rubric=static, dynamic_rubric=dynamic)
+    checkpoint = BenchmarkData(name="All", entries={"q": entry}, global_rubric=static, global_dynamic_rubric=dynamic)
     once = load(written(checkpoint))
     assert once == checkpoint
     assert load(written(once)) == once
@@ -97,7 +97,7 @@ def test_every_trait_survives_in_every_place(load, written):
 
 @given(text=any_text.filter(bool), other=any_text, value=any_json)
 def test_any_text_and_metadata_survive(text, other, value):
-    entry = Entry(
+    entry = StoredQuestion(
         id=text,
         text=text,
         raw_answer=other,
@@ -110,7 +110,7 @@ def test_any_text_and_metadata_survive(text, other, value):
         custom_metadata={other: value, "custom_custom_x": None},
     )
     rubric = Rubric.from_traits([LLMRubricTrait(name=text.replace(".", "-"), summary=other, kind="boolean")])
-    checkpoint = Checkpoint(
+    checkpoint = BenchmarkData(
         name=text, creator=other, entries={text: entry}, custom_properties={other: value}, global_rubric=rubric
     )
     with tempfile.TemporaryDirectory() as folder:
@@ -148,8 +148,8 @@ def nodes_in(value):
 
 
 def test_the_file_is_indented_unescaped_and_without_nulls(tmp_path):
-    entry = Entry(id="q", text="Où?", raw_answer="Là", template="", author={"name": "Zoë"})
-    text = Path(save_checkpoint(Checkpoint(name="Café", entries={"q": entry}), tmp_path / "b")).read_text("utf-8")
+    entry = StoredQuestion(id="q", text="Où?", raw_answer="Là", template="", author={"name": "Zoë"})
+    text = Path(save_checkpoint(BenchmarkData(name="Café", entries={"q": entry}), tmp_path / "b")).read_text("utf-8")
     assert '\n  "name": "Café",\n' in text
     assert r'"value": "{\"name\": \"Zoë\"}"' in text
     assert "null" not in text
@@ -161,19 +161,19 @@ def test_the_file_is_indented_unescaped_and_without_nulls(tmp_path):
 )
 def test_other_suffixes_become_jsonld(tmp_path, given_name, name):
     (folder := tmp_path / "v1.0").mkdir()
-    assert save_checkpoint(Checkpoint(name="B"), folder / given_name) == str(folder / name)
+    assert save_checkpoint(BenchmarkData(name="B"), folder / given_name) == str(folder / name)
     assert [path.name for path in folder.iterdir()] == [name]
 
 
 def test_a_url_works_like_a_path(tmp_path):
-    location = save_checkpoint(Checkpoint(name="Far"), f"memory:/{tmp_path}/b")
+    location = save_checkpoint(BenchmarkData(name="Far"), f"memory:/{tmp_path}/b")
     assert (location, load_checkpoint(location).name) == (f"memory:/{tmp_path}/b.jsonld", "Far")
 
 
 def test_deep_judgment_settings_are_saved_on_request_and_always_for_dynamic_traits(load, written):
     plain = LLMRubricTrait(name="t", kind="boolean", summary="s")
     deep = plain.model_copy(update={"deep_judgment_enabled": True, "deep_judgment_excerpt_retry_attempts": 0})
-    checkpoint = Checkpoint(
+    checkpoint = BenchmarkData(
         name="B", global_rubric=Rubric.from_traits([deep]), global_dynamic_rubric=DynamicRubric.from_traits([deep])
     )
     stripped = load(written(checkpoint))
@@ -184,7 +184,7 @@ def test_deep_judgment_settings_are_saved_on_request_and_always_for_dynamic_trai
 def test_the_key_of_an_agents_model_is_not_saved(load, written):
     model = ModelConfig(id="m", model_name="m", interface="claude_agent_sdk", anthropic_api_key="hush")
     trait = AgenticRubricTrait(name="t", description="d", kind="boolean", model_override=model)
-    document = written(Checkpoint(name="B", global_rubric=Rubric.from_traits([trait])))
+    document = written(BenchmarkData(name="B", global_rubric=Rubric.from_traits([trait])))
     assert "hush" not in json.dumps(document)
     assert load(document).global_rubric.agentic_traits[0].model_override.anthropic_api_key is None
 
@@ -304,9 +304,11 @@ def slots_in(value):
 
 @given(trait=st.sampled_from(every_trait()), value=any_json, data=st.data())
 def test_a_damaged_checkpoint_is_refused_or_can_be_saved_again(trait, value, data):
-    entry = Entry(id="q", text="Why?", raw_answer="", template="", rubric=Rubric.from_traits([trait]), author={})
+    entry = StoredQuestion(
+        id="q", text="Why?", raw_answer="", template="", rubric=Rubric.from_traits([trait]), author={}
+    )
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(save_checkpoint(Checkpoint(name="B", entries={"q": entry}), f"{folder}/b"))
+        path = Path(save_checkpoint(BenchmarkData(name="B", entries={"q": entry}), f"{folder}/b"))
         document = json.loads(path.read_bytes()) | {"@context": "https://schema.org/"}
         parent, key = data.draw(st.sampled_from(list(slots_in(document))))
         parent[key] = value

@@ -7,7 +7,7 @@ from functools import cache
 import psutil
 
 from karenina.agents import run_agent
-from karenina.agents.session import Errand
+from karenina.agents.session import AgentTask
 from karenina.models.model import Model
 from karenina.models.types import Meter
 from karenina.schemas import ModelConfig, VerificationConfig
@@ -54,7 +54,7 @@ async def work(settings, meter=None, **errand):
     model = open_model(settings)
     usual = {"system": "Be brief.", "prompt": "What is 1 plus 2?", "max_turns": 25, "seconds": 120}
     try:
-        return await run_agent(model, Errand(**usual | errand), meter or Meter(), "answer")
+        return await run_agent(model, AgentTask(**usual | errand), meter or Meter(), "answer")
     finally:
         await model.close()
 

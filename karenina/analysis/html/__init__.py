@@ -16,7 +16,7 @@ from typing import NamedTuple
 import karenina
 from karenina import files
 from karenina.analysis.conclusions import Comparison, Conclusions, conclusions_from, shown_p
-from karenina.analysis.html.answers import Answers, Unit
+from karenina.analysis.html.answers import PageAnswers, ReportUnit
 from karenina.analysis.html.markup import Html, joined, span, tag
 from karenina.analysis.html.sections import Sections
 from karenina.analysis.scores import Score, surest_first
@@ -26,7 +26,7 @@ from karenina.storage.journal import STATE_SUFFIX
 
 
 def page_of(report: Conclusions) -> bytes:
-    answers = Answers(report)
+    answers = PageAnswers(report)
     sections = list(Sections(report, answers))
     headline, evidence = conclusion(report)
     style, script, omissions = _asset("page.css"), _asset("page.js"), answers.omissions()
@@ -124,10 +124,10 @@ def conclusion(report: Conclusions) -> tuple[str, list[str]]:
 def _across_judges(report: Conclusions, findings: dict[str, Finding]) -> str:
     """Judges that read different answers can reach different claims without differing on any verdict."""
     settled = [judge for judge, found in findings.items() if found.claim != _UNSETTLED]
-    read: dict[str, set[Unit]] = {judge: set() for judge in findings}
-    for fact in report.pool.facts:
-        if fact.is_scored:
-            read[fact.judge].add(fact.unit)
+    read: dict[str, set[ReportUnit]] = {judge: set() for judge in findings}
+    for row in report.pool.rows:
+        if row.is_scored:
+            read[row.judge].add(row.unit)
     for pair in report.agreement:
         if (
             pair.disputed
@@ -136,8 +136,8 @@ def _across_judges(report: Conclusions, findings: dict[str, Finding]) -> str:
             and findings[pair.a].claim != findings[pair.b].claim
         ):
             both = read[pair.a] & read[pair.b]
-            facts = [fact for fact in report.pool.facts if fact.judge in (pair.a, pair.b) and fact.unit in both]
-            on_the_same = _findings(conclusions_from(replace(report.pool, facts=facts, untried={})))
+            rows = [row for row in report.pool.rows if row.judge in (pair.a, pair.b) and row.unit in both]
+            on_the_same = _findings(conclusions_from(replace(report.pool, rows=rows, untried={})))
             if on_the_same[pair.a].claim != on_the_same[pair.b].claim:
                 return "The result depends on the judge"
     widest = max(findings, key=lambda judge: (len(read[judge]), judge in settled))

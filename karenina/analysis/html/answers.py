@@ -11,22 +11,22 @@ import msgspec
 
 from karenina.analysis.conclusions import Conclusions
 from karenina.analysis.html.markup import Html, cut
-from karenina.analysis.rows import Fact, Source
+from karenina.analysis.rows import ReportRow, RowSource
 from karenina.display import counted, visible
 from karenina.encoding import quick_json, to_json
 from karenina.exceptions import InputError
 from karenina.schemas.messages import AI_HEADER
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.failure import fields_read
-from karenina.storage.rows import FailureHead, read_head
+from karenina.storage.rows import FailureSummary, read_summary
 
 LISTED = 25
 """So many of each kind, for each answerer, come before all else. No one kind then crowds the others off the page."""
 
-Unit = tuple[str, str, int]
+ReportUnit = tuple[str, str, int]
 
 
-class Kind(IntEnum):
+class AnswerKind(IntEnum):
     DISPUTED = 0
     FAILED_BY_ALL = 1
     UNSCORED = 2
@@ -36,43 +36,43 @@ class Kind(IntEnum):
 
     @property
     def words(self) -> str:
-        return "passed or scored by rubric alone" if self is Kind.OTHER else self.name.lower().replace("_", " ")
+        return "passed or scored by rubric alone" if self is AnswerKind.OTHER else self.name.lower().replace("_", " ")
 
 
-class Answer(NamedTuple):
-    """`facts` are its rows, one for each judge."""
+class RankedAnswer(NamedTuple):
+    """`rows` are its rows, one for each judge."""
 
-    kind: Kind
-    facts: list[Fact]
+    kind: AnswerKind
+    rows: list[ReportRow]
 
 
-def most_telling_first(report: Conclusions) -> list[Answer]:
+def most_telling_first(report: Conclusions) -> list[RankedAnswer]:
     """Within a kind, the answerers take turns."""
-    units: dict[Unit, list[Fact]] = defaultdict(list)
-    for fact in report.pool.facts:
-        units[fact.unit].append(fact)
+    units: dict[ReportUnit, list[ReportRow]] = defaultdict(list)
+    for row in report.pool.rows:
+        units[row.unit].append(row)
     suspects = {suspect.question_id: rank for rank, suspect in enumerate(report.failed_by_all)}
-    turns: Counter[tuple[Kind, str]] = Counter()
+    turns: Counter[tuple[AnswerKind, str]] = Counter()
     placed = []
     for unit in sorted(units, key=lambda unit: (unit[2], suspects.get(unit[0], 0))):
         kind = _kind(units[unit], is_suspect=unit[0] in suspects)
         turns[kind, unit[1]] += 1
         turn = turns[kind, unit[1]]
-        placed.append(((turn > LISTED, kind, turn), Answer(kind, units[unit])))
+        placed.append(((turn > LISTED, kind, turn), RankedAnswer(kind, units[unit])))
     return [answer for _, answer in sorted(placed, key=lambda item: item[0])]
 
 
-def _kind(facts: list[Fact], *, is_suspect: bool) -> Kind:
-    outcomes = {fact.outcome for fact in facts}
-    if len({fact.passed for fact in facts if fact.is_scored}) > 1:
-        return Kind.DISPUTED
+def _kind(rows: list[ReportRow], *, is_suspect: bool) -> AnswerKind:
+    outcomes = {row.outcome for row in rows}
+    if len({row.passed for row in rows if row.is_scored}) > 1:
+        return AnswerKind.DISPUTED
     if is_suspect:
-        return Kind.FAILED_BY_ALL
+        return AnswerKind.FAILED_BY_ALL
     if Outcome.UNSCORED in outcomes:
-        return Kind.UNSCORED
+        return AnswerKind.UNSCORED
     if Outcome.WRONG in outcomes:
-        return Kind.WRONG
-    return Kind.PENDING if Outcome.PENDING in outcomes else Kind.OTHER
+        return AnswerKind.WRONG
+    return AnswerKind.PENDING if Outcome.PENDING in outcomes else AnswerKind.OTHER
 
 
 _LONGEST_ANSWER, _LONGEST_QUESTION, _LONGEST_VALUE = 6000, 3000, 600
@@ -81,7 +81,7 @@ _MOST_LINES = 50
 
 class _Metadata(msgspec.Struct):
     question_id: str
-    failure: FailureHead | None = None
+    failure: FailureSummary | None = None
     warnings: list[str] | None = None
 
 
@@ -114,14 +114,14 @@ def shown(value: object, most: int = _LONGEST_VALUE) -> str:
     return visible(cut(value if isinstance(value, str) else to_json(value).decode(), most))
 
 
-def answer_of(row: Row) -> str:
+def answer_of(detail: Row) -> str:
     """The header tells a trace's messages apart, so a lone message does without."""
-    rest = row.answer.removeprefix(AI_HEADER)
-    return shown(row.answer if AI_HEADER in rest else rest.strip("\n"), _LONGEST_ANSWER)
+    rest = detail.answer.removeprefix(AI_HEADER)
+    return shown(detail.answer if AI_HEADER in rest else rest.strip("\n"), _LONGEST_ANSWER)
 
 
-def question_of(fact: Fact) -> dict[str, Any]:
-    question = fact.question
+def question_of(row: ReportRow) -> dict[str, Any]:
+    question = row.question
     return {
         "id": shown(question.id),
         "text": shown(question.text, _LONGEST_QUESTION),
@@ -130,16 +130,16 @@ def question_of(fact: Fact) -> dict[str, Any]:
     }
 
 
-def verdict_of(fact: Fact, row: Row) -> dict[str, Any]:
+def verdict_of(row: ReportRow, detail: Row) -> dict[str, Any]:
     """A field is its name, what was expected, what was found, and whether that passed. Empty parts are left out."""
-    part = row.template or _Template()
-    fields, traits = list(_fields(part)), fact.traits or {}
-    reasons = [shown(reason) for reason in islice(filter(None, _reasons(row.metadata, part)), _MOST_LINES)]
+    part = detail.template or _Template()
+    fields, traits = list(_fields(part)), row.traits or {}
+    reasons = [shown(reason) for reason in islice(filter(None, _reasons(detail.metadata, part)), _MOST_LINES)]
     for count, noun in ((len(fields), "more field"), (len(traits), "more trait")):
         if count > _MOST_LINES:
             reasons.append(f"Left out of this page: {counted(count - _MOST_LINES, noun)}.")
     verdict = {
-        "outcome": fact.outcome,
+        "outcome": row.outcome,
         "fields": fields[:_MOST_LINES],
         "traits": [[shown(name), _score(score)] for name, score in islice(traits.items(), _MOST_LINES)],
         "reasons": reasons,
@@ -190,57 +190,57 @@ MOST_BYTES = 8_000_000
 
 
 @dataclass
-class _Entry:
-    answer: Answer
+class _PageEntry:
+    answer: RankedAnswer
     data: dict[str, Any] = field(default_factory=dict)
     size: int = 0
 
 
-class Answers:
+class PageAnswers:
     def __init__(self, report: Conclusions) -> None:
         self._report = report
         self._models = {name: number for number, name in enumerate(report.labels)}
         ranked = most_telling_first(report)
-        fitting = sum(rows <= MOST_ROWS for rows in accumulate(len(answer.facts) for answer in ranked))
-        self._entries = [_Entry(answer) for answer in ranked[:fitting]]
+        fitting = sum(rows <= MOST_ROWS for rows in accumulate(len(answer.rows) for answer in ranked))
+        self._entries = [_PageEntry(answer) for answer in ranked[:fitting]]
         self._fill()
         self._left_out = ranked[len(self._entries) :]
-        facts = [entry.answer.facts[0] for entry in self._entries]
-        self.places: dict[Unit, int] = {fact.unit: place for place, fact in enumerate(facts)}
+        rows = [entry.answer.rows[0] for entry in self._entries]
+        self.places: dict[ReportUnit, int] = {row.unit: place for place, row in enumerate(rows)}
         """The number by which a link names an answer."""
-        held = {fact.question.id for fact in facts}
-        in_order = dict.fromkeys(fact.question.id for fact in report.pool.facts if fact.question.id in held)
+        held = {row.question.id for row in rows}
+        in_order = dict.fromkeys(row.question.id for row in report.pool.rows if row.question.id in held)
         self.questions = {question: number for number, question in enumerate(in_order)}
 
     def _fill(self) -> None:
         """Whenever the rows read so far outgrow the page, the least telling answers go. So memory is bounded too."""
-        wanted: dict[int, dict[int, tuple[int, Fact]]] = {}
+        wanted: dict[int, dict[int, tuple[int, ReportRow]]] = {}
         for rank, entry in enumerate(self._entries):
-            for fact in entry.answer.facts:
-                wanted.setdefault(fact.source, {})[fact.line] = rank, fact
+            for row in entry.answer.rows:
+                wanted.setdefault(row.source, {})[row.line] = rank, row
         size = 0
-        for number, facts in sorted(wanted.items()):
+        for number, rows in sorted(wanted.items()):
             source = self._report.pool.sources[number]
-            for rank, fact, line in _lines(source, facts):
+            for rank, row, line in _lines(source, rows):
                 if rank < len(self._entries):
-                    size += self._add(self._entries[rank], fact, _row(source, fact, line))
+                    size += self._add(self._entries[rank], row, _row(source, row, line))
                 while size > MOST_BYTES:
                     size -= self._entries.pop().size
 
-    def _add(self, entry: _Entry, fact: Fact, row: Row) -> int:
+    def _add(self, entry: _PageEntry, row: ReportRow, detail: Row) -> int:
         """Returns the bytes that the row adds."""
-        data, answer = entry.data, answer_of(row)
+        data, answer = entry.data, answer_of(detail)
         if not data:
-            data |= question_of(fact) | {"answerer": self._models[fact.answerer], "replicate": fact.replicate}
+            data |= question_of(row) | {"answerer": self._models[row.answerer], "replicate": row.replicate}
             data |= {"answer": "", "verdicts": []}
         data["answer"] = data["answer"] or answer
         own = {"answer": answer} if answer and answer != data["answer"] else {}
-        data["verdicts"].append({"judge": self._models[fact.judge], **verdict_of(fact, row), **own})
+        data["verdicts"].append({"judge": self._models[row.judge], **verdict_of(row, detail), **own})
         before, entry.size = entry.size, len(_script_json(data))
         return entry.size - before
 
     def to_json(self) -> Html:
-        flags = {Kind.DISPUTED: {"flag": "disputed"}, Kind.FAILED_BY_ALL: {"flag": "suspect"}}
+        flags = {AnswerKind.DISPUTED: {"flag": "disputed"}, AnswerKind.FAILED_BY_ALL: {"flag": "suspect"}}
         answers = [
             {**entry.data, "question": self.questions[unit[0]], **flags.get(entry.answer.kind, {})}
             for unit, entry in zip(self.places, self._entries, strict=True)
@@ -253,7 +253,7 @@ class Answers:
         if not self._left_out:
             return ""
         kinds = Counter(answer.kind for answer in self._left_out)
-        missing, total = sum(len(answer.facts) for answer in self._left_out), self._report.rows
+        missing, total = sum(len(answer.rows) for answer in self._left_out), self._report.rows
         return (
             f"To stay small, this page holds {total - missing:,} of the {total:,} rows. The figures above count them "
             f"all, but the search below does not. After up to {LISTED} of each kind for each answerer, it keeps the "
@@ -263,20 +263,24 @@ class Answers:
         )
 
 
-def _lines(source: Source, wanted: dict[int, tuple[int, Fact]]) -> Iterator[tuple[int, Fact, bytes]]:
+def _lines(source: RowSource, wanted: dict[int, tuple[int, ReportRow]]) -> Iterator[tuple[int, ReportRow, bytes]]:
     lines, position = iter(source.lines()), 0
     for index in sorted(wanted):
         yield *wanted[index], next(islice(lines, index - position, None), b"")
         position = index + 1
 
 
-def _row(source: Source, fact: Fact, line: bytes) -> Row:
-    row = read_head(line, Row)
-    if row is None or not fact.question.id.startswith(row.metadata.question_id) or hash(row.answer) != fact.answer:
+def _row(source: RowSource, row: ReportRow, line: bytes) -> Row:
+    detail = read_summary(line, Row)
+    if (
+        detail is None
+        or not row.question.id.startswith(detail.metadata.question_id)
+        or hash(detail.answer) != row.answer
+    ):
         raise InputError(
-            f"{source.name}, row {fact.line + 1}: is damaged, or changed since it was counted. Make the report again."
+            f"{source.name}, row {row.line + 1}: is damaged, or changed since it was counted. Make the report again."
         )
-    return row
+    return detail
 
 
 def _script_json(value: dict[str, Any]) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from karenina.analysis.conclusions import Comparison, Conclusions, shown_p
-from karenina.analysis.html.answers import LISTED, Answers
+from karenina.analysis.html.answers import LISTED, PageAnswers
 from karenina.analysis.html.markup import (
     DASH,
     RATES,
@@ -62,7 +62,7 @@ class Section(NamedTuple):
 @dataclass(frozen=True)
 class Sections:
     report: Conclusions
-    answers: Answers
+    answers: PageAnswers
 
     def __iter__(self) -> Iterator[Section]:
         parts = {
@@ -183,7 +183,7 @@ class Sections:
         ]
         listed = sorted(held, key=lambda item: item[0])[:LISTED]
         asked = {dispute.question_id for *_, dispute in listed}
-        texts = {fact.question.id: fact.question.text for fact in self.report.pool.facts if fact.question.id in asked}
+        texts = {row.question.id: row.question.text for row in self.report.pool.rows if row.question.id in asked}
         rows = [
             [
                 self._link(dispute.question_id, texts[dispute.question_id], data_answer=place),

@@ -188,7 +188,7 @@ class ProgressiveFileSink:
     def iter_results(self) -> Iterator[VerificationResult]:
         if (saved := self._saved()) is None:
             return iter(self._last_run or ())
-        return map(VerificationResult.model_validate_json, saved.read_record().all_lines(saved.plan().order))
+        return map(VerificationResult.model_validate_json, saved.read().all_lines(saved.plan().order))
 
     def get_result_set(self) -> VerificationResultSet:
         return VerificationResultSet(results=list(self.iter_results()))
@@ -198,7 +198,7 @@ class ProgressiveFileSink:
         output = self._output or self._journal.base
         with nullcontext() if self._is_in_run or self._is_claimed else claimed(output):
             if saved := self._saved():
-                record = saved.read_record()
+                record = saved.read()
                 overwrite = self._replaces and not record.tally.pending
                 export(saved.plan(), record, output, self.global_rubric, overwrite=overwrite)
             elif self._last_run is None:

@@ -24,23 +24,23 @@ __all__ = ["BaseAnswer", "capture_answer_source"]
 # defines one `Answer` after another.
 
 
-class Place(NamedTuple):
+class SourceLine(NamedTuple):
     file: str
     line: int
 
 
-def place_of_definition(cls: type) -> Place | None:
+def place_of_definition(cls: type) -> SourceLine | None:
     """Where the statement that is creating `cls` stands."""
     frame = inspect.currentframe()
     while frame:
         is_class_hook = frame.f_code.co_name.endswith("init_subclass__")
         if frame.f_globals.get("__name__") == cls.__module__ and not is_class_hook:
-            return Place(frame.f_code.co_filename, frame.f_lineno)
+            return SourceLine(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None
 
 
-def source_at(place: Place | None) -> str | None:
+def source_at(place: SourceLine | None) -> str | None:
     """The class statement at `place`, less `@capture_answer_source`."""
     if place is None:
         return None
@@ -74,7 +74,7 @@ class BaseAnswer(BaseModel):
 
     __expectations__: ClassVar[dict[str, Expectation]] = {}
     __strategy__: ClassVar[Condition | None] = None
-    __place__: ClassVar[Place | None] = None
+    __place__: ClassVar[SourceLine | None] = None
     __source__: ClassVar[str | None] = None
 
     id: str | None = None

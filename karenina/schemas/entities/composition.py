@@ -38,14 +38,14 @@ class FieldCheck(Condition):
         return results.get(self.field) is True
 
 
-class _Group(Condition):
+class _ConditionGroup(Condition):
     conditions: list[Condition]
 
     def _each(self, results: FieldResults) -> Iterator[bool]:
         return (condition.holds(results) for condition in self.conditions)
 
 
-class AllOf(_Group):
+class AllOf(_ConditionGroup):
     """Every condition holds."""
 
     def holds(self, results: FieldResults) -> bool:
@@ -56,7 +56,7 @@ class AllOf(_Group):
         return "all_of"
 
 
-class AnyOf(_Group):
+class AnyOf(_ConditionGroup):
     """One condition holds. The best field alone earns partial credit."""
 
     def holds(self, results: FieldResults) -> bool:
@@ -70,7 +70,7 @@ class AnyOf(_Group):
         return max(earned)
 
 
-class AtLeastN(_Group):
+class AtLeastN(_ConditionGroup):
     """`n` or more conditions hold. The best `n` fields earn partial credit."""
 
     n: int = Field(ge=0)

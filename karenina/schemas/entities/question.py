@@ -94,7 +94,7 @@ _SLUG = str.maketrans(" ", "-", "?.,")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Entry:
+class StoredQuestion:
     """One question of a benchmark. `template` is Python source, which nothing here runs."""
 
     id: str
@@ -117,7 +117,7 @@ class Entry:
 
 
 @dataclass(slots=True, kw_only=True)
-class Checkpoint:
+class BenchmarkData:
     """A benchmark: its questions by id, in file order, and the rubrics that apply to all of them."""
 
     name: str
@@ -127,7 +127,7 @@ class Checkpoint:
     id: str | None = field(default_factory=lambda: f"urn:uuid:karenina-checkpoint-{time.time()}")
     date_created: str = field(default_factory=now)
     date_modified: str = field(default_factory=now)
-    entries: dict[str, Entry] = field(default_factory=dict, repr=False)
+    entries: dict[str, StoredQuestion] = field(default_factory=dict, repr=False)
     global_rubric: Rubric | None = None
     global_dynamic_rubric: DynamicRubric | None = None
     custom_properties: dict[str, Any] = field(default_factory=dict)

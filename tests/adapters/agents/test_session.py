@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from karenina.agents.session import Clock, Errand, Session, SessionOverError
+from karenina.agents.session import AgentTask, Clock, Session, SessionOverError
 from karenina.models.types import Meter
 
 
@@ -13,8 +13,8 @@ def route():
 
 @pytest.fixture
 def session(connect, tmp_path):
-    errand = Errand(system="", prompt="Go.", max_turns=9, seconds=60)
-    return Session(connect(), errand, Meter(), "answer", tmp_path, Clock(errand.seconds))
+    task = AgentTask(system="", prompt="Go.", max_turns=9, seconds=60)
+    return Session(connect(), task, Meter(), "answer", tmp_path, Clock(task.seconds))
 
 
 async def test_a_late_reply_does_not_undo_a_timeout(session):

@@ -10,7 +10,7 @@ import pytest
 import uvloop
 
 from karenina.agents import shell as memory
-from karenina.agents.session import Clock, Errand, Session, SessionOverError
+from karenina.agents.session import AgentTask, Clock, Session, SessionOverError
 from karenina.agents.shell import MAX_OUTPUT_BYTES, Container, memory_slot, node_megabytes, open_shell
 from karenina.models.model import Model
 from karenina.models.types import Meter
@@ -37,8 +37,8 @@ exec sh "$@"
 def session(**runtime):
     config = offline("agent", interface="langchain_deep_agents", agent_runtime=runtime)
     model = Model(config, VerificationConfig(parsing_models=[config], parsing_only=True), None, OpenGate())
-    errand = Errand(system="", prompt="", max_turns=1, seconds=60)
-    return Session(model, errand, Meter(), "answer", Path.cwd(), Clock(60))
+    task = AgentTask(system="", prompt="", max_turns=1, seconds=60)
+    return Session(model, task, Meter(), "answer", Path.cwd(), Clock(60))
 
 
 def strays():

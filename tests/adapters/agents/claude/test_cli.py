@@ -194,10 +194,10 @@ async def test_our_limit_and_retries_govern_the_cli(server, mcp, space):
     wait_for(lambda: not working_in(space), 5)
 
 
-async def interrupted(errand, space, by=asyncio.Task.cancel):
+async def interrupted(task, space, by=asyncio.Task.cancel):
     """Interrupts the errand once its command has started, and checks that no process is left."""
     (space / "started").unlink(missing_ok=True)
-    task = asyncio.create_task(errand)
+    task = asyncio.create_task(task)
     await asyncio.to_thread(wait_for, lambda: (space / "started").exists() or task.done())
     assert working_in(space)
     by(task)

@@ -6,7 +6,7 @@ import pytest
 from langchain.agents import create_agent
 
 from karenina.agents import run_agent
-from karenina.agents.session import Errand
+from karenina.agents.session import AgentTask
 from karenina.models.types import Meter
 from karenina.schemas.messages import ToolResultContent
 from tests.adapters.routes import KEY, on
@@ -35,8 +35,8 @@ def work(server, connect, workspace):
 
     async def run(*calls, is_judging=False, **runtime):
         server.script = in_turn(*calls)
-        errand = Errand(system="", prompt="Go.", max_turns=25, seconds=60, workspace=workspace, is_judging=is_judging)
-        transcript = await run_agent(connect(**DEEP, agent_runtime=runtime), errand, Meter(), "answer")
+        task = AgentTask(system="", prompt="Go.", max_turns=25, seconds=60, workspace=workspace, is_judging=is_judging)
+        transcript = await run_agent(connect(**DEEP, agent_runtime=runtime), task, Meter(), "answer")
         assert (transcript.error, transcript.messages[-1].text[:7]) == (None, "The sum")
         return [result for message in transcript.messages for result in message.blocks(ToolResultContent)]
 
@@ -108,8 +108,8 @@ def test_a_subagent_at_langgraphs_step_limit_has_reached_a_limit(ask, monkeypatc
 async def test_summaries_are_metered_and_stay_out_of_the_workspace(server, connect, workspace):
     turns = in_turn(*[use("ls", "word " * 6000, path="/")] * 3)
     server.script = lambda request: turns(request) if request.tools else text("In brief.")
-    errand = Errand(system="", prompt="Go.", max_turns=4, seconds=60, workspace=workspace)
-    transcript = await run_agent(connect(**DEEP, max_context_tokens=24_000), errand, meter := Meter(), "answer")
+    task = AgentTask(system="", prompt="Go.", max_turns=4, seconds=60, workspace=workspace)
+    transcript = await run_agent(connect(**DEEP, max_context_tokens=24_000), task, meter := Meter(), "answer")
     assert (transcript.error, transcript.limit_reached, len(transcript.messages)) == (None, False, 7)
     assert "In brief." in server.requests[-1].prompt
     assert len(meter.bought) == server.calls() > 4

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from karenina import failures
-from karenina.agents import run_agent
+from karenina.agents import check_model, run_agent
 from karenina.agents.session import AgentTask, Transcript, retries_of
-from karenina.failures import GradingError
+from karenina.exceptions import raised_by
+from karenina.interfaces import CANNOT_JUDGE
 from karenina.models.model import Model
 from karenina.models.types import CallError, Meter, Reply, Request
 from karenina.schemas.config import AgentMiddlewareConfig
@@ -19,9 +21,10 @@ from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.messages import GAVE_UP, Message, agent_metrics, render_trace, to_trace_dicts
 from karenina.schemas.recorded import ReplayEntry
 from karenina.schemas.results.failure import Failure
-from karenina.schemas.run import ANSWER_STAGE, FILTERED, Answer, Grid, GridPosition, UnitKey
+from karenina.schemas.run import ANSWER_STAGE, FILTERED, Answer, Grid, GridPosition
 from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.verification import VerificationResult
+from karenina.schemas.verification.result_components import UnitKey
 from karenina.storage.workspaces import Workspace, changes_in, snapshot
 
 
@@ -31,19 +34,19 @@ class Unit:
 
     setup: Setup
     question: StoredQuestion
-    place: GridPosition
+    position: GridPosition
     fingerprint: str = ""
-    """The question's."""
+    """The question's fingerprint."""
     workspace: Workspace | None = None
     started: float = field(default_factory=time.time)
 
     @property
     def answerer(self) -> RunModel:
-        return self.setup.answerers[self.place.answerer]
+        return self.setup.answerers[self.position.answerer]
 
     @property
     def key(self) -> UnitKey:
-        return self.question.id, self.answerer.identity.canonical_key, self.place.replicate
+        return UnitKey(self.question.id, self.answerer.identity.canonical_key, self.position.replicate)
 
     @cached_property
     def examples(self) -> list[Example]:
@@ -68,42 +71,92 @@ _WARNINGS = {
 }
 
 
-class NoAnswerError(GradingError):
-    """`partial` is what an agent had said and done before it failed. It is shown in the row, but never graded."""
+@dataclass(slots=True)
+class NoAnswer:
+    """Why a unit got no answer, and what the attempt cost."""
 
-    def __init__(self, failure: Failure, partial: Answer | None = None) -> None:
-        super().__init__(failure)
-        self.partial = partial
-
-
-async def buy_answer(unit: Unit, model: Model, meter: Meter) -> Answer:
-    """The answerer's reply, with what it changed in its workspace, or a NoAnswerError."""
-    if unit.workspace is None:
-        return await _ask(unit, model, meter, None)
-    try:
-        async with unit.workspace.copy() as folder:
-            before = await asyncio.to_thread(snapshot, folder)
-            answer = await _ask(unit, model, meter, folder)
-            changes = await asyncio.to_thread(changes_in, folder, before)
-    except OSError as error:
-        raise NoAnswerError(failures.no_workspace(failures.ANSWERING, error)) from None
-    answer.warnings.extend(f"{name} was left out of the workspace: {why}" for name, why in changes.refused.items())
-    return replace(answer, files=changes.text, missing=changes.too_large)
+    failure: Failure
+    meter: Meter
+    partial: Answer | None = None
+    """What an agent had said and done before it failed. It is shown in the row, but never graded."""
 
 
-async def _ask(unit: Unit, model: Model, meter: Meter, workspace: Path | None) -> Answer:
-    started = time.monotonic()
-    if model.config.is_agent:
-        transcript = await run_agent(model, _agent_task(unit, workspace), meter, ANSWER_STAGE)
+class Answerer(Protocol):
+    """One kind of thing that answers questions."""
+
+    def problems(self, *, need_key: bool) -> Iterable[str]:
+        """Why it could not answer on this machine. The driver asks before any call."""
+
+    async def answer(self, unit: Unit, model: Model) -> Answer | NoAnswer:
+        """The unit's answer. `model` makes calls within the run's limits and retries."""
+
+
+def answerer_for(model: RunModel) -> Answerer:
+    if model.config.interface in CANNOT_JUDGE:
+        return RecordedAnswerer(model)
+    return AgentAnswerer(model) if model.config.is_agent else ModelAnswerer(model)
+
+
+@dataclass(frozen=True)
+class RecordedAnswerer:
+    """Its answers are put in the journal before the run starts, so it has none to give for any other unit."""
+
+    model: RunModel
+
+    def problems(self, *, need_key: bool) -> Iterator[str]:
+        if self.model.config.interface == "manual":
+            yield f"{self.model} has no traces. Give them with --manual-traces FILE (in Python, manual_traces)."
+        else:
+            yield f'{self.model} cannot answer: the interface "taskeval" only labels the output that TaskEval scores.'
+
+    async def answer(self, unit: Unit, model: Model) -> NoAnswer:
+        reason = " ".join(self.problems(need_key=False))
+        return NoAnswer(failures.unexpected(failures.ANSWERING, reason, pending=True), Meter())
+
+
+@dataclass(frozen=True)
+class ModelAnswerer:
+    """Answers with one call."""
+
+    model: RunModel
+
+    def problems(self, *, need_key: bool) -> list[str]:
+        return raised_by(lambda: check_model(self.model.config, need_key=need_key, answers=True))
+
+    async def answer(self, unit: Unit, model: Model) -> Answer | NoAnswer:
+        meter = Meter()
+        if unit.workspace is None:
+            return await self._ask(unit, model, meter, None)
+        try:
+            async with unit.workspace.copy() as folder:
+                before = await asyncio.to_thread(snapshot, folder)
+                if isinstance(answer := await self._ask(unit, model, meter, folder), NoAnswer):
+                    return answer
+                changes = await asyncio.to_thread(changes_in, folder, before)
+        except OSError as error:
+            return NoAnswer(failures.no_workspace(failures.ANSWERING, error), meter)
+        answer.warnings.extend(f"{name} was left out of the workspace: {why}" for name, why in changes.refused.items())
+        return replace(answer, files=changes.text, missing=changes.too_large)
+
+    async def _ask(self, unit: Unit, model: Model, meter: Meter, folder: Path | None) -> Answer | NoAnswer:
+        started = time.monotonic()
+        try:
+            reply = await model.call(Request(unit.prompt, stream=True), meter, ANSWER_STAGE)
+        except CallError as error:
+            if error.cause != "spent_tokens":
+                return NoAnswer(failures.call_failure(error, failures.ANSWERING, unit.setup), meter)
+            reply = Reply("", finish="length")
+        said = Transcript([Message.assistant(reply.text, thinking=reply.reasoning)], reply.finish)
+        return _answer(said, meter, time.monotonic() - started)
+
+
+class AgentAnswerer(ModelAnswerer):
+    """Answers with tools, in as many turns as it needs."""
+
+    async def _ask(self, unit: Unit, model: Model, meter: Meter, folder: Path | None) -> Answer | NoAnswer:
+        started = time.monotonic()
+        transcript = await run_agent(model, _agent_task(unit, folder), meter, ANSWER_STAGE)
         return _agent_answer(unit, transcript, meter, time.monotonic() - started)
-    try:
-        reply = await model.call(Request(unit.prompt, stream=True), meter, ANSWER_STAGE)
-    except CallError as error:
-        if error.cause != "spent_tokens":
-            raise NoAnswerError(failures.call_failure(error, failures.ANSWERING, unit.setup)) from None
-        reply = Reply("", finish="length")
-    said = Transcript([Message.assistant(reply.text, thinking=reply.reasoning)], reply.finish)
-    return _answer(said, meter, time.monotonic() - started)
 
 
 def _agent_task(unit: Unit, workspace: Path | None) -> AgentTask:
@@ -118,7 +171,7 @@ def _agent_task(unit: Unit, workspace: Path | None) -> AgentTask:
     )
 
 
-def _agent_answer(unit: Unit, transcript: Transcript, meter: Meter, seconds: float) -> Answer:
+def _agent_answer(unit: Unit, transcript: Transcript, meter: Meter, seconds: float) -> Answer | NoAnswer:
     failure = transcript.error and failures.call_failure(transcript.error, failures.ANSWERING, unit.setup)
     retries = retries_of(unit.answerer.config)
     if transcript.error and transcript.error.transient and retries and retries.on_failure == "continue":
@@ -133,9 +186,7 @@ def _agent_answer(unit: Unit, transcript: Transcript, meter: Meter, seconds: flo
     )
     if answer.finish == "timeout" and not failure and unit.setup.retries_agents:
         failure = failures.out_of_time(deferred=True)
-    if failure:
-        raise NoAnswerError(failure, answer if transcript.messages else None)
-    return answer
+    return NoAnswer(failure, meter, answer if transcript.messages else None) if failure else answer
 
 
 def _note(transcript: Transcript) -> str:
@@ -166,8 +217,7 @@ def _answer(said: Transcript, meter: Meter, seconds: float) -> Answer:
 def answers_in(rows: Iterable[VerificationResult], grid: Grid) -> Iterator[tuple[int, Answer]]:
     seen = set()
     for row in rows:
-        question, answerer, _, replicate = row.task_key
-        unit = grid.find_unit((question, answerer, replicate))
+        unit = grid.find_unit(row.task_key.unit)
         if unit is not None and unit not in seen and (answer := Answer.from_row(row, bought=False)):
             seen.add(unit)
             yield unit, answer

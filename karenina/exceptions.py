@@ -1,5 +1,6 @@
 """The errors that karenina raises, and the message for a missing extra."""
 
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
@@ -100,3 +101,12 @@ def require(extra: str, feature: str, *modules: str) -> None:
     """Raise InputError unless the top-level `modules` are installed. Nothing is imported."""
     if missing := [module for module in modules if find_spec(module) is None]:
         raise InputError(f"{feature} needs {', '.join(missing)}. {install_hint(extra)}")
+
+
+def raised_by(check: Callable[[], object]) -> list[str]:
+    """The message of the InputError that `check` raises, if it raises one."""
+    try:
+        check()
+    except InputError as error:
+        return [error.message]
+    return []

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from karenina.agents.session import AgentTask, Clock, Session, SessionOverError, Transcript
 from karenina.exceptions import InputError, require
+from karenina.interfaces import INTERFACES
 from karenina.models.model import Model
 from karenina.models.providers import check_ready
 from karenina.models.types import CallError, Meter
@@ -64,14 +65,6 @@ def _time_out(session: Session) -> None:
         session.fail(CallError("timeout", f"timed out: the agent did not start within {session.task.seconds:g} s"))
 
 
-# What an agent needs of the machine that it runs on. Light to import, so that the driver can check early.
-_PACKAGES = {"claude_agent_sdk": ("claude_agent_sdk", "psutil"), "langchain_deep_agents": ("deepagents", "psutil")}
-_BACKENDS = {
-    "claude_agent_sdk": ("native", "container"),
-    "langchain_deep_agents": ("filesystem", "local_shell", "container"),
-}
-
-
 def check_model(config: ModelConfig, *, need_key: bool = True, answers: bool = False) -> None:
     """Raise InputError unless the model could be called here with its tools, as an answerer if it `answers`."""
     if not (problem := _agent_problem(config)):
@@ -89,7 +82,7 @@ def prepare_agent(config: ModelConfig) -> None:
 
 def _agent_problem(config: ModelConfig) -> str | None:
     try:
-        require("agents", f'the interface "{config.interface}"', *_PACKAGES.get(config.interface, ()))
+        require("agents", f'the interface "{config.interface}"', *INTERFACES[config.interface].packages)
         if config.mcp_urls_dict:
             require("agents", '"mcp_urls_dict"', "mcp")
     except InputError as error:
@@ -141,11 +134,11 @@ def _server_problem(config: ModelConfig) -> str | None:
 
 
 def _runtime_problem(interface: str, runtime: AgentRuntimeConfig) -> str | None:
-    if interface not in _BACKENDS:
+    if not (backends := INTERFACES[interface].backends):
         return None
     if not runtime.is_container:
-        is_known = runtime.backend in (None, *_BACKENDS[interface])
-        return None if is_known else f'"{interface}" has the backends {", ".join(_BACKENDS[interface])}. Choose one.'
+        is_known = runtime.backend in (None, *backends)
+        return None if is_known else f'"{interface}" has the backends {", ".join(backends)}. Choose one.'
     if not runtime.container_image:
         return 'the backend "container" needs "container_image".'
     if shutil.which(runtime.container_runtime) is None:
@@ -153,15 +146,7 @@ def _runtime_problem(interface: str, runtime: AgentRuntimeConfig) -> str | None:
     return None
 
 
-_AGENTS = {
-    "langchain_deep_agents": "deep",
-    "claude_tool": "claude_tools",
-    "claude_agent_sdk": "claude_cli",
-}
-
-
 def load_agent(config: ModelConfig) -> "Agent":
     """The first call imports the agent's library, which takes seconds."""
-    module = _AGENTS.get(config.interface, "langchain")
-    agent: Agent = import_module(f"karenina.agents.{module}").run
+    agent: Agent = import_module(f"karenina.agents.{INTERFACES[config.interface].agent}").run
     return agent

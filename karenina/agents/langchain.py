@@ -41,6 +41,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.types import Command
 
 from karenina.agents.session import Session, Tool, ToolError
+from karenina.interfaces import transport_name
 from karenina.models.langchain import LangChainTransport, kept_bodies
 from karenina.models.model import sendable
 from karenina.models.providers import provider_of
@@ -223,7 +224,7 @@ async def transport_of(session: Session, model: str | None = None) -> LangChainT
     """The way to the session's model, or to another `model` of the same provider."""
     transport, config = await session.model.transport(), session.config
     assert isinstance(transport, LangChainTransport)
-    as_endpoint = config.interface in ("openrouter", "openai_endpoint")
+    as_endpoint = transport_name(config.interface) == "openai"
     return transport.variant(model or config.model_name, as_endpoint=as_endpoint)
 
 

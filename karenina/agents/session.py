@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+from karenina.interfaces import INTERFACES
 from karenina.models.model import Model
 from karenina.models.types import Call, CallError, Meter, PartialReply, Request
 from karenina.schemas.config import AgentRuntimeConfig, ModelConfig, ModelRetryConfig
@@ -212,5 +213,5 @@ Agent: TypeAlias = Callable[[Session], Awaitable[None]]
 
 def retries_of(config: ModelConfig) -> ModelRetryConfig | None:
     """What replaces the retry policy inside the loop, if anything does."""
-    has_middleware = config.interface in ("langchain", "openrouter", "openai_endpoint")
+    has_middleware = INTERFACES[config.interface].agent == "langchain"
     return config.agent_middleware.model_retry if has_middleware and config.agent_middleware else None

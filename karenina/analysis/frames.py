@@ -7,10 +7,10 @@ from statistics import fmean, median, mode
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from karenina.exceptions import InputError, require
-from karenina.schemas.results.failure import fields_read, has_passed, traits_without_scores
-from karenina.schemas.usage import RowUsage
+from karenina.schemas.results.failure import fields_read, traits_without_scores
+from karenina.schemas.usage import Spend
 from karenina.schemas.verification import VerificationResult, VerificationResultRubric, VerificationResultTemplate
-from karenina.schemas.verification.result_components import stages_of
+from karenina.schemas.verification.result_components import has_passed, stages_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -321,9 +321,8 @@ def _usage_lines(row: VerificationResult, *, totals_only: bool) -> Iterator[Line
     stages = stages_of(row)
     metrics = (row.template and row.template.agent_metrics) or {}
     agent = {f"agent_{name}": value for name, value in metrics.items()}
-    if totals_only and stages:
-        stages = {"total": RowUsage.of(stages.values())._asdict()}
-    for name, stage in stages.items():
-        usage = RowUsage.of([stage])
-        total = stage.get("total_tokens") or usage.input_tokens + usage.output_tokens
-        yield agent | usage._asdict() | {"usage_stage": name, "total_tokens": total, "model_used": stage.get("model")}
+    spends = {name: Spend.of(stage) for name, stage in stages.items()}
+    for name, spend in ({"total": sum(spends.values(), Spend())} if totals_only and stages else spends).items():
+        stage = stages.get(name, {})
+        total = stage.get("total_tokens") or spend.input_tokens + spend.output_tokens
+        yield agent | spend.columns() | {"usage_stage": name, "total_tokens": total, "model_used": stage.get("model")}

@@ -14,13 +14,14 @@ from karenina.encoding import JsonModel
 from karenina.exceptions import InputError
 from karenina.schemas.recorded import ReplayEntry, ReplayKey, ReplayStore
 from karenina.schemas.results import Outcome
-from karenina.schemas.results.failure import FailureGroup, has_passed
+from karenina.schemas.results.failure import FailureGroup
 from karenina.schemas.run import ANSWER_STAGE
-from karenina.schemas.usage import RowUsage
+from karenina.schemas.usage import Spend
 from karenina.schemas.verification import VerificationResult
 from karenina.schemas.verification.result_components import (
     VerificationResultMetadata,
     VerificationResultTemplate,
+    has_passed,
     stages_of,
 )
 
@@ -228,9 +229,9 @@ def _tokens(rows: Sequence[VerificationResult]) -> dict[str, float]:
         of_rows, bought = [], []
         for row in rows:
             if stages := {name: stage for name, stage in stages_of(row).items() if part in ("total", _part(name))}:
-                of_rows.append(RowUsage.of(stages.values()))
+                of_rows.append(Spend.of(*stages.values()))
                 bought += [stage for name, stage in stages.items() if name != ANSWER_STAGE or id(row) in firsts]
-        total = RowUsage.of(bought)
+        total = Spend.of(*bought)
         found |= {
             f"{part}_input": total.input_tokens,
             f"{part}_input_std": _spread([usage.input_tokens for usage in of_rows]),
@@ -245,8 +246,8 @@ def _part(stage: str) -> str:
 
 
 def _token_totals(rows: Iterable[VerificationResult]) -> dict[str, int]:
-    read, written, *_ = RowUsage.of([stage for row in rows for stage in stages_of(row).values()])
-    return {"input": read, "output": written, "total": read + written}
+    used = Spend.of(*(stage for row in rows for stage in stages_of(row).values()))
+    return {"input": used.input_tokens, "output": used.output_tokens, "total": used.input_tokens + used.output_tokens}
 
 
 def _completion(rows: Sequence[VerificationResult]) -> dict[str, float]:

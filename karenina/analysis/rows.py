@@ -19,15 +19,24 @@ from karenina.exceptions import InputError
 from karenina.run.execute import export_info
 from karenina.run.resume import is_finished, load_saved_run
 from karenina.schemas.results import Outcome
-from karenina.schemas.results.failure import cause_of, fields_read, standing_of, traits_without_scores
+from karenina.schemas.results.failure import fields_read, traits_without_scores
 from karenina.schemas.run import ANSWER_STAGE
-from karenina.schemas.usage import RowUsage
+from karenina.schemas.usage import Spend
 from karenina.schemas.validation import parse, some_of
 from karenina.schemas.verification import VerificationResult
 from karenina.storage.export_json import Head, Untried, head_of_rows, head_of_run, says_incomplete
 from karenina.storage.exports import check_format, read_all_but_rows, read_head_metadata, read_lines, write_rows
 from karenina.storage.journal import STATE_SUFFIX
-from karenina.storage.rows import FailureSummary, IdentitySummary, RowSummary, identity_of, read_summary
+from karenina.storage.rows import (
+    IdentitySummary,
+    MetadataSummary,
+    RowDetail,
+    RowSummary,
+    RubricDetail,
+    TemplateDetail,
+    identity_of,
+    read_summary,
+)
 
 
 @dataclass(frozen=True)
@@ -65,49 +74,6 @@ def source_of(rows: Sequence[VerificationResult]) -> RowSource:
 _LARGEST_SCORE = 1e300
 
 
-class _Metadata(msgspec.Struct):
-    question_id: str
-    question_text: str
-    template_id: str
-    answering: IdentitySummary
-    parsing: IdentitySummary
-    raw_answer: str | None = None
-    keywords: tuple[str, ...] | None = None
-    replicate: int | None = None
-    run_name: str | None = None
-    failure: FailureSummary | None = None
-    execution_time: float = 0.0
-    timestamp: str = ""
-    evaluation_mode: str | None = None
-
-
-class _Template(msgspec.Struct):
-    raw_llm_response: str = ""
-    verify_result: bool | None = None
-    field_verification_error: str | None = None
-    parsed_llm_response: dict[str, Any] | None = None
-    parsed_gt_response: dict[str, Any] | None = None
-    field_results: dict[str, Any] | None = None
-    usage_metadata: dict[str, dict[str, Any]] | None = None
-
-
-class _Rubric(msgspec.Struct):
-    llm_trait_scores: dict[str, Any] | None = None
-    regex_trait_scores: dict[str, Any] | None = None
-    callable_trait_scores: dict[str, Any] | None = None
-    agentic_trait_scores: dict[str, Any] | None = None
-    metric_trait_scores: dict[str, dict[str, Any]] | None = None
-    llm_trait_labels: dict[str, str] | None = None
-    trait_provenance: dict[str, Any] | None = None
-
-
-class _Row(msgspec.Struct):
-    metadata: _Metadata
-    template: _Template | None = None
-    rubric: _Rubric | None = None
-    lost: dict[str, Any] | None = None
-
-
 class ReportQuestion(msgspec.Struct, frozen=True, gc=False):
     id: str
     text: str
@@ -134,8 +100,8 @@ class ReportRow(msgspec.Struct, gc=False):
     """A trait that applied and got no score has None."""
     missed_rubric: bool
     """Whether it ended before the rubric that its run has, so that it does not say which traits apply."""
-    answer_spend: RowUsage | None
-    judge_spend: RowUsage | None
+    answer_spend: Spend | None
+    judge_spend: Spend | None
     seconds: float
     timestamp: str
     run: str | None
@@ -163,17 +129,16 @@ class ReportRow(msgspec.Struct, gc=False):
 def rows_in(source: RowSource, number: int) -> Iterator[ReportRow]:
     questions: dict[ReportQuestion, ReportQuestion] = {}
     for index, line in enumerate(source.lines()):
-        if (detail := read_summary(line, _Row)) is None:
+        if (detail := read_summary(line, RowDetail)) is None:
             raise InputError(f"{source.name}, row {index + 1}: is not a whole result row")
-        about, part = detail.metadata, detail.template or _Template()
+        about, part = detail.metadata, detail.template or TemplateDetail()
         question = ReportQuestion(
             about.question_id, about.question_text, about.raw_answer, about.keywords or (), about.template_id
         )
-        (outcome, is_rated), stages = standing_of(detail), part.usage_metadata or {}
-        cause = cause_of(about.failure.category, about.failure.details) if about.failure else None
+        outcome, is_rated = detail.standing
+        cause = about.failure.cause if about.failure else None
         ended_early = cause is not None or outcome in (Outcome.UNSCORED, Outcome.PENDING)
-        judging = [stages[stage] for stage in stages if stage not in (ANSWER_STAGE, "total")]
-        answering = stages.get(ANSWER_STAGE, detail.lost)
+        answering, judging = detail.stages.get(ANSWER_STAGE, detail.lost), detail.judging
         yield ReportRow(
             questions.setdefault(question, question),
             _name(about.answering),
@@ -186,8 +151,8 @@ def rows_in(source: RowSource, number: int) -> Iterator[ReportRow]:
             _reading(about, part) if outcome is Outcome.WRONG and not cause else None,
             _traits(detail.rubric) if detail.rubric else None,
             ended_early and not detail.rubric and about.evaluation_mode != "template_only",
-            RowUsage.of([answering]) if answering else None,
-            RowUsage.of(judging) if judging else None,
+            Spend.of(answering) if answering else None,
+            Spend.of(*judging) if judging else None,
             about.execution_time,
             sys.intern(about.timestamp),
             about.run_name and sys.intern(about.run_name),
@@ -201,11 +166,11 @@ def _name(identity: IdentitySummary) -> str:
     return identity_of(identity).display_string
 
 
-def _reading(about: _Metadata, part: _Template) -> str | None:
+def _reading(about: MetadataSummary, part: TemplateDetail) -> str | None:
     return wrong_answer(part.parsed_llm_response, part.parsed_gt_response or {}, part.field_results, about.raw_answer)
 
 
-def _traits(rubric: _Rubric) -> dict[str, bool | float | str | None]:
+def _traits(rubric: RubricDetail) -> dict[str, bool | float | str | None]:
     kinds = (
         rubric.llm_trait_scores,
         rubric.regex_trait_scores,

@@ -12,7 +12,7 @@ from karenina.analysis.stats import Count, consistency, pass_at, pass_rate
 from karenina.display import amount, money
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.failure import CAUSES, traits_without_scores
-from karenina.schemas.usage import RowUsage
+from karenina.schemas.usage import Spend
 
 # What the rows without a verdict allow. Nothing is assumed of them, since they may be the hardest or the easiest.
 RANGE_LEGEND = "A range is the rate if all unscored and pending rows were wrong, up to the rate if they all passed."
@@ -244,8 +244,8 @@ def unanswered_of(rows: Sequence[ReportRow]) -> Iterator[Unanswered]:
 
 
 def usage_of(rows: Sequence[ReportRow]) -> Iterator[ModelUsage]:
-    answers: dict[str, dict[tuple[str, int], RowUsage]] = defaultdict(dict)
-    judgings: dict[str, list[RowUsage]] = defaultdict(list)
+    answers: dict[str, dict[tuple[str, int], Spend]] = defaultdict(dict)
+    judgings: dict[str, list[Spend]] = defaultdict(list)
     for row in rows:
         own, judged = answers[row.answerer], judgings[row.judge]
         if row.answer_spend:
@@ -256,15 +256,11 @@ def usage_of(rows: Sequence[ReportRow]) -> Iterator[ModelUsage]:
     yield from (_usage(name, "judge", spends) for name, spends in judgings.items())
 
 
-def _usage(model: str, role: Literal["answerer", "judge"], spends: list[RowUsage]) -> ModelUsage:
-    costs = [spend.cost_usd for spend in spends if spend.cost_usd is not None]
+def _usage(model: str, role: Literal["answerer", "judge"], spends: list[Spend]) -> ModelUsage:
+    total = sum(spends, Spend())
+    figures = total.columns()
     return ModelUsage(
-        model=model,
-        role=role,
-        input_tokens=sum(spend.input_tokens for spend in spends) if spends else None,
-        output_tokens=sum(spend.output_tokens for spend in spends) if spends else None,
-        cost_usd=sum(costs) if spends and len(costs) == len(spends) else None,
-        is_estimate=any(spend.is_estimate for spend in spends),
+        model=model, role=role, **(figures if spends else dict.fromkeys(figures) | {"is_estimate": False})
     )
 
 

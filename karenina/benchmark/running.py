@@ -193,7 +193,7 @@ def _errors(run: Run, never_tried: str) -> Iterator[tuple[str, BaseException]]:
     shared = KareninaError(never_tried)
     for triple in filter(run.reader.index.is_open, run.plan.order):
         reason = run.tally.pending_reasons.get(triple)
-        yield run.plan.grid.task_key(triple)[0], KareninaError(reason) if reason else shared
+        yield run.plan.grid.task_key(triple).question, KareninaError(reason) if reason else shared
 
 
 Rows: TypeAlias = Iterable[VerificationResult] | Mapping[str, VerificationResult]

@@ -16,6 +16,7 @@ from karenina.cli.options import (
 from karenina.cli.terminal import warn
 from karenina.exceptions import InputError
 from karenina.files import read_json
+from karenina.interfaces import CANNOT_JUDGE
 from karenina.replay import ReplayStore
 from karenina.run.resume import with_access_from
 from karenina.schemas import ModelConfig, VerificationConfig
@@ -32,7 +33,6 @@ from karenina.storage.manual_traces import load_manual_traces
 Settings = dict[str, Any]
 
 ROLES = ("answering", "parsing")
-CANNOT_JUDGE = ("manual", "taskeval")
 _ANTHROPIC_ACCESS = ("anthropic_base_url", "anthropic_api_key")
 _ENDPOINT_ACCESS = ("endpoint_base_url", "endpoint_api_key", "endpoint_api_key_env")
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 import typer
 
 from karenina.exceptions import KareninaError
+from karenina.interfaces import InterfaceName
 
 
 @dataclass(frozen=True)
@@ -89,19 +90,6 @@ def preset_names() -> list[str]:
         return []
 
 
-# The schema's own list would import pydantic, which --help must not wait for.
-Interface = Literal[
-    "langchain",
-    "openrouter",
-    "openai_endpoint",
-    "claude_agent_sdk",
-    "claude_tool",
-    "langchain_deep_agents",
-    "manual",
-    "taskeval",
-]
-
-
 @dataclass(frozen=True)
 class Wizard(OptionGroup):
     title = "Wizard"
@@ -119,9 +107,9 @@ class ModelOptions(OptionGroup):
     preset: str | None = option(
         "--preset", "A preset's file, or its name in the presets folder.", metavar="PATH", autocompletion=preset_names
     )
-    interface: Interface | None = option(
+    interface: InterfaceName | None = option(
         "--interface",
-        f"How the models are reached: {', '.join(get_args(Interface))}. Required without a preset.",
+        f"How the models are reached: {', '.join(get_args(InterfaceName))}. Required without a preset.",
         metavar="NAME",
     )
     answering_model: list[str] | None = option(

@@ -25,6 +25,7 @@ from karenina.display import amount, counted, money, opening, percent, span
 from karenina.encoding import to_json
 from karenina.engine.messages import PoolStatus, Status
 from karenina.grading.reading import NEEDS_A_JUDGE
+from karenina.interfaces import transport_name
 from karenina.run.execute import Ending, Run, cluster_address, workers_of
 from karenina.run.job import Job
 from karenina.run.open import preview
@@ -43,11 +44,13 @@ from karenina.run.takeover import Takeover
 from karenina.schemas.config.secrets import MASK, lacks_secrets, masked_command
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.failure import SPENT_TOKENS, in_words
-from karenina.schemas.run import TaskKey, task_id
+from karenina.schemas.run import task_id
 from karenina.schemas.setup import RunModel, Setup
+from karenina.schemas.usage import Spend
 from karenina.schemas.verification import ModelIdentity
+from karenina.schemas.verification.result_components import TaskKey
 from karenina.storage.exports import ExportStatus
-from karenina.storage.index import JournalReader, Spend, Tally
+from karenina.storage.index import JournalReader, Tally
 
 _MANY_CALLS = 200
 
@@ -265,7 +268,8 @@ def show_tally(setup: Setup, tally: Tally) -> None:
     say()
     header = ["answerer", "judge", "passed", "wrong", "unscored", "pending", "pass rate", "95% CI", "range"]
     rows = list(_scores(setup, tally))
-    if setup.config.evaluation_mode == "rubric_only" and setup.extension != "rubric":
+    is_unrated = setup.extension != "rubric" or any(each[Outcome.RUBRIC_ONLY] for each in tally.outcomes().values())
+    if setup.config.evaluation_mode == "rubric_only" and is_unrated:
         # No template was checked, so there is no pass rate.
         header = [*header[:2], "scored", "failed a check", *header[4:6]]
     elif not any(row[-1] for row in rows):
@@ -299,7 +303,7 @@ def suggest_a_judge(run: Run, typed: Sequence[str]) -> None:
     route = ["--parsing-provider", model.model_provider or "PROVIDER"]
     if model.interface == "openai_endpoint":
         route = ["--parsing-base-url", model.endpoint_base_url or "URL"]
-    elif model.interface not in ("langchain", "langchain_deep_agents", "manual") and "--interface" in typed:
+    elif transport_name(model.interface) not in ("langchain", None) and "--interface" in typed:
         route = []
     words = [output, str(run.job.benchmark_path), *(typed or ["--preset", "PRESET.json"]), *route]
     command = shlex.join([*masked_command(words), "--parsing-model", "JUDGE", "--output", f"{stem}-judged{suffix}"])
@@ -352,7 +356,8 @@ def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:
         yield [
             models[answerer].label,
             models[judge].label,
-            *(counts[outcome] for outcome in (Outcome.PASSED, Outcome.WRONG, Outcome.UNSCORED, Outcome.PENDING)),
+            counts[Outcome.PASSED] + counts[Outcome.RUBRIC_ONLY],
+            *(counts[outcome] for outcome in (Outcome.WRONG, Outcome.UNSCORED, Outcome.PENDING)),
             percent(rate),
             span(low, high),
             span(*allowed(passes.total(), scored.total(), missing)) if missing else "",
@@ -361,7 +366,7 @@ def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:
 
 def _tokens(model: RunModel, spend: Spend) -> list[str]:
     def shown(count: int) -> str:
-        if spend.unknown:
+        if spend.uncounted:
             return f"at least {count:,}" if count else "unknown"
         return amount(count, is_estimate=bool(spend.estimated))
 
@@ -370,7 +375,7 @@ def _tokens(model: RunModel, spend: Spend) -> list[str]:
 
 def _cost(spends: Sequence[Spend]) -> str:
     dollars = sum(spend.dollars for spend in spends)
-    if not any(spend.unknown or spend.unpriced for spend in spends):
+    if not any(spend.uncounted or spend.unpriced for spend in spends):
         return money(dollars, is_estimate=any(spend.estimated for spend in spends))
     return f"at least {money(dollars)}" if dollars else "unknown"
 
@@ -396,7 +401,7 @@ def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: b
     show_tally(saved.plan().setup, tally)
     show_causes(tally)
     if questions:
-        say("\n  ".join(["Pending questions:", *dict.fromkeys(key[0] for key in _pending(reader))]) + "\n")
+        say("\n  ".join(["Pending questions:", *dict.fromkeys(key.question for key in _pending(reader))]) + "\n")
     if tasks:
         say("\n  ".join(["Pending triples:", *map(task_id, _pending(reader))]) + "\n")
     needs_preset = lacks_secrets(state.config)
@@ -407,7 +412,7 @@ def _as_data(state_location: str, saved: SavedRun, reader: JournalReader) -> dic
     state, tally, grid, config = saved.state, reader.tally, reader.index.grid, saved.config
     completed = list(map(grid.task_key, compress(range(len(grid.planned)), reader.index.final)))
     pending = list(_pending(reader))
-    open_questions = dict.fromkeys(key[0] for key in pending)
+    open_questions = dict.fromkeys(key.question for key in pending)
     return {
         "state_file": state_location,
         "output_path": saved.output,
@@ -429,7 +434,9 @@ def _as_data(state_location: str, saved: SavedRun, reader: JournalReader) -> dic
             "replicate_count": state.replicate_count,
         },
         "files": {"tmp_file_exists": bool(saved.journal.rows.size()), "tmp_file_size": saved.journal.rows.size()},
-        "completed_question_ids": list(dict.fromkeys(key[0] for key in completed if key[0] not in open_questions)),
+        "completed_question_ids": list(
+            dict.fromkeys(key.question for key in completed if key.question not in open_questions)
+        ),
         "pending_question_ids": list(open_questions),
         "completed_task_ids": list(map(task_id, completed)),
         "pending_task_ids": list(map(task_id, pending)),

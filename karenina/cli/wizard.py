@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from karenina.agents import check_model
 from karenina.cli import terminal
-from karenina.cli.config import CANNOT_JUDGE, ROLES, Settings, describe, load_trait_settings, with_flags, with_recorded
+from karenina.cli.config import ROLES, Settings, describe, load_trait_settings, with_flags, with_recorded
 from karenina.cli.job import DEFAULT_RUN_NAME, ask_output, check_saving, positions, select_questions, warn_of_idle_flags
 from karenina.cli.options import ModelOptions, RunOptions
 from karenina.cli.project import DEFAULTS, Defaults, McpPreset, list_mcp_presets, load_defaults, load_mcp_preset
@@ -38,6 +38,7 @@ from karenina.cli.terminal import (
 from karenina.display import counted, opening
 from karenina.exceptions import InputError, KareninaError
 from karenina.grading.deep import KEY_VARIABLE, check_search
+from karenina.interfaces import CANNOT_JUDGE, transport_name
 from karenina.models.providers import base_url, find_key, key_source
 from karenina.run.execute import cluster_address, with_cluster_defaults
 from karenina.run.job import Job
@@ -488,7 +489,7 @@ def _ask_provider(form: Form, model: ModelConfig, interface: str) -> ModelConfig
     def read(text: str) -> ModelConfig:
         probe = ModelConfig(id=model.id, model_name=model.model_name, model_provider=text)
         check_model(probe, need_key=False)
-        if model.interface.startswith("langchain") and probe.model_provider == model.model_provider:
+        if transport_name(model.interface) == "langchain" and probe.model_provider == model.model_provider:
             return changed(model, interface=interface)
         return _moved(model, _ACCESS, interface=interface, model_provider=text)
 

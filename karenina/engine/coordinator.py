@@ -8,23 +8,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from karenina.answering import Unit
 from karenina.engine.dispatcher import Dispatcher, DispatchRules
 from karenina.engine.messages import (
     Assignment,
     Control,
+    Handler,
     LaneOrders,
     LaneUpdate,
     ModelHealth,
     PackedQuestion,
-    RowLine,
     Status,
 )
 from karenina.engine.quotas import Quotas
 from karenina.engine.writer import FULL_BYTES, JournalWriter
-from karenina.grading.row import History, crashed_row
-from karenina.schemas.run import Answer, RunState
-from karenina.schemas.setup import Setup
+from karenina.schemas.run import RunState
 from karenina.storage.index import JournalIndex
 from karenina.storage.journal import Journal
 
@@ -40,7 +37,7 @@ _OVER_BUDGET = "the budget is spent"
 class CoordinatorSetup:
     """All that a hub starts from, and restarts from. It holds no key."""
 
-    setup: Setup
+    handler: Handler
     questions: dict[int, PackedQuestion]
     units: Sequence[int]
     rules: DispatchRules
@@ -55,13 +52,13 @@ class CoordinatorSetup:
 
 class Coordinator:
     def __init__(self, work: CoordinatorSetup) -> None:
-        self._setup = work.setup
+        self._setup = setup = work.handler.setup
         self._writer = JournalWriter(work.journal, work.state, work.index)
-        self._open_work = OpenWork(work.setup, work.questions, self._writer)
+        self._open_work = OpenWork(work.handler, work.questions, self._writer)
         self._baselines = work.baselines
         self._flushing: asyncio.Task[None] | None = None
-        self._watches = [OutageWatch() for _ in work.setup.models]
-        self._quotas = Quotas(work.setup, work.spent, time.monotonic())
+        self._watches = [OutageWatch() for _ in setup.models]
+        self._quotas = Quotas(setup, work.spent, time.monotonic())
         has_work = self._open_work.has_work
         self._dispatcher = Dispatcher(filter(has_work, work.units), self._open_work.answerer_of, has_work, work.rules)
         self._adapt()
@@ -222,8 +219,8 @@ class Coordinator:
 class OpenWork:
     """What is left to do for each unit, given what the sink holds and which models have stopped."""
 
-    def __init__(self, setup: Setup, questions: dict[int, PackedQuestion], sink: JournalWriter) -> None:
-        self._setup, self._questions, self._writer, self._grid = setup, questions, sink, sink.index.grid
+    def __init__(self, handler: Handler, questions: dict[int, PackedQuestion], sink: JournalWriter) -> None:
+        self._handler, self._questions, self._writer, self._grid = handler, questions, sink, sink.index.grid
         self.stopped: dict[int, str] = {}
         """Why each seat's model is called no more."""
         self.deferred: set[int] = set()
@@ -239,34 +236,24 @@ class OpenWork:
         return self.answerer_of(unit) not in self.stopped and bool(self._open_triples(unit))
 
     def assignment(self, unit: int, *, suspect: bool) -> Assignment:
-        place, triples = self._grid.place(unit), self._live_triples(unit)
-        return Assignment(
-            unit,
-            place,
-            self._questions[place.question],
-            triples,
-            self._writer.answer_of(unit),
-            {judge: rows for judge, triple in triples.items() if any(rows := self._writer.history_of(triple))},
-            suspect=suspect,
-        )
+        return self._assignment(unit, self._live_triples(unit), suspect=suspect)
 
     def mark_crashed(self, unit: int) -> None:
         """Give a unit that kills its lane a final, unscored row for each judge."""
-        place, line = self._grid.place(unit), self._writer.answer_of(unit)
-        question = self._questions[place.question]
-        subject = Unit(self._setup, question.unpack(), place, question.fingerprint)
-        answer = Answer.from_line(line) if line else None
-        for judge, triple in self._writer.index.open_triples(unit).items():
-            row = crashed_row(subject, self._setup.judges[judge], answer)
-            row = History.from_lines(*self._writer.history_of(triple)).merged(row, self._setup)
-            self._writer.add_row(RowLine(triple, row.outcome, self._writer.index.digests[unit], row.to_line()))
+        for line in self._handler.crashed(self._assignment(unit, self._writer.index.open_triples(unit), suspect=True)):
+            self._writer.add_row(line)
+
+    def _assignment(self, unit: int, triples: dict[int, int], *, suspect: bool) -> Assignment:
+        position, answer = self._grid.place(unit), self._writer.answer_of(unit)
+        history = {judge: rows for judge, triple in triples.items() if any(rows := self._writer.history_of(triple))}
+        return Assignment(unit, position, self._questions[position.question], triples, answer, history, suspect)
 
     def _open_triples(self, unit: int) -> dict[int, int]:
         triples = self._writer.index.open_triples(unit)
         return {j: triple for j, triple in triples.items() if triple not in self.deferred} if self.deferred else triples
 
     def _live_triples(self, unit: int) -> dict[int, int]:
-        triples, judges = self._open_triples(unit), self._setup.judges
+        triples, judges = self._open_triples(unit), self._handler.setup.judges
         return {judge: triple for judge, triple in triples.items() if judges[judge].number not in self.stopped}
 
 

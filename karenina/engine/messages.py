@@ -5,24 +5,16 @@ their seat: answerers first, then judges, in the config's order.
 """
 
 import pickle
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from karenina.models.types import Guard
 from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.results.failure import Outcome
 from karenina.schemas.run import GridPosition
-
-_GRADED_BY = (
-    "id",
-    "text",
-    "raw_answer",
-    "template",
-    "keywords",
-    "few_shot_examples",
-    "rubric",
-    "dynamic_rubric",
-    "workspace_path",
-)
+from karenina.schemas.setup import Setup
 
 
 class AnswerLine(NamedTuple):
@@ -125,19 +117,18 @@ class PackedQuestion(NamedTuple):
 
     @classmethod
     def of(cls, question: StoredQuestion, fingerprint: str) -> "PackedQuestion":
-        return cls(pickle.dumps([getattr(question, name) for name in _GRADED_BY]), fingerprint)
+        return cls(pickle.dumps(replace(question, unknown={})), fingerprint)
 
     def unpack(self) -> StoredQuestion:
-        return StoredQuestion(
-            **dict(zip(_GRADED_BY, pickle.loads(self.data), strict=True)), date_created="", date_modified=""
-        )
+        question: StoredQuestion = pickle.loads(self.data)
+        return question
 
 
 class Assignment(NamedTuple):
     """A unit, lent to a lane with all that it needs."""
 
     unit: int
-    place: GridPosition
+    position: GridPosition
     question: PackedQuestion
     triples: dict[int, int]
     """The triple that each pending judge owes."""
@@ -146,6 +137,34 @@ class Assignment(NamedTuple):
     """By judge, where there is one: the row being extended, and the row of the last try."""
     suspect: bool
     """A lane died holding this unit."""
+
+
+class Output(Protocol):
+    """What a lane offers to the units that it runs."""
+
+    async def save_answer(self, assignment: Assignment, line: AnswerLine) -> None: ...
+
+    def save_row(self, line: RowLine) -> None: ...
+
+    async def baseline(self, question: int, start: int) -> bytes:
+        """A piece of the archive of a question's workspace, which is empty at its end."""
+
+
+RunUnit: TypeAlias = Callable[[Assignment, Output], Coroutine[Any, Any, None]]
+
+
+class Handler(Protocol):
+    """The job that the engine runs, which is all that the engine knows of it. Ray pickles it."""
+
+    @property
+    def setup(self) -> Setup:
+        """The models that it calls, and their limits."""
+
+    def running(self, guards: Sequence[Guard]) -> AbstractAsyncContextManager[RunUnit]:
+        """Surrounds a lane's life. Every call to a model must pass through that model's guard."""
+
+    def crashed(self, assignment: Assignment) -> Iterable[RowLine]:
+        """The final rows of a unit that kills every lane that runs it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,8 +14,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import karenina
 from karenina.engine.coordinator import Coordinator, CoordinatorSetup
-from karenina.engine.lane import Lane, LaneSetup, collecting_rarely
-from karenina.engine.messages import Control, LaneOrders, LaneUpdate, Status
+from karenina.engine.lane import Lane, collecting_rarely
+from karenina.engine.messages import Control, Handler, LaneOrders, LaneUpdate, Status
 from karenina.engine.start_ray import check_nodes
 from karenina.engine.supervisor import LaneEnd
 from karenina.exceptions import KareninaError
@@ -73,15 +73,13 @@ class _ActorClient:
         return cast(bytes, await self.coordinator.baseline.remote(question, start))
 
 
-def lane(number: int, lane_setup: LaneSetup, coordinator: Any, version: str) -> None:
+def lane(number: int, handler: Handler, coordinator: Any, version: str) -> None:
     if version != karenina.__version__:
         raise KareninaError(f"this node has karenina {karenina.__version__}, not {version}")
 
     try:
         with collecting_rarely():
-            uvloop.run(
-                Lane(number, ray.get_runtime_context().get_node_id(), lane_setup, _ActorClient(coordinator)).run()
-            )
+            uvloop.run(Lane(number, ray.get_runtime_context().get_node_id(), handler, _ActorClient(coordinator)).run())
     except _COORDINATOR_LOST:
         time.sleep(_LINGER_SECONDS)  # The driver has the same news, and is about to cancel this task.
         raise
@@ -124,7 +122,7 @@ class RayEngine:
 
     spare_lanes = 1
 
-    def __init__(self, work: CoordinatorSetup, lane_setup: LaneSetup) -> None:
+    def __init__(self, work: CoordinatorSetup, handler: Handler) -> None:
         # The hub shares the driver's disk: that is where a local journal is.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._raylet = _Raylet(here.node_id)
@@ -135,7 +133,7 @@ class RayEngine:
         ).remote()
         # Ray must not retry a lane: the dispatcher has to know of each death, to lend its units again.
         self._lane: Any = ray.remote(num_cpus=1, max_retries=0, scheduling_strategy="SPREAD")(lane)
-        self._lane_setup = lane_setup
+        self._handler = handler
         self._cpus, self._counted_at = 0, 0.0
 
     def __enter__(self) -> Self:
@@ -156,7 +154,7 @@ class RayEngine:
     async def run_lane(self, number: int) -> LaneEnd:
         # Large arguments go through the raylet, and Ray ends the process that hands them to a dead one.
         self._raylet.check()
-        running = self._lane.remote(number, self._lane_setup, self._coordinator, karenina.__version__)
+        running = self._lane.remote(number, self._handler, self._coordinator, karenina.__version__)
         try:
             await running
         except asyncio.CancelledError:

@@ -11,8 +11,8 @@ from enum import Enum, auto
 from typing import Protocol
 
 from karenina.engine.coordinator import Coordinator, CoordinatorSetup
-from karenina.engine.lane import Lane, LaneSetup
-from karenina.engine.messages import Control, Status
+from karenina.engine.lane import Lane
+from karenina.engine.messages import Control, Handler, Status
 from karenina.exceptions import KareninaError
 
 POLL_SECONDS = 0.05
@@ -134,12 +134,12 @@ class InlineEngine:
 
     spare_lanes = 0
 
-    def __init__(self, work: CoordinatorSetup, lane_setup: LaneSetup) -> None:
+    def __init__(self, work: CoordinatorSetup, handler: Handler) -> None:
         # The hub's ledger runs ahead of the driver's, which follows only what is durable.
         self._coordinator = Coordinator(
             replace(work, journal=copy.deepcopy(work.journal), index=copy.deepcopy(work.index))
         )
-        self._lane_setup = lane_setup
+        self._handler = handler
 
     def cpus(self) -> int:
         return 1
@@ -148,7 +148,7 @@ class InlineEngine:
         return await self._coordinator.watch(control)
 
     async def run_lane(self, number: int) -> LaneEnd:
-        await Lane(number, "inline", self._lane_setup, self._coordinator).run()
+        await Lane(number, "inline", self._handler, self._coordinator).run()
         return LaneEnd.DIED
 
     async def close(self) -> Status:

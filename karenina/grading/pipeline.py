@@ -1,101 +1,110 @@
 """From an answer to what one judge finds in it. Each stage adds to the findings; an error skips those after it."""
 
 import copy
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache
 from typing import Any
 
 from karenina import failures
-from karenina.embeddings import similarity, similarity_off_loop
-from karenina.encoding import to_json
-from karenina.exceptions import InputError
-from karenina.failures import GradingError
-from karenina.grading.case import AnswerCheck, Case, Findings, Parsed, Similarity
-from karenina.grading.judge import Prompt
-from karenina.grading.prompts import abstention_prompt, equivalence_prompt, sufficiency_prompt
+from karenina.answering import NoAnswer, Unit
+from karenina.failures import GradingError, confirmed, is_doubted
+from karenina.grading.case import AnswerCheck, Case, Findings, Parsed
+from karenina.grading.comparison import Exam
+from karenina.grading.judge import Judge, Prompt, ReplyCache
+from karenina.grading.prompts import abstention_prompt, sufficiency_prompt
 from karenina.grading.reading import failing_the_row, fill, misread_by_judge, reading_prompt, why_wrong
+from karenina.grading.row import History, build_row, defer_if_unread, purchase_of
+from karenina.grading.semantic import check_embedding, verify_semantically
 from karenina.grading.steps import grade_in_steps
-from karenina.grading.template import USER_ERRORS, StuckError, Template, UnfitFieldsError, Verdict, limited
+from karenina.grading.template import (
+    InvalidTemplateError,
+    StuckError,
+    Template,
+    UnfitFieldsError,
+    UserCode,
+    compile_template,
+    describe_error,
+    limited,
+)
+from karenina.models.model import Model
+from karenina.models.types import Meter
 from karenina.schemas.entities.answer import BaseAnswer
+from karenina.schemas.entities.question import StoredQuestion
+from karenina.schemas.entities.source import is_placeholder
 from karenina.schemas.messages import GAVE_UP, NoFinalMessageError
-from karenina.schemas.primitives.comparisons import text_similarity
-from karenina.schemas.results.failure import Failure, FailureCategory, FailureGroup, Outcome, outcome_of
-from karenina.schemas.run import FILTERED
+from karenina.schemas.results.failure import Failure, FailureCategory, FailureGroup
+from karenina.schemas.run import FILTERED, Answer
+from karenina.schemas.setup import Setup
+from karenina.schemas.verification.result_components import VerificationResult
 
-_MOST_ROUNDS = 16
-_FIELDS = {"reasoning": {"type": "string", "description": "One or two sentences"}, "equivalent": {"type": "boolean"}}
-_SCHEMA = {"type": "object", "properties": _FIELDS, "required": list(_FIELDS), "additionalProperties": False}
-
-
-async def check_embedding(case: Case, verdict: Verdict) -> Similarity:
-    """Have the judge look again at values that are close to the expected ones."""
-    model = case.config.embedding_check_model
-    if not (verdict.expected and verdict.parsed):
-        return Similarity(0.0, model, overrides=False)
-    expected, found = (to_json(values, sort_keys=True).decode() for values in (verdict.expected, verdict.parsed))
-    score = max(0.0, await _similarity(case, expected, found, "EmbeddingCheck"))
-    if score < case.config.embedding_check_threshold:
-        return Similarity(score, model, overrides=False)
-    prompt = equivalence_prompt(case.question.text, expected, found)
-    same = await case.judge.try_to_ask(prompt, _SCHEMA, _read_equivalence, stage="embedding_check")
-    return Similarity(score, model, overrides=bool(same))
+# A question's units are lent close together, so a small cache serves them all, and memory stays flat.
+_CACHED_TEMPLATES = 512
 
 
-async def verify_semantically(case: Case, template: Template, filled: BaseAnswer) -> Verdict:
-    """A template cannot await, so it is run to learn which texts it compares, and again once they are embedded."""
-    known: dict[tuple[str, str], float] = {}
-    lacking: set[tuple[str, str]] = set()
+class Grader:
+    """Makes the rows of one lane. `models` are in the order of the setup's."""
 
-    def look_up(first: str, second: str) -> float:
-        if (first, second) not in known:
-            lacking.add((first, second))
-        return known.get((first, second), 0.0)
+    def __init__(self, setup: Setup, models: Sequence[Model]) -> None:
+        self._setup, self._models = setup, models
+        self._trait_models = [models[model.number] for model in setup.trait_models]
+        self._exams = [None if judge.is_no_judge else Exam() for judge in setup.judges]
+        self._user_code = UserCode()
+        self._template = lru_cache(_CACHED_TEMPLATES)(_template_or_failure)
 
-    for _ in range(_MOST_ROUNDS):
-        if (twin := await case.user_code.run(_copy, filled)) is None:
-            break
-        verdict = await case.user_code.run(_verify, template, twin, case.checked_text, look_up)
-        if not lacking:
-            return verdict
-        while lacking:
-            pair = lacking.pop()
-            known[pair] = await _similarity(case, *pair, failures.VERIFYING)
-    # The template keeps finding new texts, or cannot be copied. It embeds as it goes, with the model loaded first.
-    await _similarity(case, "", "", failures.VERIFYING)
-    compare = partial(similarity, case.config.embedding_check_model)
-    return await case.user_code.run(_verify, template, filled, case.checked_text, compare)
+    async def template_of(self, question: StoredQuestion) -> Template | Failure | None:
+        """The question's template, or why it cannot be used. None if only the rubric is scored."""
+        if self._setup.config.evaluation_mode == "rubric_only":
+            return None
+        return await self._user_code.run(self._template, question.template)
+
+    async def grade(
+        self,
+        unit: Unit,
+        answer: Answer | NoAnswer | None,
+        template: Template | Failure | None,
+        judge: int,
+        history: History,
+    ) -> VerificationResult:
+        """One judge's row. Whatever goes wrong is a failure in the row."""
+        setup, model, started = self._setup, self._setup.judges[judge], time.monotonic()
+        if history.last_try and is_doubted(history.last_try, setup):
+            return self._finished(confirmed(history.last_try), history)
+        cache, meter = ReplyCache(model.fingerprint, history.readings(setup)), Meter()
+        findings, lost = Findings(), None
+        if isinstance(answer, NoAnswer):
+            # Only the unit's first row says what was lost, or the run's spend would count it once for each judge.
+            lost, answer.meter.bought = purchase_of(answer.meter), []
+            meter.retries.update({} if answer.partial else answer.meter.retries)
+            findings, answer = Findings(failure=answer.failure), answer.partial
+        elif isinstance(template, Failure):
+            findings = Findings(failure=template)
+        elif answer:
+            replacements, earlier = setup.prompts.replace or {}, history.earlier(setup, model)
+            asked = Judge(self._models[model.number], meter, model.config.system_prompt, cache, replacements)
+            case = Case(unit, answer, template, asked, self._user_code, self._trait_models, self._exams[judge], earlier)
+            findings = await examine(case)
+        row = build_row(unit, model, answer, findings, meter, time.monotonic() - started)
+        row.lost, row.readings = lost, history.readings(setup) | cache.kept or None
+        return self._finished(row, history)
+
+    def _finished(self, row: VerificationResult, history: History) -> VerificationResult:
+        if self._setup.retries_agents:
+            defer_if_unread(row)
+        return history.merged(row, self._setup)
 
 
-def _copy(filled: BaseAnswer) -> BaseAnswer | None:
-    """verify() may change its answer, so each round needs its own."""
+def _template_or_failure(source: str) -> Template | Failure:
+    if is_placeholder(source):
+        return failures.invalid_template("the question has no template yet")
     try:
-        return filled.model_copy(deep=True)
-    except USER_ERRORS:
-        return None
-
-
-def _verify(template: Template, filled: BaseAnswer, trace: str, compare: Callable[[str, str], float]) -> Verdict:
-    token = text_similarity.set(compare)
-    try:
-        return template.verify(filled, trace)
-    finally:
-        text_similarity.reset(token)
-
-
-async def _similarity(case: Case, first: str, second: str, stage: str) -> float:
-    try:
-        return await similarity_off_loop(case.config.embedding_check_model, first, second)
-    except InputError as error:
-        # This node lacks the model, which says nothing about the answer.
-        raise GradingError(failures.unexpected(stage, error.message, pending=True)) from None
-
-
-def _read_equivalence(reply: dict[str, Any]) -> bool:
-    if not isinstance(same := reply.get("equivalent"), bool):
-        raise ValueError('"equivalent" must be true or false')
-    return same
+        return compile_template(source)
+    except InvalidTemplateError as error:
+        return failures.invalid_template(error.message)
+    except StuckError as error:
+        return failures.invalid_template(f"the template does not load: {error}")
 
 
 _CAUSES = {"stop": "empty", "length": "spent_tokens", "declined": "refusal", "timeout": "timeout"}
@@ -176,13 +185,14 @@ async def examine(case: Case) -> Findings:
         return _with_error(found, error)
     except StuckError as error:
         return replace(found, failure=failures.unexpected(failures.VERIFYING, f"the template is stuck: {error}"))
+    except Exception as error:  # noqa: BLE001 (a template's objects can raise anywhere, and cost only their row)
+        return Findings(failure=failures.unexpected(failures.VERIFYING, describe_error(error)))
     return found
 
 
 def _with_error(found: Findings, error: GradingError) -> Findings:
     """A verdict already reached outranks a later error, unless another try could complete the row."""
-    is_pending = outcome_of(error.failure.category, error.failure.details, None) is Outcome.PENDING
-    return found if found.failure and not is_pending else replace(found, failure=error.failure)
+    return found if found.failure and not error.failure.is_pending else replace(found, failure=error.failure)
 
 
 async def _abstention(case: Case, found: Findings) -> Findings:

@@ -67,7 +67,7 @@ def defer_if_unread(row: VerificationResult) -> None:
 def _metadata(
     unit: Unit, judge: RunModel, answer: Answer, findings: Findings, meter: Meter, seconds: float
 ) -> VerificationResultMetadata:
-    question, answerer, replicate = unit.question, unit.answerer, unit.place.replicate
+    question, answerer, replicate = unit.question, unit.answerer, unit.position.replicate
     timestamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unit.started))
     retries = meter.retries + Counter(answer.retries)
     policy = answerer.config.retry_policy or unit.setup.config.retry_policy

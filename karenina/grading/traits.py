@@ -13,7 +13,8 @@ from itertools import dropwhile
 from typing import Any, Self
 
 from karenina.encoding import Schema
-from karenina.schemas.config.models import DEEP_INTERFACES, ModelConfig
+from karenina.interfaces import DEEP_INTERFACES
+from karenina.schemas.config.models import ModelConfig
 from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.rubric import (
     AgenticRubricTrait,

@@ -244,12 +244,18 @@ class _RefusedError(CallError):
 
 
 class Model:
-    """Use it on one event loop. Without a `key`, the one in this machine's environment is taken."""
+    """A model that can be called, on one event loop. Without a `key`, this machine's environment gives one."""
 
     def __init__(
-        self, config: ModelConfig, run: VerificationConfig, key: str | None, guard: Guard, price: Price | None = None
+        self,
+        config: ModelConfig,
+        run: VerificationConfig,
+        key: str | None,
+        guard: Guard,
+        price: Price | None = None,
+        prepare: Callable[[ModelConfig], None] = lambda _: None,
     ) -> None:
-        self._price = price
+        self._price, self._prepare = price, prepare
         self.config = config
         self.name = ModelIdentity.from_model_config(config).display_string
         self.policy = config.retry_policy or run.retry_policy
@@ -266,11 +272,11 @@ class Model:
         self.unreadable = Streak(IN_A_ROW)
         """Of a judge's replies that could not be used."""
 
-    async def warm_up(self, prepare: Callable[[ModelConfig], None] = lambda _: None) -> None:
+    async def warm_up(self) -> None:
         """Do the slow imports, and `prepare`, in a thread. A model that is unusable says so at its first call."""
         async with self._opening:
             if not self._transport and not self._unready:
-                await asyncio.to_thread(self._open, prepare)
+                await asyncio.to_thread(self._open)
 
     async def close(self) -> None:
         if self._transport:
@@ -337,11 +343,11 @@ class Model:
             self.guard.gave_up(error)
             raise error
 
-    def _open(self, prepare: Callable[[ModelConfig], None]) -> None:
+    def _open(self) -> None:
         try:
             check_ready(self.config, need_key=not self.key)
             with _IMPORTING:
-                prepare(self.config)
+                self._prepare(self.config)
                 self._transport = open_transport(self.config, self.key)
         except InputError as error:
             self._unready = error.message

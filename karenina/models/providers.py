@@ -13,15 +13,12 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from pydantic import SecretStr
 
 from karenina.exceptions import InputError
+from karenina.interfaces import CANNOT_JUDGE, ENDPOINT_KEY, INTERFACES, transport_name
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import withheld_settings
 from karenina.schemas.config.secrets import MASK, is_url, is_variable_name, masked, masked_by_sight, unknown_texts
 from karenina.schemas.usage import Price, Rates
 
-ENDPOINT_KEY_VARIABLE = "KARENINA_ENDPOINT_API_KEY"
-OPENROUTER_URL = "https://openrouter.ai/api/v1"
-
-_TOKEN_VARIABLES = ("CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_AUTH_TOKEN")
 PARSER_URL_OPTION = "claude_sdk_parser_openai_base_url"
 _KEY_OPTIONS = ("api_key", "openai_api_key", "anthropic_api_key", "google_api_key")
 _URL_OPTIONS = ("base_url", "openai_api_base", "anthropic_api_url")
@@ -33,12 +30,12 @@ _OWN_OPTIONS = frozenset({*_KEY_OPTIONS, *_URL_OPTIONS, *NUMBER_OPTIONS, "endpoi
 
 def provider_of(config: ModelConfig) -> str | None:
     """The LangChain provider, spelt as LangChain does. None on the other interfaces."""
-    uses_langchain = config.interface.startswith("langchain")
+    uses_langchain = transport_name(config.interface) == "langchain"
     return (config.model_provider or "").lower().replace("-", "_") if uses_langchain else None
 
 
 def is_claude(config: ModelConfig) -> bool:
-    return config.interface in ("claude_tool", "claude_agent_sdk")
+    return transport_name(config.interface) == "anthropic"
 
 
 def options_of(config: ModelConfig) -> dict[str, Any]:
@@ -62,14 +59,12 @@ def find_key(config: ModelConfig) -> str | None:
 def key_variable(config: ModelConfig) -> str | None:
     if config.endpoint_api_key_env:
         return config.endpoint_api_key_env
-    if config.interface == "openrouter":
-        return "OPENROUTER_API_KEY"
-    # A provider's key must not go to somebody else's server.
-    if config.interface == "openai_endpoint" or config.endpoint_base_url:
-        return ENDPOINT_KEY_VARIABLE
-    if is_claude(config):
-        names = ("ANTHROPIC_API_KEY", *(_TOKEN_VARIABLES if config.interface == "claude_agent_sdk" else ()))
-        return next((name for name in names if os.environ.get(name, "").strip()), names[0])
+    interface = INTERFACES[config.interface]
+    # A provider's key must not go to somebody else's server. A service with an address of its own may have a proxy.
+    if config.endpoint_base_url and not interface.url:
+        return ENDPOINT_KEY
+    if interface.keys:
+        return next((name for name in interface.keys if os.environ.get(name, "").strip()), interface.keys[0])
     return PROVIDERS.get(provider_of(config) or "", ("", None))[1]
 
 
@@ -87,7 +82,7 @@ def base_url(config: ModelConfig) -> str | None:
     if url := _option(config, _URL_OPTIONS) or config.anthropic_base_url:
         return str(url)
     if not config.endpoint_base_url:
-        return OPENROUTER_URL if config.interface == "openrouter" else None
+        return INTERFACES[config.interface].url
     parts = urlsplit(config.endpoint_base_url)
     path = parts.path.rstrip("/").removesuffix("/chat/completions")
     is_raw = _option(config, ("endpoint_base_url_mode",)) == "raw" or provider_of(config) not in (None, "openai")
@@ -159,7 +154,7 @@ _MAPPING_OPTIONS = ("extra_body", "model_kwargs", "default_headers", "default_qu
 
 def check_ready(config: ModelConfig, *, need_key: bool = True) -> None:
     """Raise InputError unless the model could be called. Nothing is contacted."""
-    if config.interface in ("manual", "taskeval"):
+    if config.interface in CANNOT_JUDGE:
         return
     problem = _withheld(config) or _bad_option(config) or _bad_address(config) or _absent_package(config)
     if problem := problem or _bad_key(config, need_key):
@@ -222,7 +217,7 @@ def _bad_key(config: ModelConfig, need_key: bool) -> str | None:
     if key and not (key.isascii() and key.isprintable()):
         return f"{key_source(config)} holds characters that no key has. Copy the key again."
     # An endpoint may have no key, unless the user named a variable for it.
-    is_required = config.endpoint_api_key_env or variable not in (None, ENDPOINT_KEY_VARIABLE)
+    is_required = config.endpoint_api_key_env or variable not in (None, ENDPOINT_KEY)
     if need_key and is_required and not key:
         return f"there is no key. Set the environment variable {variable}."
     return None
@@ -247,9 +242,9 @@ def find_price(model: ModelConfig) -> Price | None:
     if model.input_price is not None and model.output_price is not None:
         return Price((Rates(0, model.input_price, model.input_price, model.output_price, model.input_price),))
     url = base_url(model)
-    if model.interface.startswith("langchain"):
+    if provider_of(model) is not None:
         return _listed(model, provider_id=_PROVIDERS.get(model.model_provider or "", model.model_provider))
-    if model.interface.startswith("claude_"):
+    if is_claude(model):
         return _listed(model, provider_id="anthropic")
     # Only the address says who bills for an endpoint, and importing the data takes a third of a second.
     return _listed(model, provider_api_url=url) if url and not _is_own_server(url) else None

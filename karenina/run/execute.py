@@ -40,8 +40,8 @@ from karenina.storage.logs import TAKEN_OVER, Lease
 
 if TYPE_CHECKING:
     from karenina.engine.coordinator import CoordinatorSetup
-    from karenina.engine.lane import LaneSetup
     from karenina.engine.supervisor import Engine
+    from karenina.run.unit import Verification
 
 
 # Below this, starting Ray takes longer than a second core saves.
@@ -76,16 +76,16 @@ def with_cluster_defaults(config: VerificationConfig) -> VerificationConfig:
 
 @contextmanager
 def open_engine(name: EngineName, plan: Plan, backlog: Backlog, work: "CoordinatorSetup") -> Iterator["Engine"]:
-    lane_setup = _lane_setup(plan, backlog)
+    handler = _lanes_handler(plan, backlog)
     if name == "inline":
         from karenina.engine.supervisor import InlineEngine
 
-        yield InlineEngine(work, lane_setup)
+        yield InlineEngine(work, handler)
         return
     with _on_ray(cluster_address(plan.setup.config)):
         from karenina.engine.on_ray import RayEngine
 
-        with RayEngine(work, lane_setup) as engine:
+        with RayEngine(work, handler) as engine:
             yield engine
 
 
@@ -97,6 +97,7 @@ def _on_ray(address: str | None) -> AbstractContextManager[None]:
 
 def work_of(plan: Plan, backlog: Backlog, reader: JournalReader, baselines: dict[int, Path]) -> "CoordinatorSetup":
     from karenina.engine.coordinator import CoordinatorSetup
+    from karenina.run.unit import Verification
 
     config, limits = plan.setup.config, plan.setup.config.answerer_concurrency_limits
     workers, pools = workers_of(config), plan.setup.pools
@@ -115,7 +116,7 @@ def work_of(plan: Plan, backlog: Backlog, reader: JournalReader, baselines: dict
     marks = plan.state.questions
     questions = {index: PackedQuestion.of(entry, str(marks[entry.id])) for index, entry in backlog.questions.items()}
     return CoordinatorSetup(
-        setup,
+        Verification(setup),
         questions,
         backlog.units,
         rules,
@@ -127,8 +128,8 @@ def work_of(plan: Plan, backlog: Backlog, reader: JournalReader, baselines: dict
     )
 
 
-def _lane_setup(plan: Plan, backlog: Backlog) -> "LaneSetup":
-    from karenina.engine.lane import LaneSetup
+def _lanes_handler(plan: Plan, backlog: Backlog) -> "Verification":
+    from karenina.run.unit import Verification
 
     def lean(model: ModelConfig) -> ModelConfig:
         return model.model_copy(update={"manual_traces": None})
@@ -138,7 +139,7 @@ def _lane_setup(plan: Plan, backlog: Backlog) -> "LaneSetup":
     unneeded = dict.fromkeys(["replay_store", "skip_triples", "db_config"])
     config = config.model_copy(update=unneeded | {"answering_models": list(map(lean, config.answering_models))})
     keys = {each.number: find_key(each.config) for each in plan.setup.models}
-    return LaneSetup(
+    return Verification(
         replace(plan.setup, config=config, search_key=os.environ.get("TAVILY_API_KEY")), keys, sorted(+backlog.calls)
     )
 
@@ -360,7 +361,7 @@ def export_info(plan: Plan, reader: JournalReader, rubric: Rubric | None = None)
         start_time=plan.state.start_time,
         end_time=time.time(),
         total=tally.kept + tally.done + len(tally.pending_reasons),
-        successful=tally.passed,
+        successful=tally.successful,
         is_complete=not tally.pending,
         run_fingerprint=plan.fingerprint,
         fingerprints=plan.fingerprints,

@@ -27,7 +27,7 @@ def with_defaults(job: Job, prior: Prior) -> Job:
     names = {row.run_name for row in prior.facts}
     if not job.run_name and (len(names) > 1 or None in names):
         raise InputError(f"{prior.source}: its rows have no run name, or several. Give a run_name (--run-name).")
-    ids = dict.fromkeys(row.key[0] for row in prior.facts)
+    ids = dict.fromkeys(row.key.question for row in prior.facts)
     unknown = [name for name in ids if name not in job.checkpoint.entries]
     if unknown and (job.question_ids is None or len(unknown) == len(ids)):
         raise InputError(
@@ -95,7 +95,7 @@ def _outdated(prior: Prior, setup: Setup, questions: Sequence[StoredQuestion]) -
     marks = {entry.id: question_fingerprint(entry, setup.config) for entry in questions}
     answerers, judges = ({model.identity: model for model in models} for models in (setup.answerers, setup.judges))
     for row in prior.facts:
-        if (entry := entries.get(row.key[0])) is None:
+        if (entry := entries.get(row.key.question)) is None:
             continue
         now = setup.fingerprints(marks[entry.id], answerers[row.answerer], judges[row.judge])
         is_current = row.template_id == template_id(entry.template) and _is_alike(row.fingerprints, now)
@@ -162,7 +162,7 @@ def _row_problems(prior: Prior) -> Iterator[str]:
             f"{lost:,} of its {len(prior.facts):,} rows were graded but no longer hold their answer "
             "(template.raw_llm_response), which would have to be bought again. Use the run's own JSON export."
         )
-    triples = Counter((*row.key[:3], row.key[3] or 1) for row in prior.facts)
+    triples = Counter(row.numbered_key for row in prior.facts)
     if repeated := sum(count > 1 for count in triples.values()):
         yield f"{repeated:,} triples have several rows, as if it held several runs. Give it one run."
 
@@ -186,7 +186,7 @@ def _model_list_problems(prior: Prior, setup: Setup) -> Iterator[str]:
 
 
 def _question_problems(prior: Prior, checkpoint: BenchmarkData) -> Iterator[str]:
-    seen = dict.fromkeys((row.key[0], row.question_text, row.template_id) for row in prior.facts)
+    seen = dict.fromkeys((row.key.question, row.question_text, row.template_id) for row in prior.facts)
     known = [(entry, text, mark) for name, text, mark in seen if (entry := checkpoint.entries.get(name))]
     if reworded := {entry.id: None for entry, text, _ in known if entry.text != text}:
         yield f"its answers are to another wording of the questions {some_of(reworded)}"
@@ -201,7 +201,11 @@ def _model_setting_problems(prior: Prior, setup: Setup) -> Iterator[str]:
         (model.role, model.identity.canonical_key): model for model in setup.models
     }
     changed: dict[str, set[str]] = defaultdict(set)
-    kinds = {(row.key[1:3], tuple(row.fingerprints.items()), row.is_cut_off) for row in prior.facts if row.fingerprints}
+    kinds = {
+        ((row.key.answerer, row.key.judge), tuple(row.fingerprints.items()), row.is_cut_off)
+        for row in prior.facts
+        if row.fingerprints
+    }
     for keys, marks, is_cut_off in kinds:
         before = dict(marks)
         for role, key in zip(("answerer", "judge"), keys, strict=True):
@@ -248,7 +252,7 @@ def _rubric_problems(prior: Prior, setup: Setup, questions: Sequence[StoredQuest
     traits = {entry.id: traits_of(setup, entry) for entry in questions}
     if metrics := {trait.name for own in traits.values() for trait in own if isinstance(trait, MetricRubricTrait)}:
         yield f"metric traits cannot be added to a finished run: {some_of(sorted(metrics))}"
-    scored = {(row.key[0], row.traits) for row in prior.facts}
+    scored = {(row.key.question, row.traits) for row in prior.facts}
     if clashes := {
         trait.name for question, names in scored for trait in traits.get(question, ()) if trait.name in names
     }:

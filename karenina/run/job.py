@@ -13,11 +13,12 @@ from karenina.exceptions import InputError
 from karenina.schemas.entities.question import BenchmarkData
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.results import FailureGroup, Outcome
-from karenina.schemas.run import Answer, ExtensionKind, TaskKey
+from karenina.schemas.run import Answer, ExtensionKind
 from karenina.schemas.setup import Setup, changed_items, is_cut_off, item_names
 from karenina.schemas.usage import check_counts
 from karenina.schemas.validation import describe
 from karenina.schemas.verification import ModelIdentity, VerificationConfig, VerificationResult
+from karenina.schemas.verification.result_components import TaskKey
 
 # The rows of an earlier run. Only a few facts of each stay in memory.
 T = TypeVar("T")
@@ -47,6 +48,11 @@ class PriorRow(NamedTuple):
     traits: frozenset[str]
     """The names of those that it has a score for, or has skipped."""
 
+    @property
+    def numbered_key(self) -> TaskKey:
+        """The key, with a run's only replicate as the first."""
+        return self.key._replace(replicate=self.key.replicate or 1)
+
 
 @dataclass(frozen=True)
 class Prior:
@@ -72,13 +78,13 @@ class Prior:
 
     @cached_property
     def fan_out(self) -> int:
-        return max((row.key[3] or 1 for row in self.facts), default=1)
+        return max((row.key.replicate or 1 for row in self.facts), default=1)
 
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.blake2b((self.kind + " afresh" * self.rereads).encode(), digest_size=8)
         for row in self.facts:
-            digest.update(to_json([*row.key[:3], row.key[3] or 1, row.answer_digest, row.outcome, sorted(row.traits)]))
+            digest.update(to_json([*row.numbered_key, row.answer_digest, row.outcome, sorted(row.traits)]))
         return digest.hexdigest()
 
     def changed_checks(self, setup: Setup) -> tuple[set[str], set[str]]:
@@ -118,7 +124,7 @@ def _prior_row(row: VerificationResult, shared: dict[Any, Any]) -> PriorRow:
     failed_early = about.failure and about.failure.group in (FailureGroup.RETRY_EXHAUSTED, FailureGroup.SYSTEM)
     question, answerer, judge, replicate = row.task_key
     return PriorRow(
-        key=(once(question), once(answerer), once(judge), replicate),
+        key=TaskKey(once(question), once(answerer), once(judge), replicate),
         answerer=once(about.answering),
         judge=once(about.parsing),
         run_name=once(about.run_name),

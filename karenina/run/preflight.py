@@ -2,28 +2,29 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from statistics import fmean
 from typing import NamedTuple
 
 from karenina.agents import check_model
-from karenina.answering import Unit
+from karenina.answering import Unit, answerer_for
 from karenina.encoding import rough_tokens
-from karenina.exceptions import InputError
+from karenina.exceptions import InputError, raised_by
 from karenina.grading.traits import parses_workspace
+from karenina.interfaces import DEEP_INTERFACES
 from karenina.run.extend import warnings_about
 from karenina.run.plan import Plan
-from karenina.schemas.config.models import DEEP_INTERFACES
 from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.source import SourceFacts, inspect_source, is_placeholder, shape_of
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import GridPosition
 from karenina.schemas.setup import RunModel, Setup
+from karenina.schemas.usage import Spend
 from karenina.schemas.validation import listing, some_of
 from karenina.schemas.verification.config import VerificationConfig
-from karenina.storage.index import JournalIndex, JournalReader, Spend
+from karenina.storage.index import JournalIndex, JournalReader
 
 _PARSING_CALLS = {"disabled": 1, "reasoning_only": 2, "full": 3}
 _inspected = lru_cache(maxsize=256)(inspect_source)
@@ -58,7 +59,7 @@ def find_backlog(plan: Plan, index: JournalIndex, only: Collection[str] | None) 
     grid, wanted = plan.grid, None if only is None else set(only)
     units = list(dict.fromkeys(grid.split(triple)[0] for triple in plan.order if index.is_open(triple)))
     if wanted is not None:
-        units = [unit for unit in units if grid.unit_key(unit)[0] in wanted]
+        units = [unit for unit in units if grid.unit_key(unit).question in wanted]
     questions = {(number := grid.place(unit).question): plan.questions[number] for unit in units}
     backlog = Backlog(units, questions, list(_warnings(plan, questions.values())))
     _count_calls(backlog, plan, index)
@@ -112,7 +113,7 @@ def _need_of_judge(setup: Setup, question: StoredQuestion, judge: int, *, is_unr
 def _given_units(plan: Plan) -> dict[int, bool]:
     """Whether a judge has yet to read each answer that the run is given."""
     keys = (row.key for row in plan.prior.facts if row.answer_digest) if plan.prior else ()
-    found = (plan.grid.find_unit((key[0], key[1], key[3])) for key in keys)
+    found = (plan.grid.find_unit(key.unit) for key in keys)
     unread = {unit: True for unit in found if unit is not None}
     for unit, answer in plan.given():
         unread.setdefault(unit, answer.needs_reading)
@@ -218,8 +219,10 @@ def check_readiness(plan: Plan, backlog: Backlog, *, need_keys: bool) -> None:
 def problems_of_models(plan: Plan, backlog: Backlog, *, need_keys: bool) -> Iterator[str]:
     setup, limits = plan.setup, plan.setup.config.answerer_concurrency_limits
     for model in setup.models:
-        if backlog.calls[model.number]:
-            yield from _model_problems(model, need_keys)
+        if backlog.calls[model.number] and model.role == "answerer":
+            yield from answerer_for(model).problems(need_key=need_keys)
+        elif backlog.calls[model.number]:
+            yield from raised_by(partial(check_model, model.config, need_key=need_keys))
     if isinstance(limits, dict) and (unknown := limits.keys() - {model.config.id for model in setup.answerers}):
         yield f"answerer_concurrency_limits: no answerer has the id {some_of(sorted(unknown))}"
     yield from _budget_problems(setup, backlog)
@@ -228,21 +231,6 @@ def problems_of_models(plan: Plan, backlog: Backlog, *, need_keys: bool) -> Iter
 def _refuse(problems: list[str]) -> None:
     if problems:
         raise InputError(listing(list(dict.fromkeys(problems))) + "\nNothing was run.")
-
-
-def _raised_by(check: Callable[[], None]) -> Iterator[str]:
-    try:
-        check()
-    except InputError as error:
-        yield error.message
-
-
-def _model_problems(model: RunModel, need_key: bool) -> Iterator[str]:
-    if model.config.interface == "manual":
-        yield f"{model} has no traces. Give them with --manual-traces FILE (in Python, manual_traces)."
-    if model.config.interface == "taskeval":
-        yield f'{model} cannot answer: the interface "taskeval" only labels the output that TaskEval scores.'
-    yield from _raised_by(lambda: check_model(model.config, need_key=need_key, answers=model.role == "answerer"))
 
 
 def _budget_problems(setup: Setup, backlog: Backlog) -> Iterator[str]:
@@ -258,7 +246,7 @@ def _tool_problems(setup: Setup, questions: Collection[StoredQuestion], need_key
     if reads_templates and (config.embedding_check_enabled or any("SemanticMatch" in q.template for q in questions)):
         from karenina.embeddings import check_embedder
 
-        yield from _raised_by(lambda: check_embedder(config.embedding_check_model))
+        yield from raised_by(lambda: check_embedder(config.embedding_check_model))
     tools = []
     if reads_templates and config.deep_judgment_mode == "full" and config.deep_judgment_search_enabled:
         tools.append(config.deep_judgment_search_tool)
@@ -267,7 +255,7 @@ def _tool_problems(setup: Setup, questions: Collection[StoredQuestion], need_key
     for tool in tools:
         from karenina.grading.deep import check_search
 
-        yield from _raised_by(partial(check_search, tool, need_key=need_key))
+        yield from raised_by(partial(check_search, tool, need_key=need_key))
 
 
 def _traits_search(setup: Setup, questions: Collection[StoredQuestion]) -> bool:
@@ -302,7 +290,7 @@ def _model_estimate(plan: Plan, reader: JournalReader, backlog: Backlog, model: 
     # A trait's own model has no spend apart from its judge's.
     spend = Spend() if model in plan.setup.trait_models else reader.tally.spend[model.number]
     price = plan.setup.prices.get(model.number)
-    if counted := spend.calls - spend.unknown:
+    if counted := spend.calls - spend.uncounted:
         given, written = spend.input_tokens / counted, spend.output_tokens / counted
     else:
         given, written = _assumed(plan, backlog, model)

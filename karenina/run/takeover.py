@@ -93,7 +93,7 @@ def from_journal(job: Job, plan: Plan, saved: RunState, journal: Journal) -> Tak
     check_same_run(earlier, saved, journal)
     journal.refresh()
     lines = SavedLines(journal, plan.grid, set(saved.set_aside))
-    damaged = set_aside_damage(lines, has_workspaces=plan.setup.config.agentic_parsing)
+    damaged = set_aside_damage(lines, has_workspaces=plan.setup.has_workspaces)
     reshaped = _set_aside_reshaped(lines, plan, Setup(config_of(saved, journal.state_location), ""))
     plan.state.set_aside = sorted(lines.aside)
     warning = f"damaged lines in the journal of {journal.base}: {damaged:,}. What only they held is done again."
@@ -166,7 +166,7 @@ class _Exported:
             if unit not in given and not row_answer_stands(row, marks["answerer"], answerer):
                 reshaped.add(unit)
             # A row does not hold what its answer did to a workspace, which grading it again would need.
-            if not plan.setup.config.agentic_parsing and Answer.from_row(row, bought=True):
+            if not plan.setup.has_workspaces and Answer.from_row(row, bought=True):
                 self._answered.add(unit)
             if row.outcome is not Outcome.PENDING:
                 self.final.add(triple)

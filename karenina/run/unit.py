@@ -1,119 +1,104 @@
-"""A unit's way to its rows: one answer, and then a row from each judge."""
+"""A unit's whole way: one answer, and then a row from each judge. This is the job that the engine runs."""
 
-import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
 
-from karenina import failures
-from karenina.answering import NoAnswerError, Unit, buy_answer
-from karenina.failures import confirmed, is_doubted
-from karenina.grading.case import Case, Findings
-from karenina.grading.comparison import Exam
-from karenina.grading.judge import Judge, ReplyCache
-from karenina.grading.pipeline import examine
-from karenina.grading.row import History, build_row, defer_if_unread, purchase_of
-from karenina.grading.template import (
-    InvalidTemplateError,
-    StuckError,
-    Template,
-    UserCode,
-    compile_template,
-    describe_error,
-)
+from karenina.agents import prepare_agent
+from karenina.answering import NoAnswer, Unit, answerer_for
+from karenina.engine.messages import AnswerLine, Assignment, Output, RowLine, RunUnit
+from karenina.failures import is_doubted
+from karenina.grading.case import together
+from karenina.grading.pipeline import Grader
+from karenina.grading.row import History, crashed_row
+from karenina.grading.template import time_limits
 from karenina.models.model import Model
-from karenina.models.types import Meter
-from karenina.schemas.entities.source import is_placeholder
+from karenina.models.types import Guard
 from karenina.schemas.results.failure import Failure
 from karenina.schemas.run import Answer
 from karenina.schemas.setup import Setup
 from karenina.schemas.verification.result_components import VerificationResult
-
-# A question's units are lent close together, so a small cache serves them all, and memory stays flat.
-_CACHED_TEMPLATES = 512
+from karenina.storage.workspaces import Workspace
 
 
-@dataclass(frozen=True, slots=True)
-class Start:
-    """What every judge of a unit starts from. With a `failure`, there is nothing for them to do."""
-
-    unit: Unit
-    answer: Answer | None
-    template: Template | None = None
-    failure: Failure | None = None
-    wasted: Meter | None = None
-    """What was spent on an answer that never came."""
-    partial: Answer | None = None
-
-
-class Grader:
-    """One lane's. `models` are in the order of the setup's seats."""
+class UnitRunner:
+    """Runs the units of one lane. `models` are in the order of the setup's."""
 
     def __init__(self, setup: Setup, models: Sequence[Model]) -> None:
-        self._setup, self._models = setup, models
-        self._stand_ins = [models[judge_model.number] for judge_model in setup.trait_models]
-        self._exams = [None if judge_model.is_no_judge else Exam() for judge_model in setup.judges]
-        self._user_code = UserCode()
-        self._template = lru_cache(_CACHED_TEMPLATES)(_template_or_failure)
+        self._setup, self._models, self._grader = setup, models, Grader(setup, models)
+        self._answerers = [answerer_for(model) for model in setup.answerers]
 
-    async def answer(self, unit: Unit, stored: Answer | None, histories: Collection[History]) -> Start:
-        if not stored and histories and all(is_doubted(history.last_try, self._setup) for history in histories):
-            return Start(unit, None)
-        template = None
-        if self._setup.config.evaluation_mode != "rubric_only":
-            template = await self._user_code.run(self._template, unit.question.template)
-        if isinstance(template, Failure):
-            return Start(unit, stored, failure=template)
-        meter = Meter()
+    async def run_unit(self, assignment: Assignment, out: Output) -> None:
+        """Get one answer, save it, and have each open judge grade it."""
+        setup, answerer = self._setup, assignment.position.answerer
+        read_files = partial(out.baseline, assignment.position.question)
+        unit, saved, histories = _unpack(setup, assignment, Workspace(read_files) if setup.has_workspaces else None)
+
+        template = await self._grader.template_of(unit.question)  # First, so that a broken one buys no answer.
+        only_confirms = bool(histories) and all(is_doubted(each.last_try, setup) for each in histories.values())
+
+        answer: Answer | NoAnswer | None = saved
+        if answer is None and not isinstance(template, Failure) and not only_confirms:
+            answer = await self._answerers[answerer].answer(unit, self._models[answerer])
+            if isinstance(answer, Answer):
+                await out.save_answer(assignment, AnswerLine(assignment.unit, answer.digest, answer.to_line(unit.key)))
+        digest = answer.digest if isinstance(answer, Answer) else 0
+
+        async def grade(judge: int, triple: int) -> None:
+            row = await self._grader.grade(unit, answer, template, judge, histories[judge])
+            out.save_row(_line(setup, triple, digest, row))
+
+        await together(grade(judge, triple) for judge, triple in assignment.triples.items())
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The engine's `Handler`. Lanes get one with keys, and the coordinator one without."""
+
+    setup: Setup
+    keys: dict[int, str | None] = field(default_factory=dict, repr=False)
+    """Each model's key by its number, where the driver has one."""
+    called: Sequence[int] = ()
+    """The models that the plan is sure to call."""
+
+    @asynccontextmanager
+    async def running(self, guards: Sequence[Guard]) -> AsyncIterator[RunUnit]:
+        setup, prices = self.setup, self.setup.prices
+        models = [
+            Model(model.config, setup.config, self.keys.get(number), guards[number], prices.get(number), prepare_agent)
+            for number, model in enumerate(setup.models)
+        ]
         try:
-            answer = stored or await buy_answer(unit, self._models[unit.answerer.number], meter)
-        except NoAnswerError as error:
-            return Start(unit, None, failure=error.failure, wasted=meter, partial=error.partial)
-        return Start(unit, answer, template)
+            for number in self.called:  # Before the lane's first update, so that slow imports never look like a hang.
+                await models[number].warm_up()
+            with time_limits():
+                yield UnitRunner(setup, models).run_unit
+        finally:
+            await asyncio.gather(*(model.close() for model in models))
 
-    async def grade(self, start: Start, judge: int, history: History) -> VerificationResult:
-        if history.last_try and is_doubted(history.last_try, self._setup):
-            return self._finished(confirmed(history.last_try), history)
-        judge_model, started = self._setup.judges[judge], time.monotonic()
-        setup = self._setup
-        cache = ReplyCache(judge_model.fingerprint, history.readings(setup))
-        asked = Judge(
-            self._models[judge_model.number],
-            Meter(),
-            judge_model.config.system_prompt,
-            cache,
-            setup.prompts.replace or {},
-        )
-        findings = Findings(failure=start.failure)
-        if start.answer and not start.failure:
-            try:
-                case = Case(start.unit, start.answer, start.template, asked, self._user_code, self._stand_ins)
-                case = replace(case, exam=self._exams[judge], earlier=history.earlier(setup, judge_model))
-                findings = await examine(case)
-            except Exception as error:  # noqa: BLE001 (a template's objects can raise anywhere, and cost only their row)
-                findings = Findings(failure=failures.unexpected(failures.VERIFYING, describe_error(error)))
-        elif start.wasted and not start.partial:
-            asked.meter.retries.update(start.wasted.retries)
-        answer = start.answer or start.partial
-        row = build_row(start.unit, judge_model, answer, findings, asked.meter, time.monotonic() - started)
-        if start.wasted:
-            # Only the unit's first row says so, or the run's spend would count it once for each judge.
-            row.lost, start.wasted.bought = purchase_of(start.wasted), []
-        row.readings = history.readings(setup) | cache.kept or None
-        return self._finished(row, history)
-
-    def _finished(self, row: VerificationResult, history: History) -> VerificationResult:
-        if self._setup.retries_agents:
-            defer_if_unread(row)
-        return history.merged(row, self._setup)
+    def crashed(self, assignment: Assignment) -> Iterator[RowLine]:
+        unit, answer, histories = _unpack(self.setup, assignment, None)
+        for judge, triple in assignment.triples.items():
+            row = histories[judge].merged(crashed_row(unit, self.setup.judges[judge], answer), self.setup)
+            yield _line(self.setup, triple, answer.digest if answer else 0, row)
 
 
-def _template_or_failure(source: str) -> Template | Failure:
-    if is_placeholder(source):
-        return failures.invalid_template("the question has no template yet")
-    try:
-        return compile_template(source)
-    except InvalidTemplateError as error:
-        return failures.invalid_template(error.message)
-    except StuckError as error:
-        return failures.invalid_template(f"the template does not load: {error}")
+def _unpack(
+    setup: Setup, assignment: Assignment, workspace: Workspace | None
+) -> tuple[Unit, Answer | None, dict[int, History]]:
+    """The unit, its saved answer, and the earlier rows of each open judge."""
+    return (
+        Unit(setup, assignment.question.unpack(), assignment.position, assignment.question.fingerprint, workspace),
+        Answer.from_line(assignment.answer) if assignment.answer else None,
+        {judge: History.from_lines(*assignment.history.get(judge, (None, None))) for judge in assignment.triples},
+    )
+
+
+def _line(setup: Setup, triple: int, answer_digest: int, row: VerificationResult) -> RowLine:
+    failure = row.metadata.failure
+    # Like a row that was paid for, one in doubt must be stored: its next try starts from it.
+    is_paid_for = bool(row.bought or row.lost) or is_doubted(row, setup)
+    is_deferred = bool(failure and failure.is_deferred)
+    return RowLine(triple, row.outcome, answer_digest, row.to_line(), is_paid_for, is_deferred)

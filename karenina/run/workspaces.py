@@ -79,12 +79,12 @@ class Workspaces:
 
     def _needed(self, backlog: Backlog) -> dict[int, StoredQuestion]:
         buys_answers = self.plan.setup.extension in (None, "template")
-        if not (buys_answers and self.plan.setup.config.agentic_parsing):
+        if not (buys_answers and self.plan.setup.has_workspaces):
             return {}
         return {index: question for index, question in backlog.questions.items() if question.workspace_path}
 
     def _archive(self, question: StoredQuestion) -> Path | None:
-        if not (self.plan.setup.config.agentic_parsing and (path := question.workspace_path)):
+        if not (self.plan.setup.has_workspaces and (path := question.workspace_path)):
             return None
         baseline = self.baselines.get(path)
         if self.plan.state.workspaces.setdefault(path, baseline.fingerprint) != baseline.fingerprint:
@@ -108,9 +108,13 @@ class Workspaces:
         state, question = self.plan.state, self.question_of(unit)
         key = self.plan.grid.unit_key(unit)
         path = question.workspace_path
-        original = self.baselines.locate(path) if path else posixpath.join(str(state.workspace_root), safe_name(key[0]))
+        original = (
+            self.baselines.locate(path) if path else posixpath.join(str(state.workspace_root), safe_name(key.question))
+        )
         began = time.strftime("%Y%m%d_%H%M%S", time.localtime(state.start_time))
-        return f"{original}_run_{began}_{fingerprint([state.job_id, key])[:8]}" + (f"_rep{key[2]}" if key[2] else "")
+        return f"{original}_run_{began}_{fingerprint([state.job_id, key])[:8]}" + (
+            f"_rep{key.replicate}" if key.replicate else ""
+        )
 
     def _keeps_trace(self, question: StoredQuestion) -> bool:
         from karenina.grading.traits import traits_of

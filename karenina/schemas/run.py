@@ -20,17 +20,15 @@ from karenina.exceptions import InputError
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.results.failure import ANSWERING_STAGE, GAVE_UP_STAGE, Outcome
 from karenina.schemas.usage import check_counts
-from karenina.schemas.verification.result_components import VerificationResult
+from karenina.schemas.verification.result_components import TaskKey, UnitKey, VerificationResult
 
 # The triples of a run, as a grid. Triples and units are numbers, so an index of millions stays small.
 MAX_TRIPLES = 50_000_000
 """The driver's index of a run takes about 100 bytes a triple."""
 
-TaskKey: TypeAlias = tuple[str, str, str, int | None]
-"""Question id, answerer key, judge key, replicate."""
 
-UnitKey: TypeAlias = tuple[str, str, int | None]
-"""Question id, answerer key, replicate."""
+PlainKey: TypeAlias = tuple[str, str, str, int | None]
+"""A `TaskKey` as users' sinks and settings may give it."""
 
 
 class GridPosition(NamedTuple):
@@ -68,28 +66,28 @@ class Grid:
         firsts = (self.triple(self._unit_at(0, answerer, replicate), judge) for replicate in range(self.replicates))
         return sum(self.planned[first::stride].count(1) for first in firsts)
 
-    def skip(self, keys: Iterable[TaskKey]) -> None:
+    def skip(self, keys: Iterable[PlainKey]) -> None:
         self._mark(keys, 0)
 
-    def keep_only(self, keys: Iterable[TaskKey]) -> None:
+    def keep_only(self, keys: Iterable[PlainKey]) -> None:
         self.planned = bytearray(len(self.planned))
         self._mark(keys, 1)
 
-    def _mark(self, keys: Iterable[TaskKey], planned: int) -> None:
+    def _mark(self, keys: Iterable[PlainKey], planned: int) -> None:
         for key in keys:
-            if (triple := self.find_triple(key)) is not None:
+            if (triple := self.find_triple(TaskKey(*key))) is not None:
                 self.planned[triple] = planned
 
     def find_unit(self, key: UnitKey) -> int | None:
-        question, answerer = self._question_at.get(key[0]), self._answerer_at.get(key[1])
+        question, answerer = self._question_at.get(key.question), self._answerer_at.get(key.answerer)
         # A run's only replicate has no number, and is the first of a run that has more.
-        replicate = key[2] or 1
+        replicate = key.replicate or 1
         if question is None or answerer is None or not 1 <= replicate <= self.replicates:
             return None
         return self._unit_at(question, answerer, replicate - 1)
 
     def find_triple(self, key: TaskKey) -> int | None:
-        unit, judge = self.find_unit((key[0], key[1], key[3])), self._judge_at.get(key[2])
+        unit, judge = self.find_unit(key.unit), self._judge_at.get(key.judge)
         return None if unit is None or judge is None else self.triple(unit, judge)
 
     def _unit_at(self, question: int, answerer: int, replicate: int) -> int:
@@ -109,12 +107,12 @@ class Grid:
 
     def unit_key(self, unit: int) -> UnitKey:
         question, answerer, replicate = self.place(unit)
-        return self.questions[question], self.answerers[answerer], replicate
+        return UnitKey(self.questions[question], self.answerers[answerer], replicate)
 
     def task_key(self, triple: int) -> TaskKey:
         unit, judge = self.split(triple)
         question, answerer, replicate = self.unit_key(unit)
-        return question, answerer, self.judges[judge], replicate
+        return TaskKey(question, answerer, self.judges[judge], replicate)
 
     def ordered(self, ordering: str, answerer_ids: Sequence[str], judge_ids: Sequence[str]) -> list[int]:
         """The planned triples in a `task_ordering`. The same run always gets the same order, even at random."""
@@ -144,7 +142,7 @@ def _by_name(names: Sequence[str]) -> list[int]:
 
 def task_id(key: TaskKey) -> str:
     """A task key as text, the way biocypher/karenina writes it."""
-    return "\t".join([*key[:3], *([f"rep{key[3]}"] if key[3] else [])])
+    return "\t".join([key.question, key.answerer, key.judge, *([f"rep{key.replicate}"] if key.replicate else [])])
 
 
 def parse_task_id(text: str) -> TaskKey:
@@ -152,7 +150,7 @@ def parse_task_id(text: str) -> TaskKey:
     head, _, last = text.rpartition("\t")
     replicate = int(last[3:]) if last.startswith("rep") and last[3:].isdecimal() else None
     question, answerer, judge = (text if replicate is None else head).rsplit("\t", 2)
-    return question, answerer, judge, replicate
+    return TaskKey(question, answerer, judge, replicate)
 
 
 def _unpack(value: object) -> bytes:
@@ -334,6 +332,6 @@ def _finish_of(row: VerificationResult) -> Finish:
     about = row.metadata
     if FILTERED in about.warnings:
         return "refusal"
-    if about.failure and (about.failure.details or {}).get("cause") == "refusal":
+    if about.failure and about.failure.cause == "refusal":
         return "declined"
     return "length" if "partial_content" in about.caveats else "stop"

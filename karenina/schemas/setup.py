@@ -14,7 +14,7 @@ from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.entities.source import template_id
 from karenina.schemas.results import Caveat, Outcome
-from karenina.schemas.results.failure import ANSWERING_STAGE
+from karenina.schemas.results.failure import ANSWERING_STAGE, SPENT_TOKENS
 from karenina.schemas.run import Answer, ExtensionKind
 from karenina.schemas.usage import Price
 from karenina.schemas.verification import VerificationResult
@@ -110,6 +110,10 @@ class Setup:
     """The models that agentic traits name in place of the judge."""
     private_folders: tuple[str, ...] = ()
     """Those of the benchmark, the results and the workspaces, which a sandboxed agent must not read."""
+
+    @property
+    def has_workspaces(self) -> bool:
+        return self.config.agentic_parsing
 
     @property
     def adapts(self) -> bool:
@@ -320,7 +324,7 @@ def row_answer_stands(row: VerificationResult, before: str, answerer: RunModel) 
 def is_cut_off(row: VerificationResult) -> bool:
     """Whether the row's answer ran into its token limit."""
     failure = row.metadata.failure
-    if failure and (failure.details or {}).get("cause") == "spent_tokens":
+    if failure and failure.cause == SPENT_TOKENS:
         return True
     timed_out = row.template and row.template.response_timeout_partial
     return Caveat.PARTIAL_CONTENT in row.metadata.caveats and not timed_out

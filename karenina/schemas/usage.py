@@ -1,10 +1,12 @@
 """Tokens and dollars."""
 
-from collections.abc import Collection, Mapping
+import operator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import astuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,21 +69,46 @@ class Price:
         return (given + output_tokens * rates.output) / 1e6
 
 
-class RowUsage(NamedTuple):
-    input_tokens: int
-    output_tokens: int
-    cost_usd: float | None
-    """None unless every stage has a price."""
-    is_estimate: bool = False
-    """Whether a call broke off before its server had counted it."""
+class Spend(msgspec.Struct, frozen=True, gc=False):
+    """What some calls used. Spends add up, and `Spend()` is none."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    uncounted: int = 0
+    """The calls whose server reported no usage."""
+    estimated: int = 0
+    """The calls that broke off before their server had counted them."""
+    unpriced: int = 0
+    """The parts whose price is unknown, and so is missing from `dollars`."""
+    dollars: float = 0.0
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(*map(operator.add, astuple(self), astuple(other)))
 
     @classmethod
-    def of(cls, stages: Collection[Mapping[str, Any]]) -> Self:
-        def numbers(name: str) -> list[Any]:
-            found = (stage.get(name) for stage in stages)
-            return [number for number in found if isinstance(number, int | float) and abs(number) < 2**63]
+    def of(cls, *stages: Mapping[str, Any]) -> "Spend":
+        """The total of usages as rows and journals store them. A value that is no number counts as missing."""
+        total = cls()
+        for stage in stages:
+            known = {name: n for name, n in stage.items() if isinstance(n, int | float) and abs(n) < 2**63}
+            total += cls(
+                calls=int(known.get("calls", 1)),
+                input_tokens=int(known.get("input_tokens", 0)),
+                output_tokens=int(known.get("output_tokens", 0)),
+                uncounted=int(known.get("uncounted", 0)),
+                estimated=int(known.get("estimated", 0)),
+                unpriced="cost_usd" not in known,
+                dollars=known.get("cost_usd", 0.0),
+            )
+        return total
 
-        costs = numbers("cost_usd")
-        cost = sum(costs) if len(costs) == len(stages) else None
-        sent, received = (int(sum(numbers(name))) for name in ("input_tokens", "output_tokens"))
-        return cls(sent, received, cost, any(stage.get("estimated") or stage.get("is_estimate") for stage in stages))
+    @property
+    def cost(self) -> float | None:
+        """US dollars, or None unless every part has a price."""
+        return None if self.unpriced else self.dollars
+
+    def columns(self, prefix: str = "") -> dict[str, Any]:
+        """The spend as tables show it."""
+        names = (prefix + name for name in ("input_tokens", "output_tokens", "cost_usd", "is_estimate"))
+        return dict(zip(names, (self.input_tokens, self.output_tokens, self.cost, bool(self.estimated)), strict=True))

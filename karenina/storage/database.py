@@ -19,9 +19,9 @@ from karenina.schemas.config.secrets import MASK
 from karenina.schemas.entities.question import FinishedTemplate
 from karenina.schemas.entities.source import template_id
 from karenina.schemas.results import Outcome
-from karenina.schemas.results.failure import has_passed
 from karenina.schemas.verification import VerificationResult
 from karenina.schemas.verification.config import DBConfig
+from karenina.schemas.verification.result_components import has_passed
 
 # The tables of a results database, and rows as their records. Importing this needs SQLAlchemy.
 Record: TypeAlias = dict[str, Any]
@@ -199,7 +199,7 @@ class Database:
         with self._transaction("read") as connection:
             lines = connection.scalars(sql.select(sql.cast(RESULTS.c.result, sql.Text)).where(*of_run))
             rows = list(map(VerificationResult.model_validate_json, lines))
-        return sorted(rows, key=lambda row: (*row.task_key[:3], row.metadata.replicate or 0))
+        return sorted(rows, key=lambda row: row.task_key._replace(replicate=row.metadata.replicate or 0))
 
     def _has_our_tables(self, connection: sql.Connection) -> bool:
         version = connection.scalar(SCHEMA.select()) if sql.inspect(connection).has_table(SCHEMA.name) else None

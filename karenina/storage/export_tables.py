@@ -14,15 +14,16 @@ from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 
 import karenina
 from karenina.encoding import fingerprint, to_standard_json
-from karenina.schemas.results.failure import FailureCategory, has_passed, traits_without_scores
+from karenina.schemas.results.failure import FailureCategory, traits_without_scores
 from karenina.schemas.run import ANSWER_STAGE
-from karenina.schemas.usage import RowUsage
+from karenina.schemas.usage import Spend
 from karenina.schemas.verification.result_components import (
     VerificationResult,
     VerificationResultDeepJudgment,
     VerificationResultDeepJudgmentRubric,
     VerificationResultRubric,
     VerificationResultTemplate,
+    has_passed,
     stages_of,
 )
 from karenina.storage.export_json import Head, export_timestamp, global_trait_names, metadata_in, says_incomplete
@@ -187,11 +188,11 @@ def _fixed(row: VerificationResult) -> dict[str, Any]:
     }
     if failure:
         found |= {f"failure_{name}": getattr(failure, name) for name in ("category", "group", "stage", "reason")}
-    found["usage_is_estimate"] = RowUsage.of(stages.values()).is_estimate
+    found["usage_is_estimate"] = bool(Spend.of(*stages.values()).estimated)
     answer = [stages.pop(ANSWER_STAGE)] if ANSWER_STAGE in stages else []
     for role, spent in (("answer", answer), ("judge", list(stages.values()))):
         if spent:
-            found |= {f"{role}_{name}": value for name, value in RowUsage.of(spent)._asdict().items()}
+            found |= Spend.of(*spent).columns(f"{role}_")
     if row.cost:
         found |= {"answer_cost_usd": row.cost.answer_usd, "judge_cost_usd": row.cost.judge_usd}
     return found

@@ -4,18 +4,16 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import chain, compress, count
 
 from karenina.schemas.results import Outcome
-from karenina.schemas.results.failure import cause_of
-from karenina.schemas.run import ANSWER_STAGE, Answer, Grid
-from karenina.schemas.usage import check_counts
+from karenina.schemas.run import Answer, Grid
+from karenina.schemas.usage import Spend, check_counts
 from karenina.schemas.verification import ModelIdentity, VerificationResult
 from karenina.schemas.verification.result_components import stages_of
 from karenina.storage.journal import Journal, append_all
 from karenina.storage.logs import Log, Span, has_checksum, mark_of, verified
-from karenina.storage.rows import AnswerSummary, RowSummary, Tokens, identity_of, read_summary
+from karenina.storage.rows import AnswerSummary, RowSummary, identity_of, read_summary
 
 
 class _Spans:
@@ -221,30 +219,6 @@ def _read(log: Log, span: Span, advice: str) -> bytes:
 _MOST_MESSAGES = 1000
 
 
-@dataclass(slots=True)
-class Spend:
-    """What one model was paid for. `unknown` counts the calls whose server reported no usage."""
-
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    unknown: int = 0
-    estimated: int = 0
-    dollars: float = 0.0
-    unpriced: int = 0
-    """The tokens whose price was unknown."""
-
-    def add(self, tokens: Tokens) -> None:
-        self.calls += tokens.calls
-        self.input_tokens += tokens.input_tokens or 0
-        self.output_tokens += tokens.output_tokens or 0
-        self.unknown += tokens.uncounted
-        self.estimated += tokens.estimated
-        self.dollars += tokens.cost_usd or 0.0
-        if tokens.cost_usd is None:
-            self.unpriced += (tokens.input_tokens or 0) + (tokens.output_tokens or 0)
-
-
 class Tally:
     """Counting a run's outcomes and tokens as its journal grows."""
 
@@ -286,21 +260,23 @@ class Tally:
         return any(spend.estimated for spend in self.spend)
 
     @property
-    def passed(self) -> int:
-        return sum(counts[Outcome.PASSED] for counts in self._outcomes.values())
+    def successful(self) -> int:
+        """The rows without a failure."""
+        return sum(counts[Outcome.PASSED] + counts[Outcome.RUBRIC_ONLY] for counts in self._outcomes.values())
 
     def add_answer(self, unit: int, head: AnswerSummary) -> None:
         if head.bought:
             self.answers_bought += 1
-            spend = self.spend[self._grid.place(unit).answerer]
-            spend.add(head.usage or Tokens())
-            spend.unknown += head.usage_unavailable
+            spend = Spend.of(head.usage or {}) + Spend(uncounted=head.usage_unavailable)
+            self.spend[self._grid.place(unit).answerer] += spend
 
     def add_row(self, triple: int, head: RowSummary) -> None:
         unit, judge = self._grid.split(triple)
-        self._add_judging(self.spend[len(self._grid.answerers) + judge], head)
+        # A row of biocypher/karenina has no fingerprints, and does not say which of its calls were bought for it.
+        bought = [head.bought] if head.bought else head.judging if head.fingerprints is None else []
+        self.spend[len(self._grid.answerers) + judge] += Spend.of(*bought)
         if head.lost:
-            self.spend[self._grid.place(unit).answerer].add(head.lost)
+            self.spend[self._grid.place(unit).answerer] += Spend.of(head.lost)
         outcome, reason = head.outcome, head.metadata.failure.reason if head.metadata.failure else ""
         if outcome is Outcome.PENDING:
             self.pending_reasons[triple] = reason
@@ -308,7 +284,7 @@ class Tally:
         self.done += 1
         self.pending_reasons.pop(triple, None)
         pair = self._grid.answerers[self._grid.place(unit).answerer], self._grid.judges[judge]
-        self._add_outcome(pair, self._grid.unit_key(unit)[0], outcome)
+        self._add_outcome(pair, self._grid.unit_key(unit).question, outcome)
         self._add_cause(pair[0], head)
         self._done_by_pair[pair] += 1
         if self.before.get(triple, outcome) is not outcome:
@@ -343,7 +319,7 @@ class Tally:
 
     def _add_cause(self, answerer: str, head: RowSummary) -> None:
         about = head.metadata
-        if about.failure and (cause := cause_of(about.failure.category, about.failure.details)):
+        if about.failure and (cause := about.failure.cause):
             self._unanswered[answerer][about.question_id, about.replicate or 1] = cause
 
     def _add_outcome(self, pair: tuple[str, str], question: str, outcome: Outcome) -> None:
@@ -352,15 +328,6 @@ class Tally:
             self.passes[pair][question] += 1
         if outcome is Outcome.PASSED or outcome is Outcome.WRONG:
             self.scored[pair][question] += 1
-
-    @staticmethod
-    def _add_judging(spend: Spend, head: RowSummary) -> None:
-        if head.bought:
-            spend.add(head.bought)
-        elif head.fingerprints is None and head.template:  # A row of biocypher/karenina.
-            stages = head.template.usage_metadata or {}
-            for stage in stages.keys() - {ANSWER_STAGE, "total"}:
-                spend.add(stages[stage])
 
 
 def _count(counts: Counter[str], message: str) -> None:

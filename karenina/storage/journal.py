@@ -20,10 +20,11 @@ from karenina.encoding import to_json
 from karenina.exceptions import InputError, MissingFileError, OutputBusyError, StorageError
 from karenina.files import PATIENCE_SECONDS, Location, explained, local_path, read_json, write_bytes
 from karenina.schemas.results.failure import Outcome
-from karenina.schemas.run import Grid, RunState, Seconds, TaskKey, parse_task_id
+from karenina.schemas.run import Grid, RunState, Seconds, parse_task_id
 from karenina.schemas.setup import Setup
 from karenina.schemas.validation import check_depth, parse
 from karenina.schemas.verification.config import VerificationConfig
+from karenina.schemas.verification.result_components import TaskKey
 from karenina.storage.logs import Lease, Log, SegmentLog, Span, verified, with_checksum
 from karenina.storage.rows import RowSummary, read_summary
 
@@ -222,7 +223,7 @@ def config_of(state: RunState | _StateOfOriginal, location: str) -> Verification
 
 def state_for_tasks(tasks: Sequence[TaskKey], config: VerificationConfig, **facts: Any) -> RunState:
     """A state for a run known only by its list of triples, so without fingerprints."""
-    grid = Grid(list(dict.fromkeys(task[0] for task in tasks)), *_axes(config))
+    grid = Grid(list(dict.fromkeys(task.question for task in tasks)), *_axes(config))
     grid.keep_only(tasks)
     return RunState(
         run_name=None,

@@ -1,33 +1,26 @@
-"""The few facts of a journal line that bookkeeping needs, read without building the whole row."""
+"""Reading part of a stored row or answer, which is many times quicker than building the whole."""
 
 import json
+from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from karenina.schemas.results.failure import FailureCategory, Outcome, outcome_of
-from karenina.schemas.run import TaskKey
+from karenina.schemas.results.failure import Failure, Outcome, Standing, standing_of
+from karenina.schemas.run import ANSWER_STAGE
 from karenina.schemas.verification.model_identity import ModelIdentity
+from karenina.schemas.verification.result_components import TaskKey, UnitKey
 
 H = TypeVar("H")
 
 
-class Tokens(msgspec.Struct):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    calls: int = 1
-    uncounted: int = 0
-    estimated: int = 0
-    cost_usd: float | None = None
-
-
 class AnswerSummary(msgspec.Struct):
-    unit: tuple[str, str, int | None]
+    unit: UnitKey
     digest: Annotated[int, msgspec.Meta(ge=0, le=2**62)]
     needs_reading: bool
     bought: bool
-    usage: Tokens | None = None
+    usage: dict[str, Any] | None = None
     usage_unavailable: bool = False
 
 
@@ -38,29 +31,28 @@ class IdentitySummary(msgspec.Struct, frozen=True):
     config_id: str | None = None
 
 
-class FailureSummary(msgspec.Struct):
-    category: FailureCategory
-    reason: str
-    details: dict[str, Any] | None = None
-
-
-class _Metadata(msgspec.Struct):
+class MetadataSummary(msgspec.Struct):
     question_id: str
     template_id: str
     result_id: str
     question_text: str
     answering: IdentitySummary
     parsing: IdentitySummary
+    raw_answer: str | None = None
+    keywords: tuple[str, ...] | None = None
     replicate: int | None = None
     run_name: str | None = None
-    failure: FailureSummary | None = None
-    caveats: list[str] = []
+    failure: Failure | None = None
     warnings: list[str] = []
+    execution_time: float = 0.0
+    timestamp: str = ""
+    evaluation_mode: str | None = None
 
 
-class _Template(msgspec.Struct):
+class TemplateSummary(msgspec.Struct):
+    verify_result: bool | None = None
     field_verification_error: str | None = None
-    usage_metadata: dict[str, Tokens] | None = None
+    usage_metadata: dict[str, dict[str, Any]] | None = None
 
 
 @cache
@@ -74,34 +66,82 @@ def _key_of(identity: IdentitySummary) -> str:
 
 
 class RowSummary(msgspec.Struct):
-    metadata: _Metadata
-    template: _Template | None = None
+    """What the counting of rows needs."""
+
+    metadata: MetadataSummary
+    template: TemplateSummary | None = None
     fingerprints: dict[str, str] | None = None
-    bought: Tokens | None = None
-    lost: Tokens | None = None
+    bought: dict[str, Any] | None = None
+    lost: dict[str, Any] | None = None
 
     @property
     def task_key(self) -> TaskKey:
         about = self.metadata
-        return about.question_id, _key_of(about.answering), _key_of(about.parsing), about.replicate
+        return TaskKey(about.question_id, _key_of(about.answering), _key_of(about.parsing), about.replicate)
+
+    @property
+    def standing(self) -> Standing:
+        return standing_of(self.metadata.failure, self.metadata.evaluation_mode, self.template)
 
     @property
     def outcome(self) -> Outcome:
-        failure = self.metadata.failure
-        if failure is None:
-            return Outcome.PASSED
-        verify_error = self.template.field_verification_error if self.template else None
-        return outcome_of(failure.category, failure.details, verify_error)
+        return self.standing.outcome
+
+    @property
+    def stages(self) -> dict[str, dict[str, Any]]:
+        return (self.template and self.template.usage_metadata) or {}
+
+    @property
+    def judging(self) -> list[dict[str, Any]]:
+        """The usage of each of the judge's stages."""
+        return [usage for stage, usage in self.stages.items() if stage not in (ANSWER_STAGE, "total")]
+
+
+class TemplateDetail(TemplateSummary):
+    raw_llm_response: str = ""
+    parsed_gt_response: dict[str, Any] | None = None
+    parsed_llm_response: dict[str, Any] | None = None
+    field_results: dict[str, Any] | None = None
+    regex_validation_results: dict[str, Any] | None = None
+    regex_validation_details: dict[str, dict[str, Any]] | None = None
+    regex_extraction_results: dict[str, Any] | None = None
+    embedding_override_applied: bool | None = None
+    abstention_override_applied: bool | None = None
+    abstention_reasoning: str | None = None
+    sufficiency_override_applied: bool | None = None
+    sufficiency_reasoning: str | None = None
+
+
+class RubricDetail(msgspec.Struct):
+    llm_trait_scores: dict[str, Any] | None = None
+    regex_trait_scores: dict[str, Any] | None = None
+    callable_trait_scores: dict[str, Any] | None = None
+    agentic_trait_scores: dict[str, Any] | None = None
+    metric_trait_scores: dict[str, dict[str, Any]] | None = None
+    llm_trait_labels: dict[str, str] | None = None
+    trait_provenance: dict[str, Any] | None = None
+
+
+class RowDetail(RowSummary):
+    """What a report needs, which includes the answer and its scores."""
+
+    template: TemplateDetail | None = None
+    rubric: RubricDetail | None = None
+
+    @property
+    def answer(self) -> str:
+        return self.template.raw_llm_response if self.template else ""
 
 
 def read_summary(line: bytes, kind: type[H]) -> H | None:
-    """None for a line that is blank, torn, or not of this kind."""
-    try:
-        return msgspec.json.decode(line, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        pass
+    """The line as a `kind`, or None if it is blank, torn, or of another kind."""
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return msgspec.json.decode(line, type=kind, dec_hook=_validated)
     # msgspec is several times faster, but refuses the lone surrogates and NaNs that a whole line may hold.
-    try:
-        return msgspec.convert(json.loads(line), kind)
-    except (ValueError, RecursionError):
-        return None
+    with suppress(ValueError, RecursionError):
+        return msgspec.convert(json.loads(line), kind, dec_hook=_validated)
+    return None
+
+
+def _validated(model: Any, data: object) -> object:
+    return data if data is None else model.model_validate(data)

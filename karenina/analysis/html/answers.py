@@ -7,8 +7,6 @@ from enum import IntEnum
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
-import msgspec
-
 from karenina.analysis.conclusions import Conclusions
 from karenina.analysis.html.markup import Html, cut
 from karenina.analysis.rows import ReportRow, RowSource
@@ -18,7 +16,7 @@ from karenina.exceptions import InputError
 from karenina.schemas.messages import AI_HEADER
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.failure import fields_read
-from karenina.storage.rows import FailureSummary, read_summary
+from karenina.storage.rows import MetadataSummary, RowDetail, TemplateDetail, read_summary
 
 LISTED = 25
 """So many of each kind, for each answerer, come before all else. No one kind then crowds the others off the page."""
@@ -79,42 +77,11 @@ _LONGEST_ANSWER, _LONGEST_QUESTION, _LONGEST_VALUE = 6000, 3000, 600
 _MOST_LINES = 50
 
 
-class _Metadata(msgspec.Struct):
-    question_id: str
-    failure: FailureSummary | None = None
-    warnings: list[str] | None = None
-
-
-class _Template(msgspec.Struct):
-    raw_llm_response: str = ""
-    parsed_gt_response: dict[str, Any] | None = None
-    parsed_llm_response: dict[str, Any] | None = None
-    field_results: dict[str, Any] | None = None
-    field_verification_error: str | None = None
-    regex_validation_results: dict[str, Any] | None = None
-    regex_validation_details: dict[str, dict[str, Any]] | None = None
-    regex_extraction_results: dict[str, Any] | None = None
-    embedding_override_applied: bool | None = None
-    abstention_override_applied: bool | None = None
-    abstention_reasoning: str | None = None
-    sufficiency_override_applied: bool | None = None
-    sufficiency_reasoning: str | None = None
-
-
-class Row(msgspec.Struct):
-    metadata: _Metadata
-    template: _Template | None = None
-
-    @property
-    def answer(self) -> str:
-        return self.template.raw_llm_response if self.template else ""
-
-
 def shown(value: object, most: int = _LONGEST_VALUE) -> str:
     return visible(cut(value if isinstance(value, str) else to_json(value).decode(), most))
 
 
-def answer_of(detail: Row) -> str:
+def answer_of(detail: RowDetail) -> str:
     """The header tells a trace's messages apart, so a lone message does without."""
     rest = detail.answer.removeprefix(AI_HEADER)
     return shown(detail.answer if AI_HEADER in rest else rest.strip("\n"), _LONGEST_ANSWER)
@@ -130,9 +97,9 @@ def question_of(row: ReportRow) -> dict[str, Any]:
     }
 
 
-def verdict_of(row: ReportRow, detail: Row) -> dict[str, Any]:
+def verdict_of(row: ReportRow, detail: RowDetail) -> dict[str, Any]:
     """A field is its name, what was expected, what was found, and whether that passed. Empty parts are left out."""
-    part = detail.template or _Template()
+    part = detail.template or TemplateDetail()
     fields, traits = list(_fields(part)), row.traits or {}
     reasons = [shown(reason) for reason in islice(filter(None, _reasons(detail.metadata, part)), _MOST_LINES)]
     for count, noun in ((len(fields), "more field"), (len(traits), "more trait")):
@@ -147,7 +114,7 @@ def verdict_of(row: ReportRow, detail: Row) -> dict[str, Any]:
     return {key: value for key, value in verdict.items() if value}
 
 
-def _fields(part: _Template) -> Iterator[tuple[str, str | None, str | None, bool | None]]:
+def _fields(part: TemplateDetail) -> Iterator[tuple[str, str | None, str | None, bool | None]]:
     patterns = {
         name: item["expected"] for name, item in (part.regex_validation_details or {}).items() if "expected" in item
     }
@@ -161,7 +128,7 @@ def _fields(part: _Template) -> Iterator[tuple[str, str | None, str | None, bool
             yield shown(name) + suffix, wanted, read, None if results.get(name) is None else bool(results[name])
 
 
-def _reasons(about: _Metadata, part: _Template) -> Iterator[str | None]:
+def _reasons(about: MetadataSummary, part: TemplateDetail) -> Iterator[str | None]:
     if about.failure:
         yield f"{about.failure.category.replace('_', ' ').capitalize()}: {about.failure.reason}"
     if not about.failure or (part.field_verification_error or "") not in about.failure.reason:
@@ -227,7 +194,7 @@ class PageAnswers:
                 while size > MOST_BYTES:
                     size -= self._entries.pop().size
 
-    def _add(self, entry: _PageEntry, row: ReportRow, detail: Row) -> int:
+    def _add(self, entry: _PageEntry, row: ReportRow, detail: RowDetail) -> int:
         """Returns the bytes that the row adds."""
         data, answer = entry.data, answer_of(detail)
         if not data:
@@ -270,8 +237,8 @@ def _lines(source: RowSource, wanted: dict[int, tuple[int, ReportRow]]) -> Itera
         position = index + 1
 
 
-def _row(source: RowSource, row: ReportRow, line: bytes) -> Row:
-    detail = read_summary(line, Row)
+def _row(source: RowSource, row: ReportRow, line: bytes) -> RowDetail:
+    detail = read_summary(line, RowDetail)
     if (
         detail is None
         or not row.question.id.startswith(detail.metadata.question_id)

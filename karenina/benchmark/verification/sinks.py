@@ -23,10 +23,11 @@ from karenina.schemas.entities.question import FinishedTemplate
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.recorded import ManualTraces
 from karenina.schemas.results import Outcome, VerificationResultSet
-from karenina.schemas.run import TaskKey, parse_task_id
+from karenina.schemas.run import parse_task_id
 from karenina.schemas.validation import flag, parse, some_of
 from karenina.schemas.verification import VerificationConfig, VerificationResult
 from karenina.schemas.verification.config import DBConfig
+from karenina.schemas.verification.result_components import TaskKey
 from karenina.storage.exports import check_format
 from karenina.storage.journal import Journal, append_all, claimed, state_for_tasks
 from karenina.storage.workspaces import safe_name

@@ -24,6 +24,7 @@ from pydantic import (
 )
 
 from karenina.encoding import md5_hex, to_json
+from karenina.interfaces import DEEP_INTERFACES, InterfaceName, transport_name
 from karenina.schemas.config.secrets import (
     MASK,
     lacks_secrets,
@@ -223,18 +224,6 @@ def _grown(start: float, factor: float, times: int) -> float:
     return math.prod([factor] * times, start=start)
 
 
-Interface: TypeAlias = Literal[
-    "langchain",
-    "openrouter",
-    "openai_endpoint",
-    "claude_tool",
-    "claude_agent_sdk",
-    "langchain_deep_agents",
-    "manual",
-    "taskeval",
-]
-
-DEEP_INTERFACES = ("claude_agent_sdk", "langchain_deep_agents")
 DEFAULT_TEMPERATURE = 0.1
 
 _ACCESS = ("endpoint_base_url", "endpoint_api_key", "anthropic_base_url", "anthropic_api_key")
@@ -281,7 +270,7 @@ class ModelConfig(Settings):
     model_name: Name
     temperature: NonNegativeFloat | None = DEFAULT_TEMPERATURE
     max_tokens: PositiveInt = 16384
-    interface: Interface = "langchain"
+    interface: InterfaceName = "langchain"
     system_prompt: str | None = None
     max_retries: NonNegativeInt = 2
 
@@ -337,10 +326,10 @@ class ModelConfig(Settings):
 
     @model_validator(mode="after")
     def _check_provider(self) -> Self:
-        uses_langchain = self.interface in ("langchain", "langchain_deep_agents")
+        uses_langchain = (transport := transport_name(self.interface)) == "langchain"
         if uses_langchain and not self.model_provider:
             raise ValueError(f'the interface "{self.interface}" needs "model_provider", such as openai or anthropic')
-        is_anthropic = self.model_provider == "anthropic" if uses_langchain else self.interface.startswith("claude_")
+        is_anthropic = self.model_provider == "anthropic" if uses_langchain else transport == "anthropic"
         if (self.anthropic_base_url or self.anthropic_api_key) and not is_anthropic:
             raise ValueError(
                 '"anthropic_base_url" and "anthropic_api_key" need a claude interface, or a langchain one with '

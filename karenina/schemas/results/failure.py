@@ -1,4 +1,4 @@
-"""Why a row did not pass, and how it counts. Summaries, reports, data frames, exports and databases all ask here."""
+"""Why a row did not pass, and how it counts."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -86,6 +86,29 @@ class Failure(BaseModel):
     def group(self) -> FailureGroup:
         return CATEGORY_TO_GROUP[self.category]
 
+    @property
+    def is_pending(self) -> bool:
+        """Whether another try could end differently, as it could after an outage."""
+        details = self.details or {}
+        if self.group is FailureGroup.RETRY_EXHAUSTED:
+            return bool(details.get("pending", True))
+        if self.group is FailureGroup.SYSTEM and "pending" in details:
+            return bool(details["pending"])
+        is_unexpected = self.category is FailureCategory.UNEXPECTED_ERROR
+        return is_unexpected and bool(_OUTAGE.search(str(details.get("error_message"))))
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether the next try waits for a resume."""
+        return bool(self.details and self.details.get("deferred"))
+
+    @property
+    def cause(self) -> str | None:
+        """Why the answerer gave no answer. None for a wrong answer, and for a failure that is not the answerer's."""
+        cause = self.details and self.details.get("cause")
+        is_known = isinstance(cause, str) and cause in CAUSES
+        return str(cause) if is_known and self.category is FailureCategory.CONTENT else None
+
     @model_validator(mode="before")
     @classmethod
     def _ignore_stored_group(cls, data: Any) -> Any:
@@ -119,25 +142,6 @@ class Outcome(StrEnum):
     """Final and without a failure, but only a rubric was scored, so there was nothing to pass."""
 
 
-def outcome_of(category: str | None, details: Mapping[str, Any] | None, verify_error: str | None) -> Outcome:
-    """Classify a failure by its category and details, and by what `verify()` raised. For a row, see `standing_of`."""
-    if category is None:
-        return Outcome.PASSED
-    match CATEGORY_TO_GROUP[category]:
-        case FailureGroup.RETRY_EXHAUSTED:
-            return Outcome.PENDING if (details or {}).get("pending", True) else Outcome.UNSCORED
-        case FailureGroup.SYSTEM:
-            return Outcome.PENDING if _may_work_later(category, details or {}) else Outcome.UNSCORED
-        case _:
-            return Outcome.WRONG if verify_error is None else Outcome.UNSCORED
-
-
-def _may_work_later(category: str, details: Mapping[str, Any]) -> bool:
-    if "pending" in details:
-        return bool(details["pending"])
-    return category == FailureCategory.UNEXPECTED_ERROR and bool(_OUTAGE.search(str(details.get("error_message"))))
-
-
 # The ways in which a model gives no answer. Each is the model's own doing, so its row is wrong.
 SPENT_TOKENS = "spent_tokens"
 CAUSES = {
@@ -149,47 +153,18 @@ CAUSES = {
 """Each `cause` that a failure's details may give, with the words for such an answer."""
 
 
-def cause_of(category: str, details: Mapping[str, Any] | None) -> str | None:
-    """None for an answer that was given and is wrong, and for a failure that is not the answerer's."""
-    cause = (details or {}).get("cause")
-    return cause if category == FailureCategory.CONTENT and isinstance(cause, str) and cause in CAUSES else None
-
-
 def in_words(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{counts[cause]:,} {words}" for cause, words in CAUSES.items() if counts.get(cause))
 
 
-# How a row counts. Summaries, reports, data frames, exports and databases all ask here.
+class Verdicts(Protocol):
+    """The template's part of a whole row, or of a row's summary."""
 
-
-class _Failure(Protocol):
-    @property
-    def category(self) -> str: ...
-    @property
-    def details(self) -> Mapping[str, Any] | None: ...
-
-
-class _Metadata(Protocol):
-    @property
-    def failure(self) -> _Failure | None: ...
-    @property
-    def evaluation_mode(self) -> str | None: ...
-
-
-class _Template(Protocol):
     @property
     def verify_result(self) -> bool | None: ...
+
     @property
     def field_verification_error(self) -> str | None: ...
-
-
-class Row(Protocol):
-    """A whole row, or the few parts of one that were read from its line."""
-
-    @property
-    def metadata(self) -> _Metadata: ...
-    @property
-    def template(self) -> _Template | None: ...
 
 
 class Standing(NamedTuple):
@@ -204,21 +179,21 @@ class Standing(NamedTuple):
         return self.outcome is Outcome.PASSED if is_scored else None
 
 
-def standing_of(row: Row) -> Standing:
-    failure, part, is_rated = row.metadata.failure, row.template, row.metadata.evaluation_mode != "rubric_only"
+def standing_of(failure: Failure | None, evaluation_mode: str | None, part: Verdicts | None) -> Standing:
+    """How a row counts. The journal, summaries, reports, data frames, exports and databases all ask here."""
+    is_rated = evaluation_mode != "rubric_only"
     verdict, verify_error = (part.verify_result, part.field_verification_error) if part else (None, None)
     if failure:
-        outcome = outcome_of(failure.category, failure.details, verify_error)
+        if failure.is_pending:
+            return Standing(Outcome.PENDING, is_rated)
+        if failure.group in (FailureGroup.RETRY_EXHAUSTED, FailureGroup.SYSTEM) or verify_error is not None:
+            return Standing(Outcome.UNSCORED, is_rated)
         # biocypher/karenina gives the failure to the wrong rows when it checks for sufficiency, so the verdict decides.
-        if outcome is not Outcome.WRONG or not verdict or cause_of(failure.category, failure.details):
-            return Standing(outcome, is_rated)
+        if not verdict or failure.cause:
+            return Standing(Outcome.WRONG, is_rated)
     if not is_rated:
         return Standing(Outcome.RUBRIC_ONLY, is_rated)
     return Standing(Outcome.UNSCORED if verdict is None else Outcome.PASSED if verdict else Outcome.WRONG, is_rated)
-
-
-def has_passed(row: Row) -> bool | None:
-    return standing_of(row).passed
 
 
 def fields_read(parsed: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -38,8 +38,8 @@ from karenina.files import (
     read_json,
     write_bytes,
 )
+from karenina.interfaces import CANNOT_JUDGE, DEEP_INTERFACES
 from karenina.schemas.config.models import (
-    DEEP_INTERFACES,
     NO_JUDGE,
     ErrorPatternConfig,
     FewShotConfig,
@@ -325,7 +325,7 @@ class VerificationConfig(Settings):
     @classmethod
     def _check_judges(cls, models: list[ModelConfig]) -> list[ModelConfig]:
         for model in models:
-            if model.interface in ("manual", "taskeval") and model != NO_JUDGE:
+            if model.interface in CANNOT_JUDGE and model != NO_JUDGE:
                 raise ValueError(f'"{model.id}" cannot judge: the interface "{model.interface}" calls no model')
         return models
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from contextlib import suppress
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import ConfigDict, Field, field_validator
 from pydantic_core import PydanticSerializationError
@@ -236,6 +236,27 @@ class Cost(JsonModel):
     judge_usd: float | None
 
 
+class UnitKey(NamedTuple):
+    """A unit by name. A model is named by its identity's canonical key. A run's only replicate has no number."""
+
+    question: str
+    answerer: str
+    replicate: int | None
+
+
+class TaskKey(NamedTuple):
+    """A triple by name."""
+
+    question: str
+    answerer: str
+    judge: str
+    replicate: int | None
+
+    @property
+    def unit(self) -> UnitKey:
+        return UnitKey(self.question, self.answerer, self.replicate)
+
+
 class VerificationResult(JsonModel):
     """One judge's grading of one answer to one question."""
 
@@ -260,14 +281,14 @@ class VerificationResult(JsonModel):
     """The calls of an agent that failed before it had answered."""
 
     @property
-    def task_key(self) -> tuple[str, str, str, int | None]:
+    def task_key(self) -> TaskKey:
         """The triple: question id, answerer's key, judge's key and replicate."""
         about = self.metadata
-        return about.question_id, about.answering.canonical_key, about.parsing.canonical_key, about.replicate
+        return TaskKey(about.question_id, about.answering.canonical_key, about.parsing.canonical_key, about.replicate)
 
     @property
     def outcome(self) -> Outcome:
-        return standing_of(self).outcome
+        return standing_of(self.metadata.failure, self.metadata.evaluation_mode, self.template).outcome
 
     def to_line(self) -> bytes:
         """The row as one line of JSON, with its newline."""
@@ -276,6 +297,11 @@ class VerificationResult(JsonModel):
                 return data + b"\n"
         # Three times slower, but it takes lone surrogates, and whatever objects a template has left in the row.
         return to_standard_json(self.model_dump()) + b"\n"
+
+
+def has_passed(row: VerificationResult) -> bool | None:
+    """The row's verdict, or None if it is in no pass rate."""
+    return standing_of(row.metadata.failure, row.metadata.evaluation_mode, row.template).passed
 
 
 def stages_of(row: VerificationResult) -> dict[str, dict[str, Any]]:

@@ -128,7 +128,7 @@ _REMOVAL_SECONDS = 10
 _PIPE_BYTES = 2**20
 
 
-class Output(NamedTuple):
+class CommandOutput(NamedTuple):
     text: str
     """Standard output and error, as they came."""
     code: int
@@ -166,7 +166,7 @@ class Shell:
         """The session's folder, as commands see it. Each command starts there."""
         return WORKSPACE if self._container else str(self._session.folder)
 
-    async def run(self, command: str, seconds: float | None = None) -> Output:
+    async def run(self, command: str, seconds: float | None = None) -> CommandOutput:
         """After `seconds`, the command and all that it started are killed, and its code is 124."""
         output = await self._run(command, seconds)
         if self._container and output.code == self._container.failure_code:
@@ -183,12 +183,12 @@ class Shell:
             reason = f'{runtime.container_runtime} cannot start the image "{runtime.container_image}": {said}'
             raise session.fail(session.model.guard.refuse(reason))
 
-    async def _run(self, command: str, seconds: float | None) -> Output:
+    async def _run(self, command: str, seconds: float | None) -> CommandOutput:
         mark = new_mark()
         try:
             process = self._start(command, mark)
         except (OSError, ValueError) as error:  # Too long, or with a null character, or its folder was deleted.
-            return Output(f"The command could not start: {error}", NOT_STARTED, False)
+            return CommandOutput(f"The command could not start: {error}", NOT_STARTED, False)
         capture = _ProcessOutput(process, self._pipes)
         try:
             code = await _exit_code(process, seconds)
@@ -199,8 +199,8 @@ class Shell:
                 process.stdin.close()
         text = capture.text()
         if code is None:
-            return Output(f"{text}\n[Timed out after {seconds:g} s.]".lstrip("\n"), TIMED_OUT, capture.is_cut)
-        return Output(text, code, capture.is_cut)
+            return CommandOutput(f"{text}\n[Timed out after {seconds:g} s.]".lstrip("\n"), TIMED_OUT, capture.is_cut)
+        return CommandOutput(text, code, capture.is_cut)
 
     def _start(self, command: str, mark: str) -> subprocess.Popen[bytes]:
         # Not the loop's own subprocesses: uvloop gives them sockets, on which "> /dev/stderr" fails.

@@ -16,8 +16,6 @@ from karenina import files
 from karenina.display import counted
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
-from karenina.run.execute import export_info
-from karenina.run.resume import is_finished, load_saved_run
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.failure import fields_read, traits_without_scores
 from karenina.schemas.run import ANSWER_STAGE
@@ -37,6 +35,7 @@ from karenina.storage.rows import (
     identity_of,
     read_summary,
 )
+from karenina.storage.saved_run import export_info, is_finished, load_saved_run
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def source_at(location: files.Location) -> RowSource:
         name += STATE_SUFFIX
     if name.endswith(STATE_SUFFIX) and not is_finished(name):
         saved = load_saved_run(name)
-        plan, reader = saved.plan(), saved.read()
+        plan, reader = saved.outline(), saved.read()
         info = export_info(plan, reader)
         return RowSource(name, lambda: reader.all_lines(plan.order), info.untried, lambda: head_of_run(info))
     name = name.removesuffix(STATE_SUFFIX)

@@ -24,13 +24,13 @@ from karenina.benchmark.verification.sinks import CompositeSink, ProgressiveFile
 from karenina.exceptions import InputError
 from karenina.files import Location, write_bytes
 from karenina.run.job import Job, Prior
-from karenina.run.resume import is_finished, journal_of
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.results import VerificationResultSet
 from karenina.schemas.verification import VerificationConfig
 from karenina.schemas.verification.result_components import VerificationResult
 from karenina.storage.export_json import head_of_rows
 from karenina.storage.exports import api_csv, api_json, check_format, write_rows
+from karenina.storage.saved_run import is_finished, journal_of
 
 _NOT_OFFERED = {
     r"generate_.*": "generate templates with a model. Write them, or make them from a table with `karenina import`",

@@ -29,7 +29,7 @@ from karenina.interfaces import transport_name
 from karenina.run.execute import Ending, Run, cluster_address, workers_of
 from karenina.run.job import Job
 from karenina.run.open import preview
-from karenina.run.plan import Plan, status_at
+from karenina.run.plan import Plan
 from karenina.run.preflight import (
     ANSWER_TOKENS,
     JUDGE_PROMPT_TOKENS,
@@ -39,7 +39,6 @@ from karenina.run.preflight import (
     estimate,
     problems_of_models,
 )
-from karenina.run.resume import SavedRun, load_saved_run
 from karenina.run.takeover import Takeover
 from karenina.schemas.config.secrets import MASK, lacks_secrets, masked_command
 from karenina.schemas.results import Outcome
@@ -51,6 +50,7 @@ from karenina.schemas.verification import ModelIdentity
 from karenina.schemas.verification.result_components import TaskKey
 from karenina.storage.exports import ExportStatus
 from karenina.storage.index import JournalReader, Tally
+from karenina.storage.saved_run import SavedRun, load_saved_run, status_at
 
 _MANY_CALLS = 200
 
@@ -398,7 +398,7 @@ def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: b
     say(f"Progress   {tally.done:,} of {tally.total:,} triples ({_percent(reader):g}%), {tally.pending:,} pending")
     say(f"Benchmark  {state.benchmark_path or 'not saved'}\nOutput     {saved.output or 'none'}")
     say(f"Started    {state.created_at}\nUpdated    {state.last_updated_at}\nReplicates {state.replicate_count}")
-    show_tally(saved.plan().setup, tally)
+    show_tally(saved.outline().setup, tally)
     show_causes(tally)
     if questions:
         say("\n  ".join(["Pending questions:", *dict.fromkeys(key.question for key in _pending(reader))]) + "\n")

@@ -19,12 +19,12 @@ from karenina.exceptions import InputError, KareninaError
 from karenina.run.execute import Ending, Run
 from karenina.run.job import Job, Prior
 from karenina.run.open import open_run
-from karenina.run.resume import is_finished, load_saved_run
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import ExtensionKind, RunState
 from karenina.storage.checkpoint import load_checkpoint
 from karenina.storage.exports import check_format, read_rows
 from karenina.storage.journal import STATE_SUFFIX
+from karenina.storage.saved_run import is_finished, load_saved_run
 
 
 def start_run(benchmark: str | None, wizard: Wizard, options: RunOptions) -> None:

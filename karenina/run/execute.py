@@ -1,13 +1,11 @@
 """Running a plan to its end, and finishing: the export, and what becomes of the journal."""
 
 import asyncio
-import logging
 import math
 import os
 import signal
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -25,18 +23,16 @@ from karenina.exceptions import StorageError
 from karenina.files import patiently
 from karenina.models.providers import find_key
 from karenina.run.job import Job
-from karenina.run.plan import Plan, status_at
+from karenina.run.plan import Plan
 from karenina.run.preflight import Backlog
 from karenina.run.takeover import Takeover
 from karenina.run.workspaces import Capture, Workspaces
 from karenina.schemas.config import ModelConfig
-from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.verification.config import WORKERS_VARIABLE, VerificationConfig
-from karenina.storage.export_json import Untried
-from karenina.storage.exports import ExportInfo, keep_dated, write_export
 from karenina.storage.index import JournalReader, Tally
 from karenina.storage.journal import Claim, config_of
 from karenina.storage.logs import TAKEN_OVER, Lease
+from karenina.storage.saved_run import export, status_at
 
 if TYPE_CHECKING:
     from karenina.engine.coordinator import CoordinatorSetup
@@ -328,60 +324,6 @@ def _block_on(work: Coroutine[Any, Any, T]) -> T:
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(asyncio.run, work).result()
     return asyncio.run(work)
-
-
-_log = logging.getLogger("karenina")
-
-
-def export(
-    plan: Plan, reader: JournalReader, output: str, rubric: Rubric | None = None, *, overwrite: bool = False
-) -> None:
-    """`rubric` is the one to describe in the export, if not the run's global one."""
-    files.remove_drafts(output)
-    if not overwrite and _is_worth_keeping(plan, reader, output):
-        _log.info("What %s held is kept as %s", output, keep_dated(output))
-    write_export(output, lambda: reader.all_lines(plan.order), export_info(plan, reader, rubric))
-
-
-def _is_worth_keeping(plan: Plan, reader: JournalReader, output: str) -> bool:
-    """Only an export that this very journal wrote, and can write again, is replaced without a trace."""
-    if not files.size(output):
-        return False
-    standing = status_at(output, plan)
-    is_written_again = standing.is_of_run and not reader.tally.pending
-    return not (standing.is_of_job and (standing.says_incomplete or is_written_again))
-
-
-def export_info(plan: Plan, reader: JournalReader, rubric: Rubric | None = None) -> ExportInfo:
-    tally = reader.tally
-    return ExportInfo(
-        config=plan.setup.config,
-        global_rubric=rubric or plan.setup.global_rubric,
-        job_id=plan.state.job_id,
-        start_time=plan.state.start_time,
-        end_time=time.time(),
-        total=tally.kept + tally.done + len(tally.pending_reasons),
-        successful=tally.successful,
-        is_complete=not tally.pending,
-        run_fingerprint=plan.fingerprint,
-        fingerprints=plan.fingerprints,
-        untried=untried(plan, reader),
-    )
-
-
-def untried(plan: Plan, reader: JournalReader) -> list[Untried]:
-    """The triples that have no row, not even one that says why they are pending."""
-    if not reader.tally.pending:
-        return []
-    grid, index = plan.grid, reader.index
-    found = (grid.split(triple) for triple in plan.order if index.is_open(triple) and not index.rows[triple])
-    counts = Counter((grid.place(unit).answerer, judge) for unit, judge in found)
-    return [
-        Untried(
-            answering=plan.setup.answerers[answerer].identity, parsing=plan.setup.judges[judge].identity, count=count
-        )
-        for (answerer, judge), count in counts.items()
-    ]
 
 
 # A second signal breaks in only after the first has had its time, as when the storage hangs.

@@ -10,15 +10,17 @@ from pydantic import ValidationError
 
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
+from karenina.run.token_limits import is_cut_off
 from karenina.schemas.entities.question import BenchmarkData
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.results import FailureGroup, Outcome
 from karenina.schemas.run import Answer, ExtensionKind
-from karenina.schemas.setup import Setup, changed_items, is_cut_off, item_names
+from karenina.schemas.setup import Setup, changed_items, item_names
 from karenina.schemas.usage import check_counts
 from karenina.schemas.validation import describe
-from karenina.schemas.verification import ModelIdentity, VerificationConfig, VerificationResult
-from karenina.schemas.verification.result_components import TaskKey
+from karenina.schemas.verification.config import VerificationConfig
+from karenina.schemas.verification.model_identity import ModelIdentity
+from karenina.schemas.verification.result_components import TaskKey, VerificationResult
 
 # The rows of an earlier run. Only a few facts of each stay in memory.
 T = TypeVar("T")
@@ -65,7 +67,7 @@ class Prior:
     """Whether a regrade asks the judges afresh."""
 
     @cached_property
-    def facts(self) -> list[PriorRow]:
+    def summaries(self) -> list[PriorRow]:
         shared: dict[object, object] = {}
         found: list[PriorRow] = []
         try:
@@ -78,23 +80,23 @@ class Prior:
 
     @cached_property
     def fan_out(self) -> int:
-        return max((row.key.replicate or 1 for row in self.facts), default=1)
+        return max((row.key.replicate or 1 for row in self.summaries), default=1)
 
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.blake2b((self.kind + " afresh" * self.rereads).encode(), digest_size=8)
-        for row in self.facts:
+        for row in self.summaries:
             digest.update(to_json([*row.numbered_key, row.answer_digest, row.outcome, sorted(row.traits)]))
         return digest.hexdigest()
 
     def changed_checks(self, setup: Setup) -> tuple[set[str], set[str]]:
         """The settings of the verdicts that differ from the rows', and those of them that are off now."""
         now, changed, before = item_names(setup.checks.split()), set[str](), set[str]()
-        for marks in {row.fingerprints["checks"] for row in self.facts if "checks" in row.fingerprints}:
+        for marks in {row.fingerprints["checks"] for row in self.summaries if "checks" in row.fingerprints}:
             changed.update(changed_items(marks, setup.checks))
             before |= item_names(marks.split())
         # Rows of biocypher/karenina have no fingerprints, but show which checks were made.
-        if unmarked := [row.checks for row in self.facts if not row.fingerprints and row.answer_digest]:
+        if unmarked := [row.checks for row in self.summaries if not row.fingerprints and row.answer_digest]:
             before |= (shown := set[str]().union(*unmarked))
             changed |= shown ^ (now & _VISIBLE_CHECKS)
         return changed, before - now

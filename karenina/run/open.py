@@ -15,7 +15,7 @@ from karenina.exceptions import InputError, MissingFileError
 from karenina.run.execute import Run, cluster_address, with_cluster_defaults
 from karenina.run.extend import as_saved
 from karenina.run.job import Job
-from karenina.run.plan import Plan, make_plan, status_at
+from karenina.run.plan import Plan, make_plan
 from karenina.run.preflight import Backlog, check_readiness, check_rubrics, find_backlog
 from karenina.run.resume import check_earlier_rows
 from karenina.run.takeover import Takeover, from_export, from_journal
@@ -25,6 +25,7 @@ from karenina.schemas.run import RunState
 from karenina.storage.exports import check_format, read_rows
 from karenina.storage.index import JournalReader
 from karenina.storage.journal import Claim, Journal, claimed
+from karenina.storage.saved_run import status_at
 from karenina.storage.workspaces import Baselines
 
 

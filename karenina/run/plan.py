@@ -6,63 +6,37 @@ import posixpath
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from karenina import files
 from karenina.answering import answers_in, given_answers
-from karenina.encoding import fingerprint, to_json
+from karenina.encoding import to_json
 from karenina.exceptions import InputError
 from karenina.models.providers import find_price
-from karenina.run.extend import check_extension, narrow, to_save, with_defaults
+from karenina.run.extend import extension_of, to_save
 from karenina.run.job import Job, Prior
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import NO_JUDGE
 from karenina.schemas.config.secrets import masked
 from karenina.schemas.entities.question import BenchmarkData, StoredQuestion
 from karenina.schemas.run import Answer, Grid, RunState
-from karenina.schemas.setup import Setup, grading_settings, question_fingerprint, rubric_fingerprint
+from karenina.schemas.setup import Outline, Setup, question_fingerprint, rubric_fingerprint
 from karenina.schemas.validation import flag, some_of
 from karenina.schemas.verification import VerificationResult
-from karenina.storage.exports import ExportStatus, export_status
 
 
 @dataclass(frozen=True)
-class Plan:
-    setup: Setup
+class Plan(Outline):
+    """A run with its questions, and what is already known of it."""
+
     questions: list[StoredQuestion]
-    grid: Grid
-    state: RunState
     prior: Prior | None = None
     earlier: Iterable[VerificationResult] = ()
     """Rows that the caller's sinks hold, whose answers are used again."""
 
-    @cached_property
-    def order(self) -> list[int]:
-        """The triples, in the order that they are started and exported."""
-        ids = ([model.config.id for model in models] for models in (self.setup.answerers, self.setup.judges))
-        return self.grid.ordered(self.setup.config.task_ordering, *ids)
-
-    @property
-    def fingerprint(self) -> str:
-        return fingerprint(self.fingerprints)
-
     def given(self) -> Iterator[tuple[int, Answer]]:
+        """The answers that need not be bought, each with its unit."""
         yield from answers_in(self.earlier, self.grid)
         yield from given_answers(self.setup, self.questions, self.grid)
-
-    @cached_property
-    def fingerprints(self) -> dict[str, str]:
-        """Together these tell this run from any other, whatever its name, keys, addresses and limits."""
-        state = self.state
-        return {
-            "questions": fingerprint(list(state.questions.items())),
-            "triples": fingerprint([state.answerers, state.judges, hashlib.blake2b(state.planned).hexdigest()]),
-            "models": fingerprint([model.fingerprint for model in self.setup.models]),
-            "grading": fingerprint(
-                [grading_settings(self.setup.config), state.rubric_fingerprint, state.exposes_ground_truth]
-            ),
-            "given": fingerprint(state.given_fingerprint),
-        }
 
 
 def make_plan(job: Job, saved: RunState | None) -> Plan:
@@ -71,7 +45,7 @@ def make_plan(job: Job, saved: RunState | None) -> Plan:
         raise InputError('"parsing_only" is for TaskEval. A benchmark run needs answerers: turn it off.')
     followed = saved if job.resumes else None
     if job.prior and not followed:
-        job = with_defaults(job, job.prior)
+        job = extension_of(job.prior).with_defaults(job)
     if not job.config.parsing_models:
         job = replace(job, config=job.config.model_copy(update={"parsing_models": [NO_JUDGE]}))
     setup = _setup(job, saved)
@@ -82,7 +56,7 @@ def make_plan(job: Job, saved: RunState | None) -> Plan:
     if saved:
         kept = {"created_at", "start_time", "job_id", "workspaces", *(["given_fingerprint"] if followed else [])}
         state = state.model_copy(update=saved.model_dump(include=kept))
-    return Plan(setup, questions, grid, state, job.prior, job.rows_elsewhere)
+    return Plan(setup, grid, state, questions, job.prior, job.rows_elsewhere)
 
 
 def _setup(job: Job, saved: RunState | None) -> Setup:
@@ -156,8 +130,9 @@ def _grid(job: Job, setup: Setup, questions: Sequence[StoredQuestion], saved: Ru
         setup.config.replicate_count,
     )
     if job.prior:
-        check_extension(job.prior, setup, job.checkpoint, questions)
-        narrow(grid, job.prior, setup, questions)
+        extension = extension_of(job.prior)
+        extension.check(setup, job.checkpoint, questions)
+        extension.narrow(grid, setup, questions)
     if saved and job.done_elsewhere and len(saved.planned) == len(grid.planned):
         # The other sinks have since been fed by this very run, so only what they held at its start is skipped.
         return saved.grid()
@@ -202,7 +177,3 @@ def _given_fingerprint(answers: Iterator[tuple[int, Answer]], prior: Prior | Non
     for unit, answer in answers:
         digest.update(to_json([unit, answer.digest, answer.parsed_fields, answer.verdict]))
     return digest.hexdigest()
-
-
-def status_at(output: str, plan: Plan) -> ExportStatus:
-    return export_status(output, plan.fingerprint, plan.state.job_id, rows=plan.state.total_tasks)

@@ -14,7 +14,7 @@ from karenina.encoding import rough_tokens
 from karenina.exceptions import InputError, raised_by
 from karenina.grading.traits import parses_workspace
 from karenina.interfaces import DEEP_INTERFACES
-from karenina.run.extend import warnings_about
+from karenina.run.extend import extension_of
 from karenina.run.plan import Plan
 from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.source import SourceFacts, inspect_source, is_placeholder, shape_of
@@ -22,7 +22,7 @@ from karenina.schemas.results import Outcome
 from karenina.schemas.run import GridPosition
 from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.usage import Spend
-from karenina.schemas.validation import listing, some_of
+from karenina.schemas.validation import listing, refuse, some_of
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.storage.index import JournalIndex, JournalReader
 
@@ -112,7 +112,7 @@ def _need_of_judge(setup: Setup, question: StoredQuestion, judge: int, *, is_unr
 
 def _given_units(plan: Plan) -> dict[int, bool]:
     """Whether a judge has yet to read each answer that the run is given."""
-    keys = (row.key for row in plan.prior.facts if row.answer_digest) if plan.prior else ()
+    keys = (row.key for row in plan.prior.summaries if row.answer_digest) if plan.prior else ()
     found = (plan.grid.find_unit(key.unit) for key in keys)
     unread = {unit: True for unit in found if unit is not None}
     for unit, answer in plan.given():
@@ -123,7 +123,7 @@ def _given_units(plan: Plan) -> dict[int, bool]:
 def _remembered(plan: Plan) -> Iterator[int | None]:
     if plan.prior and plan.prior.kind == "regrade" and not plan.prior.rereads:
         judges = {model.identity: model.fingerprint for model in plan.setup.judges}
-        for row in plan.prior.facts:
+        for row in plan.prior.summaries:
             is_read = row.has_readings and row.outcome is not Outcome.PENDING
             if is_read and row.fingerprints.get("judge") == judges[row.judge]:
                 yield plan.grid.find_triple(row.key)
@@ -138,8 +138,7 @@ def _calls_by_question(setup: Setup, questions: dict[int, StoredQuestion]) -> di
                 calls[index] = _calls_of(setup, question)
         except InputError as error:
             problems.append(f'question "{question.id}": {error}')
-    if problems:
-        raise InputError(listing(problems) + "\nNothing was run.")
+    refuse(problems)
     return calls
 
 
@@ -176,7 +175,7 @@ def _warnings(plan: Plan, questions: Collection[StoredQuestion]) -> Iterator[str
         yield "the sufficiency check is skipped: it cannot see the workspace, where agentic parsing finds the results"
     yield from workspace_warnings(plan, questions)
     if plan.prior:
-        yield from warnings_about(plan.prior, plan.setup)
+        yield from extension_of(plan.prior).warnings(plan.setup)
     store = plan.setup.config.replay_store
     if store and not any(answer.missing is None for _, answer in plan.given()):
         answerers = sorted({key.answering_model_id or "any" for key, _ in store.entries})
@@ -193,13 +192,13 @@ def check_rubrics(plan: Plan) -> None:
     from karenina.grading.traits import lack_of_agents, rubric_problems, traits_of
 
     lack, spoils_all = lack_of_agents(plan.setup, plan.questions)
-    _refuse(rubric_problems(plan.setup, plan.questions) + ([lack] if lack and spoils_all else []))
+    refuse(rubric_problems(plan.setup, plan.questions) + ([lack] if lack and spoils_all else []))
     if lack:
         _log.warning("%s", lack)
     traits = {trait.name for question in plan.questions for trait in traits_of(plan.setup, question)}
     _warn_of_unused_settings(plan, traits)
     if not traits and plan.setup.config.evaluation_mode == "rubric_only":
-        _refuse(['the evaluation mode is "rubric_only", and these questions have no rubric to score'])
+        refuse(['the evaluation mode is "rubric_only", and these questions have no rubric to score'])
 
 
 def _warn_of_unused_settings(plan: Plan, traits: set[str]) -> None:
@@ -212,8 +211,8 @@ def _warn_of_unused_settings(plan: Plan, traits: set[str]) -> None:
 
 def check_readiness(plan: Plan, backlog: Backlog, *, need_keys: bool) -> None:
     questions = backlog.questions.values()
-    _refuse(list(problems_of_models(plan, backlog, need_keys=need_keys)))
-    _refuse(list(_tool_problems(plan.setup, questions, need_keys)))
+    refuse(list(problems_of_models(plan, backlog, need_keys=need_keys)))
+    refuse(list(_tool_problems(plan.setup, questions, need_keys)))
 
 
 def problems_of_models(plan: Plan, backlog: Backlog, *, need_keys: bool) -> Iterator[str]:
@@ -226,11 +225,6 @@ def problems_of_models(plan: Plan, backlog: Backlog, *, need_keys: bool) -> Iter
     if isinstance(limits, dict) and (unknown := limits.keys() - {model.config.id for model in setup.answerers}):
         yield f"answerer_concurrency_limits: no answerer has the id {some_of(sorted(unknown))}"
     yield from _budget_problems(setup, backlog)
-
-
-def _refuse(problems: list[str]) -> None:
-    if problems:
-        raise InputError(listing(list(dict.fromkeys(problems))) + "\nNothing was run.")
 
 
 def _budget_problems(setup: Setup, backlog: Backlog) -> Iterator[str]:

@@ -1,119 +1,30 @@
 """Finding what a saved run needs in order to go on: its output, its benchmark, and its keys."""
 
 import logging
-import posixpath
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from karenina import files
-from karenina.exceptions import InputError, MissingFileError
+from karenina.exceptions import InputError
 from karenina.run.plan import Plan
+from karenina.run.token_limits import TOKEN_LIMIT, grading_stands, other_changes, row_answer_stands
 from karenina.schemas.config import ModelConfig
-from karenina.schemas.config.secrets import MASK, restored_options
+from karenina.schemas.config.secrets import restored_options
 from karenina.schemas.entities.source import template_id
 from karenina.schemas.run import RunState
 from karenina.schemas.setup import (
     MODEL_SETTINGS,
-    TOKEN_LIMIT,
     RunModel,
     Setup,
     answerer_settings,
     changed_items,
     grading_settings,
-    grading_stands,
     judge_settings,
-    other_changes,
-    row_answer_stands,
 )
-from karenina.schemas.validation import listing, some_of
+from karenina.schemas.validation import Affects, listing, names_that, some_of
 from karenina.schemas.verification.config import VerificationConfig
-from karenina.storage.exports import export_status, is_complete_export
-from karenina.storage.index import JournalReader
-from karenina.storage.journal import STATE_SUFFIX, Journal, config_of
-
-_PACING = {
-    "engine",
-    "ray_address",
-    "async_enabled",
-    "async_max_workers",
-    "max_concurrent_requests",
-    "answerer_concurrency_limits",
-    "batch_timeout_seconds",
-    "request_timeout",
-    "retry_policy",
-    "custom_error_patterns",
-    "max_requeue_count",
-    "reply_timeout",
-    "max_cost",
-}
+from karenina.storage.journal import Journal, config_of
 
 _log = logging.getLogger("karenina")
-
-
-@dataclass(frozen=True)
-class SavedRun:
-    journal: Journal
-    state: RunState
-
-    @property
-    def config(self) -> VerificationConfig:
-        return config_of(self.state, self.journal.state_location)
-
-    @property
-    def output(self) -> str | None:
-        return self.journal.base if self.state.beside_output else self.state.output_path
-
-    def plan(self) -> Plan:
-        """Enough of the plan to order and export the rows. It has no questions, so it cannot be run."""
-        return Plan(Setup(self.config, self.state.run_name or ""), [], self.state.grid(), self.state)
-
-    def read(self) -> JournalReader:
-        """What is durable now. It needs no claim, so the run may be live."""
-        reader = JournalReader(self.journal, self.state.grid(), self.state.set_aside)
-        reader.follow()
-        return reader
-
-    def find_benchmark(self) -> str:
-        """Beside the state first, in case the two were moved together."""
-        folder, path = posixpath.dirname(self.journal.base), self.state.benchmark_path
-        if path is None or MASK in path:
-            why = "was never saved" if path is None else "has a secret in its URL, which is not stored"
-            raise InputError(f"{self.journal.state_location}: its benchmark {why}. Name it before --resume.")
-        nearby = self.state.benchmark_nearby or (path if files.local_path(path) else None)
-        places = [nearby and posixpath.join(folder, nearby), path, posixpath.join(folder, posixpath.basename(path))]
-        if found := next(filter(files.exists, filter(None, places)), None):
-            return found
-        raise MissingFileError(
-            f"{path}: the run's benchmark is not there. Name it: karenina verify BENCHMARK --resume STATE"
-        )
-
-
-def journal_of(state_location: files.Location) -> Journal:
-    location = files.absolute(state_location)
-    if not location.endswith(STATE_SUFFIX):
-        raise InputError(f"{state_location}: not a state file. Its name is the output's, with {STATE_SUFFIX} added.")
-    return Journal(location.removesuffix(STATE_SUFFIX))
-
-
-def is_finished(state_location: files.Location) -> bool:
-    """Whether the state is gone because its run is complete. A restarted job may well resume such a run."""
-    journal = journal_of(state_location)
-    return not files.exists(journal.state_location) and files.exists(journal.base) and is_complete_export(journal.base)
-
-
-def load_saved_run(state_location: files.Location) -> SavedRun:
-    journal = journal_of(state_location)
-    if (state := journal.read_state()) is None:
-        if next(journal.row_heads(), None):
-            raise MissingFileError(f"{state_location}: no such state file.\n{journal.way_to_rows()}")
-        if files.exists(journal.base) and export_status(journal.base).is_cut:
-            raise InputError(
-                f"{journal.base}: is cut short, and its run has no state to resume from. "
-                "Repeat the command that made it, which keeps the whole rows of a JSON file."
-            )
-        raise MissingFileError(f"{state_location}: no such state file. A run that finishes removes its own.")
-    return SavedRun(journal, state)
 
 
 def with_access_from(config: VerificationConfig, preset: VerificationConfig) -> VerificationConfig:
@@ -133,7 +44,8 @@ def with_access_from(config: VerificationConfig, preset: VerificationConfig) -> 
             name for name in sorted(MODEL_SETTINGS) if getattr(other, name) != getattr(model.config, name)
         ]:
             _log.warning("%s keeps its saved %s, whatever the preset says", model, ", ".join(ignored))
-    changes: dict[str, Any] = {name: getattr(preset, name) for name in _PACING & preset.model_fields_set}
+    pacing = names_that(VerificationConfig, Affects.PACE) & preset.model_fields_set
+    changes: dict[str, Any] = {name: getattr(preset, name) for name in pacing}
     listed = {"answering_models": reached(saved.answerers), "parsing_models": reached(saved.judges)}
     return config.model_copy(update=changes | listed)
 
@@ -202,7 +114,7 @@ def _edited_since_rows(plan: Plan, journal: Journal) -> list[str]:
     now = {question.id: (question.text, template_id(question.template)) for question in plan.questions}
     rows = (head.metadata for head in journal.row_heads())
     before = {row.question_id: (row.question_text, row.template_id) for row in rows}
-    return [question_id for question_id, facts in before.items() if now.get(question_id, facts) != facts]
+    return [question_id for question_id, summaries in before.items() if now.get(question_id, summaries) != summaries]
 
 
 def _setting_changes(before: Setup, now: Setup) -> Iterator[str]:

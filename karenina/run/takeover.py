@@ -10,26 +10,19 @@ from dataclasses import dataclass, field, replace
 
 from karenina.exceptions import InputError
 from karenina.run.job import Job
-from karenina.run.plan import Plan, make_plan, status_at
+from karenina.run.plan import Plan, make_plan
 from karenina.run.resume import check_same_run
+from karenina.run.token_limits import answer_stands, grading_stands, has_other_limit, other_changes, row_answer_stands
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import Answer, Grid, RunState
-from karenina.schemas.setup import (
-    RULES,
-    RunModel,
-    Setup,
-    answer_stands,
-    grading_stands,
-    has_other_limit,
-    other_changes,
-    row_answer_stands,
-)
+from karenina.schemas.setup import RULES, RunModel, Setup
 from karenina.schemas.verification import VerificationResult
 from karenina.storage.exports import check_format, read_head_metadata, read_rows
 from karenina.storage.index import check_row, is_sound
 from karenina.storage.journal import Journal, config_of
 from karenina.storage.logs import Log, mark_of, verified
 from karenina.storage.rows import AnswerSummary, RowSummary, read_summary
+from karenina.storage.saved_run import status_at
 
 
 @dataclass

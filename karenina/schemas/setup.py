@@ -1,24 +1,22 @@
 """A run's models in their roles, the limits that they share, and the fingerprints of what shapes a row."""
 
-import re
+import hashlib
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Literal
 
-from karenina.encoding import fingerprint, rough_tokens
+from karenina.encoding import fingerprint
 from karenina.schemas.config.models import NO_JUDGE, ModelConfig
 from karenina.schemas.config.secrets import digest, shaping_options, storable, without_masks
 from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.entities.source import template_id
-from karenina.schemas.results import Caveat, Outcome
-from karenina.schemas.results.failure import ANSWERING_STAGE, SPENT_TOKENS
-from karenina.schemas.run import Answer, ExtensionKind
+from karenina.schemas.run import ExtensionKind, Grid, RunState
 from karenina.schemas.usage import Price
-from karenina.schemas.verification import VerificationResult
-from karenina.schemas.verification.config import PromptConfig, VerificationConfig
+from karenina.schemas.validation import Affects, names_that
+from karenina.schemas.verification.config import TASK_AFFECTS, PromptConfig, VerificationConfig
 from karenina.schemas.verification.model_identity import ModelIdentity
 
 # Which seats share a model's limits. A provider counts calls to a model, whatever role they play.
@@ -185,32 +183,63 @@ class Setup:
         }
 
 
+@dataclass(frozen=True)
+class Outline:
+    """As much of a run as its saved state gives: enough to order and export its rows, but not to run it."""
+
+    setup: Setup
+    grid: Grid
+    state: RunState
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The triples, in the order that they are started and exported."""
+        ids = ([model.config.id for model in models] for models in (self.setup.answerers, self.setup.judges))
+        return self.grid.ordered(self.setup.config.task_ordering, *ids)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.fingerprints)
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """Together these tell this run from any other, whatever its name, keys, addresses and limits."""
+        state = self.state
+        return {
+            "questions": fingerprint(list(state.questions.items())),
+            "triples": fingerprint([state.answerers, state.judges, hashlib.blake2b(state.planned).hexdigest()]),
+            "models": fingerprint([model.fingerprint for model in self.setup.models]),
+            "grading": fingerprint(
+                [grading_settings(self.setup.config), state.rubric_fingerprint, state.exposes_ground_truth]
+            ),
+            "given": fingerprint(state.given_fingerprint),
+        }
+
+
 # Which settings shape a result. Keys, addresses, limits and timeouts do not, and may change within a run. Settings are
 # listed only where they differ from their default, so adding one later leaves old fingerprints valid.
 
 # Raise this when a change to grading could alter a verdict. A regrade then brings the older rows up to date.
 RULES = "2"
 
-MODEL_SETTINGS = {
-    "model_provider",
-    "temperature",
-    "max_tokens",
-    "system_prompt",
-    "mcp_tool_filter",
-    "mcp_tool_description_overrides",
-    "agent_runtime",
-    "agent_middleware",
-    "max_context_tokens",
-}
-_GRADING_SETTING = re.compile(
-    r"evaluation_mode|rubric_(trait_names|evaluation_strategy)|use_full_trace_.*|allow_partial_trace_scoring"
-    r"|(abstention|sufficiency)_enabled|include_extraction_hints|embedding_check_.*|deep_judgment_.*(?<!_tool)"
-    r"|agentic_(parsing(_trigger|_max_turns|_materialize_trace)?|judge_context|rubric_strategy)"
-    r"|replay_parse_on_hydration_mismatch"
-)
-_NOT_OF_VERDICTS = re.compile("(?<!deep_judgment_)rubric|evaluation_mode|replay")
-_OF_READING = {"prompt_config.parsing", "prompt_config.replace.parsing", "prompt_config.replace.comparison"}
-_FROM_ENVIRONMENT = {"embedding_check_enabled", "embedding_check_model", "embedding_check_threshold"}
+MODEL_SETTINGS = names_that(ModelConfig, Affects.REPLY)
+# The environment sets their defaults, so they count in full while the check is on, and not at all while it is off.
+_EMBEDDING = {"embedding_check_enabled", "embedding_check_model", "embedding_check_threshold"}
+
+
+def settings_that(config: VerificationConfig, *affects: Affects) -> dict[str, Any]:
+    """The run's settings and instructions that are marked with one of `affects`, and differ from their default."""
+    names, prompts = names_that(VerificationConfig, *affects), config.prompt_config or PromptConfig()
+    settings = config.model_dump(include=names - _EMBEDDING, exclude_defaults=True)
+    if config.embedding_check_enabled:
+        settings |= config.model_dump(include=names & _EMBEDDING)
+    texts = prompts.model_dump(include=names_that(PromptConfig, *affects))
+    for task, text in (prompts.replace or {}).items():
+        if TASK_AFFECTS.get(task, Affects.VERDICT) in affects:
+            texts[f"replace.{task}"] = text
+    # Stored fingerprints count an empty instruction to the answerer, and none to a judge.
+    counted = {name: text for name, text in texts.items() if text or (name, text) == ("generation", "")}
+    return settings | {f"prompt_config.{name}": text for name, text in counted.items()}
 
 
 def _model_settings(model: ModelConfig) -> dict[str, Any]:
@@ -219,39 +248,22 @@ def _model_settings(model: ModelConfig) -> dict[str, Any]:
 
 
 def answerer_settings(model: ModelConfig, config: VerificationConfig) -> dict[str, Any]:
-    prompts = {
-        "few_shot_config": config.few_shot_config and config.few_shot_config.model_dump(exclude_defaults=True),
-        "prompt_config.generation": config.prompt_config and config.prompt_config.generation,
-    }
-    return _model_settings(model) | {name: value for name, value in prompts.items() if value is not None}
+    return _model_settings(model) | settings_that(config, Affects.REPLY)
 
 
 def judge_settings(model: ModelConfig, config: VerificationConfig) -> dict[str, Any]:
     """What shapes a judge's reading of an answer into a template."""
-    return _model_settings(model) | {name: text for name, text in _prompts(config).items() if name in _OF_READING}
-
-
-def _prompts(config: VerificationConfig) -> dict[str, str]:
-    """The user's own instructions to judges."""
-    texts = config.prompt_config.model_dump(exclude={"generation"}) if config.prompt_config else {}
-    texts |= {f"replace.{task}": text for task, text in (texts.pop("replace", None) or {}).items()}
-    return {f"prompt_config.{name}": text for name, text in texts.items() if text}
+    return _model_settings(model) | settings_that(config, Affects.READING)
 
 
 def grading_settings(config: VerificationConfig) -> dict[str, Any]:
-    names = set(filter(_GRADING_SETTING.fullmatch, VerificationConfig.model_fields)) - _FROM_ENVIRONMENT
-    settings = config.model_dump(include=names, exclude_defaults=True)
-    if config.embedding_check_enabled:
-        settings |= config.model_dump(include=_FROM_ENVIRONMENT)
-    return settings | {name: text for name, text in _prompts(config).items() if name not in _OF_READING}
+    return settings_that(config, Affects.VERDICT, Affects.RUBRIC_VERDICT, Affects.SCORES)
 
 
 def verdict_settings(config: VerificationConfig) -> dict[str, Any]:
     """The grading settings that can change a verdict. Of a rubric's, only deep judgment can."""
-    settings = {name: value for name, value in grading_settings(config).items() if not _NOT_OF_VERDICTS.search(name)}
-    if config.evaluation_mode == "rubric_only":
-        return settings | {"evaluation_mode": config.evaluation_mode}
-    return {name: value for name, value in settings.items() if config.rubric_enabled or "rubric" not in name}
+    settings = settings_that(config, Affects.VERDICT, *[Affects.RUBRIC_VERDICT] * config.rubric_enabled)
+    return settings | ({"evaluation_mode": "rubric_only"} if config.evaluation_mode == "rubric_only" else {})
 
 
 def fingerprint_each(settings: dict[str, Any]) -> str:
@@ -281,72 +293,3 @@ def rubric_fingerprint(static: Rubric | None, dynamic: DynamicRubric | None, con
         for rubric in (static, dynamic)
     ]
     return fingerprint([dump or None for dump in dumps]) if config.rubric_enabled and any(dumps) else None
-
-
-TOKEN_LIMIT = "max_tokens"
-
-_NAMES_THE_LIMIT = re.compile(r"cut off|token limit|max_\w*tokens")
-
-
-def has_other_limit(before: str, model: RunModel) -> bool:
-    """`before` is the fingerprint that the seat had."""
-    return before != model.fingerprint and TOKEN_LIMIT in changed_items(before, model.fingerprint)
-
-
-def other_changes(before: str, now: str) -> list[str]:
-    """The settings that differ between two fingerprints of a seat, but for its limit."""
-    return [] if before == now else [name for name in changed_items(before, now) if name != TOKEN_LIMIT]
-
-
-def answer_stands(answer: Answer, before: str, answerer: RunModel) -> bool:
-    """Whether the old limit did not cut it off, and the new one would not have."""
-    if not answer.bought or not has_other_limit(before, answerer):
-        return True
-    if answer.finish == "length":
-        return False
-    limit = answerer.config.max_tokens
-    tokens = (answer.usage or {}).get("output_tokens") or rough_tokens(answer.trace)
-    return tokens <= limit or _was_below(before, limit)
-
-
-def row_answer_stands(row: VerificationResult, before: str, answerer: RunModel) -> bool:
-    """The same, as far as a row shows it. An answer that spent all its tokens on thinking has no text."""
-    if not has_other_limit(before, answerer):
-        return True
-    if is_cut_off(row):
-        return False
-    if answer := Answer.from_row(row, bought=True):
-        return answer_stands(answer, before, answerer)
-    failure = row.metadata.failure
-    return not (failure and failure.stage == ANSWERING_STAGE and "token" in failure.reason)
-
-
-def is_cut_off(row: VerificationResult) -> bool:
-    """Whether the row's answer ran into its token limit."""
-    failure = row.metadata.failure
-    if failure and failure.cause == SPENT_TOKENS:
-        return True
-    timed_out = row.template and row.template.response_timeout_partial
-    return Caveat.PARTIAL_CONTENT in row.metadata.caveats and not timed_out
-
-
-def grading_stands(row: VerificationResult, before: str, judge: RunModel) -> bool:
-    """Whether the judge's old limit cost the row neither its verdict nor a score. A whole reading holds under any."""
-    if not has_other_limit(before, judge):
-        return True
-    about = row.metadata
-    # The warnings of an answer that was itself cut off use the same words.
-    texts = [] if Caveat.PARTIAL_CONTENT in about.caveats else list(about.warnings)
-    if about.failure and row.outcome is Outcome.UNSCORED and about.failure.stage != ANSWERING_STAGE:
-        texts.append(about.failure.reason)
-    return not any(map(_NAMES_THE_LIMIT.search, texts))
-
-
-@cache
-def _was_below(before: str, limit: int) -> bool:
-    """An answer's count can pass the limit that it kept to, as an agent's does, which sums its turns."""
-    # A row holds only a digest of its limit, and none for the default.
-    items = set(before.split())
-    if not any(item.startswith(f"{TOKEN_LIMIT}=") for item in items):
-        return bool(ModelConfig.model_fields[TOKEN_LIMIT].default < limit)
-    return any(fingerprint_each({TOKEN_LIMIT: lower}) in items for lower in range(1, limit))

@@ -2,7 +2,8 @@
 
 import difflib
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from enum import Enum, auto
 from itertools import islice
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -20,6 +21,33 @@ class Settings(BaseModel):
     """Refuses unknown keys, and keeps the input out of its errors because it may hold an API key."""
 
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, allow_inf_nan=False, defer_build=True)
+
+
+class Affects(Enum):
+    """What a setting changes. Fingerprints are made from these marks, so that no run mixes rows that differ."""
+
+    REPLY = auto()
+    """What a model says."""
+    READING = auto()
+    """How a judge reads an answer."""
+    VERDICT = auto()
+    RUBRIC_VERDICT = auto()
+    """A verdict, but only where a rubric is scored."""
+    SCORES = auto()
+    """A row, but not its verdict."""
+    PLAN = auto()
+    """Which triples there are, and which answers are given. A run's state holds those itself."""
+    PARTS = auto()
+    """Whatever each of its parts does."""
+    PACE = auto()
+    """Only how models are reached, and how fast. A resume may change it."""
+    NOTHING = auto()
+    """No row. It is about files, tools that cannot be stored, or nothing that karenina does."""
+
+
+def names_that(settings: type[Settings], *affects: Affects) -> set[str]:
+    """The fields that are marked with one of `affects`."""
+    return {name for name, field in settings.model_fields.items() if any(mark in field.metadata for mark in affects)}
 
 
 def addition(default: T) -> T:
@@ -106,6 +134,12 @@ def listing(problems: Sequence[str]) -> str:
     """The first few problems, one a line."""
     more = [f"and {len(problems) - _MOST_PROBLEMS:,} more problems"] if len(problems) > _MOST_PROBLEMS else []
     return "\n".join([*problems[:_MOST_PROBLEMS], *more])
+
+
+def refuse(problems: Iterable[str]) -> None:
+    """Raise one InputError that lists the problems, if there are any."""
+    if distinct := list(dict.fromkeys(problems)):
+        raise InputError(listing(distinct) + "\nNothing was run.")
 
 
 # Defaults that the environment can change. A variable that is blank or unusable is ignored.

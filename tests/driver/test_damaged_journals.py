@@ -9,13 +9,13 @@ import pytest
 
 from karenina.exceptions import InputError
 from karenina.run.job import Prior
-from karenina.run.resume import load_saved_run
 from karenina.run.takeover import SavedLines, set_aside_damage
 from karenina.schemas import VerificationConfig, VerificationResult
 from karenina.schemas.run import MAX_TRIPLES, Answer, Grid
 from karenina.storage.index import JournalReader
 from karenina.storage.journal import Journal, state_for_tasks
 from karenina.storage.logs import with_checksum
+from karenina.storage.saved_run import load_saved_run
 from tests.support.result_rows import make_row
 
 ROW = make_row(failure="timeout")

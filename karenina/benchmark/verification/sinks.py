@@ -16,9 +16,7 @@ from typing import Literal, Protocol, Self, runtime_checkable
 from karenina import failures, files
 from karenina.exceptions import InputError, StorageError, require
 from karenina.grading.row import defer_if_unread
-from karenina.run.execute import export
 from karenina.run.job import Job
-from karenina.run.resume import SavedRun, load_saved_run
 from karenina.schemas.entities.question import FinishedTemplate
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.recorded import ManualTraces
@@ -30,6 +28,7 @@ from karenina.schemas.verification.config import DBConfig
 from karenina.schemas.verification.result_components import TaskKey
 from karenina.storage.exports import check_format
 from karenina.storage.journal import Journal, append_all, claimed, state_for_tasks
+from karenina.storage.saved_run import SavedRun, export, load_saved_run
 from karenina.storage.workspaces import safe_name
 
 __all__ = ["AgenticProgressiveFileSink", "CompositeSink", "DBSink", "InMemorySink", "ProgressiveFileSink", "ResultSink"]
@@ -189,7 +188,7 @@ class ProgressiveFileSink:
     def iter_results(self) -> Iterator[VerificationResult]:
         if (saved := self._saved()) is None:
             return iter(self._last_run or ())
-        return map(VerificationResult.model_validate_json, saved.read().all_lines(saved.plan().order))
+        return map(VerificationResult.model_validate_json, saved.read().all_lines(saved.outline().order))
 
     def get_result_set(self) -> VerificationResultSet:
         return VerificationResultSet(results=list(self.iter_results()))
@@ -201,7 +200,7 @@ class ProgressiveFileSink:
             if saved := self._saved():
                 record = saved.read()
                 overwrite = self._replaces and not record.tally.pending
-                export(saved.plan(), record, output, self.global_rubric, overwrite=overwrite)
+                export(saved.outline(), record, output, self.global_rubric, overwrite=overwrite)
             elif self._last_run is None:
                 raise InputError(f"{self.state_path}: no run is saved here, so there is nothing to export")
         return self.output_path

@@ -36,7 +36,7 @@ from karenina.schemas.config.secrets import (
     without_masks,
 )
 from karenina.schemas.recorded import ManualTraces
-from karenina.schemas.validation import Fraction, Settings, addition, expecting
+from karenina.schemas.validation import Affects, Fraction, Settings, addition, expecting
 
 # Scripts written for biocypher/karenina import the few-shot and agent settings from here too.
 __all__ = [
@@ -265,43 +265,43 @@ BaseUrl: TypeAlias = Annotated[str | None, AfterValidator(_base_url)]
 class ModelConfig(Settings):
     """How to reach a model and what to send it. A `request_timeout` or `retry_policy` of None is the run's."""
 
-    id: Name
-    model_provider: str | None = None
-    model_name: Name
-    temperature: NonNegativeFloat | None = DEFAULT_TEMPERATURE
-    max_tokens: PositiveInt = 16384
-    interface: InterfaceName = "langchain"
-    system_prompt: str | None = None
-    max_retries: NonNegativeInt = 2
+    id: Annotated[Name, Affects.PLAN]
+    model_provider: Annotated[str | None, Affects.REPLY] = None
+    model_name: Annotated[Name, Affects.PLAN]
+    temperature: Annotated[NonNegativeFloat | None, Affects.REPLY] = DEFAULT_TEMPERATURE
+    max_tokens: Annotated[PositiveInt, Affects.REPLY] = 16384
+    interface: Annotated[InterfaceName, Affects.PLAN] = "langchain"
+    system_prompt: Annotated[str | None, Affects.REPLY] = None
+    max_retries: Annotated[NonNegativeInt, Affects.NOTHING] = 2
 
-    mcp_urls_dict: dict[str, Annotated[str, AfterValidator(without_masks)]] | None = None
-    mcp_tool_filter: list[str] | None = None
-    mcp_tool_description_overrides: dict[str, str] | None = None
-    mcp_http_timeout: PositiveFloat | None = None
-    mcp_sse_read_timeout: PositiveFloat | None = None
+    mcp_urls_dict: Annotated[dict[str, Annotated[str, AfterValidator(without_masks)]] | None, Affects.PLAN] = None
+    mcp_tool_filter: Annotated[list[str] | None, Affects.REPLY] = None
+    mcp_tool_description_overrides: Annotated[dict[str, str] | None, Affects.REPLY] = None
+    mcp_http_timeout: Annotated[PositiveFloat | None, Affects.PACE] = None
+    mcp_sse_read_timeout: Annotated[PositiveFloat | None, Affects.PACE] = None
 
-    endpoint_base_url: BaseUrl = None
-    endpoint_api_key: Key = None
-    endpoint_api_key_env: str | None = addition(None)
-    anthropic_base_url: BaseUrl = None
-    anthropic_api_key: Key = None
+    endpoint_base_url: Annotated[BaseUrl, Affects.PACE] = None
+    endpoint_api_key: Annotated[Key, Affects.PACE] = None
+    endpoint_api_key_env: Annotated[str | None, Affects.PACE] = addition(None)
+    anthropic_base_url: Annotated[BaseUrl, Affects.PACE] = None
+    anthropic_api_key: Annotated[Key, Affects.PACE] = None
 
-    agent_runtime: AgentRuntimeConfig | None = None
-    extra_kwargs: Annotated[dict[str, Any] | None, AfterValidator(without_masks)] = None
-    safe_to_store: list[str] | None = addition(None)
-    agent_middleware: AgentMiddlewareConfig | None = None
-    max_context_tokens: PositiveInt | None = None
-    agent_timeout: PositiveInt | None = None
-    request_timeout: PositiveFloat | None = None
-    retry_policy: RetryPolicy | None = None
-    normal_finish_reasons: list[str] | None = addition(None)
-    max_concurrency: PositiveInt | None = addition(None)
-    requests_per_minute: PositiveInt | None = addition(None)
-    tokens_per_minute: PositiveInt | None = addition(None)
-    input_price: NonNegativeFloat | None = addition(None)
-    output_price: NonNegativeFloat | None = addition(None)
+    agent_runtime: Annotated[AgentRuntimeConfig | None, Affects.REPLY] = None
+    extra_kwargs: Annotated[dict[str, Any] | None, AfterValidator(without_masks), Affects.PARTS] = None
+    safe_to_store: Annotated[list[str] | None, Affects.NOTHING] = addition(None)
+    agent_middleware: Annotated[AgentMiddlewareConfig | None, Affects.REPLY] = None
+    max_context_tokens: Annotated[PositiveInt | None, Affects.REPLY] = None
+    agent_timeout: Annotated[PositiveInt | None, Affects.PACE] = None
+    request_timeout: Annotated[PositiveFloat | None, Affects.PACE] = None
+    retry_policy: Annotated[RetryPolicy | None, Affects.PACE] = None
+    normal_finish_reasons: Annotated[list[str] | None, Affects.PACE] = addition(None)
+    max_concurrency: Annotated[PositiveInt | None, Affects.PACE] = addition(None)
+    requests_per_minute: Annotated[PositiveInt | None, Affects.PACE] = addition(None)
+    tokens_per_minute: Annotated[PositiveInt | None, Affects.PACE] = addition(None)
+    input_price: Annotated[NonNegativeFloat | None, Affects.PACE] = addition(None)
+    output_price: Annotated[NonNegativeFloat | None, Affects.PACE] = addition(None)
     """US dollars a million tokens."""
-    manual_traces: InstanceOf[ManualTraces] | None = Field(default=None, exclude=True)
+    manual_traces: Annotated[InstanceOf[ManualTraces] | None, Affects.PLAN] = Field(default=None, exclude=True)
 
     @model_validator(mode="before")
     @classmethod

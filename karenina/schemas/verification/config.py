@@ -49,6 +49,7 @@ from karenina.schemas.config.models import (
 from karenina.schemas.config.secrets import MASK, places_of_stand_ins
 from karenina.schemas.recorded import ManualTraces, ReplayStore
 from karenina.schemas.validation import (
+    Affects,
     Fraction,
     Settings,
     addition,
@@ -90,17 +91,28 @@ JudgeTask: TypeAlias = Literal[
 ]
 
 
+# What replacing our instructions for a task affects, where that is not simply the verdict.
+TASK_AFFECTS: dict[JudgeTask, Affects] = {
+    "parsing": Affects.READING,
+    "comparison": Affects.READING,
+    "rubric_evaluation": Affects.SCORES,
+    "deep_judgment_rubric_excerpts": Affects.RUBRIC_VERDICT,
+    "deep_judgment_rubric_reasoning": Affects.RUBRIC_VERDICT,
+    "deep_judgment_rubric_score": Affects.RUBRIC_VERDICT,
+}
+
+
 class PromptConfig(Settings):
     """Texts that are appended to the system message of each kind of call, or that `replace` our instructions."""
 
-    generation: str | None = None
-    parsing: str | None = None
-    abstention_detection: str | None = None
-    sufficiency_detection: str | None = None
-    rubric_evaluation: str | None = None
-    agentic_parsing: str | None = None
-    deep_judgment: str | None = None
-    replace: dict[JudgeTask, str] | None = addition(None)
+    generation: Annotated[str | None, Affects.REPLY] = None
+    parsing: Annotated[str | None, Affects.READING] = None
+    abstention_detection: Annotated[str | None, Affects.VERDICT] = None
+    sufficiency_detection: Annotated[str | None, Affects.VERDICT] = None
+    rubric_evaluation: Annotated[str | None, Affects.SCORES] = None
+    agentic_parsing: Annotated[str | None, Affects.VERDICT] = None
+    deep_judgment: Annotated[str | None, Affects.VERDICT] = None
+    replace: Annotated[dict[JudgeTask, str] | None, Affects.PARTS] = addition(None)
 
 
 class DeepJudgmentTraitConfig(Settings):
@@ -193,79 +205,97 @@ _DERIVED_KEYS = ("rubric_enabled", "deep_judgment_rubric_search_enabled")
 class VerificationConfig(Settings):
     """Which models answer and judge, what is checked, and how the run is paced."""
 
-    answering_models: list[ModelConfig] = Field(default_factory=list)
-    parsing_models: list[ModelConfig] = Field(default_factory=list)
-    replicate_count: PositiveInt = 1
-    parsing_only: bool = False
+    answering_models: Annotated[list[ModelConfig], Affects.PARTS] = Field(default_factory=list)
+    parsing_models: Annotated[list[ModelConfig], Affects.PARTS] = Field(default_factory=list)
+    replicate_count: Annotated[PositiveInt, Affects.PLAN] = 1
+    parsing_only: Annotated[bool, Affects.PLAN] = False
 
-    evaluation_mode: Literal["template_only", "template_and_rubric", "rubric_only"] = "template_only"
-    rubric_trait_names: list[str] | None = None
-    rubric_evaluation_strategy: Literal["batch", "sequential"] | None = "batch"
-    use_full_trace_for_template: bool = False
-    use_full_trace_for_rubric: bool = True
-    allow_partial_trace_scoring: bool = True
-    abstention_enabled: bool = False
-    sufficiency_enabled: bool = False
-    include_extraction_hints: bool = True
-    few_shot_config: FewShotConfig | None = None
-    prompt_config: PromptConfig | None = None
+    evaluation_mode: Annotated[Literal["template_only", "template_and_rubric", "rubric_only"], Affects.SCORES] = (
+        "template_only"
+    )
+    rubric_trait_names: Annotated[list[str] | None, Affects.SCORES] = None
+    rubric_evaluation_strategy: Annotated[Literal["batch", "sequential"] | None, Affects.SCORES] = "batch"
+    use_full_trace_for_template: Annotated[bool, Affects.VERDICT] = False
+    use_full_trace_for_rubric: Annotated[bool, Affects.SCORES] = True
+    allow_partial_trace_scoring: Annotated[bool, Affects.VERDICT] = True
+    abstention_enabled: Annotated[bool, Affects.VERDICT] = False
+    sufficiency_enabled: Annotated[bool, Affects.VERDICT] = False
+    include_extraction_hints: Annotated[bool, Affects.VERDICT] = True
+    few_shot_config: Annotated[FewShotConfig | None, Affects.REPLY] = None
+    prompt_config: Annotated[PromptConfig | None, Affects.PARTS] = None
 
-    embedding_check_enabled: bool = from_environment("EMBEDDING_CHECK", flag, False)
-    embedding_check_model: str = from_environment("EMBEDDING_CHECK_MODEL", str, "all-MiniLM-L6-v2")
-    embedding_check_threshold: Fraction = from_environment("EMBEDDING_CHECK_THRESHOLD", fraction, 0.85)
+    embedding_check_enabled: Annotated[bool, Affects.VERDICT] = from_environment("EMBEDDING_CHECK", flag, False)
+    embedding_check_model: Annotated[str, Affects.VERDICT] = from_environment(
+        "EMBEDDING_CHECK_MODEL", str, "all-MiniLM-L6-v2"
+    )
+    embedding_check_threshold: Annotated[Fraction, Affects.VERDICT] = from_environment(
+        "EMBEDDING_CHECK_THRESHOLD", fraction, 0.85
+    )
 
-    engine: Literal["auto", "ray", "inline"] = addition("auto")
-    ray_address: str | None = addition(None)
-    async_enabled: bool = from_environment("KARENINA_ASYNC_ENABLED", flag, True)
-    async_max_workers: Workers = from_environment(WORKERS_VARIABLE, count_or_auto, 2)
-    max_concurrent_requests: PositiveInt | None = from_environment("KARENINA_MAX_CONCURRENT_LLM_REQUESTS", count, None)
-    answerer_concurrency_limits: AnswererLimits | None = None
-    task_ordering: Literal["auto", "prefix_cache", "distribute_answerers", "generation_order", "random"] = "auto"
-    max_cost: PositiveFloat | None = addition(None)
-    batch_timeout_seconds: PositiveFloat | None = None
-    request_timeout: PositiveFloat = 600.0
-    reply_timeout: PositiveFloat = addition(3600.0)
-    retry_policy: RetryPolicy = Field(default_factory=RetryPolicy)
-    custom_error_patterns: list[ErrorPatternConfig] = Field(default_factory=list)
-    max_requeue_count: PositiveInt = 5
+    engine: Annotated[Literal["auto", "ray", "inline"], Affects.PACE] = addition("auto")
+    ray_address: Annotated[str | None, Affects.PACE] = addition(None)
+    async_enabled: Annotated[bool, Affects.PACE] = from_environment("KARENINA_ASYNC_ENABLED", flag, True)
+    async_max_workers: Annotated[Workers, Affects.PACE] = from_environment(WORKERS_VARIABLE, count_or_auto, 2)
+    max_concurrent_requests: Annotated[PositiveInt | None, Affects.PACE] = from_environment(
+        "KARENINA_MAX_CONCURRENT_LLM_REQUESTS", count, None
+    )
+    answerer_concurrency_limits: Annotated[AnswererLimits | None, Affects.PACE] = None
+    task_ordering: Annotated[
+        Literal["auto", "prefix_cache", "distribute_answerers", "generation_order", "random"], Affects.PLAN
+    ] = "auto"
+    max_cost: Annotated[PositiveFloat | None, Affects.PACE] = addition(None)
+    batch_timeout_seconds: Annotated[PositiveFloat | None, Affects.PACE] = None
+    request_timeout: Annotated[PositiveFloat, Affects.PACE] = 600.0
+    reply_timeout: Annotated[PositiveFloat, Affects.PACE] = addition(3600.0)
+    retry_policy: Annotated[RetryPolicy, Affects.PACE] = Field(default_factory=RetryPolicy)
+    custom_error_patterns: Annotated[list[ErrorPatternConfig], Affects.PACE] = Field(default_factory=list)
+    max_requeue_count: Annotated[PositiveInt, Affects.PACE] = 5
 
-    deep_judgment_mode: Literal["disabled", "reasoning_only", "full"] = "disabled"
-    deep_judgment_max_excerpts_per_attribute: NonNegativeInt = 3
-    deep_judgment_fuzzy_match_threshold: Fraction = 0.8
-    deep_judgment_excerpt_retry_attempts: NonNegativeInt = 2
-    deep_judgment_search_enabled: bool = False
-    deep_judgment_search_tool: str | Any = "tavily"
+    deep_judgment_mode: Annotated[Literal["disabled", "reasoning_only", "full"], Affects.VERDICT] = "disabled"
+    deep_judgment_max_excerpts_per_attribute: Annotated[NonNegativeInt, Affects.VERDICT] = 3
+    deep_judgment_fuzzy_match_threshold: Annotated[Fraction, Affects.VERDICT] = 0.8
+    deep_judgment_excerpt_retry_attempts: Annotated[NonNegativeInt, Affects.VERDICT] = 2
+    deep_judgment_search_enabled: Annotated[bool, Affects.VERDICT] = False
+    deep_judgment_search_tool: Annotated[str | Any, Affects.NOTHING] = "tavily"
 
-    deep_judgment_rubric_mode: Literal["disabled", "enable_all", "use_checkpoint", "custom"] = "disabled"
-    deep_judgment_rubric_global_excerpts: bool = True
-    deep_judgment_rubric_max_excerpts_default: NonNegativeInt = 7
-    deep_judgment_rubric_fuzzy_match_threshold_default: Fraction = 0.8
-    deep_judgment_rubric_excerpt_retry_attempts_default: NonNegativeInt = 2
-    deep_judgment_rubric_search: bool = addition(False)
-    deep_judgment_rubric_search_tool: str | Any = "tavily"
-    deep_judgment_rubric_config: DeepJudgmentRubricCustomConfig | None = None
+    deep_judgment_rubric_mode: Annotated[
+        Literal["disabled", "enable_all", "use_checkpoint", "custom"], Affects.RUBRIC_VERDICT
+    ] = "disabled"
+    deep_judgment_rubric_global_excerpts: Annotated[bool, Affects.RUBRIC_VERDICT] = True
+    deep_judgment_rubric_max_excerpts_default: Annotated[NonNegativeInt, Affects.RUBRIC_VERDICT] = 7
+    deep_judgment_rubric_fuzzy_match_threshold_default: Annotated[Fraction, Affects.RUBRIC_VERDICT] = 0.8
+    deep_judgment_rubric_excerpt_retry_attempts_default: Annotated[NonNegativeInt, Affects.RUBRIC_VERDICT] = 2
+    deep_judgment_rubric_search: Annotated[bool, Affects.RUBRIC_VERDICT] = addition(False)
+    deep_judgment_rubric_search_tool: Annotated[str | Any, Affects.NOTHING] = "tavily"
+    deep_judgment_rubric_config: Annotated[DeepJudgmentRubricCustomConfig | None, Affects.RUBRIC_VERDICT] = None
 
-    agentic_parsing: bool = False
-    agentic_parsing_trigger: Literal["always", "dynamic"] = "always"
-    agentic_judge_context: Literal["workspace_only", "trace_and_workspace", "trace_only"] = "workspace_only"
-    agentic_parsing_max_turns: PositiveInt = 15
-    agentic_parsing_timeout: PositiveFloat = 120.0
-    agentic_parsing_materialize_trace: bool = False
-    agentic_parsing_persist_trace: bool = False
-    agentic_rubric_strategy: Literal["individual", "shared"] = "individual"
-    agentic_rubric_parallel: bool = False
+    agentic_parsing: Annotated[bool, Affects.VERDICT] = False
+    agentic_parsing_trigger: Annotated[Literal["always", "dynamic"], Affects.VERDICT] = "always"
+    agentic_judge_context: Annotated[
+        Literal["workspace_only", "trace_and_workspace", "trace_only"], Affects.VERDICT
+    ] = "workspace_only"
+    agentic_parsing_max_turns: Annotated[PositiveInt, Affects.VERDICT] = 15
+    agentic_parsing_timeout: Annotated[PositiveFloat, Affects.NOTHING] = 120.0
+    agentic_parsing_materialize_trace: Annotated[bool, Affects.VERDICT] = False
+    agentic_parsing_persist_trace: Annotated[bool, Affects.NOTHING] = False
+    agentic_rubric_strategy: Annotated[Literal["individual", "shared"], Affects.SCORES] = "individual"
+    agentic_rubric_parallel: Annotated[bool, Affects.NOTHING] = False
 
-    workspace_copy: bool = True
-    workspace_cleanup: bool = True
-    workspace_output_mode: Literal["none", "full", "produced"] = "none"
-    workspace_output_dir: Path | str | None = None
-    workspace_output_exclude_patterns: list[str] = Field(default_factory=list)
+    workspace_copy: Annotated[bool, Affects.NOTHING] = True
+    workspace_cleanup: Annotated[bool, Affects.NOTHING] = True
+    workspace_output_mode: Annotated[Literal["none", "full", "produced"], Affects.NOTHING] = "none"
+    workspace_output_dir: Annotated[Path | str | None, Affects.NOTHING] = None
+    workspace_output_exclude_patterns: Annotated[list[str], Affects.NOTHING] = Field(default_factory=list)
 
-    scenario_turn_limit: PositiveInt = 20
-    replay_parse_on_hydration_mismatch: Literal["fall_through", "strict"] = "fall_through"
-    replay_store: InstanceOf[ReplayStore] | None = Field(default=None, exclude=True, repr=False)
-    skip_triples: frozenset[tuple[str, str, str, int | None]] | None = Field(default=None, exclude=True, repr=False)
-    db_config: DBConfig | None = Field(default=None, repr=False)
+    scenario_turn_limit: Annotated[PositiveInt, Affects.NOTHING] = 20
+    replay_parse_on_hydration_mismatch: Annotated[Literal["fall_through", "strict"], Affects.SCORES] = "fall_through"
+    replay_store: Annotated[InstanceOf[ReplayStore] | None, Affects.PLAN] = Field(
+        default=None, exclude=True, repr=False
+    )
+    skip_triples: Annotated[frozenset[tuple[str, str, str, int | None]] | None, Affects.PLAN] = Field(
+        default=None, exclude=True, repr=False
+    )
+    db_config: Annotated[DBConfig | None, Affects.NOTHING] = Field(default=None, repr=False)
 
     @computed_field  # type: ignore[prop-decorator]
     @property

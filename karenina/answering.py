@@ -99,7 +99,7 @@ def answerer_for(model: RunModel) -> Answerer:
 
 @dataclass(frozen=True)
 class RecordedAnswerer:
-    """Its answers are put in the journal before the run starts, so it has none to give for any other unit."""
+    """An answerer whose answers are all put in the journal before the run starts, so it is never asked."""
 
     model: RunModel
 
@@ -226,7 +226,7 @@ def answers_in(rows: Iterable[VerificationResult], grid: Grid) -> Iterator[tuple
 def given_answers(setup: Setup, questions: Sequence[StoredQuestion], grid: Grid) -> Iterator[tuple[int, Answer]]:
     """Each unit that the replay store or the manual traces settle, with its answer or the reason for having none."""
     store = setup.config.replay_store
-    if store is None and not any(seat.config.manual_traces for seat in setup.answerers):
+    if store is None and not any(model.config.manual_traces for model in setup.answerers):
         return
     for unit in range(grid.unit_count):
         question, answerer, replicate = grid.place(unit)

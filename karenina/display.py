@@ -1,8 +1,10 @@
 """Words and figures as people are shown them, on a terminal or a page."""
 
+import logging
 import math
 import re
 
+log = logging.getLogger("karenina")
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

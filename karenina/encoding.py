@@ -35,7 +35,7 @@ def quick_json(value: object) -> bytes:
 
 
 def is_faithful(data: bytes) -> bool:
-    """False if pydantic may have replaced a lone surrogate, as it does without a word in a dict's key."""
+    """Whether pydantic's JSON can be trusted. In a dict's key it replaces a lone surrogate without a word."""
     return data.isascii() or b"\xef\xbf\xbd" not in data
 
 
@@ -50,7 +50,7 @@ def fingerprint(value: object) -> str:
 
 
 def rough_tokens(text: str) -> int:
-    """For estimates only. English has about four characters a token."""
+    """A text's tokens, for estimates only. English has about four characters a token."""
     return len(text) // 4 + 1
 
 
@@ -120,3 +120,7 @@ def _plain_object(value: Any) -> Any:
 def _unknown(value: Any) -> Any:
     # NumPy's scalars and arrays, without importing NumPy.
     return plain_data(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def object_of(fields: dict[str, Schema]) -> Schema:
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}

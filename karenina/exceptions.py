@@ -11,7 +11,6 @@ __all__ = [
     "MissingFileError",
     "OutputBusyError",
     "ReplayError",
-    "ReplayHydrationError",
     "ReplayMissError",
     "ReplayPersistenceError",
     "StorageError",
@@ -57,10 +56,6 @@ class ReplayError(KareninaError):
 
 class ReplayMissError(ReplayError):
     """A strict replay store has no entry for a question."""
-
-
-class ReplayHydrationError(ReplayError):
-    """Replayed fields do not fit the question's template. Kept for scripts that import it: the row says so instead."""
 
 
 class ReplayPersistenceError(ReplayError, ValueError):

@@ -31,32 +31,32 @@ def wrong(reason: str = "the answer is wrong") -> Failure:
 
 
 def unanswered(cause: str) -> Failure:
-    """A wrong answer that is none: the model's own doing, so it must count against it."""
+    """The failure of a model that gave no answer. That is its own doing, so it counts against it."""
     return wrong(_UNANSWERED[cause]).model_copy(update={"details": {"cause": cause}})
 
 
 def guard(category: FailureCategory, reason: str) -> Failure:
-    """A check that fails the answer, whatever its template says."""
+    """The failure from a check that fails the answer, whatever its template says."""
     is_check = category in (FailureCategory.ABSTENTION, FailureCategory.SUFFICIENCY)
     stage = f"{category}_check" if is_check else f"{category.title().replace('_', '')}AutoFail"
     return Failure(category=category, stage=stage, reason=reason)
 
 
 def gave_up(message: str, *, pending: bool) -> Failure:
-    """The trace ends with a stand-in for a reply. Unless it is `pending`, no other answer can be bought."""
+    """The failure of an agent whose retries are spent. Unless it is `pending`, no other answer can be bought."""
     details = {"error_message": message, "pending": pending}
     return Failure(category=FailureCategory.CONNECTION, stage=GAVE_UP_STAGE, reason=message, details=details)
 
 
 def out_of_time(*, deferred: bool = False) -> Failure:
-    """An agent's time is a limit like its turns, not an outage, so the row is final unless it is `deferred`."""
+    """The failure of an agent that ran out of time. That is no outage, so it is final unless `deferred`."""
     message = "the agent ran out of time before it answered. Its limit is agent_timeout."
     details = {"error_message": message, "pending": deferred, "deferred": deferred}
     return Failure(category=FailureCategory.TIMEOUT, stage=ANSWERING, reason=message, details=details)
 
 
 def left_unscored(*, timed_out: bool) -> Failure:
-    """Part of an answer is stored, and no other can be bought."""
+    """The failure of a partial answer that may not be scored, and cannot be bought again."""
     message = "the answer was cut off, and allow_partial_trace_scoring is off"
     failure = unexpected(ANSWERING, message)
     return failure.model_copy(update={"category": FailureCategory.TIMEOUT}) if timed_out else failure
@@ -68,7 +68,7 @@ def deferred(failure: Failure) -> Failure:
 
 
 def no_workspace(stage: str, error: OSError) -> Failure:
-    """The node's disk is at fault, so another try may work."""
+    """The failure of a workspace that could not be copied. The node's disk is at fault, so another try may work."""
     return unexpected(stage, f"the workspace could not be copied: {error}", pending=True)
 
 
@@ -81,13 +81,13 @@ def unparsed(message: str) -> Failure:
 
 
 def unexpected(stage: str, message: str, *, pending: bool = False) -> Failure:
-    """`pending` says that another try could end differently."""
+    """A failure that is not the answerer's. `pending` says that another try could end differently."""
     details = {"error_message": message, "pending": pending}
     return Failure(category=FailureCategory.UNEXPECTED_ERROR, stage=stage, reason=message, details=details)
 
 
 def call_failure(error: CallError, stage: str, setup: Setup | None = None) -> Failure:
-    """With a `setup`, a refusal for no known cause is not yet final."""
+    """The failure of a call that gave no reply. With a `setup`, a refusal for no known cause is not yet final."""
     if error.transient:
         failure = _error(FailureCategory(error.kind), stage, error.message)
         # It has been paid for several times already, and a new round of tries would be too.
@@ -113,7 +113,7 @@ def doubted(failure: Failure, setup: Setup) -> Failure:
 
 
 def is_doubted(row: VerificationResult | None, setup: Setup) -> bool:
-    """Only in this sitting. A resume asks again, since the set-up may have been mended."""
+    """Whether the row was left in doubt in this sitting. A resume asks again, since the set-up may be mended."""
     failure = row.metadata.failure if row else None
     return bool(failure and failure.details and failure.details.get(_DOUBTED) == setup.sitting)
 

@@ -204,7 +204,7 @@ def delete(location: Location) -> None:
 
 
 def make_folder(location: Location) -> None:
-    """An object store has no folders to make."""
+    """Make a local folder. An object store has none to make."""
     if path := local_path(location):
         with explained(location, "create"):
             path.mkdir(parents=True, exist_ok=True)
@@ -226,7 +226,7 @@ _CONFLICT_WAITS = (0.1, 0.4, 1.5)
 
 
 class Version(NamedTuple):
-    """`tag` is None in a store that has no ETags."""
+    """An object's contents and its ETag, which is None in a store that has none."""
 
     data: bytes
     tag: str | None
@@ -320,7 +320,7 @@ _PREFIXES = ("AWS_", "AZURE_STORAGE_", "GOOGLE_APPLICATION_CREDENTIALS")
 
 @dataclass(frozen=True)
 class StorageAccess:
-    """It holds keys, so it travels only as a call's argument."""
+    """The settings that reach an object store. It holds keys, so it travels only as a call's argument."""
 
     variables: dict[str, str] = field(repr=False)
     options: dict[str, Any] = field(repr=False)

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = [f"tests.support.{name}" for name in ("cluster", "faults", "model_server", "mcp_server", "s3")]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("cluster", "faults", "model_server", "mcp_server", "routes", "s3")
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -22,7 +24,7 @@ FOREIGN = re.compile(
 )
 
 # These start Ray again and again. Begun late, one of their files would keep the suite waiting on a single core.
-SLOW_FOLDERS = ["faults", "driver", "engine", "cli", "workspaces", "manual", "adapters"]
+SLOW_FOLDERS = ["faults", "run", "engine", "cli", "manual", "agents", "models"]
 
 
 def pytest_addoption(parser):

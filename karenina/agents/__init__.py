@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 async def run_agent(model: Model, task: AgentTask, meter: Meter, stage: str) -> Transcript:
-    """Never raises for the agent's sake: the transcript says what went wrong, and keeps what came before."""
+    """Run an agent to its end. It raises nothing: the transcript says what went wrong, and keeps what came before."""
     with tempfile.TemporaryDirectory(prefix="karenina-agent-", ignore_cleanup_errors=True) as scratch:
         folder = task.workspace or Path(scratch).resolve()  # noqa: ASYNC240 (a local path)
         session = Session(model, task, meter, stage, folder, Clock(task.seconds))

@@ -35,7 +35,7 @@ _REPORT_SECONDS = 5
 
 
 class Relay:
-    """It also keeps the trace: replies as the model gave them, in the order in which the CLI reports them."""
+    """The local server through which the CLI calls its model. It keeps the trace, in the order that the CLI reports."""
 
     def __init__(self, session: Session, transport: ClaudeTransport, names: dict[str, str]) -> None:
         self.token = secrets.token_urlsafe(32)
@@ -89,7 +89,7 @@ class Relay:
         return web.json_response(message)
 
     async def _catch_up(self) -> None:
-        """A request can overtake the CLI's report of its tools' results, and this turn may end the session."""
+        """Wait for the CLI to report its tools' results: a request can overtake them, and end the session."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_REPORT_SECONDS):
                 while self._awaited:

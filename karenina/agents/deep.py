@@ -41,7 +41,7 @@ class Files(FilesystemBackend):
         return super().delete(file_path)
 
     def _resolve_path(self, key: str) -> Path:
-        """Raises OSError, which the tools tell the model. The base class's ValueError would end the run."""
+        """The file's path, or an OSError for the model to read. The base class's ValueError would end the run."""
         # deepagents puts a slash before a relative path, so whatever is not under the mount is taken as relative.
         path = PurePosixPath("/", key.lstrip("/"))
         try:
@@ -74,7 +74,7 @@ class FilesAndShell(Files, SandboxBackendProtocol):
 
 
 def _capped(result: ReadResult, most: int) -> ReadResult:
-    """As many whole lines as fit, so that the model can read on from the next."""
+    """The result cut to as many whole lines as fit, so that the model can read on from the next."""
     if result.file_data is None:
         return result
     data = result.file_data["content"].encode()

@@ -204,7 +204,7 @@ class Turns(AgentMiddleware[Any, Any]):
 
 
 class _McpTool(BaseTool):
-    """Not a StructuredTool, which would take an argument named `config` for its own."""
+    """An MCP tool for LangChain. A StructuredTool would take an argument named `config` for its own."""
 
     call: Callable[[dict[str, Any]], Awaitable[str]]
 
@@ -262,7 +262,7 @@ _LISTED_SIZES: WeakKeyDictionary[LangChainTransport, int | None] = WeakKeyDictio
 def summarizer(
     session: Session, transport: LangChainTransport, prompt: str = DEFAULT_SUMMARY_PROMPT, *, is_other: bool = False
 ) -> Callable[[list[AnyMessage]], Coroutine[Any, Any, str]]:
-    """Its calls are paid for like any other, but are neither turns nor part of the trace."""
+    """The middleware that summarises a long conversation. Its calls are paid for, but are not turns or in the trace."""
 
     async def summarize(messages: list[AnyMessage]) -> str:
         request = prompt.format(messages=get_buffer_string(messages, format="xml"))
@@ -279,7 +279,7 @@ def summarizer(
 
 
 async def context_size(session: Session, transport: LangChainTransport) -> int | None:
-    """In tokens: `max_context_tokens`, else what an OpenAI-compatible endpoint says of its model."""
+    """The model's context in tokens: `max_context_tokens`, else what an OpenAI-compatible endpoint says of it."""
     config = session.config
     is_endpoint = config.interface == "openai_endpoint" or (
         config.endpoint_base_url and provider_of(config) == "openai"

@@ -96,7 +96,7 @@ class ToolError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    """`call` takes arguments that fit `schema`, and returns text or raises ToolError."""
+    """A tool that an agent can use. `call` takes arguments that fit `schema`, and returns text or raises ToolError."""
 
     name: str
     description: str
@@ -151,8 +151,8 @@ class Session:
         """Make one model call, under the run's limits, budget and retries. Raises SessionOverError if it cannot.
 
         `send` makes one request with the call's temperature and max_tokens, sets the draft's `finish` and `usage`, and
-        returns the reply or raises a Fault. A call that only serves the loop, such as a summary, does not count
-        towards the limit.
+        returns the reply or raises a TransportError. A call that only serves the loop, such as a summary, does not
+        count towards the limit.
         """
         if counts and self.turns >= self.task.max_turns:
             self.reach_limit()

@@ -63,7 +63,7 @@ class Container:
         return [self.runtime.container_runtime, *start, "-c", _LAUNCH, "sh", script]
 
     def removal(self, name: str) -> list[str] | None:
-        """Only docker needs one: the others' containers are descendants of their command."""
+        """The command that removes a container. Only docker needs one: the others' end with their command."""
         return ["docker", "rm", "--force", name] if self.is_docker else None
 
     def _docker(self, name: str) -> list[str]:
@@ -113,7 +113,7 @@ def _mount(source: Path, target: str, is_read_only: bool) -> str:
 
 
 def _apptainer_image(image: str) -> str:
-    """A name that is neither a file nor a URL means what it does to docker."""
+    """The image as Apptainer names it. A name that is neither a file nor a URL means what it does to docker."""
     is_file = image.startswith(("/", ".")) or image.endswith((".sif", ".simg", ".img"))
     has_source = "://" in image or image.startswith(("docker-daemon:", "docker-archive:", "oci:", "oci-archive:"))
     return image if is_file or has_source else f"docker://{image}"
@@ -137,7 +137,7 @@ class CommandOutput(NamedTuple):
 
 @asynccontextmanager
 async def open_shell(session: Session) -> AsyncIterator["Shell"]:
-    """A local shell can write anywhere, whatever `session.is_read_only` says: do not offer it to such an agent."""
+    """The session's shell. A local one can write anywhere, so do not offer it to a read-only agent."""
     async with memory_slot(session, _MEGABYTES):
         with ExitStack() as stack:
             scratch = Path(
@@ -167,7 +167,7 @@ class Shell:
         return WORKSPACE if self._container else str(self._session.folder)
 
     async def run(self, command: str, seconds: float | None = None) -> CommandOutput:
-        """After `seconds`, the command and all that it started are killed, and its code is 124."""
+        """Run a command. After `seconds` it is killed with all that it started, and its code is 124."""
         output = await self._run(command, seconds)
         if self._container and output.code == self._container.failure_code:
             await self.check_engine()
@@ -233,7 +233,7 @@ class Shell:
 
 
 async def _exit_code(process: subprocess.Popen[bytes], seconds: float | None) -> int | None:
-    """As a shell reports it, or None if the process is still running after `seconds`."""
+    """The exit code as a shell reports it, or None if the process is still running after `seconds`."""
     pause = 0.001
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):

@@ -41,7 +41,7 @@ class Dispute:
 
 @dataclass(frozen=True, kw_only=True)
 class Agreement:
-    """Over the `answers` that both judges scored."""
+    """How often two judges agree, over the `answers` that both scored."""
 
     a: str
     b: str
@@ -121,7 +121,7 @@ _Counts = Mapping[str, Count]
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """`a` leads by `difference`, from `low` to `high`, over the `questions` that both have scored."""
+    """Two answerers: `a` leads by `difference`, from `low` to `high`, over the `questions` that both scored."""
 
     a: str
     b: str
@@ -148,7 +148,7 @@ class Comparison:
 
     @property
     def allowed_gap(self) -> str | None:
-        """In words, or None if no row can move the gap."""
+        """The gaps that rows without a verdict allow, in words. None if no row can move the gap."""
         if self.difference_min == self.difference_max:
             return None
         return f"{100 * self.difference_min:z.1f} to {100 * self.difference_max:z.1f} points"
@@ -166,7 +166,7 @@ class _Contest(NamedTuple):
 
 
 def comparisons_of(judge: str, marks: Mapping[str, QuestionCounts], labels: Mapping[str, str]) -> Iterator[Comparison]:
-    """`marks` are by answerer."""
+    """Each pair of answerers, compared before one judge. `marks` are by answerer."""
     contests = [contest for a, b in combinations(marks, 2) if (contest := _contest(a, b, marks))]
     as_seen = iter(holm([c.seen.p_value for c in contests if c.seen]))
     at_worst = holm([c.worst.p_value if c.worst.difference.value > 0 else 1.0 for c in contests])
@@ -301,7 +301,7 @@ def _by_pair(pooled: PooledRows) -> dict[tuple[str, str], list[ReportRow]]:
 
 
 def _marks(pooled: PooledRows, pairs: dict[tuple[str, str], list[ReportRow]]) -> dict[tuple[str, str], QuestionCounts]:
-    """A triple without a row is taken to be like the rows that there are: its models' own, or else anyone's."""
+    """Each pair's counts. A triple without a row is taken to be like its models' rows, or else like anyone's."""
     replicates = max((row.replicate for row in pooled.rows), default=1)
     marks = {}
     for pair, rows in pairs.items():

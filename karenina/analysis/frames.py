@@ -137,7 +137,7 @@ _UNRECOGNISED_CLASS = -1
 
 
 def _majority(scores: list[Any]) -> Any:
-    """True only if more than half are. Of scores that are not booleans, the commonest."""
+    """The majority's score: True if more than half are, or the commonest of scores that are not booleans."""
     return 2 * sum(scores) > len(scores) if all(isinstance(score, bool) for score in scores) else mode(scores)
 
 
@@ -198,7 +198,7 @@ class RubricResults(View):
         return self._aggregate("callable", strategy, by)
 
     def _aggregate(self, method: str, strategy: str, by: str) -> dict[Any, dict[str, Any]]:
-        """By group and then trait. Only numbers and booleans take part, and a group with none is left out."""
+        """The scores by group and trait. Only numbers and booleans take part, and a group with none is left out."""
         check_choice("strategy", strategy, _STRATEGIES)
         found = {}
         for key, rows in self._groups(by).items():

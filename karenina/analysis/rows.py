@@ -40,6 +40,8 @@ from karenina.storage.saved_run import export_info, is_finished, load_saved_run
 
 @dataclass(frozen=True)
 class RowSource:
+    """An export, a journal or a result set, as the rows that it holds."""
+
     name: str
     lines: Callable[[], Iterable[bytes]]
     """Gives each row's JSON, the same on every call."""
@@ -67,8 +69,6 @@ def source_of(rows: Sequence[VerificationResult]) -> RowSource:
     return RowSource("the result set", lambda: (row.to_line() for row in rows))
 
 
-# What the statistics need of a row. It is small, so that every row of a large run fits in memory.
-
 # Leaves out NaN, infinity, and numbers whose sum would overflow.
 _LARGEST_SCORE = 1e300
 
@@ -82,6 +82,8 @@ class ReportQuestion(msgspec.Struct, frozen=True, gc=False):
 
 
 class ReportRow(msgspec.Struct, gc=False):
+    """What the statistics need of a row. It is small, so that every row of a large run fits in memory."""
+
     question: ReportQuestion
     answerer: str
     judge: str
@@ -236,6 +238,8 @@ _Answers = dict[tuple[str, int], int]
 
 @dataclass(frozen=True)
 class PooledRows:
+    """The rows of several sources, with one row for each triple."""
+
     sources: Sequence[RowSource]
     rows: list[ReportRow]
     untried: dict[tuple[str, str], int]
@@ -266,19 +270,19 @@ def pool(sources: Sequence[RowSource]) -> PooledRows:
 
 
 def _worth(row: ReportRow) -> tuple[bool, bool, str]:
-    """Of two rows of one triple, the one that counts is final, then has a verdict, then is the newer."""
+    """The key that picks among one triple's rows: the final one, then one with a verdict, then the newer."""
     return row.outcome is not Outcome.PENDING, row.is_rated, row.timestamp
 
 
 def _traits_of_both(older: ReportRow, newer: ReportRow) -> dict[str, bool | float | str | None]:
-    """A score is kept even if the other row failed to get one."""
+    """The scores of two rows of one triple. A score is kept even if the other row failed to get one."""
     old, new = older.traits or {}, newer.traits or {}
     scores = {name: score for traits in (old, new) for name, score in traits.items() if score is not None}
     return dict.fromkeys(traits_without_scores({**old, **new}, scores)) | scores
 
 
 def _untried(sources: Sequence[RowSource], rows: list[ReportRow]) -> dict[tuple[str, str], int]:
-    """Another file may have finished them: one that has more of the same models' rows, on the same questions."""
+    """The triples without a row. A file with more rows of the same models and questions may have finished them."""
     if not any(source.untried for source in sources):
         return {}
     counts = Counter((row.source, row.answerer, row.judge) for row in rows)
@@ -296,7 +300,7 @@ def _untried(sources: Sequence[RowSource], rows: list[ReportRow]) -> dict[tuple[
 
 
 def _tell_questions_apart(sources: Sequence[RowSource], rows: list[ReportRow]) -> Iterator[str]:
-    """Two sheets that are both numbered from 1 share their ids, but not their questions."""
+    """Give other ids to questions that only share one, as two sheets do that are both numbered from 1."""
     texts: dict[str, str] = {}
     renamed: dict[tuple[str, str], ReportQuestion] = {}
     for row in rows:

@@ -25,7 +25,7 @@ def allowed(passed: int, scored: int, missing: int) -> tuple[float, float] | tup
 
 
 def counts_of(verdicts: Iterable[tuple[str, bool]]) -> dict[str, Count]:
-    """By question id."""
+    """The passed and scored rows of each question, by its id."""
     counts: dict[str, Count] = {}
     for question, has_passed in verdicts:
         passed, scored = counts.get(question, (0, 0))
@@ -89,7 +89,7 @@ class QuestionCounts:
 
 
 def consistency_allowed(worst: Iterable[Count], best: Iterable[Count]) -> tuple[float, float] | tuple[None, None]:
-    """`worst` and `best` are the same questions, completed each way."""
+    """The least and the most that consistency can be. `worst` and `best` are the same questions, completed each way."""
     several = [(low, high) for low, high in zip(worst, best, strict=True) if low.scored > 1]
     if not several:
         return None, None
@@ -100,7 +100,7 @@ def consistency_allowed(worst: Iterable[Count], best: Iterable[Count]) -> tuple[
 
 @dataclass(frozen=True, kw_only=True)
 class Rate:
-    """`rate` is `passed` of `scored`, and `low` to `high` is its 95% interval: all None if none was scored."""
+    """A pass rate: `passed` of `scored`, with the 95% interval `low` to `high`. All are None if none was scored."""
 
     answerer: str
     judge: str
@@ -146,7 +146,7 @@ class KeywordScore(Rate):
 
 @dataclass(frozen=True, kw_only=True)
 class Unanswered:
-    """Of an answerer's `answers`, those that are wrong because it gave none, by cause. Judges do not multiply them."""
+    """How many of an answerer's `answers` are wrong because it gave none, by cause. Each counts once."""
 
     answerer: str
     answers: int
@@ -155,7 +155,7 @@ class Unanswered:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelUsage:
-    """What the rows record. An answer counts once, however many judges read it. None is unknown."""
+    """One model's tokens and cost. An answer counts once, however many judges read it. None is unknown."""
 
     model: str
     role: Literal["answerer", "judge"]
@@ -217,12 +217,12 @@ def replicate_rates(score: Score, ks: Iterable[int]) -> Iterator[tuple[float | N
 
 
 def surest_first(scores: Iterable[Score]) -> list[Score]:
-    """By the least rate that each can have, so that no answerer rises by leaving questions without a verdict."""
+    """The scores by the least rate that each can have, so that none rises by leaving questions without a verdict."""
     return sorted(scores, key=lambda score: (-(score.rate_min or 0), not score.scored))
 
 
 def keyword_scores(answerer: str, judge: str, rows: Sequence[ReportRow], untried: int) -> Iterator[KeywordScore]:
-    """Nothing says which questions the `untried` triples are of, so any of them may have any keyword."""
+    """The pass rate for each keyword. The `untried` triples' questions are not known, so they may have any keyword."""
     tagged: dict[str, list[ReportRow]] = defaultdict(list)
     for row in rows:
         for keyword in set(row.question.keywords) if row.is_rated else ():
@@ -270,7 +270,7 @@ _Values = list[tuple[str, bool | float | str]]
 
 @dataclass(frozen=True, kw_only=True)
 class TraitScore:
-    """A yes-or-no trait's `mean` is its share of yes, and has an interval. One with classes has `labels` instead."""
+    """One answerer's results on a trait. A yes-or-no trait's `mean` is its share of yes; classes give `labels`."""
 
     answerer: str
     judge: str

@@ -100,7 +100,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def pass_at(questions: Collection[Count]) -> dict[int, float]:
-    """By k, the chance that one of k replicates passes. Every k has the same questions: those with the usual number."""
+    """The chance that one of k replicates passes, by k. Each k uses the questions that have the usual number."""
     usual = max(multimode(question.scored for question in questions), default=1)
     enough = [question for question in questions if question.scored >= usual]
     ks = range(1, usual + 1) if usual <= _MOST_KS else (1, 2, _MOST_KS, usual)

@@ -28,8 +28,9 @@ from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.results import VerificationResultSet
 from karenina.schemas.verification import VerificationConfig
 from karenina.schemas.verification.result_components import VerificationResult
-from karenina.storage.export_json import head_of_rows
-from karenina.storage.exports import api_csv, api_json, check_format, write_rows
+from karenina.storage.export_json import api_json, head_of_rows
+from karenina.storage.export_tables import api_csv
+from karenina.storage.exports import check_format, write_rows
 from karenina.storage.saved_run import is_finished, journal_of
 
 _NOT_OFFERED = {
@@ -52,11 +53,11 @@ class _Explaining:
 
 
 class _ExplainingType(_Explaining, type):
-    """For what is asked of the class, as in `Benchmark.load_from_db`."""
+    """The metaclass that explains what is asked of the class itself, as in `Benchmark.load_from_db`."""
 
 
 class ExplainsOmissions(_Explaining, metaclass=_ExplainingType):
-    """Its AttributeError says so if a method was left out on purpose."""
+    """A base class whose AttributeError says so if a method was left out on purpose."""
 
 
 class StoredResults:

@@ -276,7 +276,7 @@ def new_entry(question: NewQuestion, question_id: str) -> StoredQuestion:
 
 
 def as_dict(entry: StoredQuestion) -> dict[str, Any]:
-    """A copy: changing it does not change the benchmark."""
+    """The question as a dict. It is a copy, so changing it does not change the benchmark."""
     return {
         "id": entry.id,
         "question": entry.text,
@@ -296,7 +296,7 @@ def as_dict(entry: StoredQuestion) -> dict[str, Any]:
 
 
 def as_whole_dict(entry: StoredQuestion) -> dict[str, Any]:
-    """With the two facts that `as_dict` leaves out."""
+    """The question as `as_dict` gives it, with `finished` and its dynamic rubric."""
     return as_dict(entry) | {
         "finished": entry.finished,
         "question_dynamic_rubric": rubric_as_dict(entry.dynamic_rubric),
@@ -324,7 +324,7 @@ def rubric_as_dict(rubric: TraitLists | None) -> dict[str, Any] | None:
 
 
 class Authoring(BenchmarkContents):
-    """A method that changes several questions changes all of them or, if it raises, none."""
+    """The methods that add and edit questions. One that changes several changes all or, if it raises, none."""
 
     def add_question(
         self,
@@ -380,7 +380,7 @@ class Authoring(BenchmarkContents):
         return added
 
     def remove_question(self, question_id: str) -> bool:
-        """Returns whether there was such a question."""
+        """Remove a question, and return whether there was one."""
         if found := question_id in self:
             self._remove(question_id)
         return found
@@ -430,7 +430,7 @@ class Authoring(BenchmarkContents):
         return [entry.id for entry in bare]
 
     def has_template(self, question_id: str) -> bool:
-        """False for a question that only has the placeholder, and for an unknown id."""
+        """Whether the question has a template. False for the placeholder, and for an unknown id."""
         return question_id in self and has_template(self._entry(question_id))
 
     def get_template(self, question_id: str) -> str:
@@ -447,7 +447,7 @@ class Authoring(BenchmarkContents):
 
 
 class Rubrics(BenchmarkContents):
-    """Rubrics are copied on the way in and out. Setting None removes one."""
+    """The methods that get and set rubrics. Rubrics are copied on the way in and out, and setting None removes one."""
 
     def get_global_rubric(self) -> Rubric | None:
         return own_copy(self._checkpoint.global_rubric, Rubric)
@@ -481,7 +481,7 @@ class Rubrics(BenchmarkContents):
         self._change(self._entry(question_id), dynamic_rubric=own_copy(dynamic_rubric, DynamicRubric))
 
     def clear_global_rubric(self) -> bool:
-        """Returns whether there was one. The global dynamic rubric stays."""
+        """Remove the global rubric, and return whether there was one. The global dynamic rubric stays."""
         rubric, self._checkpoint.global_rubric = self._checkpoint.global_rubric, None
         return rubric is not None
 

@@ -33,7 +33,7 @@ _FIELDS = tuple(as_whole_dict(StoredQuestion(id="", text="", raw_answer="", temp
 
 
 class Queries(BenchmarkContents):
-    """A field is a key of a question's dict, `finished`, or a path into one, such as `custom_metadata.topic`."""
+    """The methods that find questions. A field is a key of a question's dict, or a path such as `author.name`."""
 
     def get_finished_questions(self, ids_only: bool = False) -> list[str] | list[dict[str, Any]]:
         return self._listed(lambda entry: entry.finished, ids_only)
@@ -193,7 +193,7 @@ _RESERVED = re.compile(r"benchmark_(format_version|type)|global_(regex|callable|
 
 
 class Metadata(BenchmarkContents):
-    """Values are copied on the way in and out."""
+    """The methods that get and set metadata. Values are copied on the way in and out."""
 
     def get_question_metadata(self, question_id: str) -> dict[str, Any]:
         """What `get_question` gives, with `finished`, `has_template` and `has_rubric` in place of code and rubric."""
@@ -244,7 +244,7 @@ class Metadata(BenchmarkContents):
         self.update_question_metadata(question_id, custom_metadata=custom | {name: value})
 
     def remove_question_custom_property(self, question_id: str, name: str) -> bool:
-        """Returns whether the question had it."""
+        """Remove one value of the question's `custom_metadata`, and return whether it was there."""
         entry = self._entry(question_id)
         custom = entry.custom_metadata or {}
         if name in custom:
@@ -264,7 +264,7 @@ class Metadata(BenchmarkContents):
         self._checkpoint.custom_properties[name] = _as_saved(name, value)
 
     def remove_custom_property(self, name: str) -> bool:
-        """Returns whether the benchmark had it."""
+        """Remove a property of the whole benchmark, and return whether it was there."""
         found = name in self._checkpoint.custom_properties
         self._checkpoint.custom_properties.pop(name, None)
         return found
@@ -282,7 +282,7 @@ _COLUMNS = ("id", "question", "raw_answer", "keywords", "finished", "has_templat
 
 
 class Overview(BenchmarkContents):
-    """Checking templates runs their code."""
+    """The methods that check and describe the whole benchmark. Checking templates runs their code."""
 
     def validate(self) -> tuple[bool, str]:
         """Check every template, and that each question's rubrics fit with the global ones."""
@@ -303,7 +303,7 @@ class Overview(BenchmarkContents):
         return not problems, problems
 
     def check_readiness(self) -> dict[str, Any]:
-        """`ready_for_verification` is whether there are questions, all finished, with sound templates and rubrics."""
+        """What stands in the way of a run, and `ready_for_verification`, which is true if nothing does."""
         entries = self._checkpoint.entries.values()
         obstacles = {
             "missing_templates": [entry.id for entry in entries if not has_template(entry)],

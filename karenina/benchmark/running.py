@@ -1,6 +1,5 @@
 """Running a job from Python, and feeding its rows to the caller's sinks."""
 
-import logging
 import signal
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +17,7 @@ from karenina.benchmark.verification.sinks import (
     run_saving_to,
     run_with_databases,
 )
-from karenina.display import counted
+from karenina.display import counted, log
 from karenina.exceptions import InputError, KareninaError, VerificationBatchError
 from karenina.files import Location
 from karenina.run.execute import Ending, Run
@@ -28,11 +27,11 @@ from karenina.schemas import VerificationConfig, VerificationResult
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import task_id
-from karenina.storage.exports import api_csv, api_json, check_format, read_export_metadata, read_rows
+from karenina.storage.export_json import api_json
+from karenina.storage.export_tables import api_csv
+from karenina.storage.exports import check_format, read_export_metadata, read_rows
 
 ProgressCallback: TypeAlias = Callable[[float, str], object]
-
-log = logging.getLogger("karenina")
 
 
 class Listeners:
@@ -68,7 +67,7 @@ class Listeners:
                 self._deliver(row)
 
     def _catch_up(self) -> None:
-        """A database is written in batches, so after a crash it lacks the journal's last rows."""
+        """Give each database the saved rows. It is written in batches, so after a crash it lacks the last."""
         if databases := [sink for sink in self.sinks if isinstance(sink, DBSink)]:
             for row in map(VerificationResult.model_validate_json, self.run.lines()):
                 for sink in databases:

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from karenina.benchmark.contents import NewQuestion, R, TemplateLike, has_template, new_entry, own_copy, source_of
-from karenina.benchmark.running import check_config, log, raise_if_interrupted
+from karenina.benchmark.running import check_config, raise_if_interrupted
+from karenina.display import log
 from karenina.encoding import to_standard_json
 from karenina.exceptions import InputError, KareninaError, VerificationBatchError
 from karenina.run.execute import cluster_address
@@ -38,7 +39,7 @@ _RUBRIC_ID = "rubric_only_eval"
 
 @dataclass(frozen=True, slots=True)
 class LogEvent:
-    """`messages` is None for a text log. A trace's `text` is as a row shows it."""
+    """One logged text or trace. `messages` is None for a text, and a trace's `text` is as a row shows it."""
 
     text: str
     messages: Sequence[Message] | None
@@ -49,7 +50,7 @@ class LogEvent:
 
 @dataclass
 class Scope:
-    """A scope is the whole task or one of its steps: what was logged there, and what that is scored by."""
+    """The whole task or one of its steps: what was logged there, and what that is scored by."""
 
     step_id: str | None
     logs: list[LogEvent] = field(default_factory=list)
@@ -68,7 +69,7 @@ class Scope:
                 yield Message.assistant(event.text)
 
     def entries(self, functions: Functions) -> Iterator[StoredQuestion]:
-        """Its questions, each with the scope's rubrics added to its own. Rubrics alone get a question to stand on."""
+        """The questions, each with the scope's rubrics added. Rubrics alone get a question to stand on."""
         questions = list(self.questions.values())
         if not questions and (self.rubrics or self.dynamic_rubrics):
             questions = [new_entry(NewQuestion(question=UNSTATED_QUESTION, raw_answer=""), _RUBRIC_ID)]
@@ -141,7 +142,7 @@ class StepEval:
 
 @dataclass
 class TaskEvalResult:
-    """`global_eval` is None if the global scope had nothing attached, or if only one step was scored."""
+    """A task's scores. `global_eval` is None if that scope had nothing attached, or only one step was scored."""
 
     task_id: str | None
     metadata: dict[str, Any]
@@ -199,7 +200,7 @@ class TaskEvalResult:
 
 
 def _verdict(row: VerificationResult) -> str:
-    """A row without a template has nothing to pass."""
+    """The row's outcome in a word. One that had no template to pass is "scored"."""
     return "scored" if row.outcome is Outcome.RUBRIC_ONLY else row.outcome
 
 
@@ -307,7 +308,7 @@ def _is_final(row: VerificationResult) -> bool:
 
 
 def _items(scopes: Sequence[Scope], strategy: MergeStrategy, functions: Functions) -> dict[str, _LoggedAnswer]:
-    """By an id that is unique in the run, though several scopes may have the same question."""
+    """The scopes' questions with their logs, by ids that stay unique where several scopes share a question."""
     items: dict[str, _LoggedAnswer] = {}
     for scope in scopes:
         messages, answer = list(scope.messages(strategy)), None

@@ -14,6 +14,7 @@ from typer.core import TyperGroup
 
 import karenina
 from karenina.cli.options import OptionGroup, RunOptions, Wizard, option, preset_names, with_groups
+from karenina.display import log
 from karenina.exceptions import KareninaError
 from karenina.importing.options import ChoiceBy, Options, TextBy
 from karenina.matching import Kind
@@ -69,8 +70,8 @@ def _karenina(
 
 def main() -> NoReturn:
     try:
-        logging.getLogger("karenina").addHandler(_Notes())
-        logging.getLogger("karenina").setLevel(logging.INFO)
+        log.addHandler(_Notes())
+        log.setLevel(logging.INFO)
         sys.exit(app(standalone_mode=False))
     except typer.TyperException as error:
         _fail(f"{error.format_message()} See --help.")

@@ -52,7 +52,7 @@ def _describes_a_judge(models: ModelOptions) -> bool:
 
 
 def models_with_flags(settings: Settings, models: ModelOptions) -> Settings:
-    """Both lists of models. One of the wrong shape is left out, for validation to name."""
+    """Both lists of models, as the flags change them. One of the wrong shape is left for validation to name."""
     changes = {}
     for role in ROLES:
         listed = settings.get(f"{role}_models") or ([{}] if getattr(models, f"{role}_model") else [])
@@ -271,7 +271,7 @@ def access_flags(options: RunOptions, config: VerificationConfig) -> list[str]:
 
 
 def warn_of_masked_options(state: RunState) -> None:
-    """For a resume without a preset. An option that was taken for a key may have been a setting."""
+    """Warn, on a resume without a preset, of options that were taken for keys and so were not stored."""
     for model in (model for role in ROLES for model in state.config.get(f"{role}_models") or ()):
         if names := [name for name, value in (model.get("extra_kwargs") or {}).items() if MASK in str(value)]:
             warn(

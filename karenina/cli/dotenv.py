@@ -1,7 +1,6 @@
 """The `.env` file, whose variables rank below the real ones."""
 
 import io
-import logging
 import os
 import re
 from collections.abc import Collection
@@ -10,13 +9,12 @@ from pathlib import Path
 import dotenv
 from dotenv.parser import Binding, parse_stream
 
+from karenina.display import log
 from karenina.exceptions import InputError
 from karenina.files import explained, replacing
 
 DOTENV = Path(".env")
 _PRIVATE = 0o600
-
-_log = logging.getLogger("karenina")
 
 
 def load_dotenv(*, warns: bool = True) -> None:
@@ -24,7 +22,7 @@ def load_dotenv(*, warns: bool = True) -> None:
     for broken in (statement.original for statement in statements if statement.error and warns):
         # The line is not quoted, since it may hold a key. The parser's count starts at the blank lines before it.
         line = broken.line + broken.string[: -len(broken.string.lstrip()) or None].count("\n")
-        _log.warning("%s, line %d: is not NAME=value, and is skipped", DOTENV, line)
+        log.warning("%s, line %d: is not NAME=value, and is skipped", DOTENV, line)
     if text := "".join(statement.original.string for statement in statements if not statement.error):
         dotenv.load_dotenv(stream=io.StringIO(text), override=False)
 

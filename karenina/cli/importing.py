@@ -10,9 +10,10 @@ from karenina import files
 from karenina.cli.terminal import say, table, warn
 from karenina.display import counted, opening
 from karenina.exceptions import InputError
+from karenina.importing.answers import Check
 from karenina.importing.cells import quoted
 from karenina.importing.importer import Imported, import_with
-from karenina.importing.options import Check, Options
+from karenina.importing.options import Options
 from karenina.schemas.validation import some_of
 
 _EXAMPLES = 3

@@ -43,7 +43,7 @@ class OptionGroup:
 
 
 def option(flag: str, help: str, default: Any = None, *, short: str | None = None, **details: Any) -> Any:
-    """None stands for "not typed", so that no default of ours can override a preset."""
+    """A field of an option group. None stands for "not typed", so that no default of ours overrides a preset."""
     details = {"help": help, "show_default": False, **details}
     return field(default=default, metadata={"flags": [flag, short] if short else [flag], "details": details})
 

@@ -97,14 +97,14 @@ _DOTENV = """\
 
 @dataclass(frozen=True)
 class _Contents:
-    """None leaves that file as it is."""
+    """What `init` writes to a project's files. None leaves that file as it is."""
 
     defaults: Defaults | None
     variables: dict[str, str] | None
 
 
 def set_up(location: str, *, advanced: bool, force: bool) -> None:
-    """Nothing is written until every question is answered."""
+    """Ask about a new project and write its files. Nothing is written until every question is answered."""
     if (folder := files.local_path(location)) is None:
         raise InputError(f"{location}: init sets up a folder on this machine. Give a path.")
     for path in (folder / DEFAULTS, folder / DOTENV):

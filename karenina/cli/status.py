@@ -180,7 +180,7 @@ class _Sample(NamedTuple):
 
 
 class _Progress:
-    """Rates are recent ones, which say more about the time left than those since the start."""
+    """A run's progress. Rates are recent ones, which say more about the time left than those since the start."""
 
     def __init__(self, run: Run, seconds: float, show: Callable[["_Progress"], None]) -> None:
         self._run, self._seconds, self._show = run, seconds, show
@@ -289,7 +289,7 @@ def show_tally(setup: Setup, tally: Tally) -> None:
 
 
 def resume_hint(state: str, access: Sequence[str] = ()) -> str:
-    """`access` are the flags that bring the keys again."""
+    """The command that resumes a run. `access` are the flags that bring the keys again."""
     hint = f"To resume: karenina verify --resume {shlex.join([state, *access])}"
     return f"{hint}\nPut the key in place of {MASK}." if MASK in hint else hint
 

@@ -180,7 +180,7 @@ _INTERRUPTED = 130
 
 
 def submit(app: typer.Typer, address: str, arguments: list[str], *, wait: bool) -> int:
-    """Returns the job's exit code, or 0 once it is sent if there is no waiting."""
+    """Send a command to a cluster. Returns the job's exit code, or 0 once it is sent if there is no waiting."""
     command = Command.parse(app, arguments)
     job = f"karenina-{uuid.uuid4().hex[:10]}"
     fate = "Nothing was started."

@@ -24,7 +24,7 @@ _PIPE_WIDTH = 10_000
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Nobody is reading, as after `| head`. That must not end a run that is being paid for."""
+        """Go quiet once nobody is reading, as after `| head`. That must not end a run that is being paid for."""
         self.quiet = True
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
@@ -79,7 +79,7 @@ _TRIES_IN_A_PIPE = 10
 
 
 class InputEndedError(InputError):
-    """Asking again would not help."""
+    """The input has ended or keeps failing, so asking again would not help."""
 
 
 def ask(label: str, default: str, read: Callable[[str], T], *, hint: str | None = None, hidden: bool = False) -> T:
@@ -90,7 +90,7 @@ def ask(label: str, default: str, read: Callable[[str], T], *, hint: str | None 
 
 
 def until_accepted(label: str, attempt: Callable[[], T]) -> T:
-    """A terminal may try without end. A pipe may not, since it could give the same bad entry for ever."""
+    """Ask until an entry is accepted. A pipe gets few tries, since it could give the same bad entry for ever."""
     for _ in itertools.count() if sys.stdin.isatty() else range(_TRIES_IN_A_PIPE):
         try:
             return attempt()
@@ -116,7 +116,7 @@ def yes_or_no(text: str) -> bool:
 
 
 def choose(label: str, choices: Sequence[str], default: str, read: Callable[[str], T]) -> T:
-    """`read` is given the choice, which was named by its number, its name, or enough of that."""
+    """Ask for one of the choices, by its number, its name or enough of that, and return `read` of it."""
     show_numbered(choices)
     return ask(label, default, lambda text: read(one_of(choices, text)))
 

@@ -105,7 +105,7 @@ _NOTHING_TO_RESUME = "There is nothing to resume, so no journal is left. To try 
 
 
 def run_job(job: Job, feedback: Feedback, typed: Sequence[str] = (), access: Sequence[str] = ()) -> None:
-    """`typed` are the flags that gave the settings, and `access` the keys, for a command that is to follow."""
+    """Run a job and report on it. `typed` and `access` are the flags of its settings and keys, for the hints."""
     if feedback.dry_run:
         show_estimate(job)
         return
@@ -192,7 +192,7 @@ def _scored_nothing(run: Run) -> bool:
 
 
 def _export_scored_nothing(job: Job, output: str) -> bool:
-    """A repeat that does nothing exits as its run did. A CSV file cannot be read back to tell."""
+    """Whether a finished export has no verdict, so that a repeat exits as its run did. CSV cannot tell."""
     is_of_rubrics = job.config.evaluation_mode == "rubric_only" or (job.prior and job.prior.kind == "rubric")
     if is_of_rubrics or check_format(output) == "csv":
         return False

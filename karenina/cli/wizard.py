@@ -74,7 +74,7 @@ class Form:
 
     @property
     def needs_keys(self) -> bool:
-        """False where the run may do without a key from this machine."""
+        """Whether the run needs its keys on this machine."""
         return not (self.options.feedback.dry_run or self.is_on_cluster or self.options.recorded.replay)
 
     def edit(self, name: str, label: str, check: Callable[[VerificationConfig], object] = lambda _: None) -> None:
@@ -499,7 +499,7 @@ def _ask_provider(form: Form, model: ModelConfig, interface: str) -> ModelConfig
 
 
 def _moved(model: ModelConfig, left_behind: tuple[str, ...], **changes: object) -> ModelConfig:
-    """A key is for one server, and must not follow the model to another."""
+    """The model at another server. Its key is for the old one, and must not follow it."""
     extras = model.extra_kwargs and without_keys(model.extra_kwargs, model.safe_to_store or ())
     if extras:
         extras.pop("base_url", None)
@@ -546,7 +546,7 @@ def _ask_role(form: Form, role: str, others: list[ModelConfig]) -> None:
 
 
 def _settled(form: Form, model: ModelConfig, place: ModelSlot) -> ModelConfig:
-    """A model that cannot run as a whole is gone through again, with its answers as the defaults."""
+    """The model once it can run as a whole. Until then it is asked for again, with its answers as the defaults."""
 
     def attempt() -> ModelConfig:
         nonlocal model

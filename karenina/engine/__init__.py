@@ -1,1 +1,1 @@
-"""Running a plan: lanes, the dispatcher and the sink, on Ray or inline."""
+"""Running a plan: lanes, the dispatcher and the writer, on Ray or inline."""

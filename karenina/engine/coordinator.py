@@ -1,4 +1,4 @@
-"""The dispatcher and the sink behind one door, so that one call carries results in and work out."""
+"""The dispatcher and the writer behind one door, so that one call carries results in and work out."""
 
 import asyncio
 import time
@@ -25,9 +25,9 @@ from karenina.schemas.run import RunState
 from karenina.storage.index import JournalIndex
 from karenina.storage.journal import Journal
 
-# Lanes space their reports so that together they make about this many a second.
+# Lanes space their updates so that together they make about this many a second.
 _UPDATES_PER_SECOND = 250
-# A lane that holds many units has work for a while, and larger reports cost less for each row.
+# A lane that holds many units has work for a while, and larger updates cost less for each row.
 _PAUSE_PER_UNIT, _LONGEST_PAUSE = 0.0004, 0.04
 _PIECE_BYTES = 16 << 20
 _OVER_BUDGET = "the budget is spent"
@@ -35,7 +35,7 @@ _OVER_BUDGET = "the budget is spent"
 
 @dataclass(frozen=True)
 class CoordinatorSetup:
-    """All that a hub starts from, and restarts from. It holds no key."""
+    """All that a coordinator starts from, and restarts from. It holds no key."""
 
     handler: Handler
     questions: dict[int, PackedQuestion]
@@ -51,6 +51,8 @@ class CoordinatorSetup:
 
 
 class Coordinator:
+    """Takes the lanes' results and gives them work and quotas. There is one for each run."""
+
     def __init__(self, work: CoordinatorSetup) -> None:
         self._setup = setup = work.handler.setup
         self._writer = JournalWriter(work.journal, work.state, work.index)
@@ -92,7 +94,7 @@ class Coordinator:
             flush=self._writer.next_flush,
             flushed=self._writer.flushed,
             assignments=assignments,
-            # Until every lane has reported to a restarted hub, it cannot know what is free.
+            # Until every lane has reported to a restarted coordinator, it cannot know what is free.
             quota=self._quotas.quota(update.lane, update.lane_load, len(self._heard), now) if self._lending else None,
             stopped=self._closed_models(),
             halted=self._is_halted(),
@@ -122,7 +124,7 @@ class Coordinator:
         return self._status()
 
     def abandon(self) -> None:
-        """The driver is gone."""
+        """Halt the run, because the driver is gone."""
         self._control = replace(self._control, halt=True, waits=False)
 
     async def close(self) -> Status:
@@ -146,7 +148,7 @@ class Coordinator:
         self._quotas.forget(lane)
         if (killer := self._dispatcher.lane_died(lane, with_node=with_node)) is not None:
             self._open_work.mark_crashed(killer)
-        # The sink now has the only copy of the lane's latest results, and what killed one process may kill the next.
+        # The writer now has the only copy of the lane's latest results, and what killed one process may kill the next.
         self._writer.hurry()
 
     def _note_health(self, healths: dict[int, ModelHealth]) -> None:
@@ -161,7 +163,7 @@ class Coordinator:
             self._dispatcher.resize(self._quotas.useful_units())
 
     def _is_over_budget(self) -> bool:
-        """Unlike a halt, this lets the calls in flight finish: they are paid for."""
+        """Whether the budget is spent. Unlike a halt, that lets the calls in flight finish: they are paid for."""
         return self._quotas.budget.is_spent
 
     def _closed_models(self) -> dict[int, str]:
@@ -173,7 +175,7 @@ class Coordinator:
         return self._is_halted() or self._is_over_budget()
 
     def _start_lending(self) -> None:
-        # After a restart, lanes hold units and results that this hub has not heard of yet.
+        # After a restart, lanes hold units and results that this coordinator has not heard of yet.
         if not self._lending and self._flushing and self._control.joined <= self._heard.keys():
             self._lending = True
             self._dispatcher.prune()
@@ -217,12 +219,12 @@ class Coordinator:
 
 
 class OpenWork:
-    """What is left to do for each unit, given what the sink holds and which models have stopped."""
+    """What is left to do for each unit, given what the writer holds and which models have stopped."""
 
     def __init__(self, handler: Handler, questions: dict[int, PackedQuestion], sink: JournalWriter) -> None:
         self._handler, self._questions, self._writer, self._grid = handler, questions, sink, sink.index.grid
         self.stopped: dict[int, str] = {}
-        """Why each seat's model is called no more."""
+        """Why each model's model is called no more."""
         self.deferred: set[int] = set()
         """The pending triples that wait for the next resume."""
 

@@ -11,6 +11,8 @@ DEATHS_BEFORE_ALONE = 2
 
 @dataclass(frozen=True)
 class DispatchRules:
+    """How many units may be in flight, and in what order they are lent."""
+
     workers: int
     """Units in flight across the whole run."""
     per_answerer: list[int | None]
@@ -20,7 +22,7 @@ class DispatchRules:
 
 
 class Dispatcher:
-    """A lent unit takes one worker. It comes back when its lane stops naming it in reports."""
+    """Lends units to lanes. A unit takes one worker, and comes back when its lane stops naming it in updates."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A lane runs many units at once on one event loop, and asks the hub for more as they finish."""
+"""A lane runs many units at once on one event loop, and asks the coordinator for more as they finish."""
 
 import asyncio
 import gc
@@ -21,7 +21,7 @@ _GRACE_STEP = 0.1
 
 
 class CoordinatorClient(Protocol):
-    """The hub as a lane sees it, in this process or in another."""
+    """The coordinator as a lane sees it, in this process or in another."""
 
     async def exchange(self, update: LaneUpdate) -> LaneOrders: ...
 
@@ -66,7 +66,9 @@ class Lane:
 
     async def _exchange(self) -> LaneOrders:
         while True:
-            if self._outbox.fits_one_update:  # Or the hub would lend a unit again while its rows are still here.
+            if (
+                self._outbox.fits_one_update
+            ):  # Or the coordinator would lend a unit again while its rows are still here.
                 self._reap()
             answers, rows = self._outbox.take()
             healths = {number: guard.take_health() for number, guard in enumerate(self._guards)}
@@ -105,7 +107,7 @@ class Lane:
             task.add_done_callback(lambda _: self._outbox.news.set())
 
     def _cancel_units_after(self, seconds: float) -> None:
-        """In steps, or a template that blocks the loop would use up the time while replies wait in their sockets."""
+        """Cancel the units after a wait, counted in steps so that a template that blocks cannot use it up."""
         if seconds < _GRACE_STEP:
             self._dropped = sum(pool.in_flight for pool in self._limiter.pools)
             self._cancel_units()
@@ -125,7 +127,7 @@ class Lane:
 
 
 def _allow_many_sockets() -> None:
-    """Each call in flight is a socket, and a shell's default limit is 1,024, or 256 on macOS."""
+    """Raise the limit on open files. Each call in flight is a socket, and the default is 1,024, or 256 on macOS."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
@@ -136,7 +138,7 @@ _THRESHOLDS = (20_000, 10, 20)
 
 @contextmanager
 def collecting_rarely() -> Iterator[None]:
-    """At its defaults, the collector takes a fifth of a lane's time."""
+    """Make garbage collection rare. At its defaults, it takes a fifth of a lane's time."""
     before = gc.get_threshold()
     gc.set_threshold(*_THRESHOLDS)
     try:

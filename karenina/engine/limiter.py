@@ -17,7 +17,7 @@ from karenina.schemas.usage import Usage
 
 
 class PoolLimiter:
-    """One pool's calls in one lane. It is shut until the hub's first allowance."""
+    """One pool's calls in one lane. It is shut until the coordinator's first quota."""
 
     def __init__(self) -> None:
         self.load = PoolLoad()
@@ -57,7 +57,7 @@ class PoolLimiter:
 
 
 class LaneLimiter:
-    """`on_shortage` is called when a call is the first to wait, so that the lane can ask for more."""
+    """Lets a lane's calls start as its quota allows. `on_shortage` is called when a call is the first to wait."""
 
     def __init__(self, pools: int, on_shortage: Callable[[], None]) -> None:
         self.pools = [PoolLimiter() for _ in range(pools)]
@@ -175,7 +175,7 @@ class CallGuard:
             self._limiter.leave(self._pool)
 
     def refuse(self, reason: str) -> CallError:
-        """Stop the model here at once, and in every lane after the next report."""
+        """Stop the model here at once, and in every lane after the next update."""
         if not self._stop_reason:
             self._health.refusal = reason
             self._outbox.news.set()
@@ -223,7 +223,7 @@ class CallGuard:
         if error.kind in ("rate_limit", "timeout") or error.retry_after:
             load.throttled, load.pause = load.throttled + 1, max(load.pause, error.retry_after or 0.0)
             if self._setup.adapts:
-                # Until the hub has heard, the calls that are waiting would only be refused in turn.
+                # Until the coordinator has heard, the calls that are waiting would only be refused in turn.
                 self._pool.paused_until = max(self._pool.paused_until, time.monotonic() + max(load.pause, 0.1))
                 self._outbox.news.set()
 

@@ -1,7 +1,7 @@
-"""What lanes, the hub and the driver tell each other.
+"""What lanes, the coordinator and the driver tell each other.
 
-A report says everything that its lane holds, so a lost or repeated message does no harm. Models are named by
-their seat: answerers first, then judges, in the config's order.
+An update says everything that its lane holds, so a lost or repeated message does no harm. Models are named by
+their number in the setup.
 """
 
 import pickle
@@ -35,7 +35,7 @@ class RowLine(NamedTuple):
 
 @dataclass(slots=True)
 class ModelHealth:
-    """How one model's calls went in one lane, since its last report."""
+    """How one model's calls went in one lane, since its last update."""
 
     replies: int = 0
     refusal: str | None = None
@@ -46,7 +46,7 @@ class ModelHealth:
 
 @dataclass(slots=True)
 class PoolLoad:
-    """One pool's calls in one lane: how they stand, and how they went since its last report."""
+    """One pool's calls in one lane: how they stand, and how they went since its last update."""
 
     in_flight: int = 0
     waiting: int = 0
@@ -62,7 +62,7 @@ class PoolLoad:
 
 
 class LaneLoad(NamedTuple):
-    """`held` and `wanted` are permits of `max_concurrent_requests`. `spent` counts from the lane's start."""
+    """A lane's calls, and its spend since it began. `held` and `wanted` are permits of `max_concurrent_requests`."""
 
     pools: list[PoolLoad]
     held: int
@@ -95,7 +95,7 @@ class PoolStatus(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class LaneUpdate:
-    """From a lane to the hub."""
+    """What a lane tells the coordinator: the units that it holds, its new results, and how its calls go."""
 
     lane: int
     node: str
@@ -110,7 +110,7 @@ class LaneUpdate:
 
 
 class PackedQuestion(NamedTuple):
-    """A question as lanes need it. The hub hands it on unopened, which spares it most of a loan's cost."""
+    """A question as lanes need it. The coordinator hands it on unopened, which saves most of an assignment's cost."""
 
     data: bytes
     fingerprint: str
@@ -169,12 +169,12 @@ class Handler(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class LaneOrders:
-    """From the hub to a lane."""
+    """The coordinator's reply to an update: new units, a new quota, and whether to stop."""
 
     epoch: str
-    """Changes when the hub restarts. A report that names another is not taken: the lane must send all again."""
+    """Changes when the coordinator restarts. An update with another is not taken: the lane must send all again."""
     flush: int = 0
-    """The flush that will make the report durable."""
+    """The flush that will make the update durable."""
     flushed: int = 0
     assignments: list[Assignment] = field(default_factory=list)
     quota: LaneQuota | None = None
@@ -185,33 +185,33 @@ class LaneOrders:
     dismissed: bool = False
     """The lane was taken for dead, and should end. A live one runs until the driver kills it."""
     pause: float = 0.0
-    """Seconds until the next report, at the least."""
+    """Seconds until the next update, at the least."""
 
 
 @dataclass(frozen=True, slots=True)
 class Control:
-    """From the driver to the hub."""
+    """What the driver tells the coordinator: which lanes live, and whether to halt."""
 
     joined: frozenset[int]
-    """Live lanes that the driver has seen report. Only these get units, so a restarted hub knows whom to await."""
+    """Live lanes that have been heard from. Only these get units, so a restarted coordinator knows whom to await."""
     dead: dict[int, bool]
     """Every lane that died, and whether it went with its node."""
     halt: bool
     spent: dict[int, float] = field(default_factory=dict)
-    """What each lane was last known to have spent, which a restarted hub could not learn from a dead one."""
+    """What each lane was last known to have spent, which a restarted coordinator could not learn from a dead one."""
     waits: bool = False
     """Whether a halt waits for the calls in flight."""
 
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    """From the hub to the driver."""
+    """What the coordinator tells the driver of how the run stands."""
 
     rows_end: int
     answers_end: int
     """How far the journal is durable."""
     silence: dict[int, float]
-    """Seconds since each lane's last report."""
+    """Seconds since each lane's last update."""
     nodes: dict[str, int]
     """Rows received from each node."""
     lanes_wanted: int

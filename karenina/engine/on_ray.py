@@ -1,4 +1,4 @@
-"""The hub as a Ray actor, and each lane as a Ray task."""
+"""The coordinator as a Ray actor, and each lane as a Ray task."""
 
 import asyncio
 import os
@@ -30,7 +30,7 @@ _COORDINATOR_LOST = (RayActorError, OutOfMemoryError)
 
 
 class CoordinatorActor:
-    """Starts empty, and restarts empty. Ray warns of large constructor arguments, so the driver loads it."""
+    """The coordinator's actor. The driver loads it, since Ray warns of large constructor arguments."""
 
     def __init__(self) -> None:
         self._coordinator: Coordinator | None = None
@@ -114,16 +114,16 @@ class _Raylet:
 
 
 class RayEngine:
-    """Ray aborts the driver's process if a task is cancelled just as it returns or raises.
+    """Runs the coordinator and lanes on Ray, which aborts the driver if a task is cancelled just as it ends.
 
     So a lane that is about to be cancelled must not end by itself: it is never told that the run is over, and the
-    hub is killed only after it.
+    coordinator is killed only after it.
     """
 
     spare_lanes = 1
 
     def __init__(self, work: CoordinatorSetup, handler: Handler) -> None:
-        # The hub shares the driver's disk: that is where a local journal is.
+        # The coordinator shares the driver's disk: that is where a local journal is.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._raylet = _Raylet(here.node_id)
         coordinator: Any = ray.remote(CoordinatorActor)

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 
 from karenina.engine.messages import AnswerLine, LaneOrders, RowLine
 
-# Paying for results that cannot be saved is waste, so calls wait once the hub has been silent for this long.
+# Paying for results that cannot be saved is waste, so calls wait once the coordinator has been silent for this long.
 PATIENCE_SECONDS = 10.0
-# A report is copied several times on its way, so with long answers its size decides the hub's memory.
+# An update is copied several times on its way, so with long answers its size decides the coordinator's memory.
 _UPDATE_BYTES = 8 << 20
 
 Line = TypeVar("Line", AnswerLine, RowLine)
@@ -22,7 +22,7 @@ class _Batch(NamedTuple):
 
 
 class Outbox:
-    """A lane's results, kept until the hub says that they are durable."""
+    """A lane's results, kept until the coordinator says that they are durable."""
 
     def __init__(self) -> None:
         self.news = asyncio.Event()
@@ -47,7 +47,7 @@ class Outbox:
         return sum(len(line.data) for lines in (self._answers, self._rows) for line in lines) <= _UPDATE_BYTES
 
     def take(self) -> tuple[list[AnswerLine], list[RowLine]]:
-        """What the next report carries. No row goes before its answer."""
+        """What the next update carries. No row goes before its answer."""
         answers, room = _take_within(self._answers, _UPDATE_BYTES)
         rows, _ = _take_within(self._rows, -1 if self._answers else room)
         self._sending = _Batch(answers, rows, time.monotonic())
@@ -65,15 +65,15 @@ class Outbox:
         self._heard = asyncio.Event()
 
     def send_again(self) -> None:
-        """The hub has restarted, and knows only what was durable."""
+        """The coordinator has restarted, and knows only what was durable."""
         batches = [*(batch for _, batch in self._unsaved), self._sending]
         self._answers[:0] = [line for batch in batches for line in batch.answers]
         self._rows[:0] = [line for batch in batches for line in batch.rows]
         self._unsaved.clear()
 
     async def handed_over(self) -> None:
-        """Wait until the hub has all that was added so far."""
-        # The first reply may be to a report that had already left.
+        """Wait until the coordinator has all that was added so far."""
+        # The first reply may be to an update that had already left.
         for _ in range(2):
             self.news.set()
             await self._heard.wait()

@@ -1,4 +1,4 @@
-"""The hub's side of the limits: it turns what each lane reports into what that lane may do."""
+"""The coordinator's side of the limits: it turns what each lane reports into what that lane may do."""
 
 import math
 from collections import deque
@@ -68,6 +68,8 @@ class _PoolQuotas:
 
 
 class Quotas:
+    """Divides the run's limits and budget among the lanes."""
+
     def __init__(self, setup: Setup, spent_before: float, now: float) -> None:
         self._setup, self._overall = setup, setup.config.max_concurrent_requests
         self._pools = [_PoolQuotas(pool, adapts=setup.adapts, now=now) for pool in setup.pools]
@@ -96,7 +98,7 @@ class Quotas:
         self.budget.note(lane, 0.0)
 
     def useful_units(self) -> list[int]:
-        """For each answerer, the units that keep it and the judges busy, with a few more to wait their turn."""
+        """The units that keep each answerer and the judges busy, with a few more to wait their turn."""
         limits = [self._pools[pool].limit or 0 for pool in self._setup.pool_of]
         answerers = len(self._setup.answerers)
         return [(limit + max(limits[answerers:])) * 5 // 4 + 2 for limit in limits[:answerers]]
@@ -110,7 +112,7 @@ _TURN_SECONDS = 0.5
 
 
 class Permits:
-    """A lane may use a share until it reports a smaller one, so a share that was cut is free only after that."""
+    """A limit on calls at once, shared among lanes. A share that was cut is free only once its lane reports so."""
 
     def __init__(self) -> None:
         self._out: dict[int, int] = {}
@@ -134,7 +136,7 @@ class Permits:
 
 
 def fair_shares(limit: int, wanted: Mapping[int, int], turn: int) -> dict[int, int]:
-    """No lane gets less than an even share unless it wants less. What nobody wants is spread, to be at hand."""
+    """Each lane's share: an even one unless it wants less. What nobody wants is spread, to be at hand."""
     lanes = list(wanted)
     start = turn % len(lanes)
     shares, left = {}, limit
@@ -189,7 +191,7 @@ _CALLS_REMEMBERED = 200
 
 
 class Pace:
-    """Issues one ticket for each call."""
+    """Keeps a model's limits a minute, by issuing one ticket for each call."""
 
     def __init__(self, requests_per_minute: int | None, tokens_per_minute: int | None) -> None:
         self._requests, self._tokens = requests_per_minute or math.inf, tokens_per_minute or math.inf
@@ -206,7 +208,7 @@ class Pace:
             self._in_window += sum(tokens)
 
     def tickets(self, wanted: int, unsettled: int, now: float) -> int:
-        """`unsettled` are the calls in flight, and the tickets out, whose size is not yet known."""
+        """Issue up to `wanted` tickets. `unsettled` are the calls and tickets whose size is not yet known."""
         per_minute = min(self._requests, self._tokens / self._usual_size())
         # Room for more than one ticket, or the time between a ticket's ripening and a lane's asking would be lost.
         burst = int(per_minute / 60 * _BURST_SECONDS) + (2 if per_minute >= 120 else 1)
@@ -247,7 +249,7 @@ class _Round:
 
 
 class Capacity:
-    """Doubles its limit until the model pushes back, then creeps up to that point, rests there, and probes again.
+    """Finds how many calls a model takes at once: it doubles until pushed back, creeps up, rests, and probes again.
 
     It moves in rounds. One ends when as many calls have succeeded as the limit allows at once.
     """
@@ -264,7 +266,7 @@ class Capacity:
         self._since, self._calls, self._seconds, self._was_full = now, 0, 0.0, False
 
     def succeeded(self, calls: int, seconds: float, in_flight: int, now: float) -> None:
-        """`seconds` is the calls' total time."""
+        """Count calls that succeeded. `seconds` is their total time."""
         self._calls, self._seconds = self._calls + calls, self._seconds + seconds
         self._was_full |= in_flight >= self.limit
         if self._calls < max(self.limit, _FEWEST_SAMPLES) or now - self._since < _SHORTEST_ROUND_SECONDS:

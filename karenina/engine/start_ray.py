@@ -14,6 +14,7 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 import karenina
+from karenina.display import log
 from karenina.exceptions import KareninaError
 
 # A Ray of our own, on loopback only. Left to its defaults, Ray listens on the LAN and probes cloud addresses.
@@ -83,8 +84,6 @@ _CONNECT_SECONDS = 5
 _VERSION_SECONDS = 30
 _FROM_ELSEWHERE = "From elsewhere, use: karenina submit --address http://HEAD:8265 -- ARGUMENTS"
 
-_log = logging.getLogger("karenina")
-
 
 @contextmanager
 def joined(address: str) -> Iterator[None]:
@@ -106,7 +105,7 @@ def checked() -> Iterator[None]:
 
     check_nodes()
     if not ray.available_resources().get("CPU"):
-        _log.info("The cluster has no free CPU. The run waits for one.")
+        log.info("The cluster has no free CPU. The run waits for one.")
     yield
 
 

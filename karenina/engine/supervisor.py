@@ -1,15 +1,15 @@
-"""The driver's side of a run: it keeps enough lanes alive, and tells the hub which have died."""
+"""The driver's side of a run: it keeps enough lanes alive, and tells the coordinator which have died."""
 
 import asyncio
 import copy
 import itertools
-import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Protocol
 
+from karenina.display import log
 from karenina.engine.coordinator import Coordinator, CoordinatorSetup
 from karenina.engine.lane import Lane
 from karenina.engine.messages import Control, Handler, Status
@@ -20,8 +20,6 @@ HALT_SECONDS = 2.0
 SILENCE_SECONDS = 30.0
 _MOST_STILLBORN = 5
 
-_log = logging.getLogger("karenina")
-
 
 class LaneEnd(Enum):
     DIED = auto()
@@ -29,7 +27,7 @@ class LaneEnd(Enum):
 
 
 class Engine(Protocol):
-    """Where the hub and the lanes run. It never decides what they do."""
+    """Where the coordinator and the lanes run. It never decides what they do."""
 
     spare_lanes: int
 
@@ -62,8 +60,8 @@ class Supervisor:
         self._give_up_at: float | None = None
 
     async def run(self, first_lanes: int) -> Status:
-        """See the run to its end or its halt. All that reached the hub is durable when this returns or raises."""
-        self._start_lanes(first_lanes)  # While the hub starts, which takes as long.
+        """See the run to its end or its halt. All that reached the coordinator is durable once this ends."""
+        self._start_lanes(first_lanes)  # While the coordinator starts, which takes as long.
         try:
             while not self._is_over(status := await self.engine.watch(self._control())):
                 self._note_silence(status)
@@ -104,7 +102,7 @@ class Supervisor:
             self._awake_since = now
         self._looked_at = now
         self._heard |= {number: now - seconds for number, seconds in status.silence.items() if number in self._lanes}
-        if not status.silence:  # A restarted hub has heard from nobody, which is not the lanes' fault.
+        if not status.silence:  # A restarted coordinator has heard from nobody, which is not the lanes' fault.
             self._heard = dict.fromkeys(self._heard, now)
         for number in [
             number for number, heard in self._heard.items() if now - max(heard, self._awake_since) > SILENCE_SECONDS
@@ -117,7 +115,7 @@ class Supervisor:
         self._dead[number] = end is LaneEnd.NODE_LOST
         never_reported = self._heard.pop(number, None) is None
         if not never_reported:
-            _log.info("A %s was lost. Its units go to the other lanes.", "lane" if end is LaneEnd.DIED else "node")
+            log.info("A %s was lost. Its units go to the other lanes.", "lane" if end is LaneEnd.DIED else "node")
         self._stillborn = self._stillborn + 1 if never_reported and end is LaneEnd.DIED else 0
         if self._stillborn > max(_MOST_STILLBORN, self.engine.cpus()):
             raise KareninaError("Ray's workers die as they start. Check that the nodes have memory to spare.")
@@ -130,12 +128,12 @@ class Supervisor:
 
 
 class InlineEngine:
-    """The hub and one lane, on the driver's own event loop."""
+    """The coordinator and one lane, on the driver's own event loop."""
 
     spare_lanes = 0
 
     def __init__(self, work: CoordinatorSetup, handler: Handler) -> None:
-        # The hub's ledger runs ahead of the driver's, which follows only what is durable.
+        # The coordinator's index runs ahead of the driver's, which follows only what is durable.
         self._coordinator = Coordinator(
             replace(work, journal=copy.deepcopy(work.journal), index=copy.deepcopy(work.index))
         )

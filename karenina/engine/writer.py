@@ -77,8 +77,10 @@ class _Queue:
 
 
 class JournalWriter:
+    """Adds answers and rows to the journal, and flushes them in batches."""
+
     def __init__(self, journal: Journal, state: RunState, index: JournalIndex) -> None:
-        """`index` may lag behind the journal, as it does when the sink restarts."""
+        """Take over the journal. `index` may lag behind it, as it does when the coordinator restarts."""
         if journal.is_remote:
             patiently(journal.take_over)
         else:

@@ -11,7 +11,7 @@ from typing import Any
 from karenina import failures
 from karenina.agents import run_agent
 from karenina.agents.session import AgentTask, Transcript
-from karenina.encoding import Schema
+from karenina.encoding import Schema, object_of
 from karenina.failures import GradingError
 from karenina.grading.case import AgenticParse, Case, Investigation, InvestigationTask, Parsed, Read, Scores, together
 from karenina.grading.deep import read_deeply
@@ -33,7 +33,6 @@ from karenina.grading.traits import (
     REPLY_KEYS,
     agentic,
     is_shared,
-    object_of,
     read_truth,
     read_whole_number,
     sources_of,
@@ -53,7 +52,7 @@ from karenina.storage.workspaces import trace_file, write_text
 
 @dataclass(frozen=True, slots=True)
 class ParseDecision:
-    """`filled` is None if an investigation is needed."""
+    """Whether the answer's words fill the template. `filled` is None if an investigation is needed."""
 
     reasoning: str
     filled: BaseAnswer | None = None
@@ -61,7 +60,7 @@ class ParseDecision:
 
 
 async def decide(case: Case, schema: Schema, read_fields: Read) -> ParseDecision:
-    """An outage is a GradingError."""
+    """Ask the judge whether the answer can be read without an investigation. An outage is a GradingError."""
     if case.final_message is None:
         return ParseDecision("The answer has no final message.")
 
@@ -110,7 +109,7 @@ _UNFINISHED = {
 async def investigate(
     case: Case, judge: Judge, brief: InvestigationTask, *, stage: str, failing_at: str, afresh_if_failed: bool = False
 ) -> Investigation:
-    """An outage is a GradingError of the stage `failing_at`, which leaves the row pending."""
+    """Have the judge investigate as an agent. An outage is a GradingError of the stage `failing_at`."""
     key = _key(case, judge, brief)
     if (reading := judge.cache.recall(key)) and (known := _recalled(reading, brief, afresh_if_failed)):
         judge.meter.recall(stage, judge.model.name, judge.model.priced(reading.usage))
@@ -136,7 +135,7 @@ async def investigate(
 
 
 def _key(case: Case, judge: Judge, brief: InvestigationTask) -> str:
-    """Of what the judge is meant to see, so that a regrade, which has no workspace, finds it too."""
+    """An investigation's cache key. It is of what the judge should see, so a regrade without a workspace finds it."""
     task = _errand(case, judge, brief, None)
     settings = judge_settings(judge.model.config, case.config)
     # The user's instructions for reading shape only how the report is read.
@@ -218,7 +217,7 @@ def _cut_short(transcript: Transcript, brief: InvestigationTask) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class Mark:
-    """`values` are by their names in the row. `problem` says why there is none that can be used."""
+    """An agentic trait's score, with `values` by their names in the row. `problem` says why there is none."""
 
     values: dict[str, object] = field(default_factory=dict)
     label: str | None = None
@@ -233,7 +232,7 @@ def schema_of(trait: AgenticRubricTrait) -> Schema:
 
 
 def read_mark(trait: AgenticRubricTrait, reply: dict[str, Any]) -> Mark:
-    """Raises a ValueError that is fit to show the judge."""
+    """The score in a judge's reply, or a ValueError that is fit to show the judge."""
     if trait.is_template_kind:
         return Mark(read_typed(trait, reply))
     if (raw := reply.get(REPLY_KEYS[str(trait.kind)])) is None:
@@ -249,7 +248,7 @@ def read_mark(trait: AgenticRubricTrait, reply: dict[str, Any]) -> Mark:
 
 
 async def parse_agentically(case: Case, schema: Schema, read: Read) -> Parsed:
-    """Raises what an ordinary parse does, or a GradingError."""
+    """Fill the template from an investigation. Raises what an ordinary parse does, or a GradingError."""
     if case.config.agentic_parsing_trigger == "always":
         return await _by_investigation(case, schema, read, AgenticParse())
     decision = await decide(case, schema, read)
@@ -325,7 +324,7 @@ class _Result:
 
 
 async def add_agentic_scores(case: Case, scores: Scores | None) -> Scores | None:
-    """`scores` are those of the other traits, and say which dynamic ones apply. An outage is a GradingError."""
+    """The other traits' `scores`, with those of the agentic traits added. An outage is a GradingError."""
     rubric = scores.rubric if scores else VerificationResultRubric()
     applying = [
         (trait, source.provenance)

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from karenina.answering import Unit
 from karenina.grading.comparison import Exam
-from karenina.grading.judge import Judge
+from karenina.grading.judge import AnswerCheck, Judge
 from karenina.grading.template import Template, UserCode, Verdict
 from karenina.grading.traits import parses_workspace
 from karenina.models.model import Model
@@ -76,7 +76,7 @@ class Case:
 
     @property
     def has_workspace(self) -> bool:
-        """A replayed answer has none, and nor has one from an earlier run."""
+        """Whether the answer's files are at hand. A replayed answer has none, nor has one from an earlier run."""
         return self.unit.workspace is not None and self.answer.files is not None
 
     @property
@@ -94,16 +94,8 @@ class Case:
 
 
 @dataclass(frozen=True, slots=True)
-class AnswerCheck:
-    """A judge's yes or no about the answer as a whole."""
-
-    holds: bool
-    reasoning: str
-
-
-@dataclass(frozen=True, slots=True)
 class Similarity:
-    """`overrides` says that the judge found the parsed and the expected values to mean the same."""
+    """The embedding check's result. `overrides` says that the judge found both values to mean the same."""
 
     score: float
     model: str
@@ -158,7 +150,7 @@ class Findings:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class InvestigationTask:
-    """`task` is the agent's instructions. The rest says what it may see, and for how long."""
+    """What an agentic judge is to do (`task`), what it may see, and for how long."""
 
     task: str
     sees_workspace: bool
@@ -170,7 +162,7 @@ class InvestigationTask:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Investigation:
-    """`problem` says why there is no `report`."""
+    """What an agentic judge did and reported. `problem` says why there is no `report`."""
 
     trace: str
     had_workspace: bool

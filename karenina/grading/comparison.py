@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 from typing import Any
 
+from karenina.encoding import object_of
 from karenina.grading.judge import _DATA, CachedReply, Judge, Prompt, UnreadableReplyError, Wording, fence
 
 _COMPARE = Wording.of(
@@ -16,18 +17,12 @@ _COMPARE = Wording.of(
 
 
 def comparison_prompt(question: str, reference: str, response: str, note: str | None = None) -> Prompt:
-    """`note` says what the parts of the reference are to each other."""
+    """The prompt that compares a response with its reference. `note` says how the reference's parts relate."""
     material = [fence("question", question), fence("reference", reference), note, fence("response", response)]
     return Prompt.of([_COMPARE, _DATA], material)
 
 
-SCHEMA = {
-    "type": "object",
-    "properties": {"answer": {"type": "boolean", "description": "True if it is the same answer, and false if not."}},
-    "required": ["answer"],
-    "additionalProperties": False,
-}
-
+SCHEMA = object_of({"answer": {"type": "boolean", "description": "True if it is the same answer, and false if not."}})
 _KEY = "exam"
 _LONGEST_REPLY = 1500
 # Each is a question, its reference and a wrong response of the kind that weak judges pass: near, fluent or partial.
@@ -60,7 +55,7 @@ def _read(reply: dict[str, Any]) -> bool | None:
 
 
 class Exam:
-    """One judge's. A lane sets it the first time that a verdict would rest on the judge's word alone."""
+    """Finds out whether a judge refuses wrong answers. A lane sets it once a verdict would rest on the judge's word."""
 
     def __init__(self) -> None:
         self._is_passed: bool | None = None
@@ -77,7 +72,7 @@ class Exam:
         return self._is_passed
 
     async def is_passed(self, judge: Judge) -> bool:
-        """Raises CallError. The replies so far stay with the row, for its next try."""
+        """Whether the judge passes, setting the exam if need be. On a CallError, the row keeps the replies so far."""
         async with self._sitting:
             if self.known(judge) is None:
                 self._is_passed = await self._sit(judge)

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any, NamedTuple, TypeVar
 
-from karenina.encoding import Schema, to_json
+from karenina.encoding import Schema, object_of, to_json
 from karenina.exceptions import InputError, install_hint
 from karenina.grading import prompts
 from karenina.grading.case import Case, together
 from karenina.grading.judge import MOST_CALLS, CachedReply, Prompt, UnreadableReplyError
 from karenina.grading.prompts import describe
-from karenina.grading.traits import DeepSettings, read_value, value_schema
+from karenina.grading.traits import REPLY_KEYS, DeepSettings, read_value, value_schema
 from karenina.schemas.config.secrets import MASK
 from karenina.schemas.entities.answer import BaseAnswer
 from karenina.schemas.entities.rubric import LLMRubricTrait
@@ -105,10 +105,6 @@ def _result(item: object) -> str:
 _CONFIDENCES = ["low", "medium", "high"]
 
 
-def object_of(fields: dict[str, Schema]) -> Schema:
-    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
-
-
 QUOTES: Schema = {
     "type": "array",
     "items": object_of({"text": {"type": "string"}, "confidence": {"type": "string", "enum": _CONFIDENCES}}),
@@ -144,7 +140,7 @@ class Excerpt:
 
 
 class Sifted(NamedTuple):
-    """`refused` are the quotes that are not in the response."""
+    """The quotes that are in the response, and the `refused` ones that are not."""
 
     kept: list[Excerpt]
     refused: list[str]
@@ -182,7 +178,7 @@ _UNASSESSED = Risk("medium", "The quote could not be checked.")
 
 @dataclass(slots=True)
 class TraitJudgment:
-    """`run` fills in what is found, and stops at the first step that fails. `score` is then None."""
+    """The deep judgment of one trait. `run` fills it in, and leaves `score` None if a step fails."""
 
     case: Case
     response: str
@@ -262,7 +258,7 @@ class TraitJudgment:
         return await self._ask(prompt, object_of({"reasoning": {"type": "string"}}), read, "reasoning")
 
     async def _score(self, reasoning: str) -> tuple[bool | int, str | None] | None:
-        key = {"boolean": "result", "literal": "classification"}.get(str(self.trait.kind), "score")
+        key = REPLY_KEYS[str(self.trait.kind)]
         prompt = prompts.trait_score_prompt(self.case, describe(self.trait), reasoning)
         schema = object_of({key: value_schema(self.trait)})
         return await self._ask(prompt, schema, lambda reply: read_value(self.trait, reply.get(key)), "scoring")
@@ -344,7 +340,7 @@ Evidence = dict[str, list[Excerpt]]
 async def read_deeply(
     case: Case, schema: Schema, response: str, read: Callable[[dict[str, Any]], BaseAnswer]
 ) -> tuple[BaseAnswer, VerificationResultDeepJudgment]:
-    """Raises CallError or UnreadableReplyError, as one parsing call would."""
+    """Fill a template by quotes and reasoning. Raises CallError or UnreadableReplyError, as one parsing call would."""
     config, steps = case.config, _FieldJudgment(case, schema, response)
     evidence = await steps.quote() if config.deep_judgment_mode == "full" else None
     is_searched = evidence is not None and config.deep_judgment_search_enabled
@@ -368,7 +364,7 @@ async def read_deeply(
 
 
 def _risks(evidence: Evidence) -> dict[str, str]:
-    """A field whose quotes could not be assessed is left out."""
+    """Each field's worst risk. A field whose quotes could not be assessed is left out."""
     return {name: risk for name, items in evidence.items() if (risk := worst(items) if items else "high")}
 
 
@@ -388,7 +384,7 @@ class _FieldJudgment:
         return list(self.schema["properties"])
 
     async def quote(self) -> Evidence:
-        """Only the last attempt counts."""
+        """The quotes for each field, from the judge's last attempt."""
         config = self.case.config
         most = max(config.deep_judgment_max_excerpts_per_attribute, 1)
         threshold = config.deep_judgment_fuzzy_match_threshold
@@ -472,7 +468,7 @@ class _FieldJudgment:
 
 @dataclass(frozen=True, slots=True)
 class DeepTraits:
-    """A trait that could not be scored is not in `scores`. The caller fills in `part.standard_rubric_scores`."""
+    """The deep judgments of a row's traits, less those that failed. The caller adds `part.standard_rubric_scores`."""
 
     scores: dict[str, bool | int]
     labels: dict[str, str]
@@ -483,7 +479,6 @@ async def judge_traits_deeply(
     case: Case, response: str, traits: list[tuple[LLMRubricTrait, DeepSettings]]
 ) -> DeepTraits:
     """Judge all traits at once. An outage is a GradingError, which leaves the row pending."""
-    # Imported late, because it needs the rubrics package, which imports this module.
 
     judgments = {trait.name: TraitJudgment(case, response, trait, settings) for trait, settings in traits}
     await together(judgment.run() for judgment in judgments.values())

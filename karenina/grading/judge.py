@@ -8,13 +8,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
-from karenina.encoding import md5_hex, quick_json
+from karenina.encoding import md5_hex, object_of, quick_json
 from karenina.failures import GradingError, call_failure
 from karenina.models.model import Model
 from karenina.models.types import CallError, Meter, Reply, Request
 from karenina.schemas.messages import Message
 from karenina.schemas.usage import Usage
 from karenina.schemas.verification.config import JudgeTask
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerCheck:
+    """A judge's yes or no about the answer as a whole."""
+
+    holds: bool
+    reasoning: str
+
 
 # What a judge has already been asked about one answer. A row keeps it, so that no question is paid for twice.
 
@@ -40,7 +49,7 @@ class CachedReply(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ReplyCache:
-    """`earlier` is from another try at the row, or from the row that is being regraded."""
+    """A judge's replies about one answer. `earlier` are from another try, or from the row that is being regraded."""
 
     settings: str = ""
     earlier: dict[str, Any] = field(default_factory=dict)
@@ -188,6 +197,18 @@ class Judge:
                 raise GradingError(call_failure(error, stage.title().replace("_", ""))) from None
             self.meter.warn(f"{stage} failed: {error}")
             return None
+
+    async def yes_or_no(self, prompt: Prompt, key: str, stage: str, temperature: float | None) -> AnswerCheck | None:
+        """The judge's answer under `key`, with its reasoning. It fails as `try_to_ask` does."""
+
+        def read(reply: dict[str, Any]) -> AnswerCheck:
+            if not isinstance(reply.get(key), bool):
+                raise ValueError(f'"{key}" must be true or false')
+            return AnswerCheck(reply[key], str(reply.get("reasoning") or ""))
+
+        # The reasoning comes first, so that the verdict can follow from it.
+        fields = {"reasoning": {"type": "string", "description": "One or two sentences"}, key: {"type": "boolean"}}
+        return await self.try_to_ask(prompt, object_of(fields), read, stage=stage, temperature=temperature)
 
     def remember(self, prompt: Prompt, schema: dict[str, Any], value: dict[str, Any]) -> None:
         """Take `value` as the judge's reply to a question that it was not asked."""

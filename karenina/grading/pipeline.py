@@ -11,9 +11,9 @@ from typing import Any
 from karenina import failures
 from karenina.answering import NoAnswer, Unit
 from karenina.failures import GradingError, confirmed, is_doubted
-from karenina.grading.case import AnswerCheck, Case, Findings, Parsed
+from karenina.grading.case import Case, Findings, Parsed
 from karenina.grading.comparison import Exam
-from karenina.grading.judge import Judge, Prompt, ReplyCache
+from karenina.grading.judge import Judge, ReplyCache
 from karenina.grading.prompts import abstention_prompt, sufficiency_prompt
 from karenina.grading.reading import failing_the_row, fill, misread_by_judge, reading_prompt, why_wrong
 from karenina.grading.row import History, build_row, defer_if_unread, purchase_of
@@ -111,7 +111,7 @@ _CAUSES = {"stop": "empty", "length": "spent_tokens", "declined": "refusal", "ti
 
 
 def _guarded(found: Findings, failure: Failure) -> Findings:
-    """The first guard to fire names the failure."""
+    """The findings with a failed guard. The first guard to fire names the failure."""
     return replace(found, passed=False, verified=True, failure=found.failure or failure)
 
 
@@ -137,7 +137,7 @@ async def agent_came_to_an_end(case: Case, found: Findings) -> Findings:
 
 
 async def model_gave_an_answer(case: Case, found: Findings) -> Findings:
-    """Leaving such a row out would raise the model's score."""
+    """Mark wrong an empty, refused or ungraded answer. Leaving such a row out would raise the model's score."""
     answer = case.answer
     if found.failure or not answer.needs_reading or answer.is_out_of_time:
         return found
@@ -175,6 +175,7 @@ Stage = Callable[[Case, Findings], Awaitable[Findings]]
 
 
 async def examine(case: Case) -> Findings:
+    """Run the stages on one answer."""
     found = Findings()
     try:
         for stage in _STAGES:
@@ -191,14 +192,16 @@ async def examine(case: Case) -> Findings:
 
 
 def _with_error(found: Findings, error: GradingError) -> Findings:
-    """A verdict already reached outranks a later error, unless another try could complete the row."""
+    """The findings with an error. A verdict already reached outranks it, unless another try could complete the row."""
     return found if found.failure and not error.failure.is_pending else replace(found, failure=error.failure)
 
 
 async def _abstention(case: Case, found: Findings) -> Findings:
     if not case.config.abstention_enabled or case.answer.limit_reached or not (response := _checkable(case)):
         return found
-    found = replace(found, abstention=await check_abstention(case, response))
+    prompt = abstention_prompt(case.question.text, response, case.prompts.abstention_detection)
+    check = await case.judge.yes_or_no(prompt, "abstention_detected", "abstention_check", 0.0)
+    found = replace(found, abstention=check)
     if found.abstention and found.abstention.holds and not found.failure:
         return replace(found, passed=False, failure=failures.guard(FailureCategory.ABSTENTION, "the answer abstains"))
     return found
@@ -209,7 +212,10 @@ async def _sufficiency(case: Case, found: Findings) -> Findings:
     is_wanted = case.config.sufficiency_enabled and not case.parses_workspace
     if not (is_wanted and case.template) or found.failure or not (response := _checkable(case)):
         return found
-    found = replace(found, sufficiency=await check_sufficiency(case, case.template, response))
+    if (fields := case.template.judge_schema(case.config.include_extraction_hints)) is None:
+        return found
+    prompt = sufficiency_prompt(case.question.text, response, fields, case.prompts.sufficiency_detection)
+    found = replace(found, sufficiency=await case.judge.yes_or_no(prompt, "sufficient", "sufficiency_check", 0.0))
     if found.sufficiency and not found.sufficiency.holds:
         failure = failures.guard(FailureCategory.SUFFICIENCY, "the answer lacks what the template asks for")
         return replace(found, passed=False, failure=failure)
@@ -217,7 +223,7 @@ async def _sufficiency(case: Case, found: Findings) -> Findings:
 
 
 def _checkable(case: Case) -> str | None:
-    """An answer that timed out would seem to abstain, or to say too little, through no fault of its own."""
+    """The response for a check. None after a timeout, when it would seem to abstain through no fault of its own."""
     try:
         return None if case.answer.finish == "timeout" else case.response(whole=case.config.use_full_trace_for_template)
     except NoFinalMessageError:
@@ -309,32 +315,8 @@ _STAGES: tuple[Stage, ...] = (
 )
 
 
-async def check_abstention(case: Case, response: str) -> AnswerCheck | None:
-    prompt = abstention_prompt(case.question.text, response, case.prompts.abstention_detection)
-    return await _ask(case, prompt, "abstention_detected", "abstention_check")
-
-
-async def check_sufficiency(case: Case, template: Template, response: str) -> AnswerCheck | None:
-    if (fields := template.judge_schema(case.config.include_extraction_hints)) is None:
-        return None
-    prompt = sufficiency_prompt(case.question.text, response, fields, case.prompts.sufficiency_detection)
-    return await _ask(case, prompt, "sufficient", "sufficiency_check")
-
-
-async def _ask(case: Case, prompt: Prompt, key: str, stage: str) -> AnswerCheck | None:
-    def read(reply: dict[str, Any]) -> AnswerCheck:
-        if not isinstance(reply.get(key), bool):
-            raise ValueError(f'"{key}" must be true or false')
-        return AnswerCheck(reply[key], str(reply.get("reasoning") or ""))
-
-    # The reasoning comes first, so that the verdict can follow from it.
-    fields = {"reasoning": {"type": "string", "description": "One or two sentences"}, key: {"type": "boolean"}}
-    schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
-    return await case.judge.try_to_ask(prompt, schema, read, stage=stage, temperature=0.0)
-
-
 async def parse(case: Case, template: Template) -> Parsed:
-    """Raises GradingError, unless the row has something to show of the attempt."""
+    """Have the template filled in. Raises GradingError, unless the row has something to show of the attempt."""
     if (replayed := _replayed(case, template)) is not None:
         return Parsed(replayed)
     with failing_the_row(case):

@@ -57,7 +57,7 @@ reference value that the response does not give."""
 def parsing_prompt(
     question: str, response: str, *, extra: str | None, ground_truth: dict[str, Any] | None = None
 ) -> Prompt:
-    """`extra` is the user's own parsing instructions. `ground_truth` is shown only if it is given."""
+    """The prompt that reads an answer. `extra` is the user's own instructions. A `ground_truth` is shown if given."""
     reference = fence("reference", to_json(ground_truth).decode()) if ground_truth else None
     material = [fence("question", question), reference, fence("response", response)]
     return Prompt.of([_READ, _DATA, reference and _READING_REFERENCE, extra], material)
@@ -158,7 +158,7 @@ def traits_task(case: Case, traits: Sequence[AgenticRubricTrait]) -> str:
 
 
 def investigation_prompt(case: Case, brief: InvestigationTask) -> Prompt:
-    """It names no folder: the agent adds the path under which its tools know the workspace."""
+    """An agentic judge's prompt. It names no folder: the agent adds the path that its tools know."""
     material = [fence("question", case.question.text), _WORKSPACE if brief.sees_workspace else _NO_WORKSPACE]
     if brief.sees_trace and brief.trace_is_file:
         material.append(_TRACE_FILE.format(trace_file(case.question.id)))
@@ -281,7 +281,7 @@ def trait_quotes_prompt(case: Case, trait: str, response: str, most: int, feedba
 
 
 def risk_prompt(case: Case, quotes: Mapping[str, tuple[str, str]], trait: str | None = None) -> Prompt:
-    """`quotes` are each a text and its search results, by label."""
+    """The prompt that asks whether quotes are made up. `quotes` are each a text and its search results, by label."""
     material = [trait and f"The quote is evidence on the trait {trait}."]
     for label, (text, results) in quotes.items():
         material += [fence(label, text), fence(f"results_for_{label}", results)]

@@ -8,7 +8,7 @@ from typing import Any, cast
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from karenina import failures
-from karenina.encoding import Schema
+from karenina.encoding import Schema, object_of
 from karenina.failures import GradingError
 from karenina.grading.case import Case, Scores, together
 from karenina.grading.deep import DeepTraits, judge_traits_deeply
@@ -19,7 +19,6 @@ from karenina.grading.traits import (
     REPLY_KEYS,
     TraitGroups,
     by_trait_name,
-    object_of,
     read_truth,
     read_value,
     sources_of,
@@ -48,7 +47,7 @@ _MAPS = (
 
 
 async def score_rubric(case: Case) -> Scores | None:
-    """None if no trait reads the response. An outage is a GradingError, which leaves the row pending."""
+    """The rubric's scores, or None if no trait reads the response. An outage is a GradingError."""
     sources = sources_of(case.unit.setup, case.question)
     if not any(source.needs_response for source in sources):
         return None
@@ -126,7 +125,7 @@ def warn_unscored(case: Case, name: str, why: object = "the judge gave no usable
 
 
 async def score_batch(case: Case, traits: list[LLMRubricTrait], response: str) -> VerificationResultRubric:
-    """Either all of the traits are literals, or none is."""
+    """Score several traits in one call. Either all of them are literals, or none is."""
     if traits[0].kind == "literal":
         schema, read = _classifications_schema(traits), _read_classifications
     else:
@@ -168,7 +167,7 @@ def _read_scores(reply: dict[str, Any]) -> dict[str, object]:
 
 
 def _marks(case: Case, traits: list[LLMRubricTrait], given: Mapping[str, object] | None) -> VerificationResultRubric:
-    """`given` is None if the call failed."""
+    """The traits' scores from the values that the judge gave. `given` is None if the call failed."""
     marks = {trait.name: mark for trait in traits if (mark := _mark(case, trait, given))}
     return VerificationResultRubric(
         llm_trait_scores={name: value for name, (value, _) in marks.items()},

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from karenina import failures
 from karenina.embeddings import similarity, similarity_off_loop
@@ -16,8 +15,6 @@ from karenina.schemas.entities.answer import BaseAnswer
 from karenina.schemas.primitives.comparisons import text_similarity
 
 _MOST_ROUNDS = 16
-_FIELDS = {"reasoning": {"type": "string", "description": "One or two sentences"}, "equivalent": {"type": "boolean"}}
-_SCHEMA = {"type": "object", "properties": _FIELDS, "required": list(_FIELDS), "additionalProperties": False}
 
 
 async def check_embedding(case: Case, verdict: Verdict) -> Similarity:
@@ -30,12 +27,12 @@ async def check_embedding(case: Case, verdict: Verdict) -> Similarity:
     if score < case.config.embedding_check_threshold:
         return Similarity(score, model, overrides=False)
     prompt = equivalence_prompt(case.question.text, expected, found)
-    same = await case.judge.try_to_ask(prompt, _SCHEMA, _read_equivalence, stage="embedding_check")
-    return Similarity(score, model, overrides=bool(same))
+    same = await case.judge.yes_or_no(prompt, "equivalent", "embedding_check", None)
+    return Similarity(score, model, overrides=bool(same and same.holds))
 
 
 async def verify_semantically(case: Case, template: Template, filled: BaseAnswer) -> Verdict:
-    """A template cannot await, so it is run to learn which texts it compares, and again once they are embedded."""
+    """Run a template that embeds. It cannot await, so it runs to show its texts, and again once they are embedded."""
     known: dict[tuple[str, str], float] = {}
     lacking: set[tuple[str, str]] = set()
 
@@ -60,7 +57,7 @@ async def verify_semantically(case: Case, template: Template, filled: BaseAnswer
 
 
 def _copy(filled: BaseAnswer) -> BaseAnswer | None:
-    """verify() may change its answer, so each round needs its own."""
+    """A copy of the answer for one round, since verify() may change it."""
     try:
         return filled.model_copy(deep=True)
     except USER_ERRORS:
@@ -81,9 +78,3 @@ async def _similarity(case: Case, first: str, second: str, stage: str) -> float:
     except InputError as error:
         # This node lacks the model, which says nothing about the answer.
         raise GradingError(failures.unexpected(stage, error.message, pending=True)) from None
-
-
-def _read_equivalence(reply: dict[str, Any]) -> bool:
-    if not isinstance(same := reply.get("equivalent"), bool):
-        raise ValueError('"equivalent" must be true or false')
-    return same

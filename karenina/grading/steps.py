@@ -34,7 +34,7 @@ _COMPARED = "compared"
 
 @dataclass(frozen=True, slots=True)
 class _Decision:
-    """`value` is what the reply was taken to give. A `verdict` of None leaves the row unscored."""
+    """A verdict, the `value` that the reply was taken to give, and the step that decided. None leaves it unscored."""
 
     verdict: bool | None
     value: Any
@@ -65,7 +65,7 @@ class _Steps:
         self._earlier = (earlier and earlier.parsed_llm_response) or {}
 
     async def read(self) -> _Decision:
-        """Steps 1 and 2."""
+        """Decide by code, or else by the judge's reading: steps 1 and 2."""
         response = self._case.response(whole=False)
         if plain := await asyncio.to_thread(self._expected.unmistakable, response):
             return _Decision(*plain, "code")
@@ -83,7 +83,7 @@ class _Steps:
         return judged if judged.verdict is not None and await self._is_trusted(must_know=own.verdict is None) else own
 
     async def given(self, value: Any) -> _Decision:
-        """For a reading that came by another way. Code reads the answer only if that found nothing."""
+        """Decide from a reading that came by another way. Code reads the answer only if that found nothing."""
         if as_reply(value):
             return _Decision((await self._find(as_reply(value))).verdict, value, "reading")
         response = None if self._case.parses_workspace else self._case.final_message
@@ -95,7 +95,7 @@ class _Steps:
         return self._as_compared(fields, decision) or decision
 
     async def compare(self, decision: _Decision) -> _Decision:
-        """Step 3, for a decision that the judge's word could change."""
+        """Put a decision to the judge with the reference, if its word could change it: step 3."""
         case, expected = self._case, self._expected
         is_open = decision.verdict is None or (expected.is_prose and not self._is_the_reference())
         may_be_synonym = decision.verdict is False and expected.has_synonyms and decision.value is not None

@@ -76,7 +76,7 @@ _REST_SECONDS = 0.25
 
 
 class StuckError(BaseException):
-    """Not an Exception, so that the stuck code's own handlers let it through."""
+    """Ends a template's code at its time limit. It is no Exception, so that the code's own handlers let it through."""
 
     def __str__(self) -> str:
         return f"it was stopped after running for {SECONDS:g} s"
@@ -195,7 +195,7 @@ def _nulls_excused(answer: BaseAnswer) -> suppress:
 _OURS = (BaseAnswer, VerifiedField, Field, ConditionalGroundTruth, GroundTruthCase, capture_answer_source)
 _BOUND_NAMES = {
     **{value.__name__: value for value in _OURS},
-    **{name: getattr(primitives, name) for name in primitives.__all__},
+    **{name: value for name, value in vars(primitives).items() if name[0] != "_" and not inspect.ismodule(value)},
     **{name: getattr(typing, name) for name in ("Any", "Dict", "List", "Literal", "Optional", "Union")},
 }
 _serials = itertools.count()
@@ -425,7 +425,7 @@ def reach_verdict(answer: BaseAnswer, trace: str) -> Verdict:
 
 
 def expected_values(answer: BaseAnswer) -> dict[str, Any]:
-    """`self.correct`, overlaid with the VerifiedFields' ground truths."""
+    """The answer's ground truths: `self.correct`, overlaid with those of its VerifiedFields."""
     correct = getattr(answer, "correct", None)
     truths = {name: item.resolve(answer._scenario_context)[0] for name, item in answer.__expectations__.items()}
     expected: dict[str, Any] = plain_data(correct | truths if isinstance(correct, dict) else truths)
@@ -553,7 +553,7 @@ class Template:
         return reach_verdict(self._own(answer), trace)
 
     def _own(self, answer: BaseAnswer) -> BaseAnswer:
-        """A shared class takes the ground truths of the template that is using it. No use of it awaits."""
+        """Give a shared class the ground truths of this template. That is safe because no use of the class awaits."""
         type(answer).__expectations__ = self._expectations
         return answer
 

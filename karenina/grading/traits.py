@@ -43,7 +43,7 @@ class DeepSettings:
 
 
 def deep_settings(config: VerificationConfig, question_id: str, trait: LLMRubricTrait) -> DeepSettings | None:
-    """None if the trait is scored in the ordinary way, as one whose kind is a class always is."""
+    """A trait's settings for deep judgment, or None if it is scored in the ordinary way."""
     if not isinstance(trait.kind, str) or not (chosen := _chosen(config, question_id, trait)).enabled:
         return None
     most, threshold, retries = chosen.max_excerpts, chosen.fuzzy_match_threshold, chosen.excerpt_retry_attempts
@@ -161,7 +161,7 @@ class TraitGroups:
 
 
 def rubric_calls(setup: Setup, question: StoredQuestion, judge: RunModel) -> Counter[int]:
-    """The least calls that one row's rubric needs, by seat, if every dynamic trait is present."""
+    """The least calls that one row's rubric needs, by model, if every dynamic trait is present."""
     sources = sources_of(setup, question)
     checks_presence = any(source.is_dynamic and source.traits for source in sources)
     traits = [trait for source in sources for trait in source.traits]
@@ -271,7 +271,7 @@ _BEFORE_RESUME = ("COPY_FREE_VARS", "MAKE_CELL", "EXTENDED_ARG", "RETURN_GENERAT
 
 
 def is_foreign(pickled: bytes) -> bool:
-    """False for a function pickled by name, which holds no bytecode. ValueError if this is no pickle."""
+    """Whether a pickle holds another Python's bytecode. Raises ValueError if it is no pickle."""
     return not all(map(_is_native, _bytecodes(pickled)))
 
 
@@ -320,10 +320,6 @@ def _caches(name: str) -> int:
 NO_CLASS = -1
 REPLY_KEYS = {"boolean": "result", "score": "score", "literal": "classification"}
 _TRUTHS = {"true": True, "false": False}
-
-
-def object_of(fields: dict[str, Schema]) -> Schema:
-    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
 
 def value_schema(trait: JudgedTrait) -> Schema:
@@ -410,12 +406,12 @@ def is_shared(config: VerificationConfig, traits: Sequence[AgenticRubricTrait], 
 
 
 def trait_model_for(setup: Setup, trait: AgenticRubricTrait) -> int | None:
-    """Its model's place among the setup's stand-ins, or None if that is the judge."""
+    """The place of a trait's model among the setup's `trait_models`, or None if the judge scores it."""
     return setup.trait_configs.index(trait.model_override) if trait.model_override else None
 
 
 def least_calls(setup: Setup, traits: Sequence[AgenticRubricTrait], judge: RunModel) -> Counter[int]:
-    """By seat, if every investigation takes one turn."""
+    """The calls that agentic traits need, by model, if every investigation takes one turn."""
     places = (trait_model_for(setup, trait) for trait in traits if not traits_without_agent([trait], judge.config))
     models = [judge.number if place is None else setup.trait_models[place].number for place in places]
     return Counter(models + (models[:1] if is_shared(setup.config, traits, judge.config) else models))

@@ -1,8 +1,8 @@
 """Making a benchmark from a table of questions and answers, with no model call."""
 
-import logging
 from typing import TYPE_CHECKING, Any
 
+from karenina.display import log
 from karenina.importing.options import Options
 
 if TYPE_CHECKING:
@@ -23,5 +23,5 @@ def import_table(table: "Location", **options: Any) -> "Benchmark":
 
     imported = import_with(table, Options(**options))
     for warning in imported.warnings:
-        logging.getLogger("karenina").warning(warning)
+        log.warning(warning)
     return imported.benchmark

@@ -10,7 +10,7 @@ from typing import Any
 
 from karenina.importing.cells import CellError, Rounded, cleaned, quoted, text_of, unpacked
 from karenina.importing.columns import Naming, readings
-from karenina.importing.options import Check, ChoiceBy, Options
+from karenina.importing.options import ChoiceBy, Options
 from karenina.matching import Kind, Truth, kind_of, truth_of
 from karenina.matching.choices import TRUTHS, Choices, by_text, several_labels
 from karenina.matching.numbers import DateOrder, Mark, Number, Tolerance, Written, days_of, figures, whole_date, written
@@ -18,6 +18,41 @@ from karenina.matching.replies import boxes, in_figures
 from karenina.matching.texts import is_symbol
 from karenina.schemas.primitives import AnswerMatch
 from karenina.schemas.validation import some_of
+
+_AS_WRITTEN = "The final answer alone, in the response's own words."
+_YES_OR_NO = "True if the response answers yes or true, and false if it answers no or false."
+_ONE_OPTION = "The option that the response chooses. Null if it chooses several, or none."
+_OPTIONS = "All the options that the response chooses."
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """How one answer is checked. `reading` tells the user what passes, and `doubt` what was a close call."""
+
+    truth: Truth
+    match: AnswerMatch
+    reading: str
+    doubt: str | None = None
+
+    def source(self) -> str:
+        """The template. A cell's text goes into it only by `repr`, and the judge is never told the answer."""
+        annotation, description = "str", _AS_WRITTEN
+        if isinstance(self.truth, bool):
+            annotation, description = "bool", _YES_OR_NO
+        elif self.match.options:
+            annotation, description = f"Literal[{', '.join(map(repr, self.match.options))}]", _ONE_OPTION
+            if isinstance(self.truth, list):
+                annotation, description = f"list[{annotation}]", _OPTIONS
+        given = self.match.model_dump(exclude_defaults=True, mode="json")
+        return (
+            "class Answer(BaseAnswer):\n"
+            f"    answer: {annotation} = VerifiedField(\n"
+            f"        description={description!r},\n"
+            f"        ground_truth={self.truth!r},\n"
+            f"        verify_with=AnswerMatch({', '.join(f'{name}={value!r}' for name, value in given.items())}),\n"
+            "    )\n"
+        )
+
 
 _LETTERS = {"y": True, "t": True, "n": False, "f": False}
 _FLAGS = _LETTERS | {"1": True, "0": False}
@@ -309,7 +344,7 @@ def split(text: str) -> list[str]:
 
 
 def looks_like_list(text: str, question: str, items: Sequence[str], are_numbers: bool) -> bool:
-    """Separators are not enough for words: "Paris, France" is one place, and "carbon dioxide; CO2" one gas."""
+    """Whether a cell is a list. Separators are not enough for words: "Paris, France" is one place."""
     if len(items) < 2 or any(len(item.split()) > 5 or item.count("(") != item.count(")") for item in items):
         return False
     if _COMMA_OF_A_DATE.search(text) or any(item.count('"') % 2 for item in items):
@@ -380,7 +415,7 @@ class DecimalMarks:
             self._mark = "comma"
 
     def mark(self, number: Written, text: str) -> Mark:
-        """Raises CellError if the column does not settle what a number is worth."""
+        """The decimal mark of a number. Raises CellError if the column does not settle what it is worth."""
         if self._mark:
             return self._mark if number.is_ambiguous or number.is_pair else _only_mark(number)
         rival = self._examples.get("comma") or self._examples.get("grouped by points")
@@ -465,7 +500,7 @@ class Orders:
         self.order = given or (seen.pop() if len(seen) == 1 else None)
 
     def check(self, text: str) -> None:
-        """Raises CellError if the text looks like a date, but is not exactly one day or month."""
+        """Raise CellError if the text looks like a date, but is not exactly one day or month."""
         if not (found := whole_date(text)):
             return
         days = days_of(found, self.order)

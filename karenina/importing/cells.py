@@ -39,7 +39,7 @@ class Rounded:
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """`place` is what the user's editor calls it. A blank cell is absent. `fault` says why it cannot be used."""
+    """A table's row, without its blank cells. `place` is what an editor calls it, and `fault` why it cannot be used."""
 
     place: str
     cells: dict[str, Any]
@@ -48,7 +48,7 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """`part` is the sheet that was read. `classes` has the labels of columns that can hold no others."""
+    """A file's rows. `part` is the sheet that was read, and `classes` the labels of columns that can hold no others."""
 
     columns: list[str]
     rows: list[Row]
@@ -65,7 +65,7 @@ def check_size(size: int, rows: int = 0) -> None:
 
 
 def cleaned(value: Any) -> Any:
-    """None for a blank. A fraction becomes a Decimal, which knows how many digits it was given."""
+    """A cell's value, or None for a blank. A fraction becomes a Decimal, which knows how many digits it was given."""
     if isinstance(value, str):
         text = value if value.isascii() else unicodedata.normalize("NFC", value.translate(_INVISIBLE))
         return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\0").strip() or None

@@ -11,10 +11,10 @@ from typing import Any, get_args
 from karenina.benchmark import Benchmark
 from karenina.exceptions import InputError
 from karenina.files import Location
-from karenina.importing.answers import AnswerCell, Column, final_answer, tolerance_of, with_accepted
+from karenina.importing.answers import AnswerCell, Check, Column, final_answer, tolerance_of, with_accepted
 from karenina.importing.cells import CellError, Row, Table, as_json, quoted, text_of, unpacked
 from karenina.importing.columns import Roles, choices_beside, find_roles, key, named, with_choices
-from karenina.importing.options import Check, ChoiceBy, Options
+from karenina.importing.options import ChoiceBy, Options
 from karenina.importing.tables import read_table, table_name
 from karenina.matching import Kind
 from karenina.matching.choices import choices_in

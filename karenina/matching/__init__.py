@@ -33,7 +33,7 @@ class MatchRules:
 
 
 def expected_answer(truth: Truth, question: str, rules: MatchRules) -> Expected:
-    """Raises ValueError if the answer is not of the kind that the rules give."""
+    """The ground truth, as something to find in a reply. Raises ValueError if it is not of the rules' kind."""
     if isinstance(truth, bool):
         return YesOrNo(truth, question)
     texts = truth if isinstance(truth, list) else [str(truth)]

@@ -104,7 +104,7 @@ class Written:
 
     @property
     def is_pair(self) -> bool:
-        """As in 3,5, which is one number or two."""
+        """Whether it could be one number or two, as 3,5 could."""
         return "point" not in self.values and not self.unit and bool(re.fullmatch(r"\d+,\d+", self.digits))
 
     @property

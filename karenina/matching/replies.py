@@ -57,7 +57,7 @@ _SHORT_FORMS |= {"doctor": "dr", "junior": "jr", "senior": "sr", "versus": "vs"}
 
 
 class Word(NamedTuple):
-    """`key` is the same for every spelling of the word."""
+    """A word of a text. `key` is the same for every spelling of it."""
 
     text: str
     key: str
@@ -380,7 +380,7 @@ def _stems(text: str) -> set[str]:
 
 
 def _ends_of(reply: str) -> str:
-    """A very long reply is read at its start and its end, where answers are."""
+    """The reply, or the start and the end of a very long one, where answers are."""
     return reply if len(reply) <= 2 * _END else f"{reply[:_END]}\n\n{reply[-_END:]}"
 
 

@@ -15,7 +15,7 @@ _OAUTH_PREFIX, _OAUTH_BETA = "sk-ant-oat", "oauth-2025-04-20"
 
 
 class ClaudeTransport:
-    """`parser`, if given, takes the plain calls. `warnings` go with every reply."""
+    """Calls Anthropic's Messages API. A `parser` takes plain calls instead. `warnings` go with every reply."""
 
     def __init__(
         self, model: str, base_url: str | None, key: str | None, parser: Transport | None, warnings: Sequence[str]
@@ -45,7 +45,7 @@ class ClaudeTransport:
         return None
 
     async def exchange(self, body: Json, draft: PartialReply, headers: Mapping[str, str] | None = None) -> Json:
-        """Post `body` as it is, and return the whole message or raise a Fault. `headers` are named in lower case."""
+        """Post `body` as it is. Return the whole message or raise a TransportError. `headers` are lower case."""
         draft.warnings += self._warnings
         reader = MessageReader(draft)
         try:

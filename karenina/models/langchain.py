@@ -69,7 +69,7 @@ class LangChainTransport:
 
     @property
     def chat(self) -> BaseChatModel:
-        """For a library to learn what the model can do. Calls go through `send` or `exchange`."""
+        """The chat model, for a library to learn what it can do. Calls go through `send` or `exchange`."""
         return self._chat_for(_BARE_CALL)
 
     async def send(self, call: Call, draft: PartialReply) -> None:
@@ -84,7 +84,7 @@ class LangChainTransport:
     async def exchange(
         self, call: Call, draft: PartialReply, ask: Callable[[BaseChatModel], Awaitable[AIMessage]]
     ) -> AIMessage:
-        """As `send`, but `ask` makes the request, with messages and tools of its own."""
+        """Make a call as `send` does, but through `ask`, which has messages and tools of its own."""
         with kept_bodies() as bodies:
             try:
                 message = await ask(self._ready_for(call, draft))
@@ -142,7 +142,7 @@ class LangChainTransport:
         return chat
 
     def _chat_for(self, call: Call) -> BaseChatModel:
-        """Not every provider takes settings with the call, so there is a chat model for each set in use."""
+        """The chat model for a call's settings, since not every provider takes them with the call."""
         key = (call.temperature, call.max_tokens, call.max_tokens_name, call.stream_usage)
         if key not in self._chats:
             self._chats[key] = self._build(self._settings(call))

@@ -90,7 +90,7 @@ class ParameterFallbacks:
 
     @classmethod
     def of(cls, config: ModelConfig) -> "ParameterFallbacks":
-        """`extra_kwargs` win over the settings, and what they put in the body itself is not sent a second time."""
+        """The model's parameters. `extra_kwargs` win, and what they put in the body is not sent a second time."""
         options = options_of(config)
         body = {**(options.get("model_kwargs") or {}), **(options.get("extra_body") or {})}
         is_renamed = "max_completion_tokens" in options or provider_of(config) == "openai"
@@ -138,7 +138,7 @@ class ParameterFallbacks:
         return None
 
     def fallback_for_silence(self, call: Call, reply: Reply) -> Fallback | None:
-        """With a schema, vLLM's reasoning parser can leave no text at all. Only a first turn is sent again."""
+        """The fallback for an empty first turn. With a schema, vLLM's reasoning parser can leave no text at all."""
         if call.schema is None or reply.text or reply.finish != "stop" or self._took_a_schema or len(call.messages) > 2:
             return None
         self._silences += 1
@@ -146,7 +146,7 @@ class ParameterFallbacks:
         return Fallback({"schema": None}, lasting=bool(reply.reasoning) or self._silences > 1)
 
     def learn(self, call: Call, made: list[Fallback]) -> None:
-        """`call` worked."""
+        """Remember the fallbacks that made `call` work."""
         self._took_a_schema |= call.schema is not None
         for fallback in made:
             if fallback.schema:
@@ -167,7 +167,7 @@ class ParameterFallbacks:
         return self._about_max_tokens(call, fault)
 
     def _within_allowance(self, call: Call, text: str) -> Fallback | None:
-        """Providers count `max_tokens` against a minute's allowance, so a lower one may let the request in."""
+        """A lower `max_tokens`. Providers count it against a minute's allowance, so that may let the request in."""
         found = _ALLOWANCE.search(text)
         if not found or call.max_tokens is None or call.max_tokens != self.max_tokens:
             return None
@@ -213,7 +213,7 @@ def as_sent(call: Call, request: Request) -> Call:
 
 
 def sendable(text: str) -> str:
-    """Servers and SDKs refuse a lone surrogate, so the model reads the replacement character."""
+    """The text with a lone surrogate replaced, since servers and SDKs refuse one."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
@@ -283,7 +283,7 @@ class Model:
             await self._transport.close()
 
     async def transport(self) -> Transport:
-        """Raises a CallError, and stops the model, if it cannot be used here."""
+        """The model's transport. If it cannot be used here, this stops the model and raises a CallError."""
         if not self._transport:
             await self.warm_up()
         if not self._transport:
@@ -329,7 +329,7 @@ class Model:
         return reply
 
     def priced(self, usage: Usage | None, service_tier: str | None = None) -> Usage | None:
-        """What the server says that it charged stands."""
+        """The usage with its cost. What the server says that it charged stands."""
         if usage is None or usage.cost is not None or self._price is None:
             return usage
         price = self._price.by_service.get(str(service_tier), self._price)
@@ -373,7 +373,7 @@ class Model:
             self._refused.end()
 
     async def _receive(self, send: Send, call: Call, draft: PartialReply, silence: float) -> None:
-        """Raises a Fault unless the reply came to an end, or was still arriving at the limit on its whole time."""
+        """Receive a reply. Raises TransportError unless it ended, or was still arriving at `reply_timeout`."""
         try:
             async with asyncio.timeout(max(self._longest_reply, 2 * silence)) as whole:
                 await within(silence, send(call, draft), lambda: draft.heard_at)
@@ -463,7 +463,7 @@ async def within(seconds: float, work: Awaitable[None], heard_at: Callable[[], f
 
 
 def open_transport(config: ModelConfig, key: str | None) -> Transport:
-    """Imports take up to several seconds, so call this in a thread."""
+    """The transport for a model's interface. Its imports take seconds, so call this in a thread."""
     if is_claude(config):
         return _open_claude(config, key)
     options = transport_options(config)

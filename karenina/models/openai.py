@@ -78,7 +78,7 @@ class CompletionReader:
             take_finish(reason, self._draft)
 
     def _read(self, payload: bytes | bytearray, part: str) -> bool:
-        """Returns whether the payload held that part of a message."""
+        """Take one part of a message from a payload, and return whether it was there."""
         text = payload.decode(errors="replace")
         self._draft.hear()
         try:

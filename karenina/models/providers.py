@@ -15,7 +15,7 @@ from pydantic import SecretStr
 from karenina.exceptions import InputError
 from karenina.interfaces import CANNOT_JUDGE, ENDPOINT_KEY, INTERFACES, transport_name
 from karenina.schemas.config import ModelConfig
-from karenina.schemas.config.models import withheld_settings
+from karenina.schemas.config.models import is_http_url, withheld_settings
 from karenina.schemas.config.secrets import MASK, is_url, is_variable_name, masked, masked_by_sight, unknown_texts
 from karenina.schemas.usage import Price, Rates
 
@@ -78,7 +78,7 @@ def key_source(config: ModelConfig) -> str:
 
 
 def base_url(config: ModelConfig) -> str | None:
-    """None leaves it to the provider's package."""
+    """The model's address, or None to leave it to the provider's package."""
     if url := _option(config, _URL_OPTIONS) or config.anthropic_base_url:
         return str(url)
     if not config.endpoint_base_url:
@@ -183,19 +183,11 @@ def _bad_address(config: ModelConfig) -> str | None:
     url = base_url(config)
     if url is None and config.interface == "openai_endpoint":
         return 'the interface "openai_endpoint" needs "endpoint_base_url", such as http://localhost:8000/v1.'
-    if url and not _is_http(url):
+    if url and not is_http_url(url):
         return "extra_kwargs.base_url should be an http or https URL, such as http://localhost:8000/v1."
-    if (url := parser_url(config)) and not _is_http(url):
+    if (url := parser_url(config)) and not is_http_url(url):
         return f"extra_kwargs.{PARSER_URL_OPTION} should be an http or https URL, such as http://localhost:8000/v1."
     return None
-
-
-def _is_http(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
 
 
 def _absent_package(config: ModelConfig) -> str | None:
@@ -258,7 +250,7 @@ def _is_own_server(url: str) -> bool:
 
 
 def _listed(model: ModelConfig, **provider: Any) -> Price | None:
-    """At the service tier that the model asks for. A reply may say that it was served at another."""
+    """The listed price, at the service tier that the model asks for. A reply may say that it got another."""
     options = options_of(model)
     asked = {**options, **(options.get("model_kwargs") or {}), **(options.get("extra_body") or {})}.get("service_tier")
     prices = {tier: _at(tier, model.model_name, **provider) for tier in _SERVICE_TIERS}
@@ -319,13 +311,13 @@ class Redactor:
         self._secret = re.compile("|".join([*patterns, r"\bsk-[\w*-]{8,}", r"(?<=://)[^/@\s]+(?=@)"]))
 
     def verbatim(self, text: str) -> str:
-        """`text` changed only where it holds what is surely a key, since it may be graded."""
+        """The text without what is surely a key. Nothing else is changed, since it may be graded."""
         for secret in self._long:
             text = text.replace(secret, MASK)
         return text
 
     def line(self, text: str) -> str:
-        """`text` as one short, printable line without secrets."""
+        """The text as one short, printable line without secrets."""
         # An HTTP client may quote a URL in another spelling than the one that it was given.
         text = _URL.sub(lambda url: masked(url[0]), self._secret.sub(MASK, text))
         line = " ".join(text.split())

@@ -37,7 +37,7 @@ def take_finish(reason: str, draft: PartialReply) -> None:
 
 
 def take_content(content: str | list[Any], draft: PartialReply) -> None:
-    """Content is a string, or a list of blocks of which only some are the answer."""
+    """Add a message's content to the reply. It is a string, or blocks of which only some are the answer."""
     if isinstance(content, str):
         draft.text.append(content)
         return
@@ -104,7 +104,7 @@ def billed_output(sent: int, received: int, total: object, reasoning: int) -> in
 
 
 def estimated(call: Call, draft: PartialReply) -> Usage:
-    """For a reply that ended before its server had counted it."""
+    """The likely usage of a reply that ended before its server had counted it."""
     sent = sum(rough_tokens(message["content"]) for message in call.messages)
     received = rough_tokens("".join([*draft.reasoning, *draft.text]))
     # A stream's piece is at least one token, however short it is.
@@ -181,7 +181,7 @@ def type_names(error: BaseException) -> list[str]:
 
 
 def http_fault(status: int, body: object, headers: Mapping[str, str], names: Iterable[str] = ()) -> TransportError:
-    """`body` is the reply's text or its parsed JSON. `headers` must ignore case."""
+    """The error for an HTTP status. `body` is the reply's text or its parsed JSON. `headers` must ignore case."""
     detail = _describe(body)
     rule = rule_for(status, detail)
     return TransportError(
@@ -238,7 +238,7 @@ def _summary(body: object) -> str:
 
 
 def _clipped(text: str) -> str:
-    """Not cut within a word, since half a key would escape redaction."""
+    """The text, shortened between words, since half a key would escape redaction."""
     return text if len(text) <= _LONGEST_BODY else text[:_LONGEST_BODY].rstrip(_KEY_CHARACTERS)
 
 
@@ -259,7 +259,7 @@ _SERVER_ERROR = frozenset(range(500, 1000)) - {501}
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """A reply fits if it has one of the `statuses`, and its message or labels have the `words`."""
+    """What one kind of reply means. A reply fits if it has one of the `statuses`, and the `words`."""
 
     kind: Kind
     cause: Cause

@@ -235,7 +235,7 @@ def _events(message: Json) -> Iterator[Json]:
 
 
 def traced(message: Json, names: dict[str, str] | None = None) -> Message:
-    """`names` gives the trace's name for each tool that the model knows under another."""
+    """A message as the trace holds it. `names` has the trace's name for each tool that the model knows by another."""
     take_content(message["content"], draft := PartialReply(finish="stop"))
     reply = reply_of(draft, 0)
     calls = [
@@ -248,7 +248,7 @@ def traced(message: Json, names: dict[str, str] | None = None) -> Message:
 
 
 def _usage_metadata(usage: Usage) -> Json:
-    """In LangChain's shape, which the other interfaces' traces have."""
+    """The usage in LangChain's shape, which the other interfaces' traces have."""
     return {
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,

@@ -32,7 +32,7 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """`text` never holds reasoning. `probes` counts the requests that were refused for a parameter on the way."""
+    """A model's reply. `text` never holds reasoning. `probes` counts the tries refused for a parameter."""
 
     text: str
     reasoning: str = ""
@@ -67,7 +67,7 @@ class CallError(Exception):
 
 @dataclass(slots=True)
 class Attempt:
-    """One request that a gate let through. `usage` is set when it succeeds, or breaks off and is billed."""
+    """One request that a guard let through. `usage` is set when it succeeds, or breaks off and is billed."""
 
     usage: Usage | None = None
 
@@ -79,7 +79,7 @@ class Guard(Protocol):
         """Surrounds each attempt, and sees its CallError. It may wait, or raise a CallError of its own."""
 
     def gave_up(self, error: CallError) -> None:
-        """A call has spent its retries on this transient error."""
+        """Note that a call has spent its retries on this transient error."""
 
     def refuse(self, reason: str) -> CallError:
         """The model can never work as it is set up. Returns the error to raise."""
@@ -138,14 +138,14 @@ class Transport(Protocol):
     """One way to reach a model. It neither retries nor times out."""
 
     async def send(self, call: Call, draft: PartialReply) -> None:
-        """Make one request and write its reply into `draft`, or raise a `faults.Fault`."""
+        """Make one request and write its reply into `draft`, or raise a `TransportError`."""
 
     async def close(self) -> None: ...
 
 
 @dataclass(slots=True)
 class Meter:
-    """`usage` is by stage, in the shape of a row's `usage_metadata`. `retries` is by error category."""
+    """Counts a row's calls: `usage` by stage, as its `usage_metadata` has it, and `retries` by error category."""
 
     usage: dict[str, dict[str, Any]] = field(default_factory=dict)
     usage_unavailable: bool = False

@@ -63,7 +63,7 @@ def workers_of(config: VerificationConfig) -> int | Literal["auto"]:
 
 
 def with_cluster_defaults(config: VerificationConfig) -> VerificationConfig:
-    """Two workers would leave a cluster idle."""
+    """The config with workers `auto` on a cluster, unless the user chose. Two would leave it idle."""
     is_chosen = "async_max_workers" in config.model_fields_set or os.environ.get(WORKERS_VARIABLE)
     return (
         config.model_copy(update={"async_max_workers": "auto"}) if cluster_address(config) and not is_chosen else config
@@ -107,7 +107,7 @@ def work_of(plan: Plan, backlog: Backlog, reader: JournalReader, baselines: dict
         # In any other order, an answerer that is held back would fill every worker.
         or any(pool.max_concurrency or pool.is_paced for pool in pools),
     )
-    # Ray may spill the hub's arguments to disk, so they hold the config as stored, without keys.
+    # Ray may spill the coordinator's arguments to disk, so they hold the config as stored, without keys.
     setup = replace(plan.setup, config=config_of(plan.state, reader.journal.state_location))
     marks = plan.state.questions
     questions = {index: PackedQuestion.of(entry, str(marks[entry.id])) for index, entry in backlog.questions.items()}
@@ -331,10 +331,10 @@ _INSISTING_SECONDS = 3.0
 
 
 class Interrupts:
-    """Ctrl+C and SIGTERM ask a run to halt. They do not break into it, so what it holds can be saved."""
+    """Turns Ctrl+C and SIGTERM into a request to halt, so that what the run holds can be saved."""
 
     def __init__(self, *, may_wait: bool = False) -> None:
-        """With `may_wait`, a first Ctrl+C waits for the calls in flight, and any further signal ends that."""
+        """Start with no signal. With `may_wait`, a first Ctrl+C waits for the calls in flight."""
         self.signal: int | None = None
         self.is_waiting = False
         self._may_wait = may_wait

@@ -8,14 +8,13 @@ from typing import ClassVar
 
 from karenina.exceptions import InputError
 from karenina.run.job import Job, Prior, PriorRow
-from karenina.run.token_limits import other_changes
 from karenina.schemas.config.models import NO_JUDGE
 from karenina.schemas.entities import MetricRubricTrait
 from karenina.schemas.entities.question import BenchmarkData, StoredQuestion
 from karenina.schemas.entities.source import template_id
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import ExtensionKind, Grid, SavedExtension
-from karenina.schemas.setup import RULES, Setup, changed_items, question_fingerprint
+from karenina.schemas.setup import RULES, Setup, changed_items, other_changes, question_fingerprint
 from karenina.schemas.validation import refuse, some_of
 from karenina.schemas.verification import ModelIdentity, VerificationConfig, VerificationResult
 from karenina.storage.journal import Journal
@@ -157,7 +156,7 @@ class TemplateExtension(Extension):
             yield f"when its rows were made, the run had another {', '.join(sorted(changed))}. Set that back."
 
     def _added_questions(self, job: Job, known: Collection[str]) -> list[str]:
-        """A new model is not sent the questions that the prior's run chose to leave out, which may be nearly all."""
+        """The questions to add. A new model is not sent those that the prior's run chose to leave out."""
         setup, rows = Setup(job.config, ""), self.prior.summaries
         missing = [entry for entry in job.checkpoint.entries.values() if entry.finished and entry.id not in known]
         new_answerers = {model.identity for model in setup.answerers} - {row.answerer for row in rows}
@@ -254,7 +253,7 @@ def _names(models: Collection[ModelIdentity]) -> str:
 
 
 def _is_alike(before: dict[str, str], now: dict[str, str]) -> bool:
-    """A run whose max_tokens was changed has rows under each limit, and a scored one stands under either."""
+    """Whether a row's fingerprints are today's. A scored row stands under another max_tokens too."""
     if before in ({}, now):
         return True
     models = ("answerer", "judge")

@@ -10,12 +10,11 @@ from pydantic import ValidationError
 
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
-from karenina.run.token_limits import is_cut_off
 from karenina.schemas.entities.question import BenchmarkData
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.results import FailureGroup, Outcome
 from karenina.schemas.run import Answer, ExtensionKind
-from karenina.schemas.setup import Setup, changed_items, item_names
+from karenina.schemas.setup import Setup, changed_items, is_cut_off, item_names
 from karenina.schemas.usage import check_counts
 from karenina.schemas.validation import describe
 from karenina.schemas.verification.config import VerificationConfig
@@ -182,9 +181,9 @@ class Job:
     workspace_root: str | None = None
     """None is the saved run's, or else the benchmark's folder."""
     retries_agents: bool = False
+    """Whether an agent's timeout, or an answer that no judge could read, is left pending for the next resume."""
     keeps_journal: bool = False
     exports_partial: bool = True
-    """These three are as AgenticProgressiveFileSink sets them."""
     prior: Prior | None = None
     exported_rubric: Rubric | None = None
     done_elsewhere: frozenset[TaskKey] = frozenset()

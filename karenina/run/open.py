@@ -207,7 +207,7 @@ def check_no_stray_rows(plan: Plan, journal: Journal) -> None:
 
 
 def check_not_newer(job: Job, plan: Plan) -> None:
-    """A run that saved to a temporary folder has not held its output since, and another may have written it."""
+    """Raise if another run has written the output since this one, which saved elsewhere, began."""
     output = job.output
     if output and output != job.journal and files.exists(output) and files.modified(output) > plan.state.start_time:
         standing = status_at(output, plan)

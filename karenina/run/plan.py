@@ -40,7 +40,7 @@ class Plan(Outline):
 
 
 def make_plan(job: Job, saved: RunState | None) -> Plan:
-    """The plan of a job. One that resumes follows the `saved` manifest; `check_same_run` compares the rest."""
+    """The plan of a job. One that resumes follows the `saved` grid; `check_same_run` compares the rest."""
     if job.config.parsing_only:
         raise InputError('"parsing_only" is for TaskEval. A benchmark run needs answerers: turn it off.')
     followed = saved if job.resumes else None

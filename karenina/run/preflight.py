@@ -1,6 +1,5 @@
 """Before any call: the work that is left, what it would cost, and whatever would keep it from being done."""
 
-import logging
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from karenina.agents import check_model
 from karenina.answering import Unit, answerer_for
+from karenina.display import log
 from karenina.encoding import rough_tokens
 from karenina.exceptions import InputError, raised_by
 from karenina.grading.traits import parses_workspace
@@ -34,7 +34,7 @@ class _RowCalls(NamedTuple):
     parsing: int
     checks: int
     scoring: list[Counter[int]]
-    """For each judge, by seat. Empty if no rubric is scored."""
+    """For each judge, by model. Empty if no rubric is scored."""
 
 
 @dataclass
@@ -49,13 +49,13 @@ class Backlog:
     given: int = 0
     """The units whose answer need not be bought."""
     calls: Counter[int] = field(default_factory=Counter)
-    """The calls that each seat will get, if none has to be repeated and each agent takes one turn."""
+    """The calls that each model will get, if none has to be repeated and each agent takes one turn."""
     possible_calls: Counter[int] = field(default_factory=Counter)
     """Those that a regrade makes only if what the judge is shown has changed."""
 
 
 def find_backlog(plan: Plan, index: JournalIndex, only: Collection[str] | None) -> Backlog:
-    """`only` leaves the other questions for later."""
+    """The work that is left, and its calls. With `only`, the other questions are left for later."""
     grid, wanted = plan.grid, None if only is None else set(only)
     units = list(dict.fromkeys(grid.split(triple)[0] for triple in plan.order if index.is_open(triple)))
     if wanted is not None:
@@ -183,7 +183,6 @@ def _warnings(plan: Plan, questions: Collection[StoredQuestion]) -> Iterator[str
 
 
 # Whether everything that a backlog needs is at hand. Every refusal here comes before the first call.
-_log = logging.getLogger("karenina")
 
 
 def check_rubrics(plan: Plan) -> None:
@@ -194,7 +193,7 @@ def check_rubrics(plan: Plan) -> None:
     lack, spoils_all = lack_of_agents(plan.setup, plan.questions)
     refuse(rubric_problems(plan.setup, plan.questions) + ([lack] if lack and spoils_all else []))
     if lack:
-        _log.warning("%s", lack)
+        log.warning("%s", lack)
     traits = {trait.name for question in plan.questions for trait in traits_of(plan.setup, question)}
     _warn_of_unused_settings(plan, traits)
     if not traits and plan.setup.config.evaluation_mode == "rubric_only":
@@ -206,7 +205,7 @@ def _warn_of_unused_settings(plan: Plan, traits: set[str]) -> None:
     if config.deep_judgment_rubric_mode == "custom" and (custom := config.deep_judgment_rubric_config):
         named = {name for listed in (custom.global_traits, *custom.question_specific.values()) for name in listed}
         if unknown := (named - traits) | (custom.question_specific.keys() - plan.state.questions.keys()):
-            _log.warning("deep_judgment_rubric_config names %s, which this run lacks", some_of(sorted(unknown)))
+            log.warning("deep_judgment_rubric_config names %s, which this run lacks", some_of(sorted(unknown)))
 
 
 def check_readiness(plan: Plan, backlog: Backlog, *, need_keys: bool) -> None:
@@ -266,7 +265,7 @@ _SAMPLE = 500
 
 @dataclass(frozen=True)
 class Estimate:
-    """`is_measured` says that the tokens are the averages of this run's own calls so far."""
+    """One model's likely calls, tokens and cost. `is_measured` says that they follow from this run's calls so far."""
 
     model: RunModel
     calls: int

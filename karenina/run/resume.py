@@ -1,30 +1,31 @@
 """Finding what a saved run needs in order to go on: its output, its benchmark, and its keys."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from karenina.display import log
 from karenina.exceptions import InputError
 from karenina.run.plan import Plan
-from karenina.run.token_limits import TOKEN_LIMIT, grading_stands, other_changes, row_answer_stands
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.secrets import restored_options
 from karenina.schemas.entities.source import template_id
 from karenina.schemas.run import RunState
 from karenina.schemas.setup import (
     MODEL_SETTINGS,
+    TOKEN_LIMIT,
     RunModel,
     Setup,
     answerer_settings,
     changed_items,
     grading_settings,
+    grading_stands,
     judge_settings,
+    other_changes,
+    row_answer_stands,
 )
 from karenina.schemas.validation import Affects, listing, names_that, some_of
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.storage.journal import Journal, config_of
-
-_log = logging.getLogger("karenina")
 
 
 def with_access_from(config: VerificationConfig, preset: VerificationConfig) -> VerificationConfig:
@@ -39,11 +40,11 @@ def with_access_from(config: VerificationConfig, preset: VerificationConfig) -> 
         if model.is_no_judge:
             continue
         if (other := offered.get(_who(model))) is None:
-            _log.warning("the preset has no %s, so that keeps its saved address", model)
+            log.warning("the preset has no %s, so that keeps its saved address", model)
         elif ignored := [
             name for name in sorted(MODEL_SETTINGS) if getattr(other, name) != getattr(model.config, name)
         ]:
-            _log.warning("%s keeps its saved %s, whatever the preset says", model, ", ".join(ignored))
+            log.warning("%s keeps its saved %s, whatever the preset says", model, ", ".join(ignored))
     pacing = names_that(VerificationConfig, Affects.PACE) & preset.model_fields_set
     changes: dict[str, Any] = {name: getattr(preset, name) for name in pacing}
     listed = {"answering_models": reached(saved.answerers), "parsing_models": reached(saved.judges)}
@@ -71,7 +72,7 @@ def check_same_run(plan: Plan, saved: RunState, journal: Journal) -> None:
 
 
 def check_earlier_rows(plan: Plan) -> None:
-    """The rows that a caller's sink holds are a saved run too."""
+    """Raise if the rows that a caller's sink holds are from before a change."""
     models = {(model.role, model.identity): model for model in plan.setup.models}
     questions = {question.id: question for question in plan.questions}
     changes: dict[str, None] = {}
@@ -110,7 +111,7 @@ def _question_changes(plan: Plan, saved: RunState, journal: Journal) -> Iterator
 
 
 def _edited_since_rows(plan: Plan, journal: Journal) -> list[str]:
-    """A state of biocypher/karenina has no fingerprints, but its rows hold each question's text and template id."""
+    """The questions that differ from their rows. A state of biocypher/karenina has no fingerprints to tell by."""
     now = {question.id: (question.text, template_id(question.template)) for question in plan.questions}
     rows = (head.metadata for head in journal.row_heads())
     before = {row.question_id: (row.question_text, row.template_id) for row in rows}

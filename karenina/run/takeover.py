@@ -12,10 +12,18 @@ from karenina.exceptions import InputError
 from karenina.run.job import Job
 from karenina.run.plan import Plan, make_plan
 from karenina.run.resume import check_same_run
-from karenina.run.token_limits import answer_stands, grading_stands, has_other_limit, other_changes, row_answer_stands
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import Answer, Grid, RunState
-from karenina.schemas.setup import RULES, RunModel, Setup
+from karenina.schemas.setup import (
+    RULES,
+    RunModel,
+    Setup,
+    answer_stands,
+    grading_stands,
+    has_other_limit,
+    other_changes,
+    row_answer_stands,
+)
 from karenina.schemas.verification import VerificationResult
 from karenina.storage.exports import check_format, read_head_metadata, read_rows
 from karenina.storage.index import check_row, is_sound
@@ -27,7 +35,7 @@ from karenina.storage.saved_run import status_at
 
 @dataclass
 class SavedLines:
-    """Setting a line aside changes no log. It takes effect, all at once, when the state that lists it is written."""
+    """A journal's lines, some of them set aside. That changes no log, and holds once the state is written."""
 
     journal: Journal
     grid: Grid
@@ -44,7 +52,7 @@ class SavedLines:
         return ((triple, VerificationResult.model_validate_json(line)) for triple, _, line in self._row_lines())
 
     def set_aside(self, units: Collection[int], triples: Collection[int] = ()) -> int:
-        """Of `units` the answer and every row, and of `triples` the rows. Returns how many final rows that was."""
+        """Set aside all lines of `units` and the rows of `triples`, and return how many final rows that was."""
         marks, final = [mark_of(line) for unit, line in self._answer_lines() if unit in units], set()
         for triple, head, line in self._row_lines():
             if triple in triples or self.grid.split(triple)[0] in units:
@@ -81,7 +89,7 @@ class Takeover:
 
 
 def from_journal(job: Job, plan: Plan, saved: RunState, journal: Journal) -> Takeover:
-    """Notes in the plan's state which lines no longer count. Raises if the saved run is another one."""
+    """What a saved run holds of the plan, whose state gets the lines to set aside. Raises if it is another run."""
     earlier = _without_added(job, plan, saved.questions, saved)
     check_same_run(earlier, saved, journal)
     journal.refresh()
@@ -113,7 +121,7 @@ def _set_aside_reshaped(lines: SavedLines, plan: Plan, before: Setup) -> int:
 
 
 def from_export(job: Job, plan: Plan, output: str) -> Takeover | None:
-    """None if the output holds another run, or this very one, finished. A CSV file does not hold whole rows."""
+    """What an export holds of the plan. None for another run's, for this one's if finished, and for CSV."""
     if check_format(output) == "csv":
         return None
     standing = status_at(output, plan)
@@ -147,7 +155,7 @@ class _Exported:
         self._answered: set[int] = set()
 
     def sort_out(self, *, has_same_models: bool) -> bool:
-        """False if the rows are those of models that differ in more than their limit."""
+        """Find the rows that stand. Returns False if their models differ in more than their limit."""
         plan = self._plan
         given, reshaped = {unit for unit, _ in plan.given()}, set[int]()
         for triple, row in _exported(plan, self._output):
@@ -215,7 +223,7 @@ def _unit_and_models(plan: Plan, triple: int) -> tuple[int, RunModel, RunModel]:
 
 
 def set_aside_damage(lines: SavedLines, *, has_workspaces: bool) -> int:
-    """Returns how many lines were damaged."""
+    """Set aside the journal's damaged lines, and return how many there were."""
     answers = _damaged(lines, lines.journal.answers, _check_answer)
     rows = _damaged(lines, lines.journal.rows, check_row)
     lines.aside.update(answers, rows)

@@ -1,6 +1,5 @@
 """A run's workspaces, as the driver has them: packed before the first call, and written back after the last."""
 
-import logging
 import posixpath
 import time
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from karenina import files
+from karenina.display import log
 from karenina.encoding import fingerprint
 from karenina.exceptions import InputError, KareninaError
 from karenina.run.job import Job
@@ -48,14 +48,14 @@ class Workspaces:
             raise InputError(listing(problems) + "\nNothing was run.")
 
     def archives(self, backlog: Backlog) -> dict[int, Path]:
-        """By question, for those that have a workspace."""
+        """The archive of each workspace, by question."""
         return {index: path for index, question in self._needed(backlog).items() if (path := self._archive(question))}
 
     def question_of(self, unit: int) -> StoredQuestion:
         return self.plan.questions[self.plan.grid.place(unit).question]
 
     def final_files(self, unit: int, *, whole: bool) -> FinalFiles | None:
-        """None if the unit's answer had no workspace."""
+        """The workspace as the unit's answerer left it, or None if it had none."""
         span, question = self.reader.index.answers[unit], self.question_of(unit)
         answer = Answer.from_line(self.reader.journal.answers.read(span)) if span else None
         if answer is None or answer.files is None:
@@ -138,11 +138,9 @@ def _check_apart(workspace: str, outputs: Sequence[str]) -> None:
 NO_FOLDER = "--workspace-output-dir is required when workspace capture is enabled without JSON output"
 _COPIED = {"question_id", "result_id", "run_name", "replicate", "scenario_id", "scenario_node", "scenario_turn"}
 
-_log = logging.getLogger("karenina")
-
 
 def capture_folder(job: Job) -> str | None:
-    """None if nothing is to be captured."""
+    """The folder for captured workspaces, or None if nothing is to be captured."""
     if job.config.workspace_output_mode == "none":
         return None
     if job.config.workspace_output_dir:
@@ -164,7 +162,7 @@ class Capture:
         self._thread = ThreadPoolExecutor(1)
         self._captured: set[int] = set()
         if not self._config.agentic_parsing:
-            _log.warning('there will be nothing to capture: only a run with "agentic_parsing" has workspaces')
+            log.warning('there will be nothing to capture: only a run with "agentic_parsing" has workspaces')
 
     def on_row(self, triple: int) -> None:
         self._thread.submit(self._capture, triple)
@@ -204,7 +202,7 @@ class Capture:
                 return _outcome(0, {}) | {"status": "skipped", "skip_reason": "workspace_not_available"}
             done = final.save_as(destination, self._config.workspace_output_exclude_patterns)
         except KareninaError as error:
-            _log.warning("a workspace was not captured: %s", error.message)
+            log.warning("a workspace was not captured: %s", error.message)
             return _outcome(0, {".": error.message})
         return _outcome(len(done.files), done.refused)
 

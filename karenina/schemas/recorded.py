@@ -157,7 +157,7 @@ _HASH = re.compile(r"[0-9a-f]{32}")
 
 @dataclass(frozen=True, slots=True)
 class ManualTrace:
-    """`messages` and `metrics` exist only for a trace that was given as messages."""
+    """An answer written in advance. Only one that was given as messages has `messages` and `metrics`."""
 
     text: str
     messages: list[dict[str, Any]] = field(default_factory=list)

@@ -176,7 +176,7 @@ ExtensionKind: TypeAlias = Literal["template", "rubric", "regrade"]
 
 
 class SavedExtension(BaseModel):
-    """The rubrics are kept because they may exist only in the memory of the program that began the run."""
+    """What resuming an extension needs. Its rubrics may exist only in the program that began it."""
 
     kind: ExtensionKind
     rereads: bool = False
@@ -251,7 +251,7 @@ Finish = Literal["stop", "length", "declined", "refusal", "timeout"]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Answer:
-    """`bought` is false for an answer that the run was given: replayed, manual, or from an earlier run."""
+    """An answerer's reply to one unit. `bought` is false if it was replayed, manual, or from an earlier run."""
 
     trace: str
     bought: bool

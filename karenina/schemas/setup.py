@@ -1,30 +1,34 @@
 """A run's models in their roles, the limits that they share, and the fingerprints of what shapes a row."""
 
 import hashlib
+import re
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal
 
-from karenina.encoding import fingerprint
+from karenina.encoding import fingerprint, rough_tokens
 from karenina.schemas.config.models import NO_JUDGE, ModelConfig
 from karenina.schemas.config.secrets import digest, shaping_options, storable, without_masks
 from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.entities.source import template_id
-from karenina.schemas.run import ExtensionKind, Grid, RunState
+from karenina.schemas.results import Caveat, Outcome
+from karenina.schemas.results.failure import ANSWERING_STAGE, SPENT_TOKENS
+from karenina.schemas.run import Answer, ExtensionKind, Grid, RunState
 from karenina.schemas.usage import Price
 from karenina.schemas.validation import Affects, names_that
 from karenina.schemas.verification.config import TASK_AFFECTS, PromptConfig, VerificationConfig
 from karenina.schemas.verification.model_identity import ModelIdentity
+from karenina.schemas.verification.result_components import VerificationResult
 
-# Which seats share a model's limits. A provider counts calls to a model, whatever role they play.
+# Which models share a model's limits. A provider counts calls to a model, whatever role they play.
 
 
 @dataclass(frozen=True)
 class Pool:
-    """Where its seats give different limits, the lowest holds."""
+    """The models that share limits, by number. Where they give different limits, the lowest holds."""
 
     models: list[int]
     max_concurrency: int | None
@@ -52,7 +56,7 @@ def pools_of(models: Sequence[ModelConfig]) -> list[Pool]:
 
 
 def server_of(model: ModelConfig) -> object:
-    # Without secrets, so that the hub, which is given none, finds the same pools as the lanes.
+    # Without secrets, so that the coordinator, which is given none, finds the same pools as the lanes.
     url = (model.extra_kwargs or {}).get("base_url") or model.anthropic_base_url or model.endpoint_base_url or ""
     address = without_masks(storable(str(url))).partition("?")[0].rstrip("/").removesuffix("/v1")
     return address or (model.interface, model.model_provider)
@@ -68,7 +72,7 @@ def _lowest(limits: Iterable[int | None]) -> int | None:
 
 @dataclass(frozen=True)
 class RunModel:
-    """A model in its role. Seats are numbered: answerers first, then judges, in the config's order."""
+    """A model in its role. A run numbers its models: answerers, then judges, then those that traits name."""
 
     number: int
     role: str
@@ -96,7 +100,7 @@ class Setup:
     """KARENINA_EXPOSE_GROUND_TRUTH, as the driver has it. Other nodes may not."""
     extension: ExtensionKind | None = None
     prices: dict[int, Price] = field(default_factory=dict)
-    """By seat, where they are known."""
+    """By model, where they are known."""
     search_key: str | None = field(default=None, repr=False)
     sitting: str = field(default_factory=lambda: uuid.uuid4().hex[:8], compare=False)
     """Tells this start or resume of the run from the others."""
@@ -124,7 +128,7 @@ class Setup:
 
     @cached_property
     def pool_of(self) -> list[int]:
-        """By seat."""
+        """The index of each model's pool, by the model's number."""
         found = {number: index for index, pool in enumerate(self.pools) for number in pool.models}
         return [found[model.number] for model in self.models]
 
@@ -142,7 +146,7 @@ class Setup:
 
     @cached_property
     def trait_models(self) -> list[RunModel]:
-        """The seats of the `trait_configs`, after the judges'."""
+        """The models that agentic traits name, numbered after the judges."""
         return self._in_role("trait's model", self.trait_configs, len(self.answerers) + len(self.judges))
 
     def _in_role(self, role: str, models: Sequence[ModelConfig], first: int) -> list[RunModel]:
@@ -229,7 +233,7 @@ _EMBEDDING = {"embedding_check_enabled", "embedding_check_model", "embedding_che
 
 def settings_that(config: VerificationConfig, *affects: Affects) -> dict[str, Any]:
     """The run's settings and instructions that are marked with one of `affects`, and differ from their default."""
-    names, prompts = names_that(VerificationConfig, *affects), config.prompt_config or PromptConfig()
+    names, prompts = names_that(type(config), *affects), config.prompt_config or PromptConfig()
     settings = config.model_dump(include=names - _EMBEDDING, exclude_defaults=True)
     if config.embedding_check_enabled:
         settings |= config.model_dump(include=names & _EMBEDDING)
@@ -293,3 +297,73 @@ def rubric_fingerprint(static: Rubric | None, dynamic: DynamicRubric | None, con
         for rubric in (static, dynamic)
     ]
     return fingerprint([dump or None for dump in dumps]) if config.rubric_enabled and any(dumps) else None
+
+
+# Which saved answers and rows still stand after a model's max_tokens has changed: those that it did not shape.
+TOKEN_LIMIT = "max_tokens"
+
+_NAMES_THE_LIMIT = re.compile(r"cut off|token limit|max_\w*tokens")
+
+
+def has_other_limit(before: str, model: RunModel) -> bool:
+    """Whether the model's max_tokens differs from that in `before`, its earlier fingerprint."""
+    return before != model.fingerprint and TOKEN_LIMIT in changed_items(before, model.fingerprint)
+
+
+def other_changes(before: str, now: str) -> list[str]:
+    """The settings that differ between two fingerprints of a model, but for its limit."""
+    return [] if before == now else [name for name in changed_items(before, now) if name != TOKEN_LIMIT]
+
+
+def answer_stands(answer: Answer, before: str, answerer: RunModel) -> bool:
+    """Whether the old limit did not cut it off, and the new one would not have."""
+    if not answer.bought or not has_other_limit(before, answerer):
+        return True
+    if answer.finish == "length":
+        return False
+    limit = answerer.config.max_tokens
+    tokens = (answer.usage or {}).get("output_tokens") or rough_tokens(answer.trace)
+    return tokens <= limit or _was_below(before, limit)
+
+
+def row_answer_stands(row: VerificationResult, before: str, answerer: RunModel) -> bool:
+    """Whether a row's answer stands, as far as it shows. One that spent all its tokens on thinking has no text."""
+    if not has_other_limit(before, answerer):
+        return True
+    if is_cut_off(row):
+        return False
+    if answer := Answer.from_row(row, bought=True):
+        return answer_stands(answer, before, answerer)
+    failure = row.metadata.failure
+    return not (failure and failure.stage == ANSWERING_STAGE and "token" in failure.reason)
+
+
+def is_cut_off(row: VerificationResult) -> bool:
+    """Whether the row's answer ran into its token limit."""
+    failure = row.metadata.failure
+    if failure and failure.cause == SPENT_TOKENS:
+        return True
+    timed_out = row.template and row.template.response_timeout_partial
+    return Caveat.PARTIAL_CONTENT in row.metadata.caveats and not timed_out
+
+
+def grading_stands(row: VerificationResult, before: str, judge: RunModel) -> bool:
+    """Whether the judge's old limit cost the row neither its verdict nor a score. A whole reading holds under any."""
+    if not has_other_limit(before, judge):
+        return True
+    about = row.metadata
+    # The warnings of an answer that was itself cut off use the same words.
+    texts = [] if Caveat.PARTIAL_CONTENT in about.caveats else list(about.warnings)
+    if about.failure and row.outcome is Outcome.UNSCORED and about.failure.stage != ANSWERING_STAGE:
+        texts.append(about.failure.reason)
+    return not any(map(_NAMES_THE_LIMIT.search, texts))
+
+
+@cache
+def _was_below(before: str, limit: int) -> bool:
+    """Whether the old limit was lower. An answer's count can pass the limit that it kept to, as an agent's does."""
+    # A row holds only a digest of its limit, and none for the default.
+    items = set(before.split())
+    if not any(item.startswith(f"{TOKEN_LIMIT}=") for item in items):
+        return bool(ModelConfig.model_fields[TOKEN_LIMIT].default < limit)
+    return any(fingerprint_each({TOKEN_LIMIT: lower}) in items for lower in range(1, limit))

@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Input tokens include the cached ones, and output tokens include reasoning."""
+    """One call's tokens and cost. Input tokens include the cached ones, and output tokens include reasoning."""
 
     input_tokens: int
     output_tokens: int
@@ -53,7 +53,7 @@ class Rates(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """`tiers` rise from the one that applies above 0 tokens."""
+    """A model's price. `tiers` rise from the one that applies above 0 tokens."""
 
     tiers: tuple[Rates, ...]
     by_service: dict[str, "Price"] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Price:
     def of(
         self, input_tokens: float, output_tokens: float, cached_tokens: float = 0, written_tokens: float = 0
     ) -> float:
-        """`input_tokens` include those read from the provider's cache and those written to it."""
+        """The cost of a call. `input_tokens` include those read from the provider's cache and written to it."""
         rates = next((tier for tier in reversed(self.tiers) if input_tokens > tier.above), self.tiers[0])
         fresh = input_tokens - cached_tokens - written_tokens
         given = fresh * rates.input + cached_tokens * rates.cached + written_tokens * rates.cache_write

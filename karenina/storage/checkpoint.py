@@ -28,9 +28,6 @@ from karenina.schemas.entities.rubric import (
 )
 from karenina.schemas.validation import parse
 
-__all__ = ["load_checkpoint", "save_checkpoint"]
-
-
 T = TypeVar("T")
 
 FORMAT_VERSION = {"benchmark_format_version": "3.0.0-jsonld"}
@@ -55,7 +52,7 @@ def template_name(question_text: str) -> str:
 
 
 def decoded(value: object) -> object:
-    """Structures are stored either as plain JSON or as a string that holds JSON."""
+    """A stored structure, which may be plain JSON or a string that holds JSON."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError) as error:
@@ -357,7 +354,7 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def load_checkpoint(location: Location) -> BenchmarkData:
-    """Raises MissingFileError, or an InputError that names the place of what is malformed."""
+    """Read a benchmark. Raises MissingFileError, or an InputError that names the place of what is malformed."""
     source = str(location)
     feed = _read_feed(location)
     properties = {name: value for name, value in feed.properties().items() if name not in FORMAT_VERSION}
@@ -516,9 +513,9 @@ def _feed(checkpoint: BenchmarkData, *, deep_judgment: bool) -> dict[str, Any]:
 
 def _item(entry: StoredQuestion, *, deep_judgment: bool) -> dict[str, Any]:
     question = {
-        "@type": "QuestionNode",
+        "@type": "Question",
         "text": entry.text,
-        "acceptedAnswer": {"@type": "AnswerNode", "text": entry.raw_answer},
+        "acceptedAnswer": {"@type": "Answer", "text": entry.raw_answer},
         "hasPart": {
             "@type": "SoftwareSourceCode",
             "name": template_name(entry.text),

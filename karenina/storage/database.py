@@ -248,7 +248,7 @@ def _url_of(config: DBConfig) -> sql.URL:
 
 
 def _anchored(path: str) -> str:
-    """So that the file stays the same when the program changes its folder."""
+    """The path made absolute, so that the file stays the same when the program changes its folder."""
     return path if path == ":memory:" else str(Path(path).expanduser().absolute())
 
 

@@ -82,7 +82,7 @@ def head_of_run(info: ExportInfo) -> Head:
 
 
 def head_of_rows(outcomes: Iterable[Outcome], global_rubric: "Rubric | None" = None) -> Head:
-    """For rows that come without their run. They can show that it is incomplete, but never that it is complete."""
+    """The head for rows that come without their run. They can show that it is incomplete, but never complete."""
     found = list(outcomes)
     is_complete = False if Outcome.PENDING in found else None
     successful = found.count(Outcome.PASSED) + found.count(Outcome.RUBRIC_ONLY)
@@ -133,7 +133,7 @@ def says_incomplete(head: Head) -> bool:
 
 
 def global_trait_names(head: Head) -> list[str] | None:
-    """None if the head describes no rubric."""
+    """The names of the global rubric's traits, or None if the head describes no rubric."""
     match head:
         case {"shared_data": {"rubric_definition": dict(rubric)}}:
             traits = (trait for kind in rubric.values() if isinstance(kind, list) for trait in kind)

@@ -68,7 +68,7 @@ def _batches(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
 
 
 def read_head(location: Location) -> Head:
-    """Empty for a copy that another program wrote."""
+    """The export's head, which is empty in a copy that another program wrote."""
     with _opened(location) as table:
         head = json.loads((table.metadata.metadata or {}).get(_HEAD_KEY, b"{}"))
     return head if isinstance(head, dict) else {}

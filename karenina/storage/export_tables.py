@@ -69,7 +69,7 @@ class TraitColumns:
 
     @classmethod
     def of(cls, rows: Iterable[VerificationResult], global_traits: Collection[str] | None) -> Self:
-        """Without `global_traits`, the rows' own word is taken for which traits are global."""
+        """The columns for these rows. Without `global_traits`, the rows say which traits are global."""
         declared, scored = set(global_traits or ()), set[str]()
         for row in rows:
             scored.update(scores_of(row))
@@ -166,7 +166,7 @@ class Columns:
         return cls(kinds | dict.fromkeys(last, "text"), traits)
 
     def values(self, line: bytes) -> dict[str, Any]:
-        """By column. One that is left out is null."""
+        """A row's values by column. One that is left out is null."""
         row = VerificationResult.model_validate_json(line)
         scores = _scores(row.rubric)
         own = {self.traits[name]: score for name, score in scores.items() if name in self.traits}
@@ -192,7 +192,7 @@ def _fixed(row: VerificationResult) -> dict[str, Any]:
     answer = [stages.pop(ANSWER_STAGE)] if ANSWER_STAGE in stages else []
     for role, spent in (("answer", answer), ("judge", list(stages.values()))):
         if spent:
-            found |= Spend.of(*spent).columns(f"{role}_")
+            found |= {name: value for name, value in Spend.of(*spent).columns(f"{role}_").items() if name in FIXED}
     if row.cost:
         found |= {"answer_cost_usd": row.cost.answer_usd, "judge_cost_usd": row.cost.judge_usd}
     return found
@@ -401,7 +401,7 @@ class Survey(NamedTuple):
 
 
 def survey(file: IO[bytes]) -> Survey | None:
-    """None for any other file."""
+    """What a CSV export says of its run, or None for any other file."""
     records = _records(file)
     next(records, None)
     last = next(records, b"")

@@ -27,29 +27,12 @@ from karenina.storage.export_json import (
     FORMAT_VERSION,
     ExportInfo,
     Head,
-    api_json,
     head_of_run,
     metadata_in,
     says_complete,
     says_incomplete,
 )
-from karenina.storage.export_tables import api_csv
 from karenina.storage.journal import final_rows, is_row_log
-
-__all__ = [
-    "ExportInfo",
-    "api_csv",
-    "api_json",
-    "check_format",
-    "is_complete_export",
-    "read_export_metadata",
-    "read_head_metadata",
-    "read_lines",
-    "read_rows",
-    "write_export",
-    "write_rows",
-]
-
 
 Format: TypeAlias = Literal["json", "csv", "parquet"]
 
@@ -230,7 +213,7 @@ def _check_version(document: dict[str, Any], location: Location) -> None:
 
 @dataclass(frozen=True)
 class ExportStatus:
-    """All false for a file that karenina did not write."""
+    """Whose export a file is, and whether it is whole. All is false for a file that karenina did not write."""
 
     says_complete: bool = False
     says_incomplete: bool = False
@@ -250,7 +233,7 @@ class ExportStatus:
 def export_status(
     location: Location, run_fingerprint: str | None = None, job_id: str | None = None, rows: int = 0
 ) -> ExportStatus:
-    """A CSV file has no end mark, so it is read whole, and `rows` are the fewest that this run's export can have."""
+    """The status of a file. CSV has no end mark, so it is read whole, and needs at least `rows` rows."""
     kind = check_format(location)
     if not exists(location):
         return ExportStatus()
@@ -302,7 +285,7 @@ _BLOCK_BYTES = 1 << 20
 
 
 def keep_dated(location: str) -> str:
-    """Returns the copy's location, which bears the time that the file was written. The file itself stays."""
+    """Copy a file to a name that bears the time it was written, and return that name."""
     stem, suffix = posixpath.splitext(location)
     stem += time.strftime("_%Y%m%d_%H%M%S", time.localtime(files.modified(location)))
     numbers = itertools.count(2)

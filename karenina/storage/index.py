@@ -32,7 +32,7 @@ class _Spans:
 
 
 class JournalIndex:
-    """The first final row of a triple wins, as does the first answer of a unit. A pending row only says why."""
+    """Where each answer and row lies. A triple's first final row wins, as does a unit's first answer."""
 
     def __init__(self, grid: Grid, set_aside: Iterable[str] = ()) -> None:
         self.grid, self._set_aside = grid, frozenset(set_aside)
@@ -86,7 +86,7 @@ class JournalIndex:
                 yield triple, head, content
 
     def _content(self, line: bytes) -> bytes:
-        """Empty for a line that does not count."""
+        """A line without its checksum, or nothing if it does not count."""
         return b"" if self._set_aside and mark_of(line) in self._set_aside else verified(line) or b""
 
 
@@ -96,7 +96,7 @@ _START_AFRESH = "Extend the prior results afresh, with --overwrite."
 
 
 class JournalReader:
-    """The driver's view of a journal: what is durable, counted."""
+    """Reads a live or saved journal, and counts what is durable."""
 
     def __init__(self, journal: Journal, grid: Grid, set_aside: Iterable[str] = ()) -> None:
         self.journal, self.index, self.tally = journal, JournalIndex(grid, set_aside), Tally(grid)
@@ -112,7 +112,7 @@ class JournalReader:
                     raise self.journal.prior.damaged(span, _START_AFRESH)
 
     def follow(self) -> None:
-        """Count all that is stored."""
+        """Count all that was stored since the last call. It needs no claim, so it can follow a live run."""
         self.journal.refresh()
         if not self._prior:
             self._index_prior()
@@ -155,7 +155,7 @@ class JournalReader:
         return (_read(self.journal.rows, span, _RESUME) for triple in triples if (span := self.index.rows[triple]))
 
     def add_answers(self, answers: Iterable[tuple[int, Answer]]) -> None:
-        """Store the answers of units that have none. Only while no sink is running."""
+        """Store the answers of units that have none. Only while no coordinator is running."""
         index = self.index
         new = (a.to_line(index.grid.unit_key(unit)) for unit, a in answers if not index.has_answer(unit))
         if (first := next(new, None)) is None:
@@ -220,7 +220,7 @@ _MOST_MESSAGES = 1000
 
 
 class Tally:
-    """Counting a run's outcomes and tokens as its journal grows."""
+    """The counts of a run's outcomes and tokens, kept up as its journal grows."""
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
@@ -228,7 +228,7 @@ class Tally:
         self.done = 0
         self.answers_bought = 0
         self.spend = [Spend() for _ in (*grid.answerers, *grid.judges)]
-        """By seat. An answer counts once, however many judges read it, and only if this run bought it."""
+        """By model. An answer counts once, however many judges read it, and only if this run bought it."""
         self.unscored: Counter[str] = Counter()
         self.warnings: Counter[str] = Counter()
         self.pending_reasons: dict[int, str] = {}
@@ -302,7 +302,7 @@ class Tally:
         self.models[answerer], self.models[judge] = map(identity_of, (head.metadata.answering, head.metadata.parsing))
 
     def outcomes(self) -> dict[tuple[str, str], Counter[Outcome]]:
-        """By the keys of answerer and judge, for every pair that has triples."""
+        """The count of each outcome, by the keys of answerer and judge, for every pair that has triples."""
         grid = self._grid
         pending = {
             (answerer, judge): grid.planned_for(row, column) - self._done_by_pair[answerer, judge]
@@ -314,7 +314,7 @@ class Tally:
         return {pair: found for pair, found in counts.items() if found}
 
     def causes(self) -> dict[str, Counter[str]]:
-        """By the answerer's key, why it gave no answer. An answer counts once, however many judges there are."""
+        """Why each answerer gave no answer, by its key. An answer counts once, however many judges there are."""
         return {answerer: Counter(units.values()) for answerer, units in self._unanswered.items()}
 
     def _add_cause(self, answerer: str, head: RowSummary) -> None:
@@ -340,7 +340,7 @@ def check_row(line: bytes) -> None:
 
 
 def is_sound(line: bytes, check: Callable[[bytes], None]) -> bool:
-    """A line that has no checksum is read in full, by `check`."""
+    """Whether a line is undamaged. One that has no checksum is read in full, by `check`."""
     if (content := verified(line)) is None:
         return False
     try:

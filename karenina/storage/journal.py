@@ -84,7 +84,9 @@ class Journal:
         return filter(None, (read_summary(line, RowSummary) for line in lines))
 
     def write_state(self, state: RunState) -> int:
-        return write_state(self.state_location, state)
+        """Replace the state file, and return the bytes written."""
+        write_bytes(self.state_location, data := to_json(state.model_dump()) + b"\n")
+        return len(data)
 
     def refresh(self) -> None:
         for log in self._logs:
@@ -96,7 +98,7 @@ class Journal:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Be the writer for a moment, while no sink is."""
+        """Be the writer for a moment, while no coordinator is."""
         try:
             self.take_over()
             yield
@@ -207,13 +209,6 @@ def read_state(location: str) -> RunState:
     if not grid or len(state.planned) != grid or axes != _axes(config_of(state, location)):
         raise InputError(f"{location}: is damaged: its questions and models do not fit its planned triples")
     return state
-
-
-def write_state(location: str, state: RunState) -> int:
-    """Returns the bytes written."""
-    data = to_json(state.model_dump()) + b"\n"
-    write_bytes(location, data)
-    return len(data)
 
 
 def config_of(state: RunState | _StateOfOriginal, location: str) -> VerificationConfig:

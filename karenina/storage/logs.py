@@ -3,7 +3,6 @@
 import fcntl
 import hashlib
 import json
-import logging
 import os
 import re
 import secrets
@@ -19,12 +18,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from karenina import files
+from karenina.display import log
 from karenina.exceptions import InputError, OutputBusyError, StorageError
 from karenina.files import Version, explained, sync_folder
 
 
 class LogGoneError(StorageError):
-    """Waiting does not mend this."""
+    """The log was deleted or moved, which waiting does not mend."""
 
 
 class Span(NamedTuple):
@@ -35,7 +35,7 @@ class Span(NamedTuple):
 
 
 class Log:
-    """Anyone may read a log. Only the process that took it over may append, until it closes it."""
+    """An append-only file of lines. Anyone may read it, but only the process that took it over may append."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -131,7 +131,7 @@ _DOWNLOADS_AT_ONCE = 16
 
 
 class SegmentLog(Log):
-    """Its lines are read from a local copy, the spool, which the driver and the sink share."""
+    """A log in an object store, as numbered segments. It is read from a local copy, which the run's processes share."""
 
     def __init__(self, url: str, spool: Path) -> None:
         super().__init__(spool)
@@ -195,8 +195,6 @@ LAPSE_SECONDS = 15.0
 _RENEW_SECONDS = 2.0
 _LOOK_SECONDS = 0.5
 
-_log = logging.getLogger("karenina")
-
 
 class Lease:
     """One writer to an output in an object store. The lease keeps runs apart; the segments' numbers fence them."""
@@ -213,7 +211,7 @@ class Lease:
         while not files.make_ours(self._url, self._fresh(), held):
             held = self._outwait(files.read(self._url))
         if files.put_if(self._url, self._fresh(), None):
-            _log.warning("%s: this store ignores conditional writes, so two runs could both write here", self._output)
+            log.warning("%s: this store ignores conditional writes, so two runs could both write here", self._output)
         threading.Thread(target=self._keep, daemon=True).start()
 
     def check(self) -> None:
@@ -253,7 +251,7 @@ class Lease:
         renewed_at = _read(held).get("renewed_at")
         age = max(time.time() - renewed_at, 0) if isinstance(renewed_at, int | float) else LAPSE_SECONDS
         left = max(LAPSE_SECONDS - age, 3 * _RENEW_SECONDS)
-        _log.info("Another run has claimed %s. Waiting up to %.0f s to see if it is still alive.", self._output, left)
+        log.info("Another run has claimed %s. Waiting up to %.0f s to see if it is still alive.", self._output, left)
         deadline = time.monotonic() + left
         while time.monotonic() < deadline:
             time.sleep(_LOOK_SECONDS)
@@ -287,7 +285,7 @@ _LENGTH = len(_KEY) + _DIGITS + len(_END)
 
 
 def with_checksum(line: bytes) -> bytes:
-    """`line` is a JSON object that has a key, and then a newline."""
+    """The line with its checksum added. It must be a JSON object that has a key, and then a newline."""
     body = line[:-2]
     return b"%s%s%08x%s" % (body, _KEY, zlib.crc32(body), _END)
 

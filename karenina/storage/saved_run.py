@@ -1,12 +1,12 @@
 """A run as it is saved: finding it by its state, and exporting its journal."""
 
-import logging
 import posixpath
 import time
 from collections import Counter
 from dataclasses import dataclass
 
 from karenina import files
+from karenina.display import log
 from karenina.exceptions import InputError, MissingFileError
 from karenina.schemas.config.secrets import MASK
 from karenina.schemas.entities.rubric import Rubric
@@ -16,15 +16,8 @@ from karenina.schemas.setup import (
     Setup,
 )
 from karenina.schemas.verification.config import VerificationConfig
-from karenina.storage.export_json import Untried
-from karenina.storage.exports import (
-    ExportInfo,
-    ExportStatus,
-    export_status,
-    is_complete_export,
-    keep_dated,
-    write_export,
-)
+from karenina.storage.export_json import ExportInfo, Untried
+from karenina.storage.exports import ExportStatus, export_status, is_complete_export, keep_dated, write_export
 from karenina.storage.index import JournalReader
 from karenina.storage.journal import STATE_SUFFIX, Journal, config_of
 
@@ -46,13 +39,13 @@ class SavedRun:
         return Outline(Setup(self.config, self.state.run_name or ""), self.state.grid(), self.state)
 
     def read(self) -> JournalReader:
-        """What is durable now. It needs no claim, so the run may be live."""
+        """A reader of what is durable now. It needs no claim, so the run may be live."""
         reader = JournalReader(self.journal, self.state.grid(), self.state.set_aside)
         reader.follow()
         return reader
 
     def find_benchmark(self) -> str:
-        """Beside the state first, in case the two were moved together."""
+        """The benchmark's location. It is sought beside the state first, in case the two were moved together."""
         folder, path = posixpath.dirname(self.journal.base), self.state.benchmark_path
         if path is None or MASK in path:
             why = "was never saved" if path is None else "has a secret in its URL, which is not stored"
@@ -97,21 +90,18 @@ def status_at(output: str, plan: Outline) -> ExportStatus:
     return export_status(output, plan.fingerprint, plan.state.job_id, rows=plan.state.total_tasks)
 
 
-_log = logging.getLogger("karenina")
-
-
 def export(
     plan: Outline, reader: JournalReader, output: str, rubric: Rubric | None = None, *, overwrite: bool = False
 ) -> None:
-    """`rubric` is the one to describe in the export, if not the run's global one."""
+    """Write a journal's rows to the output. `rubric` is the one to describe there, if not the run's global one."""
     files.remove_drafts(output)
     if not overwrite and _is_worth_keeping(plan, reader, output):
-        _log.info("What %s held is kept as %s", output, keep_dated(output))
+        log.info("What %s held is kept as %s", output, keep_dated(output))
     write_export(output, lambda: reader.all_lines(plan.order), export_info(plan, reader, rubric))
 
 
 def _is_worth_keeping(plan: Outline, reader: JournalReader, output: str) -> bool:
-    """Only an export that this very journal wrote, and can write again, is replaced without a trace."""
+    """Whether the output needs a dated copy. Only an export that this journal can write again does not."""
     if not files.size(output):
         return False
     standing = status_at(output, plan)

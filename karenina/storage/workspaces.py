@@ -28,7 +28,7 @@ from karenina.exceptions import InputError
 
 
 class FileRecord(NamedTuple):
-    """`mark` is a file's SHA-256, a link's target, or why the item is refused."""
+    """One item of a workspace. `mark` is a file's SHA-256, a link's target, or why the item is refused."""
 
     kind: Literal["folder", "file", "link", "refused"]
     mark: str = ""
@@ -38,7 +38,7 @@ Snapshot: TypeAlias = dict[str, FileRecord]
 
 
 def snapshot(folder: Path) -> Snapshot:
-    """By relative path, each folder before its contents. Caches and virtual environments are left out."""
+    """A folder's items by relative path, each folder before its contents, without caches and virtual environments."""
     root = folder.resolve()
     return {name: _item(entry, root) for name, entry in _walk(root, "")}
 
@@ -107,7 +107,7 @@ def pack(folder: Path, items: Snapshot, archive: tarfile.TarFile) -> None:
 
 
 def pack_as_text(folder: Path, items: Snapshot) -> str:
-    """For a journal's line. No items give no text."""
+    """The items as an archive in text, for a journal's line. No items give no text."""
     if not items:
         return ""
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz", compresslevel=3) as archive:
@@ -172,7 +172,7 @@ class Baseline(NamedTuple):
 
 
 class Baselines:
-    """`root` is a folder or a URL. The archives last until it is closed."""
+    """The archives of the workspaces under `root`, a folder or a URL. They last until this is closed."""
 
     def __init__(self, root: str | None) -> None:
         self._root = root
@@ -302,7 +302,7 @@ _LONGEST_NAME_BYTES = 180
 
 
 def safe_name(text: str) -> str:
-    """`text` as one component of a path."""
+    """The text as one component of a path."""
     name = re.sub(r"[^\w.-]", "_", text).encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
     return name.strip("._") or "question"
 
@@ -397,7 +397,7 @@ class CaptureManifest:
         files.write_bytes(self._whole, json.dumps(document, indent=2).encode())
 
     def _read(self) -> None:
-        """Nothing counts as saved yet, so the first new entry rewrites the file without a line that was torn."""
+        """Read the saved entries. The first new one rewrites the file, without a line that was torn."""
         if files.exists(self._lines):
             with files.reading(self._lines) as file:
                 for line in file:

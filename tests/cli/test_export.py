@@ -9,7 +9,8 @@ import pytest
 from karenina.analysis.rows import convert, source_at
 from karenina.benchmark import ProgressiveFileSink, ResultsIOManager
 from karenina.exceptions import InputError
-from karenina.storage.exports import api_json, is_complete_export, read_head_metadata, read_rows
+from karenina.storage.export_json import api_json
+from karenina.storage.exports import is_complete_export, read_head_metadata, read_rows
 from tests.support.model_server import status
 from tests.support.result_rows import make_row
 from tests.support.runs import config, export, karenina, preset, sums

@@ -12,10 +12,9 @@ from typing import get_args
 
 import pytest
 
-from karenina.cli.options import Interface
 from karenina.encoding import md5_hex
+from karenina.interfaces import INTERFACES, InterfaceName
 from karenina.schemas import RegexRubricTrait, Rubric, VerificationResultSet
-from karenina.schemas.config import models
 from tests.support.embeddings import embedder_folder  # noqa: F401 - a fixture
 from tests.support.model_server import default_reply, status, text
 from tests.support.runs import export, preset, rows, sums
@@ -89,11 +88,7 @@ OPTIONS = [
     ("--temperature 2.0", "parsing.temperature", 0.1, 0.1),
     ("--parsing-temperature 2.0", "parsing.temperature", 0.1, 2.0),
     ("--parsing-temperature 2.0", "answering.temperature", 0.1, 0.1),
-    *(
-        (f"--interface {name}", "answering.interface", "langchain", name)
-        for name in get_args(Interface)
-        if name != "manual"
-    ),
+    *((f"--interface {name}", "answering.interface", "langchain", name) for name in INTERFACES if name != "manual"),
     ("--replicate-count 3", "replicate_count", 1, 3),
     (RUBRICS, "evaluation_mode", "template_only", "template_and_rubric"),
     ("--evaluation-mode rubric_only", "evaluation_mode", "template_only", "rubric_only"),
@@ -127,7 +122,7 @@ def test_each_option_has_its_default_and_reaches_its_setting(settings_of):
     defaults = settings_of(NO_PRESET)
     for flags, name, default, value in OPTIONS:
         assert (defaults[name], settings_of(f"{NO_PRESET} {flags}")[name]) == (default, value), flags
-    assert set(get_args(Interface)) == set(get_args(models.Interface))
+    assert get_args(InterfaceName) == tuple(INTERFACES)
 
 
 @pytest.mark.parametrize("role", ["answering", "parsing"])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from karenina import Benchmark
 from karenina.exceptions import InputError
-from karenina.grading import search
+from karenina.grading import deep as search
 from karenina.grading.deep import match
 from karenina.grading.traits import DeepSettings, deep_settings, searches
 from karenina.schemas import CallableRubricTrait, LLMRubricTrait, RegexRubricTrait, Rubric

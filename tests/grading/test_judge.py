@@ -2,8 +2,8 @@ import pytest
 
 from karenina.grading.judge import Judge, Prompt, UnreadableReplyError
 from karenina.models.types import Meter
-from tests.adapters.routes import SCHEMA, connect, failure, on, route
 from tests.support.model_server import cut_off, in_turn, status, text
+from tests.support.routes import SCHEMA, connect, failure, on, route
 
 __all__ = ["connect", "route"]
 

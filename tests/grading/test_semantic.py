@@ -12,7 +12,7 @@ from karenina import embeddings
 from karenina.exceptions import InputError
 from karenina.grading import semantic
 from karenina.schemas.primitives import SemanticMatch
-from karenina.schemas.results.failure import Outcome, outcome_of
+from karenina.schemas.results.failure import Outcome
 from tests.support.embeddings import (
     HUB_ID,
     MODEL,
@@ -36,11 +36,6 @@ def run(server, script, template=None, **settings):
     server.script = script
     [row] = vehicles(template).run_verification(config(server, engine="inline", **settings)).results
     return row
-
-
-def outcome(row):
-    failure = row.metadata.failure
-    return outcome_of(failure and failure.category, failure and failure.details, row.template.field_verification_error)
 
 
 def with_verify(*lines):
@@ -79,7 +74,7 @@ def test_a_synonym_is_overridden_and_its_field_results_stay(server):
 )
 def test_a_wrong_answer_stays_wrong(server, script, settings, calls):
     row = run(server, script, **CHECK, **settings)
-    assert (outcome(row), row.template.verify_result, row.metadata.caveats) == (Outcome.WRONG, False, [])
+    assert (row.outcome, row.template.verify_result, row.metadata.caveats) == (Outcome.WRONG, False, [])
     assert (row.template.embedding_check_performed, row.template.embedding_override_applied) == (True, False)
     assert stages(server).count("equivalence") == calls
 
@@ -136,7 +131,7 @@ def test_a_semantic_template_keeps_its_time_limit(server, monkeypatch):
     monkeypatch.setattr("karenina.grading.template.SECONDS", 0.2)
     template = with_verify('while SemanticMatch().check(self.thing, "car"): pass', "return False")
     row = run(server, finding("car"), template)
-    assert (outcome(row), "stuck" in row.metadata.failure.reason) == (Outcome.UNSCORED, True)
+    assert (row.outcome, "stuck" in row.metadata.failure.reason) == (Outcome.UNSCORED, True)
 
 
 def test_semantic_match_by_hand():
@@ -149,7 +144,7 @@ def test_semantic_match_by_hand():
 def test_a_lane_without_the_model_leaves_the_row_pending(server, monkeypatch, template, settings):
     monkeypatch.setattr(embeddings, "check_embedder", lambda name: None)
     row = run(server, finding("automobile"), template, embedding_check_model="./only-on-the-driver", **settings)
-    assert outcome(row) is Outcome.PENDING
+    assert row.outcome is Outcome.PENDING
     assert "only-on-the-driver" in row.metadata.failure.reason
 
 

@@ -29,7 +29,7 @@ NEEDS_MORE = {
     "s3://": "a bucket: tests/faults/test_storage.py",
     "head:": "a cluster: tests/cli/test_submit.py",
     "--interactive": "a person: tests/cli/test_wizard.py",
-    "agentic.json": "agents: tests/workspaces/test_runs.py",
+    "agentic.json": "agents: tests/run/test_workspaces.py",
 }
 COMMANDS = [
     pytest.param(page, words, id=f"{page} {' '.join(words)}"[:80]) for page in PAGES for words in commands(page)

@@ -14,7 +14,7 @@ from karenina.schemas import ModelConfig
 from karenina.schemas.config import models as suggested
 from tests.manual.pages import ROOT
 
-SUGGESTED = {value for name, value in vars(suggested).items() if name.isupper()}
+SUGGESTED = {value for name, value in vars(suggested).items() if name.endswith(("_OPENAI", "_ANTHROPIC"))}
 
 
 def test_each_suggested_model_is_listed_priced_and_not_to_be_shut_down():

@@ -63,8 +63,8 @@ MODULES = [
 ]
 # Members that one part of karenina calls on another. They are not promised: docs/api.md lists them.
 _INTERNAL = re.compile(
-    r".*\.(by_type|case_for|credit|delay|for_category|for_trait|holds|is_agent|is_container|is_path|only|shown"
-    r"|timeout_for|to_line|to_stored|top_score|with_manual_traces|Report\.pool|ReplayStore\.find)"
+    r".*\.(by_type|case_for|cells|credit|delay|for_category|for_trait|holds|is_agent|is_container|is_path|only|shown"
+    r"|Failure\.(is_pending|is_deferred|cause)|timeout_for|to_line|to_stored|top_score|with_manual_traces|Report\.pool|ReplayStore\.find)"
 )
 _PROTOCOLS = {"__contains__", "__getitem__", "__iter__", "__len__"}
 _OF_PYDANTIC = {"model_config", "model_dump_json", "model_post_init", "model_validate_json"}
@@ -73,7 +73,8 @@ _OF_PYDANTIC = {"model_config", "model_dump_json", "model_post_init", "model_val
 def exported():
     """Each public path, with what it names."""
     for module in map(importlib.import_module, MODULES):
-        for name in sorted(module.__all__):
+        offered = (name for name, value in vars(module).items() if name[0] != "_" and not inspect.ismodule(value))
+        for name in sorted(getattr(module, "__all__", offered)):
             yield f"{module.__name__}.{name}", getattr(module, name)
 
 

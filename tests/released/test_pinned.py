@@ -7,8 +7,7 @@ Accuracy was measured on these prompts, and stored runs resume by these fingerpr
 import json
 from pathlib import Path
 
-from karenina.grading import exam as comparison
-from karenina.grading import judge, prompts
+from karenina.grading import comparison, judge, prompts
 from karenina.grading.judge import Wording
 from karenina.importing import import_table
 from karenina.schemas import LLMRubricTrait, MetricRubricTrait, ModelConfig, Rubric, VerificationConfig

@@ -15,16 +15,9 @@ from karenina.files import write_bytes
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.entities.rubric import AgenticRubricTrait, RegexRubricTrait, Rubric
 from karenina.schemas.verification import VerificationConfig
-from karenina.storage.exports import (
-    ExportInfo,
-    api_csv,
-    api_json,
-    check_format,
-    is_complete_export,
-    read_export_metadata,
-    read_rows,
-    write_export,
-)
+from karenina.storage.export_json import ExportInfo, api_json
+from karenina.storage.export_tables import api_csv
+from karenina.storage.exports import check_format, is_complete_export, read_export_metadata, read_rows, write_export
 from tests.support.result_rows import make_row
 
 MODEL = ModelConfig(

@@ -6,7 +6,7 @@ import pytest
 from botocore.exceptions import ClientError
 from s3fs.errors import translate_boto_error
 
-from karenina import files as objects
+from karenina import files
 from karenina.exceptions import StorageError
 
 
@@ -18,9 +18,9 @@ def test_a_conflict_is_no_lost_race(monkeypatch):
             raise translate_boto_error(ClientError({"Error": {"Code": "ConditionalRequestConflict"}}, "PutObject"))
         stored.append(data)
 
-    monkeypatch.setattr(objects, "filesystem", lambda url: (SimpleNamespace(pipe_file=pipe_file), url))
-    monkeypatch.setattr(objects, "_CONFLICT_WAITS", (0, 0))
-    assert (objects.put_if("s3://bucket/a", b"1", None), stored) == (True, [b"1"])
+    monkeypatch.setattr(files, "filesystem", lambda url: (SimpleNamespace(pipe_file=pipe_file), url))
+    monkeypatch.setattr(files, "_CONFLICT_WAITS", (0, 0))
+    assert (files.put_if("s3://bucket/a", b"1", None), stored) == (True, [b"1"])
     conflicts += [1, 2, 3]
     with pytest.raises(StorageError, match="cannot write it"):
-        objects.put_if("s3://bucket/a", b"2", None)
+        files.put_if("s3://bucket/a", b"2", None)

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from karenina import files as objects
+from karenina import files
 from karenina.exceptions import OutputBusyError
 from karenina.storage.journal import Journal, claimed
 from tests.support.s3 import running_store
@@ -50,10 +50,10 @@ def test_a_write_that_landed_unacknowledged_counts_once(s3):
 
 def test_writes_are_conditional(s3):
     url = f"{s3.url}/object"
-    assert [objects.put_if(url, b"a", None), objects.put_if(url, b"b", None)] == [True, False]
-    first = objects.read(url)
-    assert [objects.put_if(url, b"c", first), objects.put_if(url, b"d", first)] == [True, False]
-    assert objects.read(url).data == b"c"
+    assert [files.put_if(url, b"a", None), files.put_if(url, b"b", None)] == [True, False]
+    first = files.read(url)
+    assert [files.put_if(url, b"c", first), files.put_if(url, b"d", first)] == [True, False]
+    assert files.read(url).data == b"c"
 
 
 def test_a_lease_that_another_took_is_lost_and_left_alone(s3):

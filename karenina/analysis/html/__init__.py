@@ -156,7 +156,7 @@ def _findings(report: Conclusions) -> dict[str, Finding]:
 
 
 def _finding(report: Conclusions, scores: list[Score]) -> Finding:
-    """`scores` are one judge's, with the highest first."""
+    """What one judge's `scores` come to. They are given with the highest first."""
     pairs = [pair for pair in report.comparisons if pair.judge == scores[0].judge]
     wins = Counter(pair.winner for pair in pairs)
     best = next((score for score in scores if wins[score.answerer] == len(scores) - 1), scores[0])

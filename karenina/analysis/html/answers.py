@@ -38,14 +38,14 @@ class AnswerKind(IntEnum):
 
 
 class RankedAnswer(NamedTuple):
-    """`rows` are its rows, one for each judge."""
+    """An answer with its rows, one for each judge, and the kind that decides its place on the page."""
 
     kind: AnswerKind
     rows: list[ReportRow]
 
 
 def most_telling_first(report: Conclusions) -> list[RankedAnswer]:
-    """Within a kind, the answerers take turns."""
+    """The answers in the order that the page keeps them. Within a kind, the answerers take turns."""
     units: dict[ReportUnit, list[ReportRow]] = defaultdict(list)
     for row in report.pool.rows:
         units[row.unit].append(row)
@@ -82,7 +82,7 @@ def shown(value: object, most: int = _LONGEST_VALUE) -> str:
 
 
 def answer_of(detail: RowDetail) -> str:
-    """The header tells a trace's messages apart, so a lone message does without."""
+    """The answer's text. Headers tell a trace's messages apart, so a lone message does without."""
     rest = detail.answer.removeprefix(AI_HEADER)
     return shown(detail.answer if AI_HEADER in rest else rest.strip("\n"), _LONGEST_ANSWER)
 
@@ -98,7 +98,7 @@ def question_of(row: ReportRow) -> dict[str, Any]:
 
 
 def verdict_of(row: ReportRow, detail: RowDetail) -> dict[str, Any]:
-    """A field is its name, what was expected, what was found, and whether that passed. Empty parts are left out."""
+    """A row as the page's script takes it. A field is its name, the expected and found values, and its verdict."""
     part = detail.template or TemplateDetail()
     fields, traits = list(_fields(part)), row.traits or {}
     reasons = [shown(reason) for reason in islice(filter(None, _reasons(detail.metadata, part)), _MOST_LINES)]
@@ -180,7 +180,7 @@ class PageAnswers:
         self.questions = {question: number for number, question in enumerate(in_order)}
 
     def _fill(self) -> None:
-        """Whenever the rows read so far outgrow the page, the least telling answers go. So memory is bounded too."""
+        """Read the answers' rows. Whenever they outgrow the page the least telling go, so memory is bounded too."""
         wanted: dict[int, dict[int, tuple[int, ReportRow]]] = {}
         for rank, entry in enumerate(self._entries):
             for row in entry.answer.rows:
@@ -195,7 +195,7 @@ class PageAnswers:
                     size -= self._entries.pop().size
 
     def _add(self, entry: _PageEntry, row: ReportRow, detail: RowDetail) -> int:
-        """Returns the bytes that the row adds."""
+        """Add a row to its answer's entry, and return the bytes that it adds."""
         data, answer = entry.data, answer_of(detail)
         if not data:
             data |= question_of(row) | {"answerer": self._models[row.answerer], "replicate": row.replicate}
@@ -216,7 +216,7 @@ class PageAnswers:
         return Html(_script_json({"models": models, "answers": answers}).decode())
 
     def omissions(self) -> str:
-        """Empty if the page has every row."""
+        """The note on what the page leaves out, which is empty if it has every row."""
         if not self._left_out:
             return ""
         kinds = Counter(answer.kind for answer in self._left_out)

@@ -26,7 +26,7 @@ def _escaped(text: str) -> str:
 
 
 def tag(name: str, *children: str, **attributes: object) -> Html:
-    """`name` may carry classes, as in `td.figure`. An underscore in an attribute's name stands for a hyphen."""
+    """An element. `name` may carry classes, as in `td.figure`, and an underscore in an attribute is a hyphen."""
     name, *classes = name.split(".")
     given = ({"class": " ".join(classes)} if classes else {}) | attributes
     listed = "".join(f' {key.replace("_", "-")}="{_escaped(str(value))}"' for key, value in given.items())
@@ -44,7 +44,7 @@ def table(
     most: int = 500,
     kind: str = "stacked",
 ) -> Html:
-    """A row has its names, then a chart if there is an `axis`, then its figures. `total` counts rows not given too."""
+    """A table whose rows have names, a chart if there is an `axis`, and figures. `total` includes rows left out."""
     if not rows:
         return Html()
     columns = [
@@ -101,7 +101,7 @@ Range = tuple[float | None, float | None]
 
 @dataclass(frozen=True)
 class Scale:
-    """Positions are percentages, so a chart takes the width that it is given and its text keeps its size."""
+    """A chart's axis. Positions are percentages, so a chart takes any width and its text keeps its size."""
 
     start: float
     end: float
@@ -125,7 +125,7 @@ class Scale:
         is_hollow: bool = False,
         allowed: Range = (None, None),
     ) -> Html:
-        """`said` is what the picture says, for those who cannot see it. The `allowed` range is a band behind it."""
+        """A dot with its interval, over a band for the `allowed` range. `said` is for those who cannot see it."""
         grid = (self._upright("zero" if self.start < tick == 0 else "grid", tick) for tick in self._ticks())
         return tag(
             "svg.hollow" if is_hollow else "svg",
@@ -163,7 +163,7 @@ def rate_bar(rate: float | None, low: float | None, high: float | None, allowed:
 
 
 def range_note(least: float | None, most: float | None) -> Html:
-    """Nothing, unless rows without a verdict can move the rate."""
+    """The note that gives a rate's range, or nothing if no row without a verdict can move it."""
     return Html() if least == most else tag("small", f"range {span(least, most)}")
 
 

@@ -249,7 +249,7 @@ def traits(report: Conclusions, judge: str) -> Html:
 
 
 def _matrix(report: Conclusions, noun: str, scores: Sequence[tuple[str, S]], cell: Callable[[S, bool], Html]) -> Html:
-    """`scores` are one judge's, each with the name of its line."""
+    """A table of keywords or traits by answerer. `scores` are one judge's, each with the name of its line."""
     sizes: Counter[str] = Counter()
     for name, score in scores:
         sizes[name] += score.scored

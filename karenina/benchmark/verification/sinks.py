@@ -1,6 +1,5 @@
 """Sinks receive a run's rows. A `ProgressiveFileSink` also makes the run resumable."""
 
-import logging
 import os
 import posixpath
 import threading
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Literal, Protocol, Self, runtime_checkable
 
 from karenina import failures, files
+from karenina.display import log
 from karenina.exceptions import InputError, StorageError, require
 from karenina.grading.row import defer_if_unread
 from karenina.run.job import Job
@@ -36,7 +36,7 @@ __all__ = ["AgenticProgressiveFileSink", "CompositeSink", "DBSink", "InMemorySin
 
 @runtime_checkable
 class ResultSink(Protocol):
-    """Its methods are called in this order, in the process that started the run.
+    """What receives a run's rows. Its methods are called in this order, in the process that started the run.
 
     A sink may also have `iter_results()`, which gives the rows that it holds. Their answers are then used again.
     """
@@ -48,7 +48,7 @@ class ResultSink(Protocol):
         """The triples to skip, each as (question id, answerer key, judge key, replicate)."""
 
     def on_start(self, manifest: list[str], config: VerificationConfig) -> None:
-        """`manifest` holds the triples that will be run, their parts joined by tabs."""
+        """The run starts. `manifest` holds the triples that will be run, their parts joined by tabs."""
 
     def on_result(self, result: VerificationResult) -> None:
         """One row, once it is durable. Rows that are still pending come last. An error here is only logged."""
@@ -112,7 +112,7 @@ class CompositeSink:
 class ProgressiveFileSink:
     """Saves rows as they come, beside `output_path`, which may be a URL. A complete run replaces them with its export.
 
-    Given to a run, it only names the place, and the run's own sink actor writes there. Code that calls its methods
+    Given to a run, it only names the place, and the run's own coordinator writes there. Code that calls its methods
     itself gets the same files.
     """
 
@@ -156,7 +156,7 @@ class ProgressiveFileSink:
         config_updater: Callable[[VerificationConfig], VerificationConfig | None] | None = None,
         manual_traces: ManualTraces | None = None,
     ) -> Self:
-        """The sink of a saved run, with that run's config. A run that is given it follows the saved manifest."""
+        """The sink of a saved run, with that run's config. A run that is given it follows the saved grid."""
         saved = load_saved_run(state_path)
         config = saved.config.with_manual_traces(manual_traces) if manual_traces else saved.config
         config = (config_updater and config_updater(config)) or config
@@ -282,7 +282,7 @@ def _path_or_url(location: str) -> Path | str:
 
 
 class AgenticProgressiveFileSink(ProgressiveFileSink):
-    """Also leaves pending, for the next resume, an agent that ran out of time and an answer that was not read.
+    """A ProgressiveFileSink that leaves an agent's timeout, or an unread answer, pending for the next resume.
 
     With `trace_output_dir`, it writes each row's traces as text: to a folder for the question, or with the layout
     `result` to one for the row.
@@ -347,8 +347,6 @@ def _deferred_if_due(row: VerificationResult) -> VerificationResult:
 _FLUSH_SECONDS = 1.0
 _LAST_PAUSES = (0.0, 1.0, 4.0)
 _ROWS_A_COMMIT = 2000
-
-_log = logging.getLogger("karenina")
 
 
 class DBSink:
@@ -428,7 +426,7 @@ class DBSink:
             time.sleep(pause)
             if (problem := self._try_flush()) is None:
                 return
-        _log.error(
+        log.error(
             "%s. It lacks %d of the run's rows. To add them later: DBSink.store(results)", problem, len(self._waiting)
         )
 
@@ -464,7 +462,7 @@ class DBSink:
         while not self._ended.wait(_FLUSH_SECONDS):
             before, problem = problem, self._try_flush()
             if problem and not before:
-                _log.warning("%s. The run goes on, and its rows are kept until they can be written.", problem)
+                log.warning("%s. The run goes on, and its rows are kept until they can be written.", problem)
 
     def _try_flush(self) -> str | None:
         try:

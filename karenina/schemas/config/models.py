@@ -38,7 +38,6 @@ from karenina.schemas.config.secrets import (
 from karenina.schemas.recorded import ManualTraces
 from karenina.schemas.validation import Affects, Fraction, Settings, addition, expecting
 
-# Scripts written for biocypher/karenina import the few-shot and agent settings from here too.
 __all__ = [
     "AgentLimitConfig",
     "AgentMiddlewareConfig",
@@ -244,12 +243,12 @@ def _key(secret: SecretStr | None) -> SecretStr | None:
 
 def _base_url(text: str | None) -> str | None:
     url: str = without_masks((text or "").strip())
-    if url and not _is_http_url(url):
+    if url and not is_http_url(url):
         raise ValueError("should be an http or https URL, such as http://localhost:8000/v1")
     return url or None
 
 
-def _is_http_url(url: str) -> bool:
+def is_http_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and " " not in url

@@ -203,7 +203,7 @@ def is_url(text: str) -> bool:
 
 
 def with_parameters(url: str, change: Callable[[str, str], str]) -> str:
-    """`change` is given each value in the query or the fragment, and its name, which may be empty."""
+    """The URL with `change` applied to each value in its query or fragment. It also gets the name, if any."""
     address = re.split(r"[?#]", url)[0]
     return address + _ANY_PARAMETER.sub(
         lambda found: (f"{found[1]}=" if found[1] else "") + change(found[2], found[1] or ""), url.removeprefix(address)
@@ -310,7 +310,7 @@ def restored_options(saved: Mapping[str, Any] | None, offered: Mapping[str, Any]
 
 
 def without_keys(options: Mapping[str, Any], declared: Collection[str]) -> dict[str, Any]:
-    """For a model that moves to another server. An address or headers that may hold a key stay behind whole."""
+    """The options for a model that moves to another server. An address or headers that may hold a key stay behind."""
     return {
         name: value
         for name, value in without_masks(masked_by_sight(options, spares=is_schema)).items()

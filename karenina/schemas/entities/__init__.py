@@ -1,104 +1,11 @@
 """What a benchmark is written with: questions, templates and rubrics."""
 
-from karenina.schemas.entities.answer import BaseAnswer, capture_answer_source
-from karenina.schemas.entities.conditional import ConditionalGroundTruth, GroundTruthCase
-from karenina.schemas.entities.question import FinishedTemplate, Question
-from karenina.schemas.entities.rubric import (
-    AgenticRubricTrait,
-    CallableRubricTrait,
-    DynamicRubric,
-    LLMRubricTrait,
-    MetricRubricTrait,
-    RegexRubricTrait,
-    Rubric,
-    merge_rubrics,
-)
-from karenina.schemas.entities.verified_field import VerifiedField
-from karenina.schemas.primitives import (
-    AllOf,
-    AnswerMatch,
-    AnyOf,
-    AtLeastN,
-    BooleanMatch,
-    ContainsAll,
-    ContainsAny,
-    DateMatch,
-    DateRange,
-    DateTolerance,
-    ExactMatch,
-    FieldCheck,
-    LiteralMatch,
-    Normalizer,
-    NumericExact,
-    NumericGraded,
-    NumericMaximum,
-    NumericMinimum,
-    NumericRange,
-    NumericRangeGraded,
-    NumericThresholdGraded,
-    NumericTolerance,
-    OrderedMatch,
-    RegexMatch,
-    SemanticMatch,
-    SetContainment,
-    SynonymMap,
-    TraceContains,
-    TraceLength,
-    TracePrimitive,
-    TraceRegex,
-    VerificationPrimitive,
-    apply_normalizer,
-    apply_normalizers,
-)
-
-__all__ = [
-    "AgenticRubricTrait",
-    "AllOf",
-    "AnswerMatch",
-    "AnyOf",
-    "AtLeastN",
-    "BaseAnswer",
-    "BooleanMatch",
-    "CallableRubricTrait",
-    "ConditionalGroundTruth",
-    "ContainsAll",
-    "ContainsAny",
-    "DateMatch",
-    "DateRange",
-    "DateTolerance",
-    "DynamicRubric",
-    "ExactMatch",
-    "FieldCheck",
-    "FinishedTemplate",
-    "GroundTruthCase",
-    "LLMRubricTrait",
-    "LiteralMatch",
-    "MetricRubricTrait",
-    "Normalizer",
-    "NumericExact",
-    "NumericGraded",
-    "NumericMaximum",
-    "NumericMinimum",
-    "NumericRange",
-    "NumericRangeGraded",
-    "NumericThresholdGraded",
-    "NumericTolerance",
-    "OrderedMatch",
-    "Question",
-    "RegexMatch",
-    "RegexRubricTrait",
-    "Rubric",
-    "SemanticMatch",
-    "SetContainment",
-    "SynonymMap",
-    "TraceContains",
-    "TraceLength",
-    "TracePrimitive",
-    "TraceRegex",
-    "VerificationPrimitive",
-    "VerifiedField",
-    "apply_normalizer",
-    "apply_normalizers",
-    "capture_answer_source",
-    "merge_rubrics",
-]
+from karenina.schemas.entities.answer import *
+from karenina.schemas.entities.composition import *
+from karenina.schemas.entities.conditional import *
+from karenina.schemas.entities.question import *
+from karenina.schemas.entities.rubric import *
+from karenina.schemas.entities.verified_field import *
+from karenina.schemas.primitives.comparisons import *
+from karenina.schemas.primitives.normalizers import *
+from karenina.schemas.primitives.trace import *

@@ -205,7 +205,7 @@ _MATCH_TYPES: dict[str, Callable[[list[Any], Any], bool]] = {
 
 
 def run_regex_checks(checks: Mapping[str, Any], trace: str) -> dict[str, Any]:
-    """`success`, and each check's `results` and `details`. A malformed check fails, with an `error` in its details."""
+    """Run the checks, giving `success` and each one's `results` and `details`. A malformed one has an `error`."""
     results: dict[str, bool] = {}
     details: dict[str, dict[str, Any]] = {}
     for name, check in checks.items():

@@ -71,7 +71,7 @@ class AnyOf(_ConditionGroup):
 
 
 class AtLeastN(_ConditionGroup):
-    """`n` or more conditions hold. The best `n` fields earn partial credit."""
+    """Passes if `n` or more conditions hold. The best `n` fields earn partial credit."""
 
     n: int = Field(ge=0)
 

@@ -170,7 +170,7 @@ Kind = Annotated[Literal["boolean", "score", "literal"] | dict[str, Any], Before
 
 
 class JudgedTrait(Trait):
-    """`kind` says what the model gives: a bool, a score within the bounds, one of `classes`, or a filled-in class.
+    """A trait that a model scores. `kind` says how: as a bool, a bounded score, one of `classes`, or a filled-in class.
 
     A pydantic class given as `kind` is kept as `{"type": "template", "schema": its JSON Schema}`.
     """
@@ -256,7 +256,7 @@ CallableKind = Literal["boolean", "score", "literal"]
 
 
 class RegexRubricTrait(Trait):
-    """True if `pattern` occurs anywhere in the answer; with `invert_result`, if it does not."""
+    """A trait that is true if `pattern` occurs anywhere in the answer; with `invert_result`, if it does not."""
 
     pattern: str
     case_sensitive: bool = True

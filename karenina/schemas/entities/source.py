@@ -145,14 +145,14 @@ _TRUTH = re.compile(rf"\bground_truth ?= ?({_SCALAR}|\[{_SCALAR}(?:, ?{_SCALAR})
 
 
 class Shape(NamedTuple):
-    """`source` has None for each ground truth. `truths` has their source, by field."""
+    """A template without its ground truths. `source` has None for each, and `truths` has their source by field."""
 
     source: str
     truths: dict[str, str]
 
 
 def shape_of(source: str) -> Shape | None:
-    """None unless the template only declares VerifiedFields. With code of its own, it could tell the difference."""
+    """A template's shape, if it only declares VerifiedFields. With code of its own, it could tell the difference."""
     parts = _TRUTH.split(source)
     blank = "ground_truth=None".join(parts[::2])
     fields = _blank_fields(blank) if len(parts) > 1 else None

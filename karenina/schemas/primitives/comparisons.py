@@ -18,6 +18,7 @@ from karenina.matching.replies import Expected
 from karenina.schemas.primitives.normalizers import Normalizer, apply_normalizers
 
 __all__ = [
+    "AnswerMatch",
     "BooleanMatch",
     "ContainsAll",
     "ContainsAny",
@@ -78,7 +79,7 @@ _FALSE_WORDS = frozenset({"false", "no", "0"})
 
 
 class BooleanMatch(VerificationPrimitive):
-    """Both are true or both false. The words "false", "no" and "0" are false; None matches only None."""
+    """Passes if both are true or both false. The words "false", "no" and "0" are false; None matches only None."""
 
     def check(self, extracted: Any, expected: Any) -> bool:
         return _truth(extracted) is _truth(expected)
@@ -124,7 +125,7 @@ class ContainsAll(_Contains):
 
 
 class RegexMatch(VerificationPrimitive):
-    """`pattern` is found in the text. `flags` are names from `re`. Ignores the ground truth."""
+    """Passes if `pattern` is found in the text. `flags` are names from `re`. Ignores the ground truth."""
 
     pattern: str
     flags: list[str] = Field(default_factory=list)
@@ -196,7 +197,7 @@ class NumericRange(VerificationPrimitive):
 
 
 class NumericMinimum(VerificationPrimitive):
-    """At least the ground truth."""
+    """Passes a number that is at least the ground truth."""
 
     exclusive: bool = False
 
@@ -205,7 +206,7 @@ class NumericMinimum(VerificationPrimitive):
 
 
 class NumericMaximum(VerificationPrimitive):
-    """At most the ground truth."""
+    """Passes a number that is at most the ground truth."""
 
     exclusive: bool = False
 
@@ -321,7 +322,7 @@ class DateMatch(VerificationPrimitive):
 
 
 class DateTolerance(VerificationPrimitive):
-    """At most `tolerance` days, hours or minutes from the ground truth."""
+    """Passes a date that is at most `tolerance` days, hours or minutes from the ground truth."""
 
     tolerance: int
     unit: Literal["days", "hours", "minutes"] = "days"
@@ -410,7 +411,7 @@ class AnswerMatch(VerificationPrimitive):
     synonyms: bool = True
 
     def expected(self, truth: Any, question: str = "") -> Expected:
-        """Raises ValueError if the ground truth is not of the given kind."""
+        """The ground truth, as something to find in a reply. Raises ValueError if it is not of the given kind."""
         written = truth if isinstance(truth, bool) else list(map(str, truth)) if isinstance(truth, list) else str(truth)
         rules = MatchRules(self.kind, self.tolerance, self.decimal, self.date_order, self.options)
         return expected_answer(written, question, rules)

@@ -8,7 +8,7 @@ __all__ = ["TraceContains", "TraceLength", "TracePrimitive", "TraceRegex"]
 
 
 class TraceRegex(TracePrimitive):
-    """`pattern` is found at least `count_min` times, or once."""
+    """Passes if `pattern` is found in the answer at least `count_min` times, or once."""
 
     pattern: str
     count_min: int | None = None
@@ -18,7 +18,7 @@ class TraceRegex(TracePrimitive):
 
 
 class TraceContains(TracePrimitive):
-    """`substring` occurs, in the same case."""
+    """Passes if `substring` occurs in the answer, in the same case."""
 
     substring: str
 

@@ -174,7 +174,7 @@ class Standing(NamedTuple):
 
     @property
     def passed(self) -> bool | None:
-        """None for a row that is not in the pass rate, which keeps it out of a mean."""
+        """The verdict, or None for a row that is not in the pass rate, which keeps it out of a mean."""
         is_scored = self.is_rated and self.outcome in (Outcome.PASSED, Outcome.WRONG)
         return self.outcome is Outcome.PASSED if is_scored else None
 

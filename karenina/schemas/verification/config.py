@@ -1,7 +1,6 @@
 """The settings of a run."""
 
 import json
-import logging
 import os
 import posixpath
 import re
@@ -25,6 +24,7 @@ from pydantic import (
     model_validator,
 )
 
+from karenina.display import log
 from karenina.encoding import to_json
 from karenina.exceptions import InputError, MissingFileError
 from karenina.files import (
@@ -116,7 +116,7 @@ class PromptConfig(Settings):
 
 
 class DeepJudgmentTraitConfig(Settings):
-    """A limit of None is the run's default for rubrics."""
+    """How one trait is judged deeply. A limit of None is the run's default for rubrics."""
 
     enabled: bool = True
     excerpt_enabled: bool = True
@@ -147,7 +147,7 @@ _LIKE_A_LOGIN = re.compile(r"://|:[^\\].*@|(password|pwd)\s*=", re.IGNORECASE)
 
 
 class DBConfig(Settings):
-    """`storage_url` is a SQLAlchemy URL, or the path of a SQLite file. It is printed and dumped without secrets."""
+    """A database, by its SQLAlchemy URL or the path of a SQLite file. It is printed and dumped without secrets."""
 
     storage_url: str = DEFAULT_DATABASE
 
@@ -413,8 +413,6 @@ _LONGEST_NAME = 100
 _LONGEST_DESCRIPTION = 500
 _LONGEST_STEM = 96
 
-_log = logging.getLogger("karenina")
-
 
 def presets_folder() -> str:
     return os.environ.get("KARENINA_PRESETS_DIR") or "presets"
@@ -499,7 +497,7 @@ def save_preset(
     write_bytes(location, to_json({**about, "config": config.to_stored(), **times}, indent=2) + b"\n")
     for model in (*config.answering_models, *config.parsing_models):
         if places := ", ".join(places_of_stand_ins(model.to_stored())):
-            _log.warning(
+            log.warning(
                 '%s lacks %s of "%s", which may hold a key. Write it in before use.', location, places, model.id
             )
     return {**about, **times, "filepath": location}

@@ -10,7 +10,7 @@ __all__ = ["ModelIdentity"]
 
 
 class ModelIdentity(BaseModel):
-    """`config_id` is the model's id where that differs from its name; `tools` are its MCP servers."""
+    """Names a model in rows. `config_id` is its id where that differs from its name; `tools` are its MCP servers."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 

@@ -14,6 +14,7 @@ from karenina.schemas.validation import addition
 from karenina.schemas.verification.model_identity import ModelIdentity
 
 __all__ = [
+    "VerificationResult",
     "VerificationResultDeepJudgment",
     "VerificationResultDeepJudgmentRubric",
     "VerificationResultMetadata",
@@ -219,7 +220,7 @@ Step: TypeAlias = Literal["code", "reading", "comparison"]
 
 
 class Purchase(JsonModel):
-    """`uncounted` are the calls whose server reported no usage, and `estimated` those that broke off before it."""
+    """Calls that were paid for. The `uncounted` came with no usage, and the `estimated` broke off before it."""
 
     calls: int
     input_tokens: int

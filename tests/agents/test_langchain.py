@@ -4,9 +4,9 @@ import json
 import pytest
 
 from karenina.exceptions import VerificationBatchError
-from tests.adapters.routes import KEY, ROUTES, on
 from tests.support.mcp_server import adding, looping
 from tests.support.model_server import Said, hang, in_turn, misuse, raw, status, text, use
+from tests.support.routes import KEY, ROUTES, on
 from tests.support.runs import config, model, sums
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -14,8 +14,8 @@ from karenina.models.openai import CompletionReader
 from karenina.models.replies import reply_of
 from karenina.models.types import Meter, PartialReply, Reply
 from karenina.schemas.usage import Usage
-from tests.adapters.routes import answer, both_calls, failure, fill, on
 from tests.support.model_server import cut_off, drip, drop, hang, in_turn, raw, text
+from tests.support.routes import answer, both_calls, failure, fill, on
 
 USAGE = Usage(100, 50)
 

@@ -9,9 +9,9 @@ from karenina.agents import run_agent
 from karenina.agents.session import AgentTask
 from karenina.models.types import Meter
 from karenina.schemas.messages import ToolResultContent
-from tests.adapters.routes import KEY, on
 from tests.support.mcp_server import adding
 from tests.support.model_server import in_turn, status, text, use
+from tests.support.routes import KEY, on
 from tests.support.runs import config, model, sums
 
 DEEP = {"interface": "langchain_deep_agents"}

@@ -12,8 +12,8 @@ from karenina.models.replies import RULES, rule_for
 from karenina.models.types import Attempt, CallError, Meter, Request
 from karenina.schemas.messages import Message
 from karenina.schemas.usage import Usage
-from tests.adapters.routes import answer, both_calls, failure, fill, on
 from tests.support.model_server import drop, hang, in_turn, raw, status, text, unfinished
+from tests.support.routes import answer, both_calls, failure, fill, on
 
 PAGE = "<html><head><title>Bad gateway</title></head><body><h1>nginx</h1></body></html>"
 

@@ -1,4 +1,4 @@
-"""The Anthropic SDK's interfaces: keys, routes, caching and the tool runner. tests/adapters covers their failures."""
+"""The Anthropic SDK's interfaces: keys, routes, caching and the tool runner. tests/models covers their failures."""
 
 import json
 
@@ -11,10 +11,10 @@ from karenina.models.types import Meter
 from karenina.schemas import ModelConfig
 from karenina.schemas.messages import render_trace
 from karenina.schemas.usage import Usage
-from tests.adapters.routes import answer, fill
 from tests.support.claude import KEY, claude, open_model, results, work
 from tests.support.mcp_server import adding, looping
 from tests.support.model_server import Said, drop, in_turn, raw, status, text, use
+from tests.support.routes import answer, fill
 
 
 async def once(call, settings, meter=None):

@@ -10,8 +10,8 @@ from karenina.models.providers import base_url
 from karenina.models.types import Meter
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.verification.config import VerificationConfig
-from tests.adapters.routes import KEY, SCHEMA, answer, both_calls, failure, fill, on
 from tests.support.model_server import status, text
+from tests.support.routes import KEY, SCHEMA, answer, both_calls, failure, fill, on
 
 NO_TEMPERATURE = status(400, "Unsupported value: 'temperature' does not support 0.1 with this model.")
 PRESETS = Path(__file__).parents[2] / "configs"

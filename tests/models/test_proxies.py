@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from karenina.models.openai import proxy_for
-from tests.adapters.routes import answer, failure
+from tests.support.routes import answer, failure
 
 BEHIND = "127.0.0.1:9"
 

@@ -1,4 +1,4 @@
-"""The dispatcher and the sink, driven through random crashes, duplicates and reordering."""
+"""The dispatcher and the writer, driven through random crashes, duplicates and reordering."""
 
 import asyncio
 import copy
@@ -42,16 +42,16 @@ class Puppet:
 class World:
     def __init__(self, run, seed, flush_seconds=0.001):
         self.run, self.chance, self.flush_seconds = run, random.Random(seed), flush_seconds
-        self.work = work_of(run.plan, run.backlog, run.record, {})
+        self.work = work_of(run.plan, run.backlog, run.reader, {})
         self.numbers, self.lanes, self.ghosts, self.dead, self.joined = itertools.count(), [], [], {}, set()
-        self.start_hub()
+        self.start_coordinator()
 
-    def start_hub(self):
+    def start_coordinator(self):
         journal = copy.deepcopy(self.work.journal)
         journal.flush_seconds = self.flush_seconds
         self.coordinator = Coordinator(replace(self.work, journal=journal, index=copy.deepcopy(self.work.index)))
 
-    async def crash_hub(self):
+    async def crash_coordinator(self):
         if flushing := self.coordinator._flushing:
             flushing.cancel()
             await asyncio.gather(flushing, return_exceptions=True)
@@ -61,7 +61,7 @@ class World:
         self.coordinator._writer._journal.close()
         with self.work.journal.rows.path.open("ab") as file:
             file.write(b'{"metadata": {"torn' * self.chance.randrange(2))
-        self.start_hub()
+        self.start_coordinator()
 
     async def kill_lane(self):
         if self.lanes:
@@ -111,13 +111,13 @@ class World:
             return
         lane = self.chance.choice(busy)
         assignment, answer = entry = lane.units[self.chance.choice(list(lane.units))]
-        subject = Unit(self.work.setup, assignment.question.unpack(), assignment.place)
+        asked = Unit(self.work.handler.setup, assignment.question.unpack(), assignment.position)
         if not answer:
             entry[1] = answer = Answer(trace=f"answer {self.chance.random()}", bought=True)
-            lane.outbox.add_answer(AnswerLine(assignment.unit, answer.digest, answer.to_line(subject.key)))
+            lane.outbox.add_answer(AnswerLine(assignment.unit, answer.digest, answer.to_line(asked.key)))
         elif assignment.triples:
             judge, triple = assignment.triples.popitem()
-            row = build_row(subject, self.work.setup.judges[judge], answer, Findings(passed=True), Meter(), 0)
+            row = build_row(asked, self.work.handler.setup.judges[judge], answer, Findings(passed=True), Meter(), 0)
             lane.outbox.add_row(RowLine(triple, row.outcome, answer.digest, row.to_line()))
         else:
             del lane.units[assignment.unit]
@@ -140,13 +140,13 @@ def run(folder, monkeypatch):
 async def test_every_triple_ends_with_one_row_on_its_units_one_answer(run, seed):
     world = World(run, seed)
     await world.watch()
-    steps = [world.advance, world.update, world.watch, world.kill_lane, world.crash_hub]
+    steps = [world.advance, world.update, world.watch, world.kill_lane, world.crash_coordinator]
     for _ in range(20_000):
         await world.chance.choices(steps, [50, 30, 15, 2, 1])[0]()
         if world.status.finished:
             break
     await world.coordinator.close()
-    whole = [line for line in run.record.journal.rows.path.read_bytes().splitlines() if line.endswith(b"}")]
+    whole = [line for line in run.reader.journal.rows.path.read_bytes().splitlines() if line.endswith(b"}")]
 
     triples, answers = Counter(), defaultdict(set)
     for row in map(json.loads, whole):

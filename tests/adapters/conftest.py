@@ -1,3 +1,0 @@
-from tests.adapters.routes import connect, route
-
-__all__ = ["connect", "route"]

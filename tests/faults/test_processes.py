@@ -61,13 +61,13 @@ def test_a_lane_and_the_sink_die_and_the_run_goes_on(server, place):
             wait_for(lambda: server.calls() >= after_calls)
             wait_for(lambda: titled(run, title))[0].kill()
 
-        kill("ray::RemoteHub", 90)
+        kill("ray::CoordinatorActor", 90)
         kill("ray::lane", 200)
         # A lane and the sink that die together take both copies of a result. Here they die one at a time.
         server.latency = 1
         place.wait_for_a_flush()
         server.latency = 0.1
-        kill("ray::RemoteHub", 300)
+        kill("ray::CoordinatorActor", 300)
         server.holds = None
         said = run.communicate()[0]
     assert run.returncode == 0, said
@@ -84,7 +84,7 @@ def test_a_sink_that_cannot_be_kept_alive_ends_the_run_with_one_message(server, 
     fragile = "from karenina.engine import on_ray; on_ray._COORDINATOR_RESTARTS = 0; import karenina.__main__"
     with start(*local.command(4), command=[sys.executable, "-c", fragile]) as run:
         wait_for(lambda: server.calls() >= 14)
-        titled(run, "ray::RemoteHub")[0].kill()
+        titled(run, "ray::CoordinatorActor")[0].kill()
         said = run.communicate()[0].splitlines()
     assert (run.returncode, len(said)) == (1, 4), said
     assert said[1].startswith("Error: the process that saves results could not be kept alive")

@@ -22,7 +22,7 @@ def test_a_full_disk_a_torn_line_and_a_lagging_state(server, local):
         first_state = wait_for(lambda: Path(local.state).exists() and Path(local.state).read_bytes())
         wait_for(lambda: server.calls() > 60)
         # To a process, a limit on the size of files is a full disk. This one falls in the middle of a line.
-        titled(run, "ray::RemoteHub")[0].rlimit(resource.RLIMIT_FSIZE, (rows.stat().st_size + 20_001,) * 2)
+        titled(run, "ray::CoordinatorActor")[0].rlimit(resource.RLIMIT_FSIZE, (rows.stat().st_size + 20_001,) * 2)
         said = run.communicate()[0]
     assert run.returncode == 1, said
     assert said.count("Error: ") == 1

@@ -38,6 +38,8 @@ class Unit:
     fingerprint: str = ""
     """The question's fingerprint."""
     workspace: Workspace | None = None
+    is_second_try: bool = False
+    """Whether its last try was refused for no known cause."""
     started: float = field(default_factory=time.time)
 
     @property
@@ -124,7 +126,7 @@ class ModelAnswerer:
         return raised_by(lambda: check_model(self.model.config, need_key=need_key, answers=True))
 
     async def answer(self, unit: Unit, model: Model) -> Answer | NoAnswer:
-        meter = Meter()
+        meter = Meter(is_second_try=unit.is_second_try)
         if unit.workspace is None:
             return await self._ask(unit, model, meter, None)
         try:

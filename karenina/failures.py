@@ -103,8 +103,8 @@ def _error(category: FailureCategory, stage: str, message: str) -> Failure:
 
 
 # Failures that may be one question's, or the first of a series that is the set-up's. Such a row is left pending and
-# goes to the back of the queue. If its model is still running when it comes round again, the failure was its own, and
-# it becomes final without another call.
+# goes to the back of the queue. If its model is still running when it comes round again, it is tried once more if that
+# is free, and then its failure is taken for its own.
 _DOUBTED = "doubted_in"
 
 
@@ -118,10 +118,12 @@ def is_doubted(row: VerificationResult | None, setup: Setup) -> bool:
     return bool(failure and failure.details and failure.details.get(_DOUBTED) == setup.sitting)
 
 
-def confirmed(row: VerificationResult) -> VerificationResult:
-    """The row as a final one. Its first try has already reported what it cost."""
-    assert row.metadata.failure
-    details = {name: value for name, value in (row.metadata.failure.details or {}).items() if name != _DOUBTED}
-    row.metadata.failure = row.metadata.failure.model_copy(update={"details": details | {"pending": False}})
-    row.bought = row.lost = None
-    return row
+def awaits_confirmation(row: VerificationResult | None, setup: Setup) -> bool:
+    """Whether the row is in doubt, and another try would be paid for."""
+    return bool(row and (row.bought or row.lost)) and is_doubted(row, setup)
+
+
+def confirmed(failure: Failure) -> Failure:
+    """A failure that was in doubt, as a final one."""
+    details = {name: value for name, value in (failure.details or {}).items() if name != _DOUBTED}
+    return failure.model_copy(update={"details": details | {"pending": False}})

@@ -82,7 +82,7 @@ def agreement_of(rows: Sequence[ReportRow]) -> Iterator[Agreement]:
 def suspects_of(rows: Sequence[ReportRow], marks: Mapping[tuple[str, str], QuestionCounts]) -> list[Suspect]:
     """The likeliest to have a wrong ground truth come first: those on which the most answers agree.
 
-    A question is left out if a row without a verdict might be a pass.
+    A question is left out if a row without a verdict might be a pass, or if nobody gave an answer.
     """
     cleared = {row.question.id for row in rows if row.passed or row.is_open}
     wrong: dict[str, list[ReportRow]] = defaultdict(list)
@@ -93,7 +93,7 @@ def suspects_of(rows: Sequence[ReportRow], marks: Mapping[tuple[str, str], Quest
     found = [
         _suspect(rows)
         for question, rows in wrong.items()
-        if all(own.rows(question) >= own.replicates for own in unfinished)
+        if any(not row.cause for row in rows) and all(own.rows(question) >= own.replicates for own in unfinished)
     ]
     return sorted(found, key=lambda suspect: -suspect.agreeing)
 

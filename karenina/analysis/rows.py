@@ -103,6 +103,8 @@ class ReportRow(msgspec.Struct, gc=False):
     """Whether it ended before the rubric that its run has, so that it does not say which traits apply."""
     answer_spend: Spend | None
     judge_spend: Spend | None
+    lost_spend: Spend | None
+    """What the answerer was paid for tries that gave no answer. Only one of a unit's rows has it."""
     seconds: float
     timestamp: str
     run: str | None
@@ -139,7 +141,8 @@ def rows_in(source: RowSource, number: int) -> Iterator[ReportRow]:
         outcome, is_rated = detail.standing
         cause = about.failure.cause if about.failure else None
         ended_early = cause is not None or outcome in (Outcome.UNSCORED, Outcome.PENDING)
-        answering, judging = detail.stages.get(ANSWER_STAGE, detail.lost), detail.judging
+        answering, earlier = detail.stages.get(ANSWER_STAGE, detail.lost), detail.earlier_tries
+        judging = [*detail.judging, *filter(None, [earlier.get("judge")])]
         yield ReportRow(
             questions.setdefault(question, question),
             _name(about.answering),
@@ -154,6 +157,7 @@ def rows_in(source: RowSource, number: int) -> Iterator[ReportRow]:
             ended_early and not detail.rubric and about.evaluation_mode != "template_only",
             Spend.of(answering) if answering else None,
             Spend.of(*judging) if judging else None,
+            Spend.of(earlier["answerer"]) if "answerer" in earlier else None,
             about.execution_time,
             sys.intern(about.timestamp),
             about.run_name and sys.intern(about.run_name),

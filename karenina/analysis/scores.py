@@ -244,12 +244,14 @@ def unanswered_of(rows: Sequence[ReportRow]) -> Iterator[Unanswered]:
 
 
 def usage_of(rows: Sequence[ReportRow]) -> Iterator[ModelUsage]:
-    answers: dict[str, dict[tuple[str, int], Spend]] = defaultdict(dict)
+    answers: dict[str, dict[object, Spend]] = defaultdict(dict)
     judgings: dict[str, list[Spend]] = defaultdict(list)
     for row in rows:
         own, judged = answers[row.answerer], judgings[row.judge]
         if row.answer_spend:
             own[row.question.id, row.replicate] = row.answer_spend
+        if row.lost_spend:
+            own[row.question.id, row.replicate, row.judge] = row.lost_spend
         if row.judge_spend:
             judged.append(row.judge_spend)
     yield from (_usage(name, "answerer", list(spends.values())) for name, spends in answers.items())

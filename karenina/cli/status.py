@@ -26,6 +26,7 @@ from karenina.encoding import to_json
 from karenina.engine.messages import PoolStatus, Status
 from karenina.grading.reading import NEEDS_A_JUDGE
 from karenina.interfaces import transport_name
+from karenina.models.providers import options_of
 from karenina.run.execute import Ending, Run, cluster_address, workers_of
 from karenina.run.job import Job
 from karenina.run.open import preview
@@ -48,7 +49,7 @@ from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.usage import Spend
 from karenina.schemas.verification import ModelIdentity
 from karenina.schemas.verification.result_components import TaskKey
-from karenina.storage.exports import ExportStatus
+from karenina.storage.exports import ExportStatus, check_format
 from karenina.storage.index import JournalReader, Tally
 from karenina.storage.saved_run import SavedRun, load_saved_run, status_at
 
@@ -248,6 +249,8 @@ _LONGEST_QUESTION = 50
 
 def show_summary(run: Run, ending: Ending) -> None:
     show_tally(run.plan.setup, run.tally)
+    if any(counts[SPENT_TOKENS] for counts in run.tally.causes().values()):
+        say(_token_advice(run))
     if run.plan.setup.extension == "regrade":
         _show_flips(run)
     show_causes(run.tally, ending.problems)
@@ -343,8 +346,16 @@ def _unanswered(setup: Setup, tally: Tally) -> Iterator[str]:
         if counts := causes.get(key):
             times = counted(counts.total(), "time")
             yield f"{model.label} gave no answer {times}, which counts as wrong: {in_words(counts)}."
-    if any(counts[SPENT_TOKENS] for counts in causes.values()):
-        yield "Raise max_tokens and repeat the command to ask again only those that ran out of tokens."
+
+
+def _token_advice(run: Run) -> str:
+    """Repeating the command keeps the other rows only where it can read them back, and can tell what changed."""
+    job, limits = run.job, {"max_tokens", "max_completion_tokens"}
+    is_in_options = any(limits & options_of(model).keys() for model in job.config.answering_models)
+    if job.prior or is_in_options or (check_format(str(job.output)) == "csv" and not run.tally.pending):
+        return "A higher max_tokens gives more room. Here that takes a new run, which buys every answer again."
+    repeat = "repeat the command" + " without --overwrite" * job.overwrite
+    return f"Raise max_tokens and {repeat} to ask again only those that ran out of tokens."
 
 
 def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:

@@ -59,6 +59,7 @@ class Exam:
 
     def __init__(self) -> None:
         self._is_passed: bool | None = None
+        self._was_unreadable = False
         self._sitting = asyncio.Lock()
 
     def known(self, judge: Judge) -> bool | None:
@@ -67,7 +68,8 @@ class Exam:
         match judge.cache.earlier.get(key):
             case [{"passed": bool(passed)}, *_]:
                 return passed
-        if self._is_passed is not None:
+        # A judge that gave no JSON may be mended before the row's next try, and then sits the exam again.
+        if self._is_passed is not None and not self._was_unreadable:
             judge.cache.keep(key, CachedReply.of({"passed": self._is_passed}, []))
         return self._is_passed
 
@@ -84,5 +86,6 @@ class Exam:
                 if await says_same(judge, comparison_prompt(*pair), "judge_check"):
                     return False
         except UnreadableReplyError:
+            self._was_unreadable = True
             return False
         return True

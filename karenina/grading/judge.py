@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
+from karenina.display import counted
 from karenina.encoding import md5_hex, object_of, quick_json
 from karenina.failures import GradingError, call_failure
 from karenina.models.model import Model
@@ -171,7 +172,7 @@ class Judge:
                 )
             except ValueError as problem:
                 if calls >= most_calls or reply.finish == "timeout":
-                    message = f"the judge's reply could not be read after {calls} calls: {problem}"
+                    message = f"the judge's reply could not be read after {counted(calls, 'call')}: {problem}"
                     if self.model.unreadable.is_too_long_with(prompt.material):
                         raise self.model.guard.refuse(f"one reply after another was unreadable: {problem}") from None
                     raise UnreadableReplyError(message, reply.text) from None

@@ -10,7 +10,7 @@ from typing import Any
 
 from karenina import failures
 from karenina.answering import NoAnswer, Unit
-from karenina.failures import GradingError, confirmed, is_doubted
+from karenina.failures import GradingError, awaits_confirmation, confirmed, is_doubted
 from karenina.grading.case import Case, Findings, Parsed
 from karenina.grading.comparison import Exam
 from karenina.grading.judge import Judge, ReplyCache
@@ -70,9 +70,11 @@ class Grader:
     ) -> VerificationResult:
         """One judge's row. Whatever goes wrong is a failure in the row."""
         setup, model, started = self._setup, self._setup.judges[judge], time.monotonic()
-        if history.last_try and is_doubted(history.last_try, setup):
-            return self._finished(confirmed(history.last_try), history)
-        cache, meter = ReplyCache(model.fingerprint, history.readings(setup)), Meter()
+        if history.last_try and awaits_confirmation(history.last_try, setup):
+            # Its first try has already reported what it cost.
+            return self._finished(history.last_try.model_copy(update={"bought": None, "lost": None}), history)
+        cache = ReplyCache(model.fingerprint, history.readings(setup))
+        meter = Meter(is_second_try=is_doubted(history.last_try, setup))
         findings, lost = Findings(), None
         if isinstance(answer, NoAnswer):
             # Only the unit's first row says what was lost, or the run's spend would count it once for each judge.
@@ -91,6 +93,8 @@ class Grader:
         return self._finished(row, history)
 
     def _finished(self, row: VerificationResult, history: History) -> VerificationResult:
+        if row.metadata.failure and is_doubted(row, self._setup) and is_doubted(history.last_try, self._setup):
+            row.metadata.failure = confirmed(row.metadata.failure)
         if self._setup.retries_agents:
             defer_if_unread(row)
         return history.merged(row, self._setup)

@@ -16,6 +16,7 @@ from karenina.schemas.messages import to_trace_dicts
 from karenina.schemas.results.failure import Caveat, FailureCategory, Outcome
 from karenina.schemas.run import ANSWER_STAGE, Answer
 from karenina.schemas.setup import RunModel, Setup
+from karenina.schemas.usage import Spend
 from karenina.schemas.verification import (
     VerificationResult,
     VerificationResultDeepJudgmentRubric,
@@ -26,6 +27,7 @@ from karenina.schemas.verification.result_components import (
     Purchase,
     VerificationResultMetadata,
     VerificationResultTemplate,
+    stages_of,
 )
 
 _NO_ANSWER = Answer(trace="", bought=False)
@@ -212,7 +214,7 @@ class History:
     last_try: VerificationResult | None = None
 
     @classmethod
-    def from_lines(cls, prior: bytes | None, last_try: bytes | None) -> Self:
+    def from_lines(cls, prior: bytes | None = None, last_try: bytes | None = None) -> Self:
         return cls(*(VerificationResult.model_validate_json(line) if line else None for line in (prior, last_try)))
 
     def readings(self, setup: Setup) -> dict[str, Any]:
@@ -233,9 +235,23 @@ class History:
         )
 
     def merged(self, row: VerificationResult, setup: Setup) -> VerificationResult:
+        """The new row, with what it keeps of the earlier ones."""
+        if self.last_try:
+            row.earlier_tries = _spent_in_vain(self.last_try, row)
         if self.prior is None or row.outcome is Outcome.PENDING:
             return share_traces(row)
         return share_traces((_enriched if setup.extension == "rubric" else _regraded)(self.prior, row))
+
+
+def _spent_in_vain(last_try: VerificationResult, row: VerificationResult) -> dict[str, dict[str, Any]] | None:
+    """What a triple's failed tries cost, by role, as far as the `row` that replaces them does not show it."""
+    stages, is_same_try = stages_of(last_try), row.template is last_try.template
+    lost = [last_try.lost.model_dump()] if last_try.lost and not (is_same_try and ANSWER_STAGE in stages) else []
+    broken = [usage for stage, usage in stages.items() if stage != ANSWER_STAGE and "estimated" in usage]
+    failed = {"answerer": lost, "judge": [] if is_same_try else broken}
+    before = last_try.earlier_tries or {}
+    parts = {role: [*spent, *filter(None, [before.get(role)])] for role, spent in failed.items()}
+    return {role: Spend.of(*spent).stored() for role, spent in parts.items() if spent} or None
 
 
 def _regraded(prior: VerificationResult, new: VerificationResult) -> VerificationResult:

@@ -24,10 +24,13 @@ from karenina.matching.replies import Found
 from karenina.matching.texts import holds
 from karenina.schemas.entities import BaseAnswer
 from karenina.schemas.primitives.comparisons import as_reply
+from karenina.schemas.results.failure import Failure
 from karenina.schemas.verification.result_components import Step
 
 _UNSETTLED = "neither code nor the judge could settle whether the answer is right"
-_UNTRUSTED = "the judge did not refuse answers that are known to be wrong, so it cannot pass synonyms or overrule code"
+_UNTRUSTED = (
+    "the judge failed its exam on answers that are known to be wrong, so it cannot pass synonyms or overrule code"
+)
 _ROOM_FOR_JSON = 400
 _COMPARED = "compared"
 
@@ -61,6 +64,7 @@ class _Steps:
             self._expected = self._match.expected(self._truth, case.question.text)
         except ValueError as error:
             raise GradingError(failures.invalid_template(f"the ground truth cannot be used: {error}")) from None
+        self._was_unreadable = False
         earlier = case.earlier.template if case.earlier else None
         self._earlier = (earlier and earlier.parsed_llm_response) or {}
 
@@ -70,6 +74,9 @@ class _Steps:
         if plain := await asyncio.to_thread(self._expected.unmistakable, response):
             return _Decision(*plain, "code")
         own = _Decision(*await self._find(response), "code")
+        if self._case.answer.is_partial and not own.verdict:
+            # Unfinished working names many values, and a judge would pick one. That is no answer.
+            return replace(own, verdict=False)
         if not self._case.exam or self._expected.is_prose:
             return own
         value = await self._reading(response, is_needed=own.verdict is None)
@@ -99,6 +106,8 @@ class _Steps:
         case, expected = self._case, self._expected
         is_open = decision.verdict is None or (expected.is_prose and not self._is_the_reference())
         may_be_synonym = decision.verdict is False and expected.has_synonyms and decision.value is not None
+        if case.answer.is_partial and decision.step == "code" and not decision.verdict:
+            return decision
         if not (case.exam and self._match.synonyms and (is_open or may_be_synonym)):
             return decision
         if compared := self._as_compared(self._earlier, decision):
@@ -123,7 +132,7 @@ class _Steps:
             passed, None, scores[field], parsed, {field: self._truth}, results, scores, None, RegexOutcome()
         )
         if decision.verdict is None:
-            return replace(found, verdict=verdict, failure=failures.unparsed(self._why_unsettled()))
+            return replace(found, verdict=verdict, failure=self._unsettled())
         failure = None if passed else failures.wrong(mismatch(decision.value, self._expected.text))
         return replace(found, passed=passed, verified=True, verdict=verdict, decided_by=decision.step, failure=failure)
 
@@ -146,6 +155,7 @@ class _Steps:
             )
         except UnreadableReplyError as error:
             case.judge.meter.warn(f"code read the answer, since {error}")
+            self._was_unreadable = True
             return None
 
     def _is_faithful(self, value: Any, response: str) -> bool:
@@ -212,5 +222,6 @@ class _Steps:
         self._case.judge.meter.warn(_UNTRUSTED)
         return decision
 
-    def _why_unsettled(self) -> str:
-        return _UNSETTLED if self._case.exam else NEEDS_A_JUDGE
+    def _unsettled(self) -> Failure:
+        failure = failures.unparsed(_UNSETTLED if self._case.exam else NEEDS_A_JUDGE)
+        return failures.doubted(failure, self._case.unit.setup) if self._was_unreadable else failure

@@ -55,8 +55,11 @@ _REFUSED = re.compile(
     r"support|unknown|unrecognized|unexpected|not (permitted|allowed)|extra (inputs|fields)", re.IGNORECASE
 )
 _ALLOWANCE = re.compile(r"Limit:? (\d+), Requested:? ~?(\d+)")
+_ASKS_FOR_FEWER = re.compile(r"reduce\b.{0,40}\b(max_\w*tokens|completion)", re.IGNORECASE)
 _FEWEST_TOKENS = 256
-_LIMIT = re.compile(r"(?:length is|at most|max_model_len=|max_total_tokens=|>|less than or equal to|<=) ?`?(\d{1,9})")
+_LIMIT = re.compile(
+    r"(?:length is|at most|max_model_len=|max_total_tokens=|>|less than or equal to|<=|is \[1,) ?`?(\d{1,9})"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +73,8 @@ class Fallback:
     warning: str | None = None
     lasting: bool = True
     schema: str | None = None
+    is_cramped: bool = False
+    """Whether `max_tokens` is lowered to what the account or the server has room for, not to the model's own limit."""
 
     def applies_to(self, call: Call) -> bool:
         return any(getattr(call, name) != value for name, value in self.changes.items())
@@ -127,7 +132,7 @@ class ParameterFallbacks:
             return Fallback({"has_system_role": False}) if call.has_system_role else None
         if fault.status in (None, 401, 402, 408, 429) or fault.cause in ("credit", "spent_tokens"):
             return None
-        if fault.status in (400, 422) and (fallback := self._about_a_parameter(call, fault)):
+        if fault.status in (400, 413, 422) and (fallback := self._about_a_parameter(call, fault)):
             return fallback
         if call.schema is not None and (
             _STRUCTURE.search(fault.text) or fault.cause == "unknown" or fault.status == 501
@@ -175,7 +180,9 @@ class ParameterFallbacks:
         warning = f"max_tokens {call.max_tokens} does not fit in the allowance of {found[1]} tokens, so fewer were sent"
         # The next prompt has another length, and so another amount of room.
         return (
-            Fallback({"max_tokens": room}, warning, lasting=False) if _FEWEST_TOKENS <= room < call.max_tokens else None
+            Fallback({"max_tokens": room}, warning, lasting=False, is_cramped=True)
+            if _FEWEST_TOKENS <= room < call.max_tokens
+            else None
         )
 
     def _about_max_tokens(self, call: Call, fault: TransportError) -> Fallback | None:
@@ -193,6 +200,9 @@ class ParameterFallbacks:
                 is_lower = limit and int(limit[1]) < call.max_tokens
                 return Fallback({"max_tokens": int(limit[1])}, warning) if limit and is_lower else None
             return Fallback({"max_tokens": None}, warning, lasting=bool(limit and int(limit[1]) <= call.max_tokens))
+        if fault.cause == "length" and _ASKS_FOR_FEWER.search(text) and call.max_tokens >= 8 * _FEWEST_TOKENS:
+            warning = f"max_tokens {self.max_tokens} is more than the server has room for, so fewer were sent"
+            return Fallback({"max_tokens": call.max_tokens // 2}, warning, lasting=False, is_cramped=True)
         if call.max_tokens_name == self.max_tokens_name and call.max_tokens_name in text and _REFUSED.search(text):
             return Fallback({"max_tokens_name": _OTHER_NAME[call.max_tokens_name]})
         return None
@@ -220,15 +230,17 @@ def sendable(text: str) -> str:
 LONGEST_WAIT = 300.0
 _ADVICE: dict[Cause | None, str] = {
     "credit": "Add credit, or raise the account's spending limit.",
-    "daily_quota": "The day's quota is spent. Resume once it has been renewed.",
+    "daily_quota": "The day's quota is spent. Go on once it has been renewed.",
     "allowance": "The prompt is more than the account may send in a minute.",
     "spent_tokens": "Raise the model's max_tokens.",
-    "unknown": "One call after another was refused. Check the server and the model's settings. If the fault lies with "
-    'the questions, give the error the category "permanent" in custom_error_patterns.',
 }
+_ALL_REFUSED = (
+    "One call after another was refused. Check the server and the model's settings. If the fault lies with the "
+    'questions, give the error the category "permanent" in custom_error_patterns.'
+)
 _TRUNCATED = (
-    "the server read only part of the prompt, to judge by its count of tokens. Raise its context size "
-    "(for Ollama, OLLAMA_CONTEXT_LENGTH)."
+    "the server read only {:,} tokens of the prompt. Raise its context size (for Ollama, OLLAMA_CONTEXT_LENGTH), and "
+    "then ask only such questions again with: karenina regrade"
 )
 
 # Two threads that import the same large packages can deadlock.
@@ -315,6 +327,9 @@ class Model:
                 if draft.usage:
                     meter.add(stage, self.name, draft.usage)
                 error.was_billed = was_billed = was_billed or bool(draft.usage)
+                prompt = call.messages[-1]["content"]
+                if error.cause == "unknown" and self._refused.is_too_long_with(prompt, is_repeat=meter.is_second_try):
+                    raise self.guard.refuse(f"{error.message.rstrip('.')}. {_ALL_REFUSED}") from None
                 await self._wait_or_raise(error, retries, backoff)
                 meter.retries[error.kind] += 1
                 continue
@@ -324,8 +339,7 @@ class Model:
             self._fallbacks.learn(call, fallbacks)
         for warning in filter(None, [*(fallback.warning for fallback in fallbacks), *draft.warnings]):
             meter.warn(f"{self.name}: {warning}")
-        if was_truncated(call, draft.usage):
-            raise CallError("rejected", _TRUNCATED, cause="length")
+        _check_room(call, draft, reply, fallbacks)
         return reply
 
     def priced(self, usage: Usage | None, service_tier: str | None = None) -> Usage | None:
@@ -358,14 +372,17 @@ class Model:
         self, request: Request, send: Send, call: Call, draft: PartialReply, timeouts_so_far: int
     ) -> None:
         async with self.guard.admit(request) as attempt:
+            was_accepted = False
             try:
                 await self._receive(send, call, draft, self.policy.timeout_for(self._silence, timeouts_so_far))
             except TransportError as fault:
                 draft.finish = None
+                # A model that hides its reasoning is at work, and billing, long before it has sent any text.
+                was_accepted = bool(draft.heard_at) and fault.kind in ("connection", "timeout")
                 raise self._error(call, fault) from None
             finally:
                 is_unfinished = draft.has_run_on or draft.finish in (None, "timeout")
-                if is_unfinished and not draft.usage and (any(draft.text) or any(draft.reasoning)):
+                if is_unfinished and not draft.usage and (was_accepted or any(draft.text) or any(draft.reasoning)):
                     draft.usage = estimated(call, draft)
                 attempt.usage = draft.usage = self.priced(draft.usage, draft.service_tier)
             if draft.has_run_on:
@@ -394,8 +411,6 @@ class Model:
         if not chosen and (fallback := self._fallbacks.fallback_for(call, fault)):
             return _RefusedError(message, fallback)
         kind, cause = (chosen, None) if chosen else (fault.kind, fault.cause)
-        if cause == "unknown" and self._refused.is_too_long_with(call.messages[-1]["content"]):
-            kind = "stopped"
         if kind == "stopped" or cause in ("allowance", "spent_tokens"):
             return CallError(kind, f"{message.rstrip('.')}. {self._advice(fault)}", cause=cause)
         if kind != "rejected" and (fault.retry_after or 0) > LONGEST_WAIT:
@@ -412,6 +427,14 @@ class Model:
         if "temperature" in fault.text:
             return 'Set "temperature" to null to send none.'
         return _ADVICE.get(fault.cause, "Check the model's settings and its extra_kwargs.")
+
+
+def _check_room(call: Call, draft: PartialReply, reply: Reply, fallbacks: list[Fallback]) -> None:
+    """Raise if the server had no room for the whole prompt or reply. What came of that is not the model's doing."""
+    if draft.usage and was_truncated(call, draft.usage):
+        raise CallError("rejected", _TRUNCATED.format(draft.usage.input_tokens), cause="length")
+    if reply.finish == "length" and not draft.has_run_on and any(fallback.is_cramped for fallback in fallbacks):
+        raise CallError("rejected", f"the server left room for only {call.max_tokens:,} tokens", cause="length")
 
 
 async def wait_to_retry(error: CallError, retries: Counter[str], backoff: Backoff) -> bool:
@@ -501,6 +524,9 @@ class Streak:
         self._prompts.clear()
         self._limit = IN_A_ROW
 
-    def is_too_long_with(self, prompt: str) -> bool:
+    def is_too_long_with(self, prompt: str, *, is_repeat: bool = False) -> bool:
+        """Note a failure. A repeat counts only if nothing has worked since its first try, and then counts for more."""
+        if is_repeat:
+            return hash(prompt) in self._prompts and len(self._prompts) >= IN_A_ROW_AT_FIRST
         self._prompts.add(hash(prompt))
         return len(self._prompts) >= self._limit

@@ -92,6 +92,8 @@ def _is_json(text: str) -> bool:
 
 
 _SMALLEST_CONTEXT = 1000
+# A word, or a piece of a sequence or of a script without spaces that is longer than tokens are on average.
+_A_TOKEN_AT_LEAST = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,3}|[^\W\u0e00-\u0eff\u3040-\u9fff]{1,14}")
 
 
 def billed_output(sent: int, received: int, total: object, reasoning: int) -> int:
@@ -111,14 +113,14 @@ def estimated(call: Call, draft: PartialReply) -> Usage:
     return Usage(sent, max(received, len(draft.reasoning) + len(draft.text)), is_estimate=True)
 
 
-def was_truncated(call: Call, usage: Usage | None) -> bool:
+def was_truncated(call: Call, usage: Usage) -> bool:
     """Whether the server dropped part of the prompt, as Ollama does with what its context cannot hold.
 
-    A word is at least one token. What Ollama keeps is about its context's size or half of it, usually a power of two.
+    What Ollama keeps is about its context's size or half of it, usually a power of two.
     """
-    if usage is None or usage.input_tokens < _SMALLEST_CONTEXT:
+    if usage.input_tokens < _SMALLEST_CONTEXT:
         return False
-    words = sum(len(re.findall(r"\w+", message["content"])) for message in call.messages)
+    words = sum(len(_A_TOKEN_AT_LEAST.findall(message["content"])) for message in call.messages)
     is_a_context_size = abs(usage.input_tokens / 2 ** round(math.log2(usage.input_tokens)) - 1) < 0.02
     return words > usage.input_tokens * (1.05 if is_a_context_size else 2)
 
@@ -318,7 +320,8 @@ RULES = (
         "stopped",
         "max_tokens",
         _BAD_REQUEST,
-        r"max_(completion_)?tokens\W{1,3}(must|should) be (less than or equal to|at most|<=)",
+        r"max_(completion_)?tokens\W{1,3}(must|should) be (less than or equal to|at most|<=)"
+        r"|range of max_tokens is",
         (400, "`max_tokens` must be less than or equal to `8192`, which is less than the `context_window`"),
     ),
     Rule("rejected", "length", (413,), "", (413, "Request entity too large")),

@@ -153,6 +153,8 @@ class Meter:
     warnings: list[str] = field(default_factory=list)
     bought: list[Usage | None] = field(default_factory=list)
     """Each reply that was paid for now. `usage` also counts those that were remembered."""
+    is_second_try: bool = False
+    """Whether these calls repeat one that was refused for no known cause."""
 
     def add(self, stage: str, model: str, usage: Usage | None) -> None:
         """Count one reply. Unknown usage is flagged, never counted as zero."""

@@ -22,7 +22,7 @@ from karenina.run.takeover import Takeover, from_export, from_journal
 from karenina.run.workspaces import Capture, Workspaces, capture_folder
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import RunState
-from karenina.storage.exports import check_format, read_rows
+from karenina.storage.exports import check_format, has_only_whole_rows, read_rows
 from karenina.storage.index import JournalReader
 from karenina.storage.journal import Claim, Journal, claimed
 from karenina.storage.saved_run import status_at
@@ -97,9 +97,12 @@ def _read(job: Job, journal: Journal) -> _SavedWork | None:
     taken = None
     if job.output and not job.overwrite:
         check_no_stray_rows(plan, journal)
-        if job.is_progressive and status_at(job.output, plan).is_finished_run:
-            return None
-        taken = from_export(job, plan, job.output)
+        status = status_at(job.output, plan)
+        if status.is_finished_run and job.is_progressive:
+            if has_only_whole_rows(job.output):
+                return None
+            status = replace(status, is_cut=True)
+        taken = from_export(job, plan, job.output, status)
     return _SavedWork(plan, JournalReader(journal, plan.grid), taken or Takeover(), is_saved=False)
 
 

@@ -25,12 +25,11 @@ from karenina.schemas.setup import (
     row_answer_stands,
 )
 from karenina.schemas.verification import VerificationResult
-from karenina.storage.exports import check_format, read_head_metadata, read_rows
+from karenina.storage.exports import ExportStatus, check_format, read_head_metadata, read_rows
 from karenina.storage.index import check_row, is_sound
 from karenina.storage.journal import Journal, config_of
 from karenina.storage.logs import Log, mark_of, verified
 from karenina.storage.rows import AnswerSummary, RowSummary, read_summary
-from karenina.storage.saved_run import status_at
 
 
 @dataclass
@@ -120,11 +119,10 @@ def _set_aside_reshaped(lines: SavedLines, plan: Plan, before: Setup) -> int:
     return lines.set_aside(units, triples)
 
 
-def from_export(job: Job, plan: Plan, output: str) -> Takeover | None:
+def from_export(job: Job, plan: Plan, output: str, standing: ExportStatus) -> Takeover | None:
     """What an export holds of the plan. None for another run's, for this one's if finished, and for CSV."""
     if check_format(output) == "csv":
         return None
-    standing = status_at(output, plan)
     if standing.is_finished_run or not (standing.says_complete or standing.says_incomplete):
         return None
     marks, earlier = read_head_metadata(output).get("fingerprints"), plan
@@ -137,7 +135,9 @@ def from_export(job: Job, plan: Plan, output: str) -> Takeover | None:
     found = _Exported(plan, output)
     if not found.sort_out(has_same_models=marks.get("models") == plan.fingerprints["models"]):
         return None
-    warnings = [f"{output} is cut short. Its whole rows are kept, and the rest is done again."] * standing.is_cut
+    warnings = [
+        f"{output} is cut short or damaged. Its whole rows are kept, and the rest is done again."
+    ] * standing.is_cut
     if found.rules - {RULES}:
         warnings.append(
             f"{output} was graded by an earlier release's rules. Bring it up to date with: karenina regrade"

@@ -9,7 +9,7 @@ from functools import partial
 from karenina.agents import prepare_agent
 from karenina.answering import NoAnswer, Unit, answerer_for
 from karenina.engine.messages import AnswerLine, Assignment, Output, RowLine, RunUnit
-from karenina.failures import is_doubted
+from karenina.failures import awaits_confirmation, is_doubted
 from karenina.grading.case import together
 from karenina.grading.pipeline import Grader
 from karenina.grading.row import History, crashed_row
@@ -37,7 +37,7 @@ class UnitRunner:
         unit, saved, histories = _unpack(setup, assignment, Workspace(read_files) if setup.has_workspaces else None)
 
         template = await self._grader.template_of(unit.question)  # First, so that a broken one buys no answer.
-        only_confirms = bool(histories) and all(is_doubted(each.last_try, setup) for each in histories.values())
+        only_confirms = bool(histories) and all(awaits_confirmation(h.last_try, setup) for h in histories.values())
 
         answer: Answer | NoAnswer | None = saved
         if answer is None and not isinstance(template, Failure) and not only_confirms:
@@ -89,11 +89,10 @@ def _unpack(
     setup: Setup, assignment: Assignment, workspace: Workspace | None
 ) -> tuple[Unit, Answer | None, dict[int, History]]:
     """The unit, its saved answer, and the earlier rows of each open judge."""
-    return (
-        Unit(setup, assignment.question.unpack(), assignment.position, assignment.question.fingerprint, workspace),
-        Answer.from_line(assignment.answer) if assignment.answer else None,
-        {judge: History.from_lines(*assignment.history.get(judge, (None, None))) for judge in assignment.triples},
-    )
+    histories = {judge: History.from_lines(*assignment.history.get(judge, ())) for judge in assignment.triples}
+    question, is_second_try = assignment.question, any(is_doubted(h.last_try, setup) for h in histories.values())
+    unit = Unit(setup, question.unpack(), assignment.position, question.fingerprint, workspace, is_second_try)
+    return unit, Answer.from_line(assignment.answer) if assignment.answer else None, histories
 
 
 def _line(setup: Setup, triple: int, answer_digest: int, row: VerificationResult) -> RowLine:

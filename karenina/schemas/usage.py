@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +107,11 @@ class Spend(msgspec.Struct, frozen=True, gc=False):
     def cost(self) -> float | None:
         """US dollars, or None unless every part has a price."""
         return None if self.unpriced else self.dollars
+
+    def stored(self) -> dict[str, Any]:
+        """The spend as `of` reads it."""
+        counts = {name: count for name, count in asdict(self).items() if name not in ("unpriced", "dollars")}
+        return counts | {"cost_usd": self.cost}
 
     def columns(self, prefix: str = "") -> dict[str, Any]:
         """The spend as tables show it."""

@@ -33,6 +33,7 @@ from karenina.storage.export_json import (
     says_incomplete,
 )
 from karenina.storage.journal import final_rows, is_row_log
+from karenina.storage.rows import RowSummary, read_summary
 
 Format: TypeAlias = Literal["json", "csv", "parquet"]
 
@@ -264,6 +265,14 @@ def is_complete_export(location: Location, run_fingerprint: str | None = None) -
     """Whether the location holds the whole, finished export of this run, or of any."""
     standing = export_status(location, run_fingerprint)
     return standing.is_complete and (run_fingerprint is None or standing.is_of_run)
+
+
+def has_only_whole_rows(location: Location) -> bool:
+    """Whether nothing between an export's head and its end is damaged. CSV was read whole for its status already."""
+    try:
+        return check_format(location) == "csv" or all(read_summary(line, RowSummary) for line in read_lines(location))
+    except InputError:
+        return False
 
 
 def _starts_with(location: Location, mark: bytes) -> bool:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import chain, compress, count
+from typing import TypeVar
 
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import Answer, Grid
@@ -14,6 +15,8 @@ from karenina.schemas.verification.result_components import stages_of
 from karenina.storage.journal import Journal, append_all
 from karenina.storage.logs import Log, Span, has_checksum, mark_of, verified
 from karenina.storage.rows import AnswerSummary, RowSummary, identity_of, read_summary
+
+S = TypeVar("S", AnswerSummary, RowSummary)
 
 
 class _Spans:
@@ -45,6 +48,8 @@ class JournalIndex:
         self.already_read = bytearray(grid.unit_count)
         """Units whose answer comes with a parse or a verdict."""
         self.rows_end = self.answers_end = 0
+        self.discarded: list[AnswerSummary | RowSummary] = []
+        """The lines that were passed over because they are set aside. They were paid for all the same."""
 
     @property
     def completed(self) -> int:
@@ -71,7 +76,7 @@ class JournalIndex:
         """Index the answers up to `end`, yielding each new one with its unit."""
         for span, line in log.lines(self.answers_end, end):
             self.answers_end = span.start + span.length
-            head = read_summary(self._content(line), AnswerSummary)
+            head, _ = self._read(line, AnswerSummary)
             if head and (unit := self.grid.find_unit(head.unit)) is not None and not self.has_answer(unit):
                 self.note_answer(unit, head.digest, span, needs_reading=head.needs_reading)
                 yield unit, head
@@ -80,14 +85,19 @@ class JournalIndex:
         """Index the rows up to `end`, yielding each one that counts with its triple."""
         for span, line in log.lines(self.rows_end, end):
             self.rows_end = span.start + span.length
-            head = read_summary(content := self._content(line), RowSummary)
+            head, content = self._read(line, RowSummary)
             if head and (triple := self.grid.find_triple(head.task_key)) is not None and self.is_open(triple):
                 self.note_row(triple, head.outcome, span)
                 yield triple, head, content
 
-    def _content(self, line: bytes) -> bytes:
-        """A line without its checksum, or nothing if it does not count."""
-        return b"" if self._set_aside and mark_of(line) in self._set_aside else verified(line) or b""
+    def _read(self, line: bytes, kind: type[S]) -> tuple[S | None, bytes]:
+        """A line's summary, or None if it does not count, and the line without its checksum."""
+        head = read_summary(content := verified(line) or b"", kind)
+        if head and self._set_aside and mark_of(line) in self._set_aside:
+            # Without a checksum it may have been set aside as damaged, and then its figures mean nothing.
+            self.discarded += [head] * has_checksum(line)
+            return None, content
+        return head, content
 
 
 _NOWHERE = Span(0, 0)
@@ -121,12 +131,14 @@ class JournalReader:
         self.read_up_to(self.journal.answers.size(), rows_end)
 
     def read_up_to(self, answers_end: int, rows_end: int, on_row: Callable[[int, bytes], None] | None = None) -> None:
-        for unit, answer in self.index.follow_answers(self.journal.answers, answers_end):
-            self.tally.add_answer(unit, answer)
+        for _, answer in self.index.follow_answers(self.journal.answers, answers_end):
+            self.tally.add_answer(answer)
         for triple, row, line in self.index.follow_rows(self.journal.rows, rows_end):
             self.tally.add_row(triple, row)
             if on_row and self.index.final[triple]:
                 on_row(triple, line)
+        while self.index.discarded:
+            self.tally.add_spend(self.index.discarded.pop())
 
     def _index_prior(self) -> None:
         grid = self.index.grid
@@ -179,7 +191,7 @@ class JournalReader:
         for unit, answer in answers:
             if head := read_summary(answer.to_line(self.index.grid.unit_key(unit)), AnswerSummary):
                 self.index.note_answer(unit, head.digest, _NOWHERE)
-                self.tally.add_answer(unit, head)
+                self.tally.add_answer(head)
         for triple, line in self._new_rows(rows):
             if row := read_summary(line, RowSummary):
                 self.index.note_row(triple, row.outcome, _NOWHERE)
@@ -264,19 +276,27 @@ class Tally:
         """The rows without a failure."""
         return sum(counts[Outcome.PASSED] + counts[Outcome.RUBRIC_ONLY] for counts in self._outcomes.values())
 
-    def add_answer(self, unit: int, head: AnswerSummary) -> None:
-        if head.bought:
-            self.answers_bought += 1
-            spend = Spend.of(head.usage or {}) + Spend(uncounted=head.usage_unavailable)
-            self.spend[self._grid.place(unit).answerer] += spend
+    def add_spend(self, head: AnswerSummary | RowSummary) -> None:
+        """Count what a line of the journal was paid for."""
+        grid = self._grid
+        if isinstance(head, AnswerSummary):
+            if head.bought:
+                answerer = grid.answerers.index(head.unit.answerer)
+                self.spend[answerer] += Spend.of(head.usage or {}) + Spend(uncounted=head.usage_unavailable)
+            return
+        # A row of biocypher/karenina has no fingerprints, and does not say which of its calls were bought for it.
+        if bought := [head.bought] if head.bought else head.judging if head.fingerprints is None else []:
+            self.spend[len(grid.answerers) + grid.judges.index(head.task_key.judge)] += Spend.of(*bought)
+        if head.lost:
+            self.spend[grid.answerers.index(head.task_key.answerer)] += Spend.of(head.lost)
+
+    def add_answer(self, head: AnswerSummary) -> None:
+        self.answers_bought += head.bought
+        self.add_spend(head)
 
     def add_row(self, triple: int, head: RowSummary) -> None:
         unit, judge = self._grid.split(triple)
-        # A row of biocypher/karenina has no fingerprints, and does not say which of its calls were bought for it.
-        bought = [head.bought] if head.bought else head.judging if head.fingerprints is None else []
-        self.spend[len(self._grid.answerers) + judge] += Spend.of(*bought)
-        if head.lost:
-            self.spend[self._grid.place(unit).answerer] += Spend.of(head.lost)
+        self.add_spend(head)
         outcome, reason = head.outcome, head.metadata.failure.reason if head.metadata.failure else ""
         if outcome is Outcome.PENDING:
             self.pending_reasons[triple] = reason

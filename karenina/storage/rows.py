@@ -73,6 +73,7 @@ class RowSummary(msgspec.Struct):
     fingerprints: dict[str, str] | None = None
     bought: dict[str, Any] | None = None
     lost: dict[str, Any] | None = None
+    earlier_tries: dict[str, dict[str, Any]] = {}
 
     @property
     def task_key(self) -> TaskKey:

@@ -129,7 +129,8 @@ _SCHEMAS = frozenset(
     }
 )
 _TOO_SHORT_FOR_A_KEY = 5
-_LONGEST_PLAIN_SEGMENT = 15
+_LONGEST_PLAIN_SEGMENT = 8
+_NAMES_A_KEY = re.compile(r"(api.?key|secret|password|authorization)\W{0,3}[:=]", re.IGNORECASE)
 _WORD = re.compile(r"[A-Z]?[a-z]{0,15}\d{0,4}[a-z]?")
 _VARIABLE_WORD = re.compile(r"[A-Z]{0,19}|[A-Z0-9]{0,10}")
 _LOWER_CASE_VARIABLE = re.compile(r"[a-z_]*(key|token)")
@@ -140,7 +141,7 @@ def spelling(name: str) -> str:
 
 
 def is_safe_text(text: str, name: str) -> bool:
-    return len(text) <= _TOO_SHORT_FOR_A_KEY or spelling(name) in _NAMES
+    return len(text) <= _TOO_SHORT_FOR_A_KEY or (spelling(name) in _NAMES and not _NAMES_A_KEY.search(text))
 
 
 def is_schema(name: str) -> bool:

@@ -280,6 +280,8 @@ class VerificationResult(JsonModel):
     """The judge's calls that this row's last try paid for."""
     lost: Purchase | None = addition(None)
     """The calls of an agent that failed before it had answered."""
+    earlier_tries: dict[str, dict[str, Any]] | None = addition(None)
+    """What the `answerer` and the `judge` were paid for tries that failed before this one."""
 
     @property
     def task_key(self) -> TaskKey:

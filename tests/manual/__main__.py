@@ -1,4 +1,4 @@
-"""python -m tests.manual: write docs/cli.md and docs/config.md again."""
+"""python -m tests.manual: write the generated pages of the manual again."""
 
 from tests.manual.pages import ROOT
 from tests.manual.reference import GENERATED

@@ -1,4 +1,4 @@
-"""The text of the two generated pages. The meanings of settings and variables are in meanings.toml."""
+"""The text of the generated pages. The meanings of settings and variables are in meanings.toml."""
 
 import inspect
 import json
@@ -17,6 +17,7 @@ from pydantic import BaseModel, SecretStr
 from karenina.cli.app import app
 from karenina.schemas import VerificationConfig
 from karenina.schemas.validation import Settings
+from tests.manual.python_reference import sections
 
 MEANINGS = tomllib.loads(Path(__file__).with_name("meanings.toml").read_text(encoding="utf-8"))
 NOTICE = "<!-- Written by `python -m tests.manual`, from {}. Do not edit. -->"
@@ -159,4 +160,13 @@ def config_page():
     )
 
 
-GENERATED = {"docs/cli.md": cli_page, "docs/config.md": config_page}
+def python_page():
+    return document(
+        "# Python reference",
+        NOTICE.format("the code"),
+        "These are the [public names](api.md). To learn how they fit together, start with [benchmarks](benchmarks.md).",
+        *sections(),
+    )
+
+
+GENERATED = {"docs/cli.md": cli_page, "docs/config.md": config_page, "docs/python.md": python_page}

@@ -61,7 +61,7 @@ MODULES = [
         ".utils.retry_policy",
     )
 ]
-# Members that one part of karenina calls on another. They are not promised: docs/api.md lists them.
+# Members that one part of karenina calls on another. They are not promised, so the reference leaves them out.
 _INTERNAL = re.compile(
     r".*\.(by_type|case_for|cells|credit|delay|for_category|for_trait|holds|is_agent|is_container|is_path|only|shown"
     r"|Failure\.(is_pending|is_deferred|cause)|timeout_for|to_line|to_stored|top_score|with_manual_traces|Report\.pool|ReplayStore\.find)"
@@ -84,15 +84,15 @@ def lines():
         if homes[id(value)] != path:
             yield f"{path} is {homes[id(value)]}"
         elif inspect.isclass(value):
-            yield from _class(path, value, homes)
+            yield from described(path, value, homes)
         else:
-            yield path + (_signature(value) if inspect.isfunction(value) else "")
+            yield path + (signature(value) if inspect.isfunction(value) else "")
     # Its signature only says **options.
     yield from (f"karenina.importing.import_table option {f.name} = {f.default!r}" for f in dataclasses.fields(Options))
     yield from _command("karenina", typer.main.get_command(app))
 
 
-def _class(path, cls, homes):
+def described(path, cls, homes):
     yield f"{path} class"
     for base in cls.__mro__[1:-1]:
         if id(base) in homes or base is BaseModel or base.__module__ == "builtins":
@@ -103,7 +103,7 @@ def _class(path, cls, homes):
     fields = dict(_fields(cls))
     constructor = own.get("__init__")
     if constructor and _is_ours(constructor) and not dataclasses.is_dataclass(cls):
-        yield f"{path}.__init__{_signature(constructor)}"
+        yield f"{path}.__init__{signature(constructor)}"
         fields |= dict.fromkeys(_attributes(cls), "attribute")
     yield from (f"{path}.{name} {field}" for name, field in fields.items() if _is_public(path, name))
     for name in sorted(own.keys() - fields.keys() - _OF_PYDANTIC):
@@ -148,17 +148,18 @@ def _field(is_required, default, factory):
 
 def _member(member):
     if isinstance(member, classmethod | staticmethod):
-        return f"{_signature(member.__func__)} {type(member).__name__}"
+        return f"{signature(member.__func__)} {type(member).__name__}"
     if inspect.isfunction(member):
-        return _signature(member)
+        return signature(member)
     if isinstance(member, property | cached_property):
         return " attribute" if getattr(member, "fset", None) else " property"
     return " attribute" if hasattr(member, "__get__") else f" = {_shown(member)}"
 
 
-def _signature(function):
-    signature = inspect.signature(function)
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
+def signature(function):
+    bare = [
+        parameter.replace(annotation=parameter.empty) for parameter in inspect.signature(function).parameters.values()
+    ]
     return str(inspect.Signature(bare))
 
 

@@ -350,7 +350,7 @@ async def _take_shares(session: Session, megabytes: int, locks: ExitStack) -> No
     folder.mkdir(mode=0o700, exist_ok=True)  # noqa: ASYNC240 (a local path)
     shares = max(1, int(node_megabytes() * _PART_FOR_AGENTS / _SHARE_MEGABYTES))
     missing = min(shares, math.ceil(megabytes / _SHARE_MEGABYTES))
-    # Only the one at the door gathers shares, or two could each wait for the other's half.
+    # One command at a time gathers its shares of memory, or two could each hold half and wait for the other's.
     with ExitStack() as door:
         is_at_door = False
         while True:

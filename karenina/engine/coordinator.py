@@ -221,8 +221,8 @@ class Coordinator:
 class OpenWork:
     """What is left to do for each unit, given what the writer holds and which models have stopped."""
 
-    def __init__(self, handler: Handler, questions: dict[int, PackedQuestion], sink: JournalWriter) -> None:
-        self._handler, self._questions, self._writer, self._grid = handler, questions, sink, sink.index.grid
+    def __init__(self, handler: Handler, questions: dict[int, PackedQuestion], writer: JournalWriter) -> None:
+        self._handler, self._questions, self._writer, self._grid = handler, questions, writer, writer.index.grid
         self.stopped: dict[int, str] = {}
         """Why each model's model is called no more."""
         self.deferred: set[int] = set()

@@ -136,7 +136,7 @@ async def investigate(
 
 def _key(case: Case, judge: Judge, brief: InvestigationTask) -> str:
     """An investigation's cache key. It is of what the judge should see, so a regrade without a workspace finds it."""
-    task = _errand(case, judge, brief, None)
+    task = _agent_task(case, judge, brief, None)
     settings = judge_settings(judge.model.config, case.config)
     # The user's instructions for reading shape only how the report is read.
     settings = {name: value for name, value in settings.items() if not name.startswith("prompt_config.")}
@@ -165,7 +165,7 @@ async def _run(case: Case, judge: Judge, brief: InvestigationTask, meter: Meter,
         if brief.sees_trace and brief.trace_is_file:
             folder = folder or _empty_folder(stack)
             await asyncio.to_thread(write_text, folder, trace_file(case.question.id), case.trace)
-        return await run_agent(judge.model, _errand(case, judge, brief, folder), meter, stage)
+        return await run_agent(judge.model, _agent_task(case, judge, brief, folder), meter, stage)
 
 
 def _empty_folder(stack: AsyncExitStack) -> Path:
@@ -173,7 +173,7 @@ def _empty_folder(stack: AsyncExitStack) -> Path:
     return Path(stack.enter_context(scratch)).resolve()
 
 
-def _errand(case: Case, judge: Judge, brief: InvestigationTask, folder: Path | None) -> AgentTask:
+def _agent_task(case: Case, judge: Judge, brief: InvestigationTask, folder: Path | None) -> AgentTask:
     prompt = investigation_prompt(case, brief)
     return AgentTask(
         system="\n\n".join(filter(None, [judge.system_prompt, prompt.instructions(judge.replacements)])),
@@ -271,7 +271,7 @@ async def _by_investigation(case: Case, schema: Schema, read: Read, notes: Agent
     found = await investigate(
         case,
         case.judge,
-        _brief(case, schema),
+        _parsing_task(case, schema),
         stage="agentic_parsing_investigation",
         failing_at=failures.PARSING,
         afresh_if_failed=case.unit.setup.retries_agents,
@@ -284,7 +284,7 @@ async def _by_investigation(case: Case, schema: Schema, read: Read, notes: Agent
     return await _from_report(case, schema, read, found.report, notes)
 
 
-def _brief(case: Case, schema: Schema) -> InvestigationTask:
+def _parsing_task(case: Case, schema: Schema) -> InvestigationTask:
     config = case.config
     return InvestigationTask(
         task=fields_task(case, schema),

@@ -58,7 +58,7 @@ class Log:
     def take_over(self) -> None:
         with explained(self.location, "write"):
             self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666)
-            # The sink of a killed run can outlive its driver by a moment. This waits for it.
+            # The coordinator of a killed run can outlive its driver by a moment. This waits for it.
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
             sync_folder(self.path.parent)
             self._end = self.size()
@@ -154,7 +154,7 @@ class SegmentLog(Log):
 
     def take_over(self) -> None:
         """Write the next segment, so that an earlier writer finds its next number taken, and stops."""
-        # A blank line, but unlike any other writer's.
+        # Readers skip it as a blank line, and its random spaces tell this writer's segment from any other's.
         fence = bytes(secrets.choice(b" \t") for _ in range(48)) + b"\n"
         self.refresh()
         while not self._put(fence):

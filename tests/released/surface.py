@@ -63,7 +63,7 @@ MODULES = [
 ]
 # Members that one part of karenina calls on another. They are not promised, so the reference leaves them out.
 _INTERNAL = re.compile(
-    r".*\.(by_type|case_for|cells|credit|delay|for_category|for_trait|holds|is_agent|is_container|is_path|only|shown"
+    r".*\.(by_type|case_for|cells|credit|delay|for_category|for_trait|holds|is_agent|is_container|is_path|shown"
     r"|Failure\.(is_pending|is_deferred|cause)|timeout_for|to_line|to_stored|top_score|with_manual_traces|Report\.pool|ReplayStore\.find)"
 )
 _PROTOCOLS = {"__contains__", "__getitem__", "__iter__", "__len__"}

@@ -192,7 +192,8 @@ def test_a_dump_holds_no_key():
 
 
 def test_a_rubric_describes_its_traits():
-    rubric = Rubric.from_traits(every_trait()).only(["habits", "air", "covers", "echo", "size", "no_sorry", "depth"])
+    chosen = {"habits", "air", "covers", "echo", "size", "no_sorry", "depth"}
+    rubric = Rubric.from_traits(trait for trait in every_trait() if trait.name in chosen)
     assert rubric.get_trait_names() == ["depth", "no_sorry", "size", "echo", "covers", "air", "habits"]
     assert rubric.get_llm_trait_names() == ["depth"]
     assert rubric.get_regex_trait_names() == ["no_sorry"]

@@ -447,11 +447,6 @@ class TraitLists(BaseModel):
     def get_trait_directionalities(self) -> dict[str, bool | None]:
         return {trait.name: trait.higher_is_better for trait in self.traits}
 
-    def only(self, names: Iterable[str]) -> Self:
-        """The traits that have one of these names."""
-        wanted = set(names)
-        return self.from_traits(trait for trait in self.traits if trait.name in wanted)
-
 
 class Rubric(TraitLists):
     """Traits that are scored for every answer."""

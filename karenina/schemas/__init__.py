@@ -1,5 +1,8 @@
 """Data: benchmarks, settings and results. Nothing here touches the network."""
 
+from typing import TYPE_CHECKING, Any
+
+from karenina.schemas import results
 from karenina.schemas.config import AgentRuntimeConfig, FewShotConfig, ModelConfig, QuestionFewShotConfig
 from karenina.schemas.entities import (
     AgenticRubricTrait,
@@ -14,7 +17,6 @@ from karenina.schemas.entities import (
     Rubric,
     VerifiedField,
 )
-from karenina.schemas.results import VerificationResultSet
 from karenina.schemas.verification import (
     ModelIdentity,
     PromptConfig,
@@ -26,6 +28,9 @@ from karenina.schemas.verification import (
     VerificationResultRubric,
     VerificationResultTemplate,
 )
+
+if TYPE_CHECKING:
+    from karenina.schemas.results import VerificationResultSet
 
 __all__ = [
     "AgentRuntimeConfig",
@@ -54,3 +59,10 @@ __all__ = [
     "VerificationResultTemplate",
     "VerifiedField",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, because a result set belongs to the analysis, which itself imports this package.
+    if name == "VerificationResultSet":
+        return results.VerificationResultSet
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

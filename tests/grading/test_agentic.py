@@ -282,5 +282,5 @@ def test_the_least_calls_are_counted_by_model(server, strategy, overrides, calls
     helpers = (ModelConfig(**agent(server, "helper")),)[:overrides]
     rubric = Rubric.from_traits([trait("one"), trait("two", model_override=next(iter(helpers), None))])
     settings = judged(server, evaluation_mode="rubric_only", agentic_rubric_strategy=strategy)
-    setup = Setup(settings, "run", rubric, overrides=helpers)
+    setup = Setup(settings, "run", rubric, trait_configs=helpers)
     assert rubric_calls(setup, StoredQuestion(id="q", text="?", raw_answer="!", template=""), setup.judges[0]) == calls

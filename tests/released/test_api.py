@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.released.surface import SNAPSHOT, exported, lines
+from tests.released.surface import MODULES, SNAPSHOT, exported, lines
 
 
 def test_the_public_api_is_as_recorded():
@@ -35,3 +35,15 @@ def test_importing_the_package_and_asking_for_help_load_no_heavy_library():
     assert "verify" in done.stdout, done.stderr
     loaded = set(done.stdout.splitlines()[-1].split())
     assert loaded & {"anthropic", "fsspec", "langchain_core", "openai", "pyarrow", "pydantic", "ray"} == set()
+
+
+def test_each_public_module_can_be_the_first_that_a_program_imports():
+    code = """
+import sys
+for module in sys.argv[1:]:
+    for loaded in [name for name in sys.modules if name.startswith("karenina")]:
+        del sys.modules[loaded]
+    exec(f"from {module} import *", {})
+"""
+    done = subprocess.run([sys.executable, "-c", code, *MODULES], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -124,5 +124,6 @@ def test_every_import_path_gives_the_same_objects():
     from karenina.schemas.entities import composition
     from karenina.schemas.primitives import comparisons, trace
 
-    for module in (primitives, composition, comparisons, trace):
-        assert all(getattr(module, name) is getattr(entities, name) for name in module.__all__)
+    for module in (composition, comparisons, trace):
+        for name in module.__all__:
+            assert getattr(module, name) is getattr(entities, name) is getattr(primitives, name)

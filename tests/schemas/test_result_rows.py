@@ -1,8 +1,6 @@
 import json
 import math
 import pickle
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given
@@ -129,14 +127,6 @@ def test_a_verify_that_raised_is_not_a_wrong_answer():
 )
 def test_a_system_failure_is_pending_only_if_trying_again_may_help(category, details, outcome):
     assert make_row(failure=category, details=details).outcome == outcome
-
-
-@pytest.mark.parametrize("first", ["schemas.results.result_set", "schemas.verification.result", "replay"])
-def test_the_packages_import_in_any_order(first):
-    code = (
-        f"import karenina.{first}; from karenina.schemas.results import VerificationResultSet as S; print(S.__name__)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "VerificationResultSet\n"
 
 
 @pytest.mark.parametrize("name", EXPORTS)

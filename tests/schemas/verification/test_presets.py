@@ -15,7 +15,7 @@ from karenina.schemas.verification.config import find_preset, load_preset, read_
 MODEL = {"id": "m", "model_name": "m", "interface": "openai_endpoint"}
 SETTINGS = {"answering_models": [MODEL], "parsing_models": [MODEL]}
 CONFIG = VerificationConfig(**SETTINGS)
-SHIPPED = Path(__file__).parents[2] / "configs"
+SHIPPED = Path(__file__).parents[3] / "configs"
 
 
 @pytest.fixture(autouse=True)

@@ -102,7 +102,7 @@ async def test_a_timeout_or_a_cancellation_kills_all_that_the_command_started():
 def test_nothing_outlives_an_owner_that_is_killed_with_its_children():
     owner = (
         "import subprocess, sys\n"
-        "from karenina.adapters.agents.processes import clean_environment, owned_processes\n"
+        "from karenina.agents.shell import clean_environment, owned_processes\n"
         "with owned_processes() as mark:\n"
         "    subprocess.run(['sh', '-c', '(' + sys.argv[1] + '); :'], env=clean_environment() | mark)\n"
     )

@@ -69,7 +69,7 @@ os.environ.update(RAY_AUTH_MODE="disabled", RAY_AUTH_TOKEN="of-another-cluster")
 import ray
 ray._raylet.AuthenticationTokenLoader.instance().has_token(ignore_auth_mode=True)
 from karenina import Benchmark
-from karenina.engine.local_ray import local_ray
+from karenina.engine.start_ray import local_ray
 from karenina.schemas import VerificationConfig
 
 async def cell():

@@ -180,6 +180,17 @@ def test_a_likely_error_in_a_ground_truth_comes_before_checks_that_all_fail():
     assert lines[start + 1 : start + 3] == ["typo What is 2 plus 3? 6 5 2 of 3", "check What is 2 plus 3? BCL2 - -"]
 
 
+def test_a_question_that_nobody_answered_casts_no_doubt_on_its_ground_truth():
+    def rows(question, *causes):
+        return [
+            make_row(question, replicate=n, failure="content", details=cause and {"cause": cause})
+            for n, cause in enumerate(causes, 1)
+        ]
+
+    report = report_of(rows("unanswered", "spent_tokens", "empty"), rows("answered", "empty", None))
+    assert [suspect.question_id for suspect in report.failed_by_all] == ["answered"]
+
+
 def test_a_question_is_not_failed_by_all_while_a_row_of_it_might_pass():
     assert [s.question_id for s in report_of(graded("--", replicate=1), graded("-.", replicate=2)).failed_by_all] == [
         "q0"

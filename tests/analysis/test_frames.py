@@ -95,7 +95,7 @@ def test_only_data_frames_need_pandas_and_only_parquet_pyarrow():
     script = """
 import sys
 sys.modules["pandas"] = sys.modules["pyarrow"] = None
-import karenina.analysis.frames, karenina.storage.exports
+import karenina.analysis.rows
 from karenina.schemas import VerificationResultSet
 results = VerificationResultSet(results=[])
 print(results.get_summary()["num_results"], results.get_rubrics_results().aggregate_llm_traits())

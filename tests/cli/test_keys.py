@@ -12,7 +12,7 @@ from karenina.schemas import VerificationConfig
 from tests.support.model_server import status
 from tests.support.runs import check_whole, export, model, preset, sums
 
-KEY = "Zx9fK2mQ7vLp4RtY8wNb"
+KEY = "Zx9fK2mQ7vLp"
 VERIFY = "verify sums.jsonld --preset ../keys.json --output out.json --progressive-save"
 PLACES = {
     "key": lambda _: {"endpoint_api_key": KEY},
@@ -21,6 +21,7 @@ PLACES = {
     "header": lambda _: {"extra_kwargs": {"default_headers": {"X-Config": json.dumps({"virtual": KEY})}}},
     "default_query": lambda _: {"extra_kwargs": {"default_query": {"code": KEY}}},
     "list": lambda _: {"extra_kwargs": {"extra_body": {"api_keys": [KEY], "top_k": 3}}},
+    "json_text": lambda _: {"extra_kwargs": {"extra_body": {"user": json.dumps({"api_key": KEY})}}},
     "body": lambda _: {"extra_kwargs": {"extra_body": {"api_key": KEY, "top_k": 3}}},
 }
 

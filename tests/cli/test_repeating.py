@@ -209,6 +209,19 @@ class TestChanges:
         typed(EXTEND.replace("extend template", "regrade"))
         assert server.calls() == 0
 
+    @pytest.mark.parametrize(
+        ("command", "advice"),
+        [
+            (VERIFY, "Raise max_tokens and repeat the command to ask again only those that ran out of tokens."),
+            (f"{VERIFY} --overwrite", "repeat the command without --overwrite to ask again only those"),
+            (VERIFY.replace("out.json", "out.csv"), "that takes a new run, which buys every answer again."),
+        ],
+    )
+    def test_the_summary_says_what_raising_the_limit_would_buy(self, server, typed, command, advice):
+        with_limits(server)
+        server.script = cuts_short
+        assert advice in " ".join(typed(command).out.split())
+
     def test_what_was_cut_off_stays_set_aside_across_stops(self, server, typed):
         with_limits(server)
         stop_short(server, typed, script=cuts_short)
@@ -298,7 +311,7 @@ class TestDamage:
         whole = {key: value for key, value in json.loads(line).items() if key != "crc32"}
         for at in [*range(0, len(line), 37), *range(len(line) - 30, len(line))]:
             path.write_bytes(line[:at] + bytes([line[at] ^ 1]) + line[at + 1 :])
-            record = JournalReader(Journal("out.json"), state.manifest())
+            record = JournalReader(Journal("out.json"), state.grid())
             record.catch_up()
             assert [json.loads(row) for row in record.all_lines(range(4))] in ([], [whole])
             record.journal.close()

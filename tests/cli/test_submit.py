@@ -172,14 +172,14 @@ def test_no_wait_prints_the_id_and_sends_no_key(no_token):
 )
 def test_a_cluster_that_does_not_fit_is_sent_no_run(no_token, unfit, message):
     with dashboard(**unfit) as (url, jobs), pytest.raises(KareninaError, match=re.escape(message)):
-        submit(url, RUN, wait=True)
+        submit(app, url, RUN, wait=True)
     assert {job["entrypoint"] for job in jobs} <= {"karenina --version"}
 
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray.job_submission", None)
     with pytest.raises(KareninaError, match=r"pip install '\.\[cluster\]'"):
-        submit(f"127.0.0.1:{free_port()}", RUN, wait=True)
+        submit(app, f"127.0.0.1:{free_port()}", RUN, wait=True)
 
 
 def test_a_bad_flag_is_caught_here():
@@ -206,7 +206,7 @@ def test_a_bad_flag_is_caught_here():
 )
 def test_refusals(arguments, message):
     with pytest.raises(KareninaError, match=re.escape(message)):
-        submit(f"127.0.0.1:{free_port()}", arguments, wait=True)
+        submit(app, f"127.0.0.1:{free_port()}", arguments, wait=True)
 
 
 @pytest.mark.parametrize(

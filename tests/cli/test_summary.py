@@ -46,7 +46,6 @@ def test_each_answerers_causes_are_counted_once_an_answer():
     assert summary(rows("a", "spent_tokens", "empty", "spent_tokens", None), rows("b", "timeout", "refusal"))[5:] == [
         "b gave no answer 2 times, which counts as wrong: 1 refused, 1 out of time.",
         "a gave no answer 3 times, which counts as wrong: 1 empty, 2 out of tokens.",
-        "Raise max_tokens and repeat the command to ask again only those that ran out of tokens.",
     ]
     assert summary(rows("a", "empty"))[3:] == ["a gave no answer 1 time, which counts as wrong: 1 empty."]
 

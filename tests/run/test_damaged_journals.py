@@ -132,7 +132,7 @@ def test_an_unreadable_line_is_skipped_like_a_torn_one(state):
 def test_a_damaged_prior_row_is_named(line):
     prior = Prior("template", lambda: map(VerificationResult.model_validate_json, [ROW.to_line(), line]), "june.json")
     with pytest.raises(InputError, match=r"june\.json, row 2"):
-        _ = prior.facts
+        _ = prior.summaries
 
 
 def test_a_lone_surrogate_in_a_key_survives_the_journal():

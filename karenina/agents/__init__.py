@@ -52,7 +52,7 @@ async def _work(session: Session) -> None:
         session.fail(error)
     except TimeoutError:
         _time_out(session)
-    except Exception as error:  # noqa: BLE001 (each library has errors of its own, and they cost only this errand)
+    except Exception as error:  # noqa: BLE001 (each library has errors of its own, and they cost only this agent's run)
         session.fail(CallError("rejected", session.model.redactor.line(f"the agent failed: {error!r}")))
 
 

@@ -99,7 +99,7 @@ _NOTES = "/.agent/"
 
 
 class _NoSubagents(AgentMiddleware[Any, Any]):
-    """deepagents swaps a middleware of its own for one of the same name."""
+    """Turns subagents off, by taking the name of deepagents' own middleware."""
 
     name = "SubAgentMiddleware"
 

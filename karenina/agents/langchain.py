@@ -136,7 +136,10 @@ _QUOTED_CHARACTERS = 500
 
 
 class Turns(AgentMiddleware[Any, Any]):
-    """One serves an agent and its subagents. A tool's failure goes to the model, unless failures `end_the_run`."""
+    """Middleware that sends each model call through the session. An agent and its subagents share one.
+
+    A tool's failure goes to the model, unless failures `end_the_run`.
+    """
 
     def __init__(self, session: Session, transport: LangChainTransport, *, end_the_run: bool = False) -> None:
         self._session, self._transport, self._end_the_run = session, transport, end_the_run

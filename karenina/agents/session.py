@@ -1,4 +1,4 @@
-"""One errand of one agent: all that its library needs, and the door that each of its model calls goes through."""
+"""One agent's task: what its library needs, and the limits and retries around each model call."""
 
 import asyncio
 import time
@@ -192,14 +192,14 @@ class Session:
         self.transcript.messages.append(replace(message, content=content))
 
     def fail(self, error: CallError) -> SessionOverError:
-        """End the errand, from any task and whatever the library does with exceptions. Returns the one to raise."""
+        """End the agent's run from any task, whatever its library does with exceptions. Returns the one to raise."""
         if not self.is_over:
             self.transcript.error = error
             self.clock.ring()
         return SessionOverError()
 
     def reach_limit(self) -> None:
-        """End the errand, because the agent wants more steps than it may take."""
+        """End the agent's run, because the agent wants more steps than it may take."""
         if not self.is_over:
             self.transcript.limit_reached = True
             self.clock.ring()

@@ -155,7 +155,10 @@ class Comparison:
 
 
 class _Contest(NamedTuple):
-    """The tests of the rows as they are, at their worst for `a` and at their best. `seen` needs a shared question."""
+    """Three paired tests of `a` against `b`: on the scored rows, and with the open rows at their worst and best.
+
+    `seen`, the first, is None unless a question is scored for both.
+    """
 
     a: str
     b: str

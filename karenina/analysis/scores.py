@@ -100,7 +100,7 @@ def consistency_allowed(worst: Iterable[Count], best: Iterable[Count]) -> tuple[
 
 @dataclass(frozen=True, kw_only=True)
 class Rate:
-    """A pass rate: `passed` of `scored`, with the 95% interval `low` to `high`. All are None if none was scored."""
+    """A pass rate: `passed` of `scored`. The rate and its 95% interval, `low` to `high`, are None if none was."""
 
     answerer: str
     judge: str

@@ -122,6 +122,7 @@ class BenchmarkContents:
         self._workspace_root = None if path is None else local_path(path) or str(path)
 
     def get_question(self, question_id: str) -> dict[str, Any]:
+        """A copy of the question, with its `id`, `question`, `raw_answer`, `answer_template` and other details."""
         return as_dict(self._entry(question_id))
 
     def get_question_ids(self) -> list[str]:

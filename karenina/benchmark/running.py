@@ -35,7 +35,7 @@ ProgressCallback: TypeAlias = Callable[[float, str], object]
 
 
 class Listeners:
-    """Telling a caller's sinks and progress callback how the run goes. Their errors never stop it."""
+    """Passes a run's rows and progress to the caller's sinks and callback. Only an error at the start stops the run."""
 
     def __init__(self, run: Run, sinks: Sequence[ResultSink], on_progress: ProgressCallback | None) -> None:
         self.run, self.on_progress, self.sinks = run, on_progress, sinks

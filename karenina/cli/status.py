@@ -40,7 +40,7 @@ from karenina.run.preflight import (
     estimate,
     problems_of_models,
 )
-from karenina.run.takeover import Takeover
+from karenina.run.resume import Takeover
 from karenina.schemas.config.secrets import MASK, lacks_secrets, masked_command
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.failure import SPENT_TOKENS, in_words
@@ -163,8 +163,8 @@ def _show(estimates: list[Estimate]) -> None:
         say("Where this run has already called a model, its tokens are the averages so far.")
     if not all(item.is_measured for item in estimates):
         say(
-            f"They assume 4 characters a token, answers of {ANSWER_TOKENS} tokens, and judge calls with "
-            f"{JUDGE_PROMPT_TOKENS} tokens of instructions and replies of {JUDGE_REPLY_TOKENS}. "
+            f"They assume 4 characters a token, answers of {ANSWER_TOKENS} tokens (or max_tokens, if that is less), "
+            f"and judge calls with {JUDGE_PROMPT_TOKENS} tokens of instructions and replies of {JUDGE_REPLY_TOKENS}. "
             "A reasoning model can write ten times that."
         )
 
@@ -349,7 +349,7 @@ def _unanswered(setup: Setup, tally: Tally) -> Iterator[str]:
 
 
 def _token_advice(run: Run) -> str:
-    """Repeating the command keeps the other rows only where it can read them back, and can tell what changed."""
+    """What to do about answers that ran out of tokens. Only some runs can be repeated without buying all again."""
     job, limits = run.job, {"max_tokens", "max_completion_tokens"}
     is_in_options = any(limits & options_of(model).keys() for model in job.config.answering_models)
     if job.prior or is_in_options or (check_format(str(job.output)) == "csv" and not run.tally.pending):

@@ -41,7 +41,7 @@ def start_run(benchmark: str | None, wizard: Wizard, options: RunOptions) -> Non
             warn("--mode will have no effect without --interactive")
         job = new_job(benchmark, options)
     with destination(job, options) as placed:
-        run_job(placed, options.feedback, options.settings(), access_flags(options, job.config))
+        run_in_terminal(placed, options.feedback, options.settings(), access_flags(options, job.config))
 
 
 def resume_run(state: str, benchmark: str | None, wizard: Wizard, options: RunOptions) -> None:
@@ -70,7 +70,7 @@ def resume_run(state: str, benchmark: str | None, wizard: Wizard, options: RunOp
         resumes=True,
         workspace_root=options.workspaces.workspace_root,
     )
-    run_job(job, options.feedback, (), access_flags(options, config))
+    run_in_terminal(job, options.feedback, (), access_flags(options, config))
 
 
 def _ignored_on_resume(options: RunOptions, state: RunState) -> list[str]:
@@ -96,7 +96,7 @@ def extend_run(kind: ExtensionKind, prior: str, benchmark: str, options: RunOpti
     progressive = replace(options, saving=replace(saving, progressive_save=True))
     with destination(job, progressive, also_read=prior) as placed:
         feedback = replace(feedback, strict=feedback.strict or not saving.progressive_save)
-        run_job(placed, feedback, options.settings(), access_flags(options, job.config))
+        run_in_terminal(placed, feedback, options.settings(), access_flags(options, job.config))
 
 
 _SCORED = (Outcome.PASSED, Outcome.WRONG)
@@ -104,7 +104,7 @@ _NOTHING_SCORED = "nothing was scored: no row is passed or wrong."
 _NOTHING_TO_RESUME = "There is nothing to resume, so no journal is left. To try again, repeat the command."
 
 
-def run_job(job: Job, feedback: Feedback, typed: Sequence[str] = (), access: Sequence[str] = ()) -> None:
+def run_in_terminal(job: Job, feedback: Feedback, typed: Sequence[str] = (), access: Sequence[str] = ()) -> None:
     """Run a job and report on it. `typed` and `access` are the flags of its settings and keys, for the hints."""
     if feedback.dry_run:
         show_estimate(job)

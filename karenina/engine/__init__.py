@@ -1,1 +1,1 @@
-"""Running a plan: lanes, the dispatcher and the writer, on Ray or inline."""
+"""Running a `Handler`'s units within shared limits, on Ray or inline."""

@@ -9,8 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from karenina.engine.limiter import CallGuard, LaneLimiter
-from karenina.engine.messages import AnswerLine, Assignment, Handler, LaneOrders, LaneUpdate, RowLine, RunUnit
-from karenina.engine.outbox import Outbox
+from karenina.engine.messages import AnswerLine, Assignment, Handler, LaneOrders, LaneUpdate, Outbox, RowLine, RunUnit
 from karenina.schemas.results.failure import Outcome
 
 HEARTBEAT_SECONDS = 0.1

@@ -8,8 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from karenina.encoding import rough_tokens
-from karenina.engine.messages import LaneLoad, LaneQuota, ModelHealth, PoolLoad, PoolQuota
-from karenina.engine.outbox import Outbox
+from karenina.engine.messages import LaneLoad, LaneQuota, ModelHealth, Outbox, PoolLoad, PoolQuota
 from karenina.engine.quotas import TICKET_SECONDS
 from karenina.models.types import Attempt, CallError, Request
 from karenina.schemas.setup import RunModel, Setup

@@ -43,7 +43,7 @@ async def _in_thread(step: Callable[..., T], *arguments: Any) -> T:
 
 
 class _Queue:
-    """Lines on their way into a log. Each has its place from the start."""
+    """Lines waiting to be appended to a log. Each gets its offset when it is added."""
 
     def __init__(self, log: Log) -> None:
         self._log, self.location = log, log.location

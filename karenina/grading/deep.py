@@ -364,7 +364,7 @@ async def read_deeply(
 
 
 def _risks(evidence: Evidence) -> dict[str, str]:
-    """Each field's worst risk. A field whose quotes could not be assessed is left out."""
+    """Each field's worst risk: high if it has no quotes, and absent if none of them could be assessed."""
     return {name: risk for name, items in evidence.items() if (risk := worst(items) if items else "high")}
 
 

@@ -1,4 +1,4 @@
-"""What can go wrong with a template, and how it is worded."""
+"""Compiling a template, making its judge's schema, and running its checks within a time limit."""
 
 import ast
 import asyncio
@@ -120,7 +120,7 @@ def limited(step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
 
 
 class UserCode:
-    """Runs steps in turn, and rests after a slow one, so that a row of them cannot make their lane seem dead."""
+    """Runs template code one call at a time, and pauses after a slow call so that the lane can send its update."""
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()

@@ -165,12 +165,12 @@ def rubric_calls(setup: Setup, question: StoredQuestion, judge: RunModel) -> Cou
     sources = sources_of(setup, question)
     checks_presence = any(source.is_dynamic and source.traits for source in sources)
     traits = [trait for source in sources for trait in source.traits]
-    calls = Counter[int]() if is_unstaffed(sources, judge) else least_calls(setup, agentic(traits), judge)
+    calls = Counter[int]() if lacks_agent(sources, judge) else least_calls(setup, agentic(traits), judge)
     calls[judge.number] += checks_presence + TraitGroups.of(setup.config, question.id, traits).calls
     return calls
 
 
-def is_unstaffed(sources: list[ChosenTraits], judge: RunModel) -> bool:
+def lacks_agent(sources: list[ChosenTraits], judge: RunModel) -> bool:
     """Whether this judge's rows are sure to be errors, for want of an agent."""
     return any(
         traits_without_agent(agentic(source.traits), judge.config) for source in sources if not source.is_dynamic
@@ -206,7 +206,7 @@ def lack_of_agents(setup: Setup, questions: Iterable[StoredQuestion]) -> tuple[s
         traits = agentic(trait for source in sources for trait in source.traits)
         for judge in setup.judges:
             names |= dict.fromkeys(traits_without_agent(traits, judge.config))
-            spoils_all = spoils_all and is_unstaffed(sources, judge)
+            spoils_all = spoils_all and lacks_agent(sources, judge)
     if not names:
         return None, False
     rows = "every row" if spoils_all else "each row that needs one and has none"

@@ -1,4 +1,4 @@
-"""The program behind `algebra.are_equal`. It reads a pair of formulas a line, and writes whether they are equal."""
+"""The program behind `formulas.are_equal`. It reads a pair of formulas a line, and writes whether they are equal."""
 
 import json
 import logging

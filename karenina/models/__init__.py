@@ -1,1 +1,1 @@
-"""One async port for models, a package per way to reach them, and one retry layer."""
+"""One call to one model: transports, retries, errors and prices."""

@@ -268,6 +268,6 @@ async def keep_body(response: httpx2.Response) -> None:
 
 
 def read_body(sdk: str, body: bytes, draft: PartialReply) -> None:
-    """Write the reply into `draft`, or raise the Fault that the body holds."""
+    """Write the reply into `draft`, or raise the TransportError that the body holds."""
     reader = CompletionReader(draft) if sdk == "openai" else MessageReader(draft)
     reader.read_whole(body)

@@ -12,6 +12,7 @@ from typing import Any
 
 from karenina.encoding import quick_json
 from karenina.exceptions import InputError
+from karenina.interfaces import transport_name
 from karenina.models.providers import (
     Redactor,
     base_url,
@@ -108,7 +109,7 @@ class ParameterFallbacks:
         )
 
     def shape(self, request: Request) -> tuple[Call, list[Fallback]]:
-        """The call for `request`, and the concessions that it already makes."""
+        """The call for `request`, and the fallbacks that it already uses."""
         is_own = self.temperature is None or request.temperature is None
         call = Call(
             messages=[{"role": message.role.value, "content": sendable(message.text)} for message in request.messages],
@@ -482,21 +483,21 @@ async def within(seconds: float, work: Awaitable[None], heard_at: Callable[[], f
             timer.cancel()
 
 
-# Which transport and which agent serve each interface. They are imported only when they are needed.
-
-
 def open_transport(config: ModelConfig, key: str | None) -> Transport:
     """The transport for a model's interface. Its imports take seconds, so call this in a thread."""
-    if is_claude(config):
-        return _open_claude(config, key)
-    options = transport_options(config)
-    if provider := provider_of(config) or (config.is_agent and "openai"):
-        from karenina.models.langchain import LangChainTransport
+    name, url, options = config.model_name, base_url(config), transport_options(config)
+    match transport_name(config.interface):
+        case "anthropic":
+            return _open_claude(config, key)
+        case "openai" if not config.is_agent:
+            from karenina.models.openai import EndpointTransport
 
-        return LangChainTransport(provider, config.model_name, base_url(config), key, options)
-    from karenina.models.openai import EndpointTransport
+            return EndpointTransport(name, url or "", key, options)
+        case "openai" | "langchain":  # An agent's library needs a LangChain model.
+            from karenina.models.langchain import LangChainTransport
 
-    return EndpointTransport(config.model_name, base_url(config) or "", key, options)
+            return LangChainTransport(provider_of(config) or "openai", name, url, key, options)
+    raise InputError(f'the interface "{config.interface}" has no transport, so it cannot be called')
 
 
 def _open_claude(config: ModelConfig, key: str | None) -> Transport:
@@ -525,7 +526,10 @@ class Streak:
         self._limit = IN_A_ROW
 
     def is_too_long_with(self, prompt: str, *, is_repeat: bool = False) -> bool:
-        """Note a failure. A repeat counts only if nothing has worked since its first try, and then counts for more."""
+        """Record a failed prompt, and return whether too many have failed in a row.
+
+        A repeat counts only if nothing has worked since its first try, and then the lower limit applies.
+        """
         if is_repeat:
             return hash(prompt) in self._prompts and len(self._prompts) >= IN_A_ROW_AT_FIRST
         self._prompts.add(hash(prompt))

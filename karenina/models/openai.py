@@ -18,7 +18,7 @@ from karenina.models.replies import (
     cut_if_running_on,
     ended_early,
     garbled,
-    http_fault,
+    http_error,
     inner_fault,
     take_content,
     take_finish,
@@ -226,7 +226,7 @@ async def _read(response: aiohttp.ClientResponse, reader: CompletionReader) -> N
     while data := await _more(response.content):
         body += data
     if response.status != 200:
-        raise http_fault(response.status, body.decode(errors="replace"), response.headers)
+        raise http_error(response.status, body.decode(errors="replace"), response.headers)
     if body.startswith((b"data:", b"event:", b":")):
         reader.read_events(bytes(body))
         return reader.end_events()

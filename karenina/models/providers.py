@@ -148,7 +148,6 @@ PROVIDERS: dict[str, tuple[str, str | None]] = {
     "xai": ("langchain_xai", "XAI_API_KEY"),
 }
 
-# Whether a model could be called as it is set up. Light to import, so that the driver can check early.
 _MAPPING_OPTIONS = ("extra_body", "model_kwargs", "default_headers", "default_query")
 
 
@@ -181,8 +180,8 @@ def _bad_option(config: ModelConfig) -> str | None:
 
 def _bad_address(config: ModelConfig) -> str | None:
     url = base_url(config)
-    if url is None and config.interface == "openai_endpoint":
-        return 'the interface "openai_endpoint" needs "endpoint_base_url", such as http://localhost:8000/v1.'
+    if url is None and transport_name(config.interface) == "openai":
+        return f'the interface "{config.interface}" needs "endpoint_base_url", such as http://localhost:8000/v1.'
     if url and not is_http_url(url):
         return "extra_kwargs.base_url should be an http or https URL, such as http://localhost:8000/v1."
     if (url := parser_url(config)) and not is_http_url(url):
@@ -218,7 +217,7 @@ def _bad_key(config: ModelConfig, need_key: bool) -> str | None:
 # Finding a model's price: in its settings, or in the data that genai-prices ships. Nothing is fetched.
 
 # LangChain's names for the providers that genai-prices calls otherwise.
-_PROVIDERS = {
+_PRICE_NAMES = {
     "azure_openai": "azure",
     "bedrock": "aws",
     "bedrock_converse": "aws",
@@ -235,7 +234,7 @@ def find_price(model: ModelConfig) -> Price | None:
         return Price((Rates(0, model.input_price, model.input_price, model.output_price, model.input_price),))
     url = base_url(model)
     if provider_of(model) is not None:
-        return _listed(model, provider_id=_PROVIDERS.get(model.model_provider or "", model.model_provider))
+        return _listed(model, provider_id=_PRICE_NAMES.get(model.model_provider or "", model.model_provider))
     if is_claude(model):
         return _listed(model, provider_id="anthropic")
     # Only the address says who bills for an endpoint, and importing the data takes a third of a second.

@@ -182,7 +182,7 @@ def type_names(error: BaseException) -> list[str]:
     return [ancestor.__name__ for ancestor in type(error).__mro__]
 
 
-def http_fault(status: int, body: object, headers: Mapping[str, str], names: Iterable[str] = ()) -> TransportError:
+def http_error(status: int, body: object, headers: Mapping[str, str], names: Iterable[str] = ()) -> TransportError:
     """The error for an HTTP status. `body` is the reply's text or its parsed JSON. `headers` must ignore case."""
     detail = _describe(body)
     rule = rule_for(status, detail)
@@ -200,8 +200,8 @@ def inner_fault(error: object, names: Iterable[str] = ()) -> TransportError:
     """An error that came inside a 200, as OpenRouter's do and as any does in the middle of a stream."""
     code = str(error.get("code")) if isinstance(error, dict) else ""
     if re.fullmatch(r"[45]\d\d", code):
-        return http_fault(int(code), error, {}, names)
-    return http_fault(implied_status(_describe(error)), error, {}, names)
+        return http_error(int(code), error, {}, names)
+    return http_error(implied_status(_describe(error)), error, {}, names)
 
 
 def garbled(body: str) -> TransportError:

@@ -17,7 +17,7 @@ from karenina.models.replies import (
     TransportError,
     ended_early,
     garbled,
-    http_fault,
+    http_error,
     inner_fault,
     reply_of,
     take_content,
@@ -109,12 +109,12 @@ def _reply_error(error: Exception, names: list[str]) -> TransportError | None:
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
     if isinstance(status, int) and status >= 300:
         headers = getattr(getattr(error, "response", None), "headers", None) or {}
-        return http_fault(status, body or str(error), headers, names)
+        return http_error(status, body or str(error), headers, names)
     # ChatOpenAI raises ValueError with the error that it found inside a 200.
     if inner := body or next((argument for argument in error.args if isinstance(argument, dict)), None):
         return inner_fault(inner, names)
     if status := next(filter(None, map(_STATUS_BY_TYPE.get, names)), None):
-        return http_fault(status, str(error), {}, names)
+        return http_error(status, str(error), {}, names)
     return None
 
 
@@ -151,7 +151,7 @@ _STREAMED = {"text": ("text",), "thinking": ("thinking", "signature")}
 
 
 class MessageReader:
-    """Builds the message, and keeps the draft up to date with it."""
+    """Reads Anthropic's reply, whole or streamed, into a `PartialReply`."""
 
     def __init__(self, draft: PartialReply) -> None:
         self._draft = draft

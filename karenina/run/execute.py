@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from karenina import files
 from karenina.engine import start_ray
-from karenina.engine.dispatcher import DispatchRules
+from karenina.engine.coordinator import DispatchRules
 from karenina.engine.messages import PackedQuestion, Status
 from karenina.engine.supervisor import Supervisor
 from karenina.exceptions import StorageError
@@ -25,7 +25,7 @@ from karenina.models.providers import find_key
 from karenina.run.job import Job
 from karenina.run.plan import Plan
 from karenina.run.preflight import Backlog
-from karenina.run.takeover import Takeover
+from karenina.run.resume import Takeover
 from karenina.run.workspaces import Capture, Workspaces
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.verification.config import WORKERS_VARIABLE, VerificationConfig

@@ -17,8 +17,7 @@ from karenina.run.extend import as_saved
 from karenina.run.job import Job
 from karenina.run.plan import Plan, make_plan
 from karenina.run.preflight import Backlog, check_readiness, check_rubrics, find_backlog
-from karenina.run.resume import check_earlier_rows
-from karenina.run.takeover import Takeover, from_export, from_journal
+from karenina.run.resume import Takeover, check_earlier_rows, from_export, from_journal
 from karenina.run.workspaces import Capture, Workspaces, capture_folder
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import RunState

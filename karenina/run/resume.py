@@ -1,31 +1,48 @@
-"""Finding what a saved run needs in order to go on: its output, its benchmark, and its keys."""
+"""Going on from saved work: whether a run is the same one, and which of its answers and rows still stand.
 
-from collections.abc import Iterator, Mapping, Sequence
+A new plan takes them over from the journal at its output, or else from the export. Two changes leave saved work
+standing: questions were added, or a model has another `max_tokens`.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from karenina.display import log
 from karenina.exceptions import InputError
-from karenina.run.plan import Plan
+from karenina.run.job import Job
+from karenina.run.plan import Plan, make_plan
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.secrets import restored_options
 from karenina.schemas.entities.source import template_id
-from karenina.schemas.run import RunState
+from karenina.schemas.results import Outcome
+from karenina.schemas.run import Answer, Grid, RunState
 from karenina.schemas.setup import (
     MODEL_SETTINGS,
+    RULES,
     TOKEN_LIMIT,
     RunModel,
     Setup,
+    answer_stands,
     answerer_settings,
     changed_items,
     grading_settings,
     grading_stands,
+    has_other_limit,
     judge_settings,
     other_changes,
     row_answer_stands,
 )
 from karenina.schemas.validation import Affects, listing, names_that, some_of
+from karenina.schemas.verification import VerificationResult
 from karenina.schemas.verification.config import VerificationConfig
+from karenina.storage.exports import ExportStatus, check_format, read_head_metadata, read_rows
+from karenina.storage.index import check_row, is_sound
 from karenina.storage.journal import Journal, config_of
+from karenina.storage.logs import Log, mark_of, verified
+from karenina.storage.rows import AnswerSummary, RowSummary, read_summary
 
 
 def with_access_from(config: VerificationConfig, preset: VerificationConfig) -> VerificationConfig:
@@ -160,3 +177,223 @@ def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[
     for name in sorted(before.keys() | now.keys()):
         if (name in before, before.get(name)) != (name in now, now.get(name)):
             yield f"{name} was {shown(before, name)}, and is now {shown(now, name)}"
+
+
+@dataclass
+class SavedLines:
+    """A journal's lines, some of them set aside. That changes no log, and holds once the state is written."""
+
+    journal: Journal
+    grid: Grid
+    aside: set[str]
+
+    def stored(self, log: Log) -> Iterator[bytes]:
+        lines = (line for _, line in log.lines(0, log.size()) if line.strip())
+        return (line for line in lines if not self.aside or mark_of(line) not in self.aside)
+
+    def answers(self) -> Iterator[tuple[int, Answer]]:
+        return ((unit, Answer.from_line(line)) for unit, line in self._answer_lines())
+
+    def rows(self) -> Iterator[tuple[int, VerificationResult]]:
+        return ((triple, VerificationResult.model_validate_json(line)) for triple, _, line in self._row_lines())
+
+    def set_aside(self, units: Collection[int], triples: Collection[int] = ()) -> int:
+        """Set aside all lines of `units` and the rows of `triples`, and return how many final rows that was."""
+        marks, final = [mark_of(line) for unit, line in self._answer_lines() if unit in units], set()
+        for triple, head, line in self._row_lines():
+            if triple in triples or self.grid.split(triple)[0] in units:
+                marks.append(mark_of(line))
+                if head.outcome is not Outcome.PENDING:
+                    final.add(triple)
+        self.aside.update(marks)
+        return len(final)
+
+    def _answer_lines(self) -> Iterator[tuple[int, bytes]]:
+        for line in self.stored(self.journal.answers):
+            head = read_summary(verified(line) or b"", AnswerSummary)
+            if head and (unit := self.grid.find_unit(head.unit)) is not None:
+                yield unit, line
+
+    def _row_lines(self) -> Iterator[tuple[int, RowSummary, bytes]]:
+        for line in self.stored(self.journal.rows):
+            head = read_summary(verified(line) or b"", RowSummary)
+            if head and (triple := self.grid.find_triple(head.task_key)) is not None:
+                yield triple, head, line
+
+
+@dataclass(frozen=True)
+class Takeover:
+    export: str | None = None
+    """Where `rows` and `answers` come from, which the journal has yet to be given."""
+    rows: Callable[[], Iterable[VerificationResult]] = tuple
+    answers: Callable[[], Iterable[tuple[int, Answer]]] = tuple
+    added: int = 0
+    """The questions that are new."""
+    reshaped: int = 0
+    """The rows that are done again because of a new `max_tokens`."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def from_journal(job: Job, plan: Plan, saved: RunState, journal: Journal) -> Takeover:
+    """What a saved run holds of the plan, whose state gets the lines to set aside. Raises if it is another run."""
+    earlier = _without_added(job, plan, saved.questions, saved)
+    check_same_run(earlier, saved, journal)
+    journal.refresh()
+    lines = SavedLines(journal, plan.grid, set(saved.set_aside))
+    damaged = set_aside_damage(lines, has_workspaces=plan.setup.has_workspaces)
+    reshaped = _set_aside_reshaped(lines, plan, Setup(config_of(saved, journal.state_location), ""))
+    plan.state.set_aside = sorted(lines.aside)
+    warning = f"damaged lines in the journal of {journal.base}: {damaged:,}. What only they held is done again."
+    added = len(plan.questions) - len(earlier.questions)
+    return Takeover(added=added, reshaped=reshaped, warnings=[warning] if damaged else [])
+
+
+def _set_aside_reshaped(lines: SavedLines, plan: Plan, before: Setup) -> int:
+    marks = [model.fingerprint for model in before.models]
+    if not any(map(has_other_limit, marks, plan.setup.models)):
+        return 0
+    stands: dict[int, bool] = {}
+    for unit, answer in lines.answers():
+        answerer = plan.setup.answerers[plan.grid.place(unit).answerer]
+        stands.setdefault(unit, answer_stands(answer, marks[answerer.number], answerer))
+    units, triples = {unit for unit in stands if not stands[unit]}, set()
+    for triple, row in lines.rows():
+        unit, answerer, judge = _unit_and_models(plan, triple)
+        if unit not in stands and not row_answer_stands(row, marks[answerer.number], answerer):
+            units.add(unit)
+        if not grading_stands(row, marks[judge.number], judge):
+            triples.add(triple)
+    return lines.set_aside(units, triples)
+
+
+def from_export(job: Job, plan: Plan, output: str, standing: ExportStatus) -> Takeover | None:
+    """What an export holds of the plan. None for another run's, for this one's if finished, and for CSV."""
+    if check_format(output) == "csv":
+        return None
+    if standing.is_finished_run or not (standing.says_complete or standing.says_incomplete):
+        return None
+    marks, earlier = read_head_metadata(output).get("fingerprints"), plan
+    if not isinstance(marks, dict) or marks.get("grading") != plan.fingerprints["grading"]:
+        return None
+    if marks.get("questions") != plan.fingerprints["questions"]:
+        earlier = _without_added(job, plan, {row.metadata.question_id for row in _whole_rows(output)}, None)
+    if any(marks.get(name) != mark for name, mark in earlier.fingerprints.items() if name != "models"):
+        return None
+    found = _Exported(plan, output)
+    if not found.sort_out(has_same_models=marks.get("models") == plan.fingerprints["models"]):
+        return None
+    warnings = [
+        f"{output} is cut short or damaged. Its whole rows are kept, and the rest is done again."
+    ] * standing.is_cut
+    if found.rules - {RULES}:
+        warnings.append(
+            f"{output} was graded by an earlier release's rules. Bring it up to date with: karenina regrade"
+        )
+    added = len(plan.questions) - len(earlier.questions)
+    return Takeover(output, found.rows, found.answers, added, len(found.final - found.kept), warnings)
+
+
+class _Exported:
+    """The part of an export that still stands. Only the numbers of its triples stay in memory."""
+
+    def __init__(self, plan: Plan, output: str) -> None:
+        self._plan, self._output = plan, output
+        self.final, self.kept, self.rules = set[int](), set[int](), set[str]()
+        self._answered: set[int] = set()
+
+    def sort_out(self, *, has_same_models: bool) -> bool:
+        """Find the rows that stand. Returns False if their models differ in more than their limit."""
+        plan = self._plan
+        given, reshaped = {unit for unit, _ in plan.given()}, set[int]()
+        for triple, row in _exported(plan, self._output):
+            unit, answerer, judge = _unit_and_models(plan, triple)
+            marks = {"answerer": answerer.fingerprint, "judge": judge.fingerprint} | (row.fingerprints or {})
+            has_changed = any(other_changes(marks[model.role], model.fingerprint) for model in (answerer, judge))
+            if has_changed or not (row.fingerprints or has_same_models):
+                return False
+            if unit not in given and not row_answer_stands(row, marks["answerer"], answerer):
+                reshaped.add(unit)
+            # A row does not hold what its answer did to a workspace, which grading it again would need.
+            if not plan.setup.has_workspaces and Answer.from_row(row, bought=True):
+                self._answered.add(unit)
+            if row.outcome is not Outcome.PENDING:
+                self.final.add(triple)
+                self.rules.add(marks.get("rules", RULES))
+                if grading_stands(row, marks["judge"], judge):
+                    self.kept.add(triple)
+        self._answered -= reshaped
+        # All judges of a unit grade one answer, so where that is bought again, none of its rows is kept.
+        unfinished = {plan.grid.split(triple)[0] for triple in plan.order if triple not in self.kept}
+        bought_again = reshaped | (unfinished - self._answered)
+        self.kept = {triple for triple in self.kept if plan.grid.split(triple)[0] not in bought_again}
+        return True
+
+    def rows(self) -> Iterator[VerificationResult]:
+        for triple, row in _exported(self._plan, self._output):
+            if triple in self.kept:
+                row.metadata.run_name = self._plan.setup.run_name
+                yield row
+
+    def answers(self) -> Iterator[tuple[int, Answer]]:
+        seen: set[int] = set()
+        for triple, row in _exported(self._plan, self._output):
+            unit = self._plan.grid.split(triple)[0]
+            is_wanted = unit not in seen and (unit in self._answered or triple in self.kept)
+            if is_wanted and (answer := Answer.from_row(row, bought=True)):
+                seen.add(unit)
+                yield unit, answer
+
+
+def _exported(plan: Plan, output: str) -> Iterator[tuple[int, VerificationResult]]:
+    """The rows of the plan's triples. An extension's export also has those of its prior."""
+    for row in _whole_rows(output):
+        if (triple := plan.grid.find_triple(row.task_key)) is not None and plan.grid.planned[triple]:
+            yield triple, row
+
+
+def _whole_rows(output: str) -> Iterator[VerificationResult]:
+    """Those before the place where the file is cut or damaged, if it is."""
+    with suppress(InputError):
+        yield from read_rows(output)
+
+
+def _without_added(job: Job, plan: Plan, known: Collection[str], saved: RunState | None) -> Plan:
+    """The plan as it would be with only the `known` questions."""
+    ids = [question.id for question in plan.questions if question.id in known]
+    return make_plan(replace(job, question_ids=ids), saved) if 0 < len(ids) < len(plan.questions) else plan
+
+
+def _unit_and_models(plan: Plan, triple: int) -> tuple[int, RunModel, RunModel]:
+    """A triple's unit, answerer and judge."""
+    unit, judge = plan.grid.split(triple)
+    return unit, plan.setup.answerers[plan.grid.place(unit).answerer], plan.setup.judges[judge]
+
+
+def set_aside_damage(lines: SavedLines, *, has_workspaces: bool) -> int:
+    """Set aside the journal's damaged lines, and return how many there were."""
+    answers = _damaged(lines, lines.journal.answers, _check_answer)
+    rows = _damaged(lines, lines.journal.rows, check_row)
+    lines.aside.update(answers, rows)
+    if answers:
+        lines.set_aside(_units_without_answer(lines, has_workspaces=has_workspaces))
+    return len(answers) + len(rows)
+
+
+def _damaged(lines: SavedLines, log: Log, check: Callable[[bytes], None]) -> list[str]:
+    return [mark_of(line) for line in lines.stored(log) if not is_sound(line, check)]
+
+
+def _check_answer(line: bytes) -> None:
+    Answer.check_line(line)
+    if Answer.from_line(line).digest != json.loads(line).get("digest"):
+        raise ValueError("its text is not the one that was stored")
+
+
+def _units_without_answer(lines: SavedLines, *, has_workspaces: bool) -> set[int]:
+    """Those whose rows cannot give their answer back. A row never holds what the answer did to its workspace."""
+    with_rows, answered = set(), {unit for unit, _ in lines.answers()}
+    for triple, row in lines.rows():
+        with_rows.add(unit := lines.grid.split(triple)[0])
+        if not has_workspaces and Answer.from_row(row, bought=True):
+            answered.add(unit)
+    return with_rows - answered

@@ -151,7 +151,7 @@ def capture_folder(job: Job) -> str | None:
 
 
 class Capture:
-    """Copies in a thread of its own, since the driver must go on watching its lanes."""
+    """Copies finished rows' workspaces to the capture folder, in a thread so that the driver can watch its lanes."""
 
     def __init__(self, folder: str, workspaces: Workspaces) -> None:
         self._folder, self._workspaces = folder, workspaces

@@ -195,7 +195,7 @@ async def test_our_limit_and_retries_govern_the_cli(server, mcp, space):
 
 
 async def interrupted(task, space, by=asyncio.Task.cancel):
-    """Interrupts the errand once its command has started, and checks that no process is left."""
+    """Interrupts the run once its command has started, and checks that no process is left."""
     (space / "started").unlink(missing_ok=True)
     task = asyncio.create_task(task)
     await asyncio.to_thread(wait_for, lambda: (space / "started").exists() or task.done())

@@ -66,7 +66,7 @@ def project(folder, server, monkeypatch):
 def settings_of(typed, monkeypatch):
     """The settings with which a command line would run, and with them the first answerer's and the first judge's."""
     jobs = []
-    monkeypatch.setattr("karenina.cli.verify.run_job", lambda job, *_: jobs.append(job))
+    monkeypatch.setattr("karenina.cli.verify.run_in_terminal", lambda job, *_: jobs.append(job))
 
     def read(line):
         typed(line)

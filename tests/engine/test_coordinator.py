@@ -12,11 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 from karenina.answering import Unit
-from karenina.engine.coordinator import Coordinator
-from karenina.engine.dispatcher import Dispatcher, DispatchRules
+from karenina.engine.coordinator import Coordinator, Dispatcher, DispatchRules
 from karenina.engine.limiter import LaneLimiter
-from karenina.engine.messages import AnswerLine, Control, LaneUpdate, RowLine
-from karenina.engine.outbox import Outbox
+from karenina.engine.messages import AnswerLine, Control, LaneUpdate, Outbox, RowLine
 from karenina.grading.case import Findings
 from karenina.grading.row import build_row
 from karenina.models.types import Meter

@@ -1,8 +1,10 @@
 """The text of docs/python.md: every public name, from the code's own signatures and docstrings."""
 
+import ast
 import enum
 import inspect
 import re
+import textwrap
 from itertools import groupby
 
 from karenina.schemas.validation import Settings
@@ -16,23 +18,38 @@ def summary(value):
     return " ".join(((is_code and value.__doc__) or "").split())
 
 
+def returns(function):
+    """Its result's type as the source spells it, which is the same in every version of Python."""
+    function = inspect.unwrap(getattr(function, "__func__", function))
+    if not inspect.isfunction(function) or function.__code__.co_filename.startswith("<"):
+        return ""
+    written = getattr(ast.parse(textwrap.dedent(inspect.getsource(function))).body[0], "returns", None)
+    text = ast.unparse(written).strip("'") if written else "None"
+    return "" if text == "None" else f" -> {text}"
+
+
 def section(path, value, homes):
     name = path.rpartition(".")[2]
     if not inspect.isclass(value):
         yield f"### {name}"
-        yield f"`{name}{signature(value)}`. {summary(value)}" if inspect.isfunction(value) else "A constant or a type."
+        is_function = inspect.isfunction(value)
+        yield (
+            f"`{name}{signature(value)}{returns(value)}`. {summary(value)}" if is_function else "A constant or a type."
+        )
         return
     bases = [base.__name__ for base in value.__bases__ if id(base) in homes or base.__module__ == "builtins"]
     yield f"### {name}"
-    yield summary(value) + "".join(f" Extends `{base}`." for base in bases if base != "object")
+    extended = " and ".join(f"`{base}`" for base in bases if base != "object")
+    yield summary(value) + (f" Extends {extended}." if extended else "")
     fields, methods = [], []
     for line in described(path, value, homes):
         if found := re.fullmatch(rf"{re.escape(path)}\.(\w+)(.*)", line):
             member, rest = found.groups()
             if rest.startswith("("):
                 call = re.sub(r"^\((self|cls)(, )?| \w+method$", lambda part: "(" * bool(part[1]), rest)
-                shown = f"`{name if member == '__init__' else member}{call}`"
-                methods.append(f"- {shown} {summary(inspect.getattr_static(value, member))}".rstrip())
+                method = inspect.getattr_static(value, member)
+                shown = f"`{name if member == '__init__' else member}{call}{returns(method)}`"
+                methods.append(f"- {shown} {summary(method)}".rstrip())
             elif not (issubclass(value, Settings) and rest.startswith(" field")):
                 fields.append(f"`{member}{''.join(rest.partition(' = ')[1:]).replace(' = ', '=', 1)}`")
     if issubclass(value, Settings) and name != "DBConfig":

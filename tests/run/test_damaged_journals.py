@@ -9,7 +9,7 @@ import pytest
 
 from karenina.exceptions import InputError
 from karenina.run.job import Prior
-from karenina.run.takeover import SavedLines, set_aside_damage
+from karenina.run.resume import SavedLines, set_aside_damage
 from karenina.schemas import VerificationConfig, VerificationResult
 from karenina.schemas.run import MAX_TRIPLES, Answer, Grid
 from karenina.storage.index import JournalReader

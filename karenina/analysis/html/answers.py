@@ -52,11 +52,11 @@ def most_telling_first(report: Conclusions) -> list[RankedAnswer]:
     suspects = {suspect.question_id: rank for rank, suspect in enumerate(report.failed_by_all)}
     turns: Counter[tuple[AnswerKind, str]] = Counter()
     placed = []
-    for unit in sorted(units, key=lambda unit: (unit[2], suspects.get(unit[0], 0))):
-        kind = _kind(units[unit], is_suspect=unit[0] in suspects)
-        turns[kind, unit[1]] += 1
-        turn = turns[kind, unit[1]]
-        placed.append(((turn > LISTED, kind, turn), RankedAnswer(kind, units[unit])))
+    for rows in sorted(units.values(), key=lambda rows: (rows[0].replicate, suspects.get(rows[0].question.id, 0))):
+        kind = _kind(rows, is_suspect=rows[0].question.id in suspects)
+        turns[kind, rows[0].answerer] += 1
+        turn = turns[kind, rows[0].answerer]
+        placed.append(((turn > LISTED, kind, turn), RankedAnswer(kind, rows)))
     return [answer for _, answer in sorted(placed, key=lambda item: item[0])]
 
 
@@ -209,8 +209,8 @@ class PageAnswers:
     def to_json(self) -> Html:
         flags = {AnswerKind.DISPUTED: {"flag": "disputed"}, AnswerKind.FAILED_BY_ALL: {"flag": "suspect"}}
         answers = [
-            {**entry.data, "question": self.questions[unit[0]], **flags.get(entry.answer.kind, {})}
-            for unit, entry in zip(self.places, self._entries, strict=True)
+            {**entry.data, "question": self.questions[question], **flags.get(entry.answer.kind, {})}
+            for (question, _, _), entry in zip(self.places, self._entries, strict=True)
         ]
         models = [shown(label) for label in self._report.labels.values()]
         return Html(_script_json({"models": models, "answers": answers}).decode())

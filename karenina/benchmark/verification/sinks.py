@@ -480,7 +480,8 @@ class DBSink:
             self._prepare()
             with self._lock:
                 batch = list(islice(self._waiting.items(), _ROWS_A_COMMIT))
-            self._database.write_results([result_record(row, key[0], key[1], self.run_id) for key, row in batch])
+            records = [result_record(row, benchmark, run, self.run_id) for (benchmark, run, _), row in batch]
+            self._database.write_results(records)
             with self._lock:
                 for key, row in batch:
                     if self._waiting[key] is row:

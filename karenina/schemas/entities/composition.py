@@ -1,4 +1,4 @@
-"""The strategy nodes, at the path that templates import them from."""
+"""Strategies that combine the results of a template's fields into a verdict."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Every primitive that compares an extracted value, at the path that templates import them from."""
+"""Primitives that compare an extracted value with its ground truth."""
 
 import math
 import os

@@ -8,7 +8,7 @@ __all__ = ["TraceContains", "TraceLength", "TracePrimitive", "TraceRegex"]
 
 
 class TraceRegex(TracePrimitive):
-    """Passes if `pattern` is found in the answer at least `count_min` times, or once."""
+    """Passes if `pattern` is found in the answer at least `count_min` times, which is once by default."""
 
     pattern: str
     count_min: int | None = None

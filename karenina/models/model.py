@@ -485,29 +485,29 @@ async def within(seconds: float, work: Awaitable[None], heard_at: Callable[[], f
 
 def open_transport(config: ModelConfig, key: str | None) -> Transport:
     """The transport for a model's interface. Its imports take seconds, so call this in a thread."""
-    name, url, options = config.model_name, base_url(config), transport_options(config)
+    name, url = config.model_name, base_url(config)
     match transport_name(config.interface):
         case "anthropic":
-            return _open_claude(config, key)
+            return _open_claude(config, url, key)
         case "openai" if not config.is_agent:
             from karenina.models.openai import EndpointTransport
 
-            return EndpointTransport(name, url or "", key, options)
+            return EndpointTransport(name, url or "", key, transport_options(config))
         case "openai" | "langchain":  # An agent's library needs a LangChain model.
             from karenina.models.langchain import LangChainTransport
 
-            return LangChainTransport(provider_of(config) or "openai", name, url, key, options)
+            return LangChainTransport(provider_of(config) or "openai", name, url, key, transport_options(config))
     raise InputError(f'the interface "{config.interface}" has no transport, so it cannot be called')
 
 
-def _open_claude(config: ModelConfig, key: str | None) -> Transport:
+def _open_claude(config: ModelConfig, url: str | None, key: str | None) -> Transport:
     from karenina.models.anthropic import ClaudeTransport
     from karenina.models.openai import EndpointTransport
 
-    parser = EndpointTransport(config.model_name, url, key, {}) if (url := parser_url(config)) else None
+    parser = EndpointTransport(config.model_name, other, key, {}) if (other := parser_url(config)) else None
     ignored = sorted((config.extra_kwargs or {}).keys() - options_of(config).keys())
     warnings = [f'the interface "{config.interface}" ignores {some_of(ignored)} in extra_kwargs'] if ignored else []
-    return ClaudeTransport(config.model_name, base_url(config), key, parser, warnings)
+    return ClaudeTransport(config.model_name, url, key, parser, warnings)
 
 
 # A model that has never worked is most likely set up wrongly, and gets less patience.

@@ -19,7 +19,7 @@ from karenina.models.replies import (
     ended_early,
     garbled,
     http_error,
-    inner_fault,
+    inner_error,
     take_content,
     take_finish,
     too_large,
@@ -85,7 +85,7 @@ class CompletionReader:
             data = json.loads(text)
             choice = (data.get("choices") or [{}])[0]
             if error := data.get("error") or choice.get("error") or (data.get("object") == "error" and data):
-                raise inner_fault(error)
+                raise inner_error(error)
             if usage := data.get("usage"):
                 self._draft.usage = _usage(usage)
             self._draft.service_tier = data.get("service_tier") or self._draft.service_tier

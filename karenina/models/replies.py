@@ -196,7 +196,7 @@ def http_error(status: int, body: object, headers: Mapping[str, str], names: Ite
     )
 
 
-def inner_fault(error: object, names: Iterable[str] = ()) -> TransportError:
+def inner_error(error: object, names: Iterable[str] = ()) -> TransportError:
     """An error that came inside a 200, as OpenRouter's do and as any does in the middle of a stream."""
     code = str(error.get("code")) if isinstance(error, dict) else ""
     if re.fullmatch(r"[45]\d\d", code):

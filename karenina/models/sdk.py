@@ -18,7 +18,7 @@ from karenina.models.replies import (
     ended_early,
     garbled,
     http_error,
-    inner_fault,
+    inner_error,
     reply_of,
     take_content,
     take_finish,
@@ -112,7 +112,7 @@ def _reply_error(error: Exception, names: list[str]) -> TransportError | None:
         return http_error(status, body or str(error), headers, names)
     # ChatOpenAI raises ValueError with the error that it found inside a 200.
     if inner := body or next((argument for argument in error.args if isinstance(argument, dict)), None):
-        return inner_fault(inner, names)
+        return inner_error(inner, names)
     if status := next(filter(None, map(_STATUS_BY_TYPE.get, names)), None):
         return http_error(status, str(error), {}, names)
     return None
@@ -162,7 +162,7 @@ class MessageReader:
         try:
             self._message = json.loads(text)
             if error := self._message.get("error"):
-                raise inner_fault(error)
+                raise inner_error(error)
             self._message["content"] = self._message["content"] or []
             take_content(self._message["content"], self._draft)
             self._end()

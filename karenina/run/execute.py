@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from karenina import files
 from karenina.engine import start_ray
-from karenina.engine.coordinator import DispatchRules
+from karenina.engine.coordinator import CoordinatorSetup, DispatchRules
 from karenina.engine.messages import PackedQuestion, Status
 from karenina.engine.supervisor import Supervisor
 from karenina.exceptions import StorageError
@@ -35,7 +35,6 @@ from karenina.storage.logs import TAKEN_OVER, Lease
 from karenina.storage.saved_run import export, status_at
 
 if TYPE_CHECKING:
-    from karenina.engine.coordinator import CoordinatorSetup
     from karenina.engine.supervisor import Engine
     from karenina.run.unit import Verification
 
@@ -71,7 +70,7 @@ def with_cluster_defaults(config: VerificationConfig) -> VerificationConfig:
 
 
 @contextmanager
-def open_engine(name: EngineName, plan: Plan, backlog: Backlog, work: "CoordinatorSetup") -> Iterator["Engine"]:
+def open_engine(name: EngineName, plan: Plan, backlog: Backlog, work: CoordinatorSetup) -> Iterator["Engine"]:
     handler = _lanes_handler(plan, backlog)
     if name == "inline":
         from karenina.engine.supervisor import InlineEngine
@@ -91,8 +90,7 @@ def _on_ray(address: str | None) -> AbstractContextManager[None]:
     return start_ray.joined(address) if address else start_ray.local_ray()
 
 
-def work_of(plan: Plan, backlog: Backlog, reader: JournalReader, baselines: dict[int, Path]) -> "CoordinatorSetup":
-    from karenina.engine.coordinator import CoordinatorSetup
+def work_of(plan: Plan, backlog: Backlog, reader: JournalReader, baselines: dict[int, Path]) -> CoordinatorSetup:
     from karenina.run.unit import Verification
 
     config, limits = plan.setup.config, plan.setup.config.answerer_concurrency_limits

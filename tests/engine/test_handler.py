@@ -30,13 +30,10 @@ class Napping:
                 self.most_asleep = max(self.most_asleep, self.asleep)
                 await asyncio.sleep(0.05)
                 self.asleep -= 1
-            row = make_row(assignment.question.unpack().id, answerer="a", judge="j", metadata=self.names())
+            row = make_row(assignment.question.unpack().id, answerer="a", judge="j")
             out.save_row(RowLine(assignment.triples[0], row.outcome, 0, row.to_line()))
 
         yield run_unit
-
-    def names(self):
-        return {"answering": self.setup.answerers[0].identity, "parsing": self.setup.judges[0].identity}
 
 
 def test_another_job_runs_within_a_models_limit_and_can_be_followed(folder):

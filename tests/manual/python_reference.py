@@ -32,10 +32,10 @@ def section(path, value, homes):
     name = path.rpartition(".")[2]
     if not inspect.isclass(value):
         yield f"### {name}"
-        is_function = inspect.isfunction(value)
-        yield (
-            f"`{name}{signature(value)}{returns(value)}`. {summary(value)}" if is_function else "A constant or a type."
-        )
+        if inspect.isfunction(value):
+            yield f"`{name}{signature(value)}{returns(value)}`. {summary(value)}"
+        else:
+            yield "A constant or a type."
         return
     bases = [base.__name__ for base in value.__bases__ if id(base) in homes or base.__module__ == "builtins"]
     yield f"### {name}"

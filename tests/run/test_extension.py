@@ -162,7 +162,7 @@ def test_regrading_asks_the_judge_only_what_it_has_not_been_asked(server):
 
     benchmark.update_template("q1", sum_template(2))
     benchmark.save("sums.jsonld")
-    said = karenina(*extension("regrade")).stdout
+    said = karenina(*extension("regrade", *on_ray(2))).stdout
     assert "Reuses 3 rows unchanged and 1 answer. Buys 0 answers and 0 judge calls, and up to 2 where" in said
     assert "1 verdict flipped. question answerer judge was now What is 1 plus 1? adder judge wrong passed" in " ".join(
         said.split()

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from karenina.benchmark import Benchmark
+    from karenina.evaluating import evaluate
 
 
-__all__ = ["Benchmark", "__version__"]
+__all__ = ["Benchmark", "__version__", "evaluate"]
 __version__ = "1.0.0"
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that `karenina --help` and Ray's workers import only what they use.
-    if name == "Benchmark":
-        return importlib.import_module("karenina.benchmark").Benchmark
+    if package := {"Benchmark": "benchmark", "evaluate": "evaluating"}.get(name):
+        return getattr(importlib.import_module(f"karenina.{package}"), name)
     raise AttributeError(f"module 'karenina' has no attribute {name!r}")

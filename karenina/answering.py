@@ -1,8 +1,10 @@
-"""Getting a unit's answer: from a model, from an agent, or from a recording."""
+"""Getting a unit's answer: from a model or an application, from an agent, or from a recording."""
 
 import asyncio
+import base64
+import hashlib
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,18 +14,20 @@ from karenina import failures
 from karenina.agents import check_model, run_agent
 from karenina.agents.session import AgentTask, Transcript, retries_of
 from karenina.exceptions import raised_by
-from karenina.interfaces import CANNOT_JUDGE
+from karenina.interfaces import APPS, RECORDED
 from karenina.models.model import Model
-from karenina.models.types import CallError, Meter, Reply, Request
+from karenina.models.types import CallError, File, Meter, Reply, Request
+from karenina.schemas.columns import as_text, cell_of, filled, key
 from karenina.schemas.config import AgentMiddlewareConfig
 from karenina.schemas.config.models import Example
-from karenina.schemas.entities.question import StoredQuestion
+from karenina.schemas.entities.question import Attachment, StoredQuestion
 from karenina.schemas.messages import GAVE_UP, Message, agent_metrics, render_trace, to_trace_dicts
 from karenina.schemas.recorded import ReplayEntry
 from karenina.schemas.results.failure import Failure
 from karenina.schemas.run import ANSWER_STAGE, FILTERED, Answer, Grid, GridPosition
 from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.verification import VerificationResult
+from karenina.schemas.verification.config import DEFAULT_ANSWERING_SYSTEM_PROMPT
 from karenina.schemas.verification.result_components import UnitKey
 from karenina.storage.workspaces import Workspace, changes_in, snapshot
 
@@ -38,6 +42,8 @@ class Unit:
     fingerprint: str = ""
     """The question's fingerprint."""
     workspace: Workspace | None = None
+    read_file: Callable[[str, int], Awaitable[bytes]] | None = None
+    """Gives a piece of an attachment, by its digest and the position to start from."""
     is_second_try: bool = False
     """Whether its last try was refused for no known cause."""
     started: float = field(default_factory=time.time)
@@ -58,10 +64,37 @@ class Unit:
     @cached_property
     def prompt(self) -> list[Message]:
         """What the answerer is sent."""
-        system = "\n\n".join(filter(None, [self.answerer.config.system_prompt, self.setup.prompts.generation]))
+        model, earlier = self.answerer.config, self.question.earlier_messages or ()
+        own = [turn["content"] for turn in earlier if turn["role"] == "system"]
+        # A question's own instructions take the place of our default, and follow those that the user chose.
+        chosen = None if own and model.system_prompt == DEFAULT_ANSWERING_SYSTEM_PROMPT else model.system_prompt
+        system = "\n\n".join(filter(None, [chosen, *own, self.setup.prompts.generation]))
+        text = filled(model.prompt_template, self.question.cells) if model.prompt_template else self.question.text
         shots = "".join(f"Question: {shot['question']}\nAnswer: {shot['answer']}\n\n" for shot in self.examples)
-        question = f"{shots}Question: {self.question.text}\nAnswer:" if shots else self.question.text
-        return [Message.system(system), Message.user(question)]
+        return [
+            *([Message.system(system)] if system else []),
+            *(Message.from_dict(turn) for turn in earlier if turn["role"] != "system"),
+            Message.user(f"{shots}Question: {text}\nAnswer:" if shots else text),
+        ]
+
+    async def request(self) -> Request:
+        """The call that asks for its answer. Raises OSError if a file is no longer what the run was planned with."""
+        metadata = None
+        if (model := self.answerer.config).interface in APPS:
+            answers = {key(other.config.response_column or "") for other in self.setup.answerers}
+            metadata = {name: cell for name, cell in self.question.harmless_cells.items() if key(name) not in answers}
+            metadata |= {name: cell_of(self.question.cells, name) for name in model.named_columns if model.http_body}
+        files = [await self._file(attachment) for attachment in self.question.files]
+        return Request(self.prompt, stream=True, files=files, metadata=metadata)
+
+    async def _file(self, attachment: Attachment) -> File:
+        assert self.read_file
+        data = b""
+        while len(data) < attachment.size and (piece := await self.read_file(attachment.digest, len(data))):
+            data += piece
+        if hashlib.sha256(data).hexdigest() != attachment.digest:
+            raise OSError(f"{attachment.name} has changed since the run began")
+        return File(attachment.name, attachment.media_type, base64.b64encode(data).decode())
 
 
 AGENT_SECONDS = 180
@@ -94,7 +127,7 @@ class Answerer(Protocol):
 
 
 def answerer_for(model: RunModel) -> Answerer:
-    if model.config.interface in CANNOT_JUDGE:
+    if model.config.interface in RECORDED:
         return RecordedAnswerer(model)
     return AgentAnswerer(model) if model.config.is_agent else ModelAnswerer(model)
 
@@ -123,6 +156,8 @@ class ModelAnswerer:
     model: RunModel
 
     def problems(self, *, need_key: bool) -> list[str]:
+        if self.model.config.interface == "function" and self.model.config.function is None:
+            return [f"{self.model} was a callable, which is not stored. Resume from Python, and give it again."]
         return raised_by(lambda: check_model(self.model.config, need_key=need_key, answers=True))
 
     async def answer(self, unit: Unit, model: Model) -> Answer | NoAnswer:
@@ -143,7 +178,11 @@ class ModelAnswerer:
     async def _ask(self, unit: Unit, model: Model, meter: Meter, folder: Path | None) -> Answer | NoAnswer:
         started = time.monotonic()
         try:
-            reply = await model.call(Request(unit.prompt, stream=True), meter, ANSWER_STAGE)
+            request = await unit.request()
+        except OSError as error:
+            return NoAnswer(failures.no_attachment(error), meter)
+        try:
+            reply = await model.call(request, meter, ANSWER_STAGE)
         except CallError as error:
             if error.cause != "spent_tokens":
                 return NoAnswer(failures.call_failure(error, failures.ANSWERING, unit.setup), meter)
@@ -226,9 +265,9 @@ def answers_in(rows: Iterable[VerificationResult], grid: Grid) -> Iterator[tuple
 
 
 def given_answers(setup: Setup, questions: Sequence[StoredQuestion], grid: Grid) -> Iterator[tuple[int, Answer]]:
-    """Each unit that the replay store or the manual traces settle, with its answer or the reason for having none."""
+    """Each unit that a replay store, manual traces or a column settles, with its answer or the reason for none."""
     store = setup.config.replay_store
-    if store is None and not any(model.config.manual_traces for model in setup.answerers):
+    if store is None and not any(m.config.manual_traces or m.config.response_column for m in setup.answerers):
         return
     for unit in range(grid.unit_count):
         question, answerer, replicate = grid.place(unit)
@@ -240,6 +279,10 @@ def _given(setup: Setup, answerer: RunModel, question: StoredQuestion, replicate
     store = setup.config.replay_store
     if store and (entry := store.find(question.id, answerer.identity.display_string, replicate)):
         return _replayed(entry)
+    if column := answerer.config.response_column:
+        # A blank cell is an empty answer, and so a wrong one. Left out, it would raise the score.
+        said = [Message.assistant(as_text(cell_of(question.cells, column)))]
+        return Answer(trace=render_trace(said), bought=False, messages=to_trace_dicts(said))
     if traces := answerer.config.manual_traces:
         if trace := traces.get(question.text):
             # The work was done elsewhere, and the workspace holds it as it is.

@@ -10,6 +10,7 @@ PARSING = "ParseTemplate"
 VERIFYING = "VerifyTemplate"
 SCORING = "RubricEvaluation"
 INVESTIGATING = "AgenticRubricEvaluation"
+_LONGEST_TRACEBACK = 6000
 _UNANSWERED = {
     "empty": "the answer is empty",
     "spent_tokens": "the model spent its max_tokens before it gave a right answer",
@@ -72,6 +73,11 @@ def no_workspace(stage: str, error: OSError) -> Failure:
     return unexpected(stage, f"the workspace could not be copied: {error}", pending=True)
 
 
+def no_attachment(error: OSError) -> Failure:
+    # Ray puts its own traceback before the message.
+    return deferred(unexpected(ANSWERING, f"a file of the question cannot be sent: {str(error).splitlines()[-1]}"))
+
+
 def invalid_template(message: str) -> Failure:
     return _error(FailureCategory.TEMPLATE_VALIDATION, "validate_template", message)
 
@@ -90,8 +96,12 @@ def call_failure(error: CallError, stage: str, setup: Setup | None = None) -> Fa
     """The failure of a call that gave no reply. With a `setup`, a refusal for no known cause is not yet final."""
     if error.transient:
         failure = _error(FailureCategory(error.kind), stage, error.message)
-        # It has been paid for several times already, and a new round of tries would be too.
-        return deferred(failure) if error.was_billed else failure
+        if error.traceback:
+            details = (failure.details or {}) | {"traceback": error.traceback[-_LONGEST_TRACEBACK:]}
+            failure = failure.model_copy(update={"details": details})
+        # It has been paid for several times already, and a new round of tries would be too. So may a function's bug.
+        is_a_bug = error.traceback is not None and error.kind == "server_error"
+        return deferred(failure) if error.was_billed or is_a_bug else failure
     if error.kind == "stopped":
         return unexpected(stage, error.message, pending=True)
     failure = unparsed(error.message) if stage == PARSING else unexpected(stage, error.message)

@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import posixpath
 import shutil
 import tempfile
 import time
@@ -36,6 +37,26 @@ def absolute(location: Location) -> str:
     """A spelling of the location that does not depend on the working directory."""
     path = local_path(location)
     return os.path.abspath(path) if path else os.fspath(location)  # noqa: PTH100 (symlinks stay as they are)
+
+
+def folder_of(location: Location) -> str:
+    """The folder or URL that a file is in."""
+    return posixpath.dirname(absolute(location) if local_path(location) else os.fspath(location).partition("?")[0])
+
+
+def seen_from(folder: str, name: str) -> str:
+    """Where a path or URL leads, which a file in `folder` gives. A sheet from Windows has backslashes."""
+    if name.startswith("data:") or not local_path(name):
+        return name
+    path = os.fspath(local_path(name.replace("\\", "/")) or "")
+    return absolute(posixpath.join(folder, path))
+
+
+def relative_to(folder: str, location: str) -> str:
+    """How a file in `folder` gives a location, so that the two can be moved together."""
+    if local_path(folder) and location.startswith("/"):
+        return os.path.relpath(location, folder)
+    return location.removeprefix(f"{folder}/")
 
 
 def filesystem(url: Location) -> tuple["AbstractFileSystem", str]:

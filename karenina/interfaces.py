@@ -9,6 +9,8 @@ InterfaceName: TypeAlias = Literal[
     "claude_agent_sdk",
     "claude_tool",
     "langchain_deep_agents",
+    "function",
+    "http",
     "manual",
     "taskeval",
 ]
@@ -18,8 +20,8 @@ ENDPOINT_KEY = "KARENINA_ENDPOINT_API_KEY"
 class Interface(NamedTuple):
     """How an interface is served. Modules are named by text, so that they are imported only when they are needed."""
 
-    transport: Literal["langchain", "openai", "anthropic"] | None
-    """The module in `karenina.models` that makes its plain calls. None if it calls no model, and so cannot judge."""
+    transport: Literal["langchain", "openai", "anthropic", "function", "http"] | None
+    """The module in `karenina.models` that makes its plain calls. None if its answers are only ever given."""
     agent: str = "langchain"
     """The module in `karenina.agents` that runs it with tools."""
     url: str | None = None
@@ -46,11 +48,16 @@ INTERFACES: dict[str, Interface] = {
     "langchain_deep_agents": Interface(
         "langchain", "deep", backends=("filesystem", "local_shell", "container"), packages=("deepagents", "psutil")
     ),
+    "function": Interface("function"),
+    "http": Interface("http"),
     "manual": Interface(None),
     "taskeval": Interface(None),
 }
 DEEP_INTERFACES = tuple(name for name, interface in INTERFACES.items() if interface.backends)
-CANNOT_JUDGE = tuple(name for name, interface in INTERFACES.items() if interface.transport is None)
+RECORDED = tuple(name for name, interface in INTERFACES.items() if interface.transport is None)
+APPS = ("function", "http")
+"""Those of a user's own application, which has its own prompt, settings and bill."""
+CANNOT_JUDGE = (*RECORDED, *APPS)
 
 
 def transport_name(interface: str) -> str | None:

@@ -1,7 +1,6 @@
 """Running an agent's commands, on this machine or in a container."""
 
 import asyncio
-import fcntl
 import math
 import os
 import re
@@ -16,11 +15,12 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
 from karenina.agents import reaper
+from karenina.agents.machine import node_megabytes, try_to_lock
 from karenina.agents.reaper import kill_marked
 from karenina.agents.session import Session
 from karenina.schemas.config import AgentRuntimeConfig
@@ -356,42 +356,10 @@ async def _take_shares(session: Session, megabytes: int, locks: ExitStack) -> No
         while True:
             # A session that waited while it held a slot could be waiting for itself. It takes what is free.
             is_inside = id(session) in _slots_held
-            is_at_door = is_at_door or _lock(folder / "door", door)
+            is_at_door = is_at_door or try_to_lock(folder / "door", door)
             for share in range(shares if is_at_door or is_inside else 0):
-                if missing and _lock(folder / str(share), locks):
+                if missing and try_to_lock(folder / str(share), locks):
                     missing -= 1
             if is_inside or not missing:
                 return
             await asyncio.sleep(_POLL_SECONDS)
-
-
-def _lock(path: Path, until: ExitStack) -> bool:
-    file: IO[bytes] = path.open("ab", buffering=0)
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return False
-    until.enter_context(file)
-    return True
-
-
-def node_megabytes(root: Path = Path("/")) -> int:
-    """The machine's memory, or the lowest limit of this process's cgroup and those above it."""
-    limits = [psutil.virtual_memory().total]
-    for file in _limit_files(root):
-        with suppress(OSError, ValueError):  # No limit is "max", or no file.
-            limits.append(int(file.read_text()))
-    return min(limits) // 2**20
-
-
-def _limit_files(root: Path) -> Iterator[Path]:
-    membership = root / "proc/self/cgroup"
-    for line in membership.read_text().splitlines() if membership.exists() else []:
-        _, controllers, path = line.split(":", 2)
-        group = Path(path.lstrip("/"))
-        for level in (group, *group.parents):
-            if not controllers:
-                yield root / "sys/fs/cgroup" / level / "memory.max"
-            elif "memory" in controllers.split(","):
-                yield root / "sys/fs/cgroup/memory" / level / "memory.limit_in_bytes"

@@ -7,7 +7,8 @@ from statistics import fmean, median, mode
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from karenina.exceptions import InputError, require
-from karenina.schemas.results.failure import fields_read, traits_without_scores
+from karenina.schemas.messages import NoFinalMessageError, final_message
+from karenina.schemas.results.failure import Outcome, fields_read, traits_without_scores
 from karenina.schemas.usage import Spend
 from karenina.schemas.verification import VerificationResult, VerificationResultRubric, VerificationResultTemplate
 from karenina.schemas.verification.result_components import has_passed, stages_of
@@ -95,6 +96,47 @@ def _series(name: str, values: list[Any]) -> "pd.Series[Any]":
             typed: pd.Series[Any] = pd.Series(values, dtype=_DTYPES[types])
             return typed
     return pd.Series(values, dtype=object)
+
+
+def results_frame(rows: Sequence[VerificationResult]) -> "pd.DataFrame":
+    """A line for each row, with a column for each trait after the usual ones."""
+    require("dataframes", "a data frame", "pandas")
+    import pandas as pd
+
+    lines = list(map(plain_line, rows))
+    names = dict.fromkeys([*_PLAIN_COLUMNS.split(), *(name for line in lines for name in line)])
+    return pd.DataFrame({name: _series(name, [line.get(name) for line in lines]) for name in names})
+
+
+_PLAIN_COLUMNS = """question_id question answerer judge replicate answer expected outcome passed reason keywords
+    seconds answer_usd judge_usd"""
+
+
+def plain_line(row: VerificationResult) -> Line:
+    about, part = row.metadata, row.template or VerificationResultTemplate()
+    try:
+        answer: str | None = final_message(part.raw_llm_response, part.trace_messages)
+    except NoFinalMessageError:
+        answer = None if row.outcome is Outcome.PENDING else ""
+    line = {
+        "question_id": about.question_id,
+        "question": about.question_text,
+        "answerer": about.answering.label,
+        "judge": about.parsing.label,
+        "replicate": about.replicate or 1,
+        "answer": answer,
+        "expected": about.raw_answer,
+        "outcome": row.outcome.value,
+        "passed": has_passed(row),
+        "reason": about.failure and about.failure.reason,
+        "keywords": about.keywords,
+        "seconds": about.execution_time,
+        **(row.cost.model_dump() if row.cost else {}),
+    }
+    for score in scores_in(row):
+        name = ".".join(filter(None, [score.trait_name, score.metric_name]))
+        line[f"trait {name}" if name in _PLAIN_COLUMNS.split() else name] = score.trait_label or score.trait_score
+    return line
 
 
 _JUDGMENT_COLUMNS = """attribute_name gt_attribute_value llm_attribute_value attribute_match attribute_reasoning

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from karenina import files
 from karenina.analysis.conclusions import Conclusions, conclusions_from
 from karenina.analysis.html import check_destination, page_of
+from karenina.analysis.html.notebook import report_html
 from karenina.analysis.rows import RowSource, pool
 
 
@@ -15,6 +16,9 @@ class Report(Conclusions):
         """Write the report to a path or URL, as one page that works offline."""
         check_destination(location, [source.name for source in self.pool.sources])
         files.write_bytes(location, page_of(self))
+
+    def _repr_html_(self) -> str:
+        return report_html(self)
 
 
 def build_report(sources: Sequence[RowSource]) -> Report:

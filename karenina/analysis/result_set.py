@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, overlo
 
 from pydantic import ConfigDict, Field, model_validator
 
-from karenina.analysis.frames import scores_in
+from karenina.analysis.frames import results_frame, scores_in
 from karenina.encoding import JsonModel
 from karenina.exceptions import InputError
 from karenina.schemas.recorded import ReplayEntry, ReplayKey, ReplayStore
@@ -26,6 +26,8 @@ from karenina.schemas.verification.result_components import (
 )
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from karenina.analysis.frames import JudgmentResults, RubricResults, TemplateResults
     from karenina.analysis.report import Report
 
@@ -79,6 +81,15 @@ class VerificationResultSet(JsonModel):
         return f"<VerificationResultSet: {len(self)} rows, {len(self.get_question_ids())} questions>"
 
     __str__ = __repr__
+
+    def _repr_html_(self) -> str | None:
+        from karenina.analysis.html.notebook import results_html
+
+        return results_html(self.report(), self.results) if self.results else None
+
+    def to_dataframe(self) -> "pd.DataFrame":
+        """A line for each row: the question, the answer as plain text, the verdict and its reason, and each trait."""
+        return results_frame(self.results)
 
     def filter(
         self,

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 from karenina.analysis.rows import ReportRow
 from karenina.analysis.stats import Count, consistency, pass_at, pass_rate
-from karenina.display import amount, money
+from karenina.display import amount, money, percent
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.failure import CAUSES, traits_without_scores
 from karenina.schemas.usage import Spend
@@ -287,6 +287,14 @@ class TraitScore:
     mean_min: float | None = None
     mean_max: float | None = None
     """The share of yes if the missing scores were all no, and if they were all yes."""
+
+    @property
+    def in_words(self) -> str:
+        if not self.scored:
+            return "-"
+        if self.labels:
+            return ", ".join(f"{label} {count / self.scored:.0%}" for label, count in self.labels.items())
+        return f"{self.mean:.2f}" if self.low is None else percent(self.mean)
 
 
 def trait_scores(pairs: Mapping[_Pair, Sequence[ReportRow]], untried: Mapping[_Pair, int]) -> Iterator[TraitScore]:

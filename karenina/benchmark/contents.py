@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self, TypeAlias, TypeVar, overload
 from pydantic import BeforeValidator, model_validator
 
 from karenina.exceptions import InputError
-from karenina.files import Location, absolute, local_path
+from karenina.files import Location, absolute, local_path, seen_from
 from karenina.schemas.entities.answer import BaseAnswer
 from karenina.schemas.entities.question import (
     DEFAULT_CREATOR,
@@ -20,6 +20,7 @@ from karenina.schemas.entities.question import (
     Question,
     StoredQuestion,
     now,
+    read_chat,
 )
 from karenina.schemas.entities.rubric import (
     DynamicRubric,
@@ -273,6 +274,8 @@ def new_entry(question: NewQuestion, question_id: str) -> StoredQuestion:
         custom_metadata=deepcopy(question.custom_metadata or None),
         date_created=question.date_created,
         date_modified=question.date_modified,
+        earlier_messages=deepcopy(question.earlier_messages or None),
+        attachments=[seen_from(absolute("."), name) for name in question.attachments or ()] or None,
     )
 
 
@@ -293,6 +296,7 @@ def as_dict(entry: StoredQuestion) -> dict[str, Any]:
         "few_shot_examples": deepcopy(entry.few_shot_examples),
         "answer_notes": entry.answer_notes,
         "workspace_path": entry.workspace_path,
+        **{name: deepcopy(value) for name in ("earlier_messages", "attachments") if (value := getattr(entry, name))},
     }
 
 
@@ -329,7 +333,7 @@ class Authoring(BenchmarkContents):
 
     def add_question(
         self,
-        question: str | Question | Mapping[str, Any],
+        question: str | list[dict[str, Any]] | Question | Mapping[str, Any],
         raw_answer: str | None = None,
         answer_template: TemplateLike | None = None,
         question_id: str | None = None,
@@ -340,13 +344,17 @@ class Authoring(BenchmarkContents):
         few_shot_examples: list[dict[str, Any]] | None = None,
         answer_notes: str | None = None,
     ) -> str:
-        """Add a question, given as text, a Question or a dict of these arguments, and return its id.
+        """Add a question, given as text, messages, a Question or a dict of these arguments, and return its id.
 
         The template's syntax is checked, but it is not run. Without one the question gets a placeholder, which fails.
         """
         if self._checkpoint.scenarios:
             raise InputError(f"{self.name!r} holds scenarios, and a benchmark cannot hold questions as well")
         fields = dict(question) if isinstance(question, Question | Mapping) else {"question": question}
+        if isinstance(messages := fields.get("question"), list):
+            earlier, text, images = read_chat(messages)
+            attachments = [*images, *(fields.get("attachments") or ())]
+            fields |= {"question": text, "earlier_messages": earlier, "attachments": attachments}
         arguments = {
             "raw_answer": raw_answer,
             "answer_template": answer_template,

@@ -6,25 +6,31 @@ A command imports its work only when it runs, so that --help is quick.
 import logging
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NoReturn
 
 import typer
 from typer.core import TyperGroup
 
 import karenina
-from karenina.cli.options import OptionGroup, RunOptions, Wizard, option, preset_names, with_groups
+from karenina.cli.options import (
+    AnswerOptions,
+    Criteria,
+    Layout,
+    Resuming,
+    RunOptions,
+    Wizard,
+    preset_names,
+    with_groups,
+)
 from karenina.display import log
 from karenina.exceptions import KareninaError
-from karenina.importing.options import ChoiceBy, Options, TextBy
-from karenina.matching import Kind
-from karenina.matching.numbers import DateOrder, Mark
+from karenina.importing.options import Options
 
 # In the order of use. Each fits on a line of 80 columns.
 _SUMMARIES = {
     "init": "Set up a folder to work in.",
     "import": "Make a benchmark from a table of questions and answers.",
-    "verify": "Run a benchmark, or resume a run.",
+    "verify": "Have models answer a table or a benchmark, and grade them.",
     "verify-status": "Show how far a saved run has got.",
     "report": "Compare the models, in the terminal or on a page.",
     "extend": "Add judges, answerers, replicates or rubrics to a run.",
@@ -108,34 +114,6 @@ def family(description: str) -> typer.Typer:
     return typer.Typer(help=description, callback=show_help, invoke_without_command=True)
 
 
-@dataclass(frozen=True)
-class Layout(OptionGroup):
-    title = "The table"
-
-    sheet: str | None = option("--sheet", "The sheet, or the list in a JSON file, if several hold questions.")
-    encoding: str | None = option("--encoding", "For text that is not UTF-8, such as cp1252 or utf-16.")
-    question_column: str | None = option("--question-column", "The column of questions.")
-    answer_column: str | None = option("--answer-column", "The column of right answers.")
-    id_column: str | None = option("--id-column", "The column of question ids.")
-    keywords_column: str | None = option("--keywords-column", "The column of keywords.")
-    context_column: str | None = option("--context-column", "A column of text to put before each question.")
-    skip_incomplete: bool = option("--skip-incomplete", "Leave out rows that lack a question or an answer.", False)
-
-
-@dataclass(frozen=True)
-class AnswerOptions(OptionGroup):
-    title = "The answers"
-
-    type: Kind | None = option("--type", 'The type of every answer that a "type" column does not give.')
-    tolerance: str | None = option("--tolerance", "How far off a number may be: a distance (0.5) or a share (1%).")
-    decimal: Mark | None = option("--decimal", "The decimal mark, which settles 1,234 and 1.234.")
-    date_order: DateOrder | None = option("--date-order", "Day or month first, which settles 03/04/2025.")
-    choice_by: ChoiceBy | None = option("--choice-by", "How answers name an option: its label, text or position.")
-    text_by: TextBy | None = option(
-        "--text-by", "Whether text passes on the same meaning (the default), or only the same words."
-    )
-
-
 @app.command("import")
 @with_groups
 def import_(
@@ -143,6 +121,7 @@ def import_(
     output: Annotated[str, typer.Option("--output", "-o", help="The benchmark to write (.jsonld).")],
     layout: Layout,
     answers: AnswerOptions,
+    criteria: Criteria,
     name: Annotated[str | None, typer.Option(help="The benchmark's name, if not the table's.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
 ) -> None:
@@ -152,40 +131,39 @@ def import_(
     """
     from karenina.cli.importing import import_to
 
-    import_to(table, output, Options(name=name, **layout.given(), **answers.given()), overwrite=overwrite)
+    options = Options(name=name, **layout.given(), **answers.given(), **criteria.given())
+    import_to(table, output, options, overwrite=overwrite)
 
 
 @app.command()
 @with_groups
 def verify(
     benchmark_path: Annotated[
-        str | None, typer.Argument(help="The benchmark's checkpoint (.jsonld). Not needed with --resume.")
-    ] = None,
-    resume: Annotated[
-        str | None, typer.Option(metavar="STATE", help="Go on with a saved run, from its .state file.")
+        str | None, typer.Argument(help="A table of questions, or a checkpoint (.jsonld). Not needed with --resume.")
     ] = None,
     *,
-    wizard: Wizard,
     options: RunOptions,
+    resuming: Resuming,
+    wizard: Wizard,
 ) -> None:
-    """Run a benchmark, and export a row for each question, answerer, judge and replicate.
+    """Have models or your own code answer the questions, grade the answers, and compare. To resume, repeat it.
 
-    karenina verify bench.jsonld --preset configs/openai.json --output results.json --progressive-save
+    karenina verify quiz.csv --model openai:gpt-6-luna --model ollama:qwen3 --model app.py:answer
 
-    karenina verify bench.jsonld --interactive
+    karenina verify quiz.csv --model ollama:qwen3 --system-prompt terse.txt --system-prompt chatty.txt
 
-    karenina verify --resume results.json.state
+    karenina verify tickets.csv --response-column reply --criteria "Is polite" --judge openai:gpt-6-luna
     """
     from karenina.cli.verify import resume_run, start_run
 
-    if resume:
-        resume_run(resume, benchmark_path, wizard, options)
+    if resuming.resume:
+        resume_run(resuming.resume, benchmark_path, wizard, options)
     else:
         start_run(benchmark_path, wizard, options)
 
 
 PriorExport = Annotated[str, typer.Argument(help="The JSON or Parquet export of a finished run. It is never changed.")]
-Checkpoint = Annotated[str, typer.Argument(help="The benchmark's checkpoint (.jsonld).")]
+Checkpoint = Annotated[str, typer.Argument(help="The table of questions, or the checkpoint (.jsonld).")]
 
 
 def _extension(kind: Literal["template", "rubric"], description: str) -> Callable[..., None]:

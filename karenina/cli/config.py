@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Literal
 
 from karenina.cli.options import (
     DeepRubric,
@@ -14,6 +15,7 @@ from karenina.cli.options import (
     WorkspaceOptions,
 )
 from karenina.cli.terminal import warn
+from karenina.evaluating.lineup import Lineup, Settings, without_default_mode
 from karenina.exceptions import InputError
 from karenina.files import read_json
 from karenina.interfaces import CANNOT_JUDGE
@@ -21,7 +23,7 @@ from karenina.replay import ReplayStore
 from karenina.run.resume import with_access_from
 from karenina.schemas import ModelConfig, VerificationConfig
 from karenina.schemas.config.models import NO_JUDGE, holds_secrets
-from karenina.schemas.config.secrets import MASK, masked_command, storable
+from karenina.schemas.config.secrets import AT_URL, MASK, masked_command, storable
 from karenina.schemas.run import RunState
 from karenina.schemas.setup import server_of
 from karenina.schemas.validation import count_or_auto, parse
@@ -30,14 +32,34 @@ from karenina.schemas.verification.config import load_preset, read_preset_config
 from karenina.schemas.verification.model_identity import ModelIdentity
 from karenina.storage.manual_traces import load_manual_traces
 
-Settings = dict[str, Any]
-
 ROLES = ("answering", "parsing")
 _ANTHROPIC_ACCESS = ("anthropic_base_url", "anthropic_api_key")
 _ENDPOINT_ACCESS = ("endpoint_base_url", "endpoint_api_key", "endpoint_api_key_env")
 
 
-def require_models(models: ModelOptions) -> None:
+def lineup_of(options: RunOptions) -> Lineup:
+    lineup, models = Lineup(**options.evaluated.given()), options.models
+    for role, flag in _named_in_short(lineup).items():
+        if clashes := models.flags(f"{role}_model", f"{role}_provider", f"{role}_id"):
+            raise InputError(f"{flag} names a model by itself, so it cannot be combined with {', '.join(clashes)}")
+    if models.interface and "answering" in _named_in_short(lineup):
+        raise InputError("--model and --response-column say how answers are had, so leave out --interface")
+    return lineup
+
+
+def _named_in_short(lineup: Lineup) -> dict[str, str]:
+    answering = "--model" if lineup.models else "--response-column" if lineup.response_columns else None
+    flags = {"answering": answering, "parsing": "--judge" if lineup.judges else None}
+    return {role: flag for role, flag in flags.items() if flag}
+
+
+def require_models(models: ModelOptions, lineup: Lineup) -> None:
+    if "answering" not in (short := _named_in_short(lineup)) and not models.given():
+        raise InputError(
+            "name what answers, as in --model openai:gpt-6-luna or --model app.py:answer. Or give --preset."
+        )
+    if "answering" in short:
+        return
     roles = ROLES if _describes_a_judge(models) else ROLES[:1]
     needed = ["interface", *(f"{role}_model" for role in roles if _interface_for(models, role) != "manual")]
     needed += [
@@ -51,7 +73,7 @@ def _describes_a_judge(models: ModelOptions) -> bool:
     return any(name.startswith("parsing_") for name in models.given())
 
 
-def models_with_flags(settings: Settings, models: ModelOptions) -> Settings:
+def models_with_flags(settings: Settings, models: ModelOptions, lineup: Lineup) -> Settings:
     """Both lists of models, as the flags change them. One of the wrong shape is left for validation to name."""
     changes = {}
     for role in ROLES:
@@ -59,7 +81,8 @@ def models_with_flags(settings: Settings, models: ModelOptions) -> Settings:
         if role == "parsing" and not listed and _describes_a_judge(models):
             raise InputError("the preset has no judge for these options to change. Name one with --parsing-model.")
         if isinstance(listed, list) and listed and all(isinstance(model, dict) for model in listed):
-            changes[f"{role}_models"] = _overridden(listed, models, role)
+            own = replace(models, interface=None) if role in _named_in_short(lineup) else models
+            changes[f"{role}_models"] = _overridden(listed, own, role)
     return changes
 
 
@@ -101,7 +124,7 @@ def _overridden(listed: list[Settings], models: ModelOptions, role: str) -> list
         names = names or [None]
         named = enumerate(zip(names, for_each(models, role, "id", len(names)), strict=True), 1)
         listed = [_named(listed, name, model_id, f"{role}-{number}") for number, (name, model_id) in named]
-    temperature = models.temperature if role == "answering" else models.parsing_temperature
+    temperature = None if role == "answering" else models.parsing_temperature
     providers, urls = (for_each(models, role, part, len(listed)) for part in ("provider", "base_url"))
     changed = []
     for model, provider, url in zip(listed, providers, urls, strict=True):
@@ -150,9 +173,9 @@ def new_config(options: RunOptions) -> VerificationConfig:
     models = options.models
     if models.preset:
         source, settings = read_preset_config(models.preset)
-        source += " with the options given" if models.flags(other_than=("preset",)) else ""
+        source += " with the options given" if models.flags(other_than=("preset",)) or options.evaluated.given() else ""
     else:
-        require_models(models)
+        require_models(models, lineup_of(options))
         source, settings = (
             "the options given",
             {"answering_models": [{}], "parsing_models": [{}] if models.parsing_model else []},
@@ -167,6 +190,7 @@ def resumed_config(saved: VerificationConfig, options: RunOptions) -> Verificati
     """The saved settings, with those of the options that cannot change a result."""
     models = options.models
     config = with_access_from(saved, preset_for(saved, models.preset, models)) if models.preset else saved
+    config = _reached_as_named(config, lineup_of(options)) if options.evaluated.flags("models", "judges") else config
     changes = _execution(options.execution)
     for role in ROLES:
         if getattr(models, f"{role}_base_url"):
@@ -179,24 +203,46 @@ def resumed_config(saved: VerificationConfig, options: RunOptions) -> Verificati
     return config.model_copy(update=changes)
 
 
+def _reached_as_named(saved: VerificationConfig, lineup: Lineup) -> VerificationConfig:
+    """The saved models, each at the address that --model or --judge now gives it, or in this folder."""
+    named, changes = lineup.with_models({}), {}
+    for role in ROLES:
+        listed = getattr(saved, f"{role}_models")
+        for settings in named.get(f"{role}_models", ()):
+            given = parse(ModelConfig, settings, "the options given")
+            same = [at for at, model in enumerate(listed) if model.model_name == given.model_name]
+            if not same:
+                raise InputError(f'the saved run has no "{given.model_name}". To add a model, use: karenina extend')
+            place = {
+                "endpoint_base_url": given.endpoint_base_url,
+                "function_folder": given.interface == "function" and ".",
+            }
+            own = [at for at in same if given.id == given.model_name or listed[at].id.startswith(given.id)]
+            listed = [
+                m.model_copy(update={k: v for k, v in place.items() if v}) if at in own else m
+                for at, m in enumerate(listed)
+            ]
+        changes[f"{role}_models"] = listed
+    return saved.model_copy(update=changes)
+
+
 def with_flags(settings: Settings, options: RunOptions, source: str) -> VerificationConfig:
     """The settings, with the typed flags laid over them. Recorded answers are not yet loaded."""
-    if settings.get("evaluation_mode") == "template_only":
-        # Every saved preset spells out this default. Only the flag says that a rubric is left unscored on purpose.
-        settings = {name: value for name, value in settings.items() if name != "evaluation_mode"}
+    lineup = lineup_of(options)
+    settings = lineup.with_models(without_default_mode(settings))
     changes = (
-        models_with_flags(settings, options.models)
+        models_with_flags(settings, options.models, lineup)
         | _grading(options.grading, settings)
         | _deep_rubric(options.deep_rubric)
         | _execution(options.execution)
         | _capture(options.workspaces, settings)
     )
-    return parse(VerificationConfig, settings | changes, source, context={"stored": True})
+    return parse(VerificationConfig, lineup.with_variants(settings | changes), source, context={"stored": True})
 
 
 def with_recorded(config: VerificationConfig, recorded: Recorded) -> VerificationConfig:
     if recorded.manual_traces:
-        if not any(model.interface == "manual" for model in config.answering_models):
+        if not any(model.takes_traces for model in config.answering_models):
             raise InputError("--manual-traces needs an answerer that takes them: add --interface manual")
         config = config.with_manual_traces(load_manual_traces(recorded.manual_traces))
     if recorded.replay:
@@ -264,6 +310,8 @@ def access_flags(options: RunOptions, config: VerificationConfig) -> list[str]:
     if not any(map(holds_secrets, (*config.answering_models, *config.parsing_models))):
         return []
     words = [*options.models.words("preset", "answering_base_url", "parsing_base_url")]
+    for flag, names in (("--model", options.evaluated.models), ("--judge", options.evaluated.judges)):
+        words += (word for name in names or () if AT_URL.fullmatch(name) for word in (flag, name))
     if options.models.preset:
         # A resume takes the preset's pacing too, and these flags had overridden that.
         words += options.execution.words("engine", "async_max_workers", "max_cost", "no_async")

@@ -10,14 +10,15 @@ from karenina import files
 from karenina.cli.terminal import say, table, warn
 from karenina.display import counted, opening
 from karenina.exceptions import InputError
-from karenina.importing.answers import Check
 from karenina.importing.cells import quoted
-from karenina.importing.importer import Imported, import_with
+from karenina.importing.importer import Example, Imported, import_with
 from karenina.importing.options import Options
 from karenina.schemas.validation import some_of
+from karenina.storage.attachments import reaches_outside
 
 _EXAMPLES = 3
 _LONGEST_READING = 60
+_WITHOUT_A_CHECK = {"code": "code that gets through its tests", "open-ended": "a judge scores each criterion"}
 
 
 def import_to(location: str, output: str, options: Options, *, overwrite: bool) -> None:
@@ -33,12 +34,19 @@ def import_to(location: str, output: str, options: Options, *, overwrite: bool) 
     except InputError as error:
         raise InputError(f"{error.message}\nNothing was written.") from error
     imported.benchmark.save(output)
+    show_reading(imported)
+    named = (name for entry in imported.checkpoint.entries.values() for name in entry.attachments or ())
+    if any(reaches_outside(name, files.folder_of(output)) for name in named):
+        warn(f"some images or PDFs are outside the folder of {output}, so running it takes --allow-outside-files.")
+    say(f"Saved {counted(len(imported.examples), 'question')} to {output}.")
+    say(f"Next: karenina verify {shlex.quote(output)} --model PROVIDER:NAME")
+
+
+def show_reading(imported: Imported) -> None:
     _show_columns(imported)
     _show_checks(imported)
     for warning in imported.warnings:
         warn(warning)
-    say(f"Saved {counted(len(imported.checks), 'question')} to {output}.")
-    say(f"Next: karenina verify {shlex.quote(output)} --preset PRESET.json --output results.json")
 
 
 def _show_columns(imported: Imported) -> None:
@@ -47,7 +55,11 @@ def _show_columns(imported: Imported) -> None:
         "Sheet": [imported.part],
         "Question": [roles.context, roles.question],
         "Options": [roles.choices] if roles.choices else roles.options,
+        "Files": roles.files,
         "Answer": [roles.answer, roles.accepted],
+        "Tests": [*roles.test_setup, roles.tests],
+        "Criteria": [roles.criteria],
+        "Responses": roles.responses,
         "Type": [roles.type],
         "Tolerance": [roles.tolerance],
         "Id": [roles.id],
@@ -61,17 +73,18 @@ def _show_columns(imported: Imported) -> None:
 
 def _show_checks(imported: Imported) -> None:
     by_kind = defaultdict(list)
-    for place, text, check in imported.checks:
-        by_kind[check.match.kind].append((place, text, check))
+    for example in imported.examples:
+        by_kind[example.kind].append(example)
     lines = []
-    for kind, checks in by_kind.items():
+    for kind, listed in by_kind.items():
         # Rows that are checked in different ways say more than the first three would.
-        examples: dict[object, tuple[str, str, Check]] = {}
-        for found in checks:
-            examples.setdefault((found[2].match.tolerance, re.sub(r"[\w .,-]+", "", found[1])), found)
-        for at, (place, text, check) in enumerate(list(examples.values())[:_EXAMPLES]):
-            reading = opening(check.reading, _LONGEST_READING)
-            lines.append([*(("", "") if at else (kind, len(checks))), place, quoted(text), reading])
+        examples: dict[object, Example] = {}
+        for found in listed:
+            way = found.check and (found.check.match.tolerance, re.sub(r"[\w .,-]+", "", found.answer))
+            examples.setdefault(way, found)
+        for at, (place, _, text, check) in enumerate(list(examples.values())[:_EXAMPLES]):
+            reading = opening(check.reading, _LONGEST_READING) if check else _WITHOUT_A_CHECK[kind]
+            lines.append([*(("", "") if at else (kind, len(listed))), place, quoted(text), reading])
     say()
     table(["type", "questions", "example", "answer", "passes"], lines, names=5)
     say()

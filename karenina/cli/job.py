@@ -9,12 +9,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 from karenina import files
 from karenina.cli.config import new_config
-from karenina.cli.options import DeepRubric, ModelOptions, RunOptions, Saving, Selection, WorkspaceOptions
+from karenina.cli.importing import show_reading
+from karenina.cli.options import DeepRubric, RunOptions, Saving, Selection, WorkspaceOptions
 from karenina.cli.terminal import ask, confirm, warn
+from karenina.evaluating.source import job_from
 from karenina.exceptions import InputError
+from karenina.importing.tables import is_table, table_name
+from karenina.interfaces import APPS, CANNOT_JUDGE
 from karenina.models.providers import options_of
 from karenina.run.job import Job, Prior
 from karenina.run.open import preview
@@ -23,7 +28,6 @@ from karenina.schemas import VerificationConfig
 from karenina.schemas.entities.question import BenchmarkData
 from karenina.schemas.validation import some_of
 from karenina.schemas.verification.config import find_preset
-from karenina.storage.checkpoint import load_checkpoint
 from karenina.storage.exports import check_format
 from karenina.storage.journal import STATE_SUFFIX, claimed
 
@@ -32,17 +36,25 @@ DEFAULT_RUN_NAME = "cli-verification"
 
 def new_job(benchmark: str, options: RunOptions, prior: Prior | None = None) -> Job:
     """A run or an extension, still without its output."""
-    checkpoint = load_checkpoint(benchmark)
-    job = Job(
-        checkpoint=checkpoint,
-        config=new_config(options),
-        benchmark_path=benchmark,
-        question_ids=select_questions(checkpoint, options.selection),
+    job = read_job(benchmark, new_config(options), options.table_options(), prior)
+    job = replace(
+        job,
+        question_ids=select_questions(job.checkpoint, options.selection),
         run_name=options.saving.run_name or (None if prior else DEFAULT_RUN_NAME),
-        prior=prior,
+        reruns_edited=options.saving.rerun_edited,
         workspace_root=options.workspaces.workspace_root,
     )
     warn_of_idle_flags(options, job)
+    return job
+
+
+def read_job(
+    benchmark: str, config: VerificationConfig, table_options: dict[str, Any], prior: Prior | None = None
+) -> Job:
+    """The job for a checkpoint or a table. How a table was read is shown."""
+    job, imported = job_from(benchmark, config, table_options, prior)
+    if imported:
+        show_reading(imported)
     return job
 
 
@@ -104,13 +116,21 @@ def destination(job: Job, options: RunOptions, also_read: str | None = None) -> 
     """The job with its output, which may be neither one of its inputs nor the file `also_read`."""
     saving = options.saving
     check_saving(saving)
-    if options.feedback.dry_run and not saving.output:
+    if not (saving.output or saving.run_root) and (output := _named_after(str(job.benchmark_path), options)):
+        yield _at(output, job, options, also_read)
+    elif options.feedback.dry_run and not saving.output:
         yield job
     elif saving.run_root:
         with _dated_folder(saving.run_root, saving.run_label or "run") as folder:
             yield _at(posixpath.join(folder, "results.json"), job, options, also_read)
     else:
         yield _at(saving.output or _unnamed(job, options), job, options, also_read)
+
+
+def _named_after(benchmark: str, options: RunOptions) -> str | None:
+    """The output of a run in one command. It is the same each time, so that repeating the command resumes the run."""
+    is_in_short = options.evaluated.flags("models", "response_columns") or is_table(benchmark)
+    return f"{posixpath.splitext(table_name(benchmark))[0]}-results.json" if is_in_short else None
 
 
 def check_saving(saving: Saving) -> None:
@@ -194,7 +214,7 @@ _WITHOUT_RUBRICS = "without --evaluation-mode template_and_rubric"
 def warn_of_idle_flags(options: RunOptions, job: Job) -> None:
     said: set[str] = set()
     for flags, circumstance in chain(
-        _idle_model_flags(options.models, job.config),
+        _idle_model_flags(options, job.config),
         _idle_grading_flags(options, job),
         _idle_workspace_flags(options.workspaces, job.config),
     ):
@@ -220,7 +240,10 @@ def _idle_grading_flags(options: RunOptions, job: Job) -> Idle:
     if config.rubric_enabled or extends_rubric:
         yield from _idle_deep_rubric_flags(options.deep_rubric, config)
     else:
-        yield grading.flags("use_full_trace_for_rubric") + options.deep_rubric.flags(), _WITHOUT_RUBRICS
+        yield (
+            options.criteria.flags() + grading.flags("use_full_trace_for_rubric") + options.deep_rubric.flags(),
+            _WITHOUT_RUBRICS,
+        )
 
 
 def _idle_deep_rubric_flags(deep: DeepRubric, config: VerificationConfig) -> Idle:
@@ -238,14 +261,25 @@ def _idle_deep_rubric_flags(deep: DeepRubric, config: VerificationConfig) -> Idl
         yield deep.flags("deep_judgment_rubric_search_tool"), "without --deep-judgment-rubric-search"
 
 
-def _idle_model_flags(models: ModelOptions, config: VerificationConfig) -> Idle:
-    if all(model.interface == "manual" for model in config.answering_models):
-        yield models.flags("answering_provider", "answering_base_url", "temperature"), "on manual answers"
-    for name, listed in (("temperature", config.answering_models), ("parsing_temperature", config.parsing_models)):
+def _idle_model_flags(options: RunOptions, config: VerificationConfig) -> Idle:
+    models, evaluated, answerers = options.models, options.evaluated, config.answering_models
+    if all(model.interface == "manual" for model in answerers):
+        variants = evaluated.flags("temperatures", "system_prompts", "prompts")
+        yield models.flags("answering_provider", "answering_base_url") + variants, "on manual answers"
+    if all(model.interface in CANNOT_JUDGE for model in answerers):
+        yield evaluated.flags("temperatures"), "on a function or an endpoint"
+    if any(model.interface in APPS and not model.system_prompt for model in answerers):
+        yield evaluated.flags("system_prompts"), "on a function or an endpoint that does not ask for messages"
+    if not any(model.interface in APPS for model in answerers):
+        yield options.saving.flags("rerun_edited"), "without a function or an endpoint"
+    for flags, listed in (
+        (evaluated.flags("temperatures"), answerers),
+        (models.flags("parsing_temperature"), config.parsing_models),
+    ):
         if any(model.interface == "claude_agent_sdk" for model in listed):
-            yield models.flags(name), "on claude_agent_sdk, which sends no temperature"
+            yield flags, "on claude_agent_sdk, which sends no temperature"
         if any("temperature" in options_of(model) for model in listed):
-            yield models.flags(name), "on a model whose extra_kwargs have a temperature"
+            yield flags, "on a model whose extra_kwargs have a temperature"
 
 
 def _idle_workspace_flags(workspaces: WorkspaceOptions, config: VerificationConfig) -> Idle:

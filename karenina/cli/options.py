@@ -9,7 +9,10 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 import typer
 
 from karenina.exceptions import KareninaError
+from karenina.importing.options import ChoiceBy, TextBy
 from karenina.interfaces import InterfaceName
+from karenina.matching import Kind
+from karenina.matching.numbers import DateOrder, Mark
 
 
 @dataclass(frozen=True)
@@ -80,14 +83,84 @@ def _parameters(group: Any) -> Iterator[inspect.Parameter]:
 
 def preset_names() -> list[str]:
     from karenina.cli.dotenv import load_dotenv
-    from karenina.schemas.verification.config import list_presets
+    from karenina.schemas.verification.config import list_presets, shipped_presets
 
     try:
         load_dotenv(warns=False)
         # The shell would put a name on the command line unquoted.
-        return [name for name in list_presets() if shlex.quote(name) == name]
+        return [name for name in list_presets() | shipped_presets() if shlex.quote(name) == name]
     except KareninaError:
         return []
+
+
+@dataclass(frozen=True)
+class Evaluated(OptionGroup):
+    title = "What to evaluate (each may be repeated)"
+
+    models: list[str] | None = option(
+        "--model",
+        "What answers: PROVIDER:NAME, NAME@URL for an OpenAI-compatible server, or your function, as app.py:answer.",
+        short="-m",
+        metavar="MODEL",
+    )
+    judges: list[str] | None = option(
+        "--judge", "A model that reads the answers which code cannot settle, and scores criteria.", metavar="MODEL"
+    )
+    system_prompts: list[str] | None = option(
+        "--system-prompt", "The answerers' instructions, or a file of them. Several are compared.", metavar="TEXT"
+    )
+    prompts: list[str] | None = option(
+        "--prompt",
+        "What is asked, with {question} and other {columns}, or a file. Several are compared.",
+        metavar="TEXT",
+    )
+    temperatures: list[float] | None = option(
+        "--temperature", "From 0 to 2. Default: 0.1. Several are compared.", metavar="NUMBER", min=0.0, max=2.0
+    )
+    response_columns: list[str] | None = option(
+        "--response-column", "A column of answers that you already have, to grade.", metavar="NAME"
+    )
+
+
+@dataclass(frozen=True)
+class Criteria(OptionGroup):
+    title = Evaluated.title
+
+    criteria: list[str] | None = option(
+        "--criteria", 'What a good answer does, such as "Is polite", for a judge to score.', metavar="TEXT"
+    )
+
+
+@dataclass(frozen=True)
+class Layout(OptionGroup):
+    title = "The table"
+
+    sheet: str | None = option("--sheet", "The sheet, or the list in a JSON file, if several hold questions.")
+    encoding: str | None = option("--encoding", "For text that is not UTF-8, such as cp1252 or utf-16.")
+    question_column: str | None = option("--question-column", "The column of questions.")
+    answer_column: str | None = option("--answer-column", "The column of right answers.")
+    id_column: str | None = option("--id-column", "The column of question ids.")
+    keywords_column: str | None = option("--keywords-column", "The column of keywords.")
+    context_column: str | None = option("--context-column", "A column of text to put before each question.")
+    image_column: list[str] | None = option(
+        "--image-column", "A column of images or PDFs to send with each question. Repeatable.", metavar="NAME"
+    )
+    tests_column: str | None = option("--tests-column", "A column of Python tests for the code in each reply.")
+    skip_incomplete: bool = option("--skip-incomplete", "Leave out rows that lack a question or an answer.", False)
+
+
+@dataclass(frozen=True)
+class AnswerOptions(OptionGroup):
+    title = "The answers"
+
+    type: Kind | None = option("--type", 'The type of every answer that a "type" column does not give.')
+    tolerance: str | None = option("--tolerance", "How far off a number may be: a distance (0.5) or a share (1%).")
+    decimal: Mark | None = option("--decimal", "The decimal mark, which settles 1,234 and 1.234.")
+    date_order: DateOrder | None = option("--date-order", "Day or month first, which settles 03/04/2025.")
+    choice_by: ChoiceBy | None = option("--choice-by", "How answers name an option: its label, text or position.")
+    text_by: TextBy | None = option(
+        "--text-by", "Whether text passes on the same meaning (the default), or only the same words."
+    )
 
 
 @dataclass(frozen=True)
@@ -102,14 +175,17 @@ class Wizard(OptionGroup):
 
 @dataclass(frozen=True)
 class ModelOptions(OptionGroup):
-    title = "Models"
+    title = "Models, in full"
 
     preset: str | None = option(
-        "--preset", "A preset's file, or its name in the presets folder.", metavar="PATH", autocompletion=preset_names
+        "--preset",
+        "A file of settings, its name in the presets folder, or one that comes with karenina, such as openai.",
+        metavar="PATH",
+        autocompletion=preset_names,
     )
     interface: InterfaceName | None = option(
         "--interface",
-        f"How the models are reached: {', '.join(get_args(InterfaceName))}. Required without a preset.",
+        f"How the models are reached: {', '.join(get_args(InterfaceName))}.",
         metavar="NAME",
     )
     answering_model: list[str] | None = option(
@@ -135,9 +211,6 @@ class ModelOptions(OptionGroup):
     )
     parsing_base_url: list[str] | None = option(
         "--parsing-base-url", "The judges' server: one for all, or one each.", metavar="URL"
-    )
-    temperature: float | None = option(
-        "--temperature", "The answerers', from 0 to 2. Default: 0.1.", metavar="NUMBER", min=0.0, max=2.0
     )
     parsing_temperature: float | None = option(
         "--parsing-temperature", "The judges', from 0 to 2. Default: 0.1.", metavar="NUMBER", min=0.0, max=2.0
@@ -266,6 +339,9 @@ class Execution(OptionGroup):
         metavar="N|auto",
     )
     max_cost: float | None = option("--max-cost", "Stop, resumably, once this much is spent.", metavar="DOLLARS")
+    allow_outside_files: bool = option(
+        "--allow-outside-files", "Let a checkpoint send images and PDFs from outside its folder.", False
+    )
     no_async: bool = option("--no-async", "One unit at a time.", False)
 
 
@@ -273,18 +349,33 @@ class Execution(OptionGroup):
 class Saving(OptionGroup):
     title = "Output"
 
-    output: str | None = option("--output", "The results: a .json, .csv or .parquet file.", short="-o", metavar="PATH")
+    output: str | None = option(
+        "--output",
+        "A .json, .csv or .parquet file. For quiz.csv, the default is quiz-results.json.",
+        short="-o",
+        metavar="PATH",
+    )
     progressive_save: bool = option(
         "--progressive-save", "Export an unfinished run too, and exit 0. Repeating a finished one does nothing.", False
     )
     overwrite: bool = option(
         "--overwrite", "Start afresh, and keep no copy of the export that this run replaces.", False
     )
+    rerun_edited: bool = option(
+        "--rerun-edited", "Ask an edited function or endpoint again, and keep the output's other rows.", False
+    )
     run_name: str | None = option(
         "--run-name", "The name in each row. Default: cli-verification, or an extended run's own.", metavar="NAME"
     )
     run_root: str | None = option("--run-root", "Save progressively in a new dated folder here.", metavar="DIR")
     run_label: str | None = option("--run-label", "Added to that folder's name.", metavar="TEXT")
+
+
+@dataclass(frozen=True)
+class Resuming(OptionGroup):
+    title = "Output"
+
+    resume: str | None = option("--resume", "Go on with a saved run, from its .state file.", metavar="STATE")
 
 
 @dataclass(frozen=True)
@@ -300,9 +391,13 @@ class Feedback(OptionGroup):
 class RunOptions:
     """All that verify, extend and regrade share, in the order of --help."""
 
-    models: ModelOptions
+    evaluated: Evaluated
+    criteria: Criteria
     saving: Saving
     feedback: Feedback
+    models: ModelOptions
+    layout: Layout
+    answers: AnswerOptions
     selection: Selection
     recorded: Recorded
     grading: GradingOptions
@@ -312,5 +407,16 @@ class RunOptions:
 
     def settings(self) -> list[str]:
         """The flags that an extension of this run has to repeat."""
-        groups = self.models.words(), self.recorded.words("manual_traces"), self.grading.words()
-        return [word for words in groups for word in words]
+        groups = (self.evaluated, self.models, *self.of_table)
+        return [
+            *(w for group in groups for w in group.words()),
+            *self.recorded.words("manual_traces"),
+            *self.grading.words(),
+        ]
+
+    @property
+    def of_table(self) -> tuple[OptionGroup, ...]:
+        return self.criteria, self.layout, self.answers
+
+    def table_options(self) -> dict[str, Any]:
+        return {name: value for group in self.of_table for name, value in group.given().items()}

@@ -2,16 +2,18 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from karenina.analysis.conclusions import Conclusions, conclusions_from
 from karenina.analysis.html import check_destination
-from karenina.analysis.report import Report, build_report
-from karenina.analysis.rows import source_at
+from karenina.analysis.report import build_report
+from karenina.analysis.rows import RowSource, pool, source_at
 from karenina.analysis.scores import RANGE_LEGEND, Rate, TraitScore, replicate_rates
 from karenina.cli.terminal import note, say, table
 from karenina.display import counted, opening, percent, span
 from karenina.encoding import to_json
 from karenina.schemas.results.failure import CAUSES
+from karenina.storage.export_json import Untried
 
 _MOST_LISTED = 10
 _MOST_KEYWORDS = 20
@@ -33,7 +35,20 @@ def report(locations: Sequence[str], *, as_json: bool, html: str | None) -> None
         note(f"Saved the page to {html}.")
 
 
-def _print(found: Report) -> None:
+def show_conclusions(lines: Callable[[], Iterable[bytes]], untried: Sequence[Untried]) -> None:
+    """What a run's own summary lacks: which answerer is better, and the rubric's scores."""
+    found = conclusions_from(pool([RowSource("the run", lines, untried)]))
+    has_judges = len({pair.judge for pair in found.comparisons}) > 1
+    for pair in found.comparisons[:_MOST_LISTED]:
+        say(f"{pair.conclusion} (Judge: {found.labels[pair.judge]})" if has_judges else pair.conclusion)
+    if (more := len(found.comparisons) - _MOST_LISTED) > 0:
+        say(f"and {counted(more, 'more comparison')} in the report")
+    _traits(found)
+    if found.comparisons or found.traits:
+        say()
+
+
+def _print(found: Conclusions) -> None:
     say(f"{counted(found.rows, 'row')} on {counted(found.questions, 'question')}")
     for remark in found.notes:
         say(remark)
@@ -61,7 +76,7 @@ def _more(count: int, shown: int, noun: str) -> None:
         say(f"and {counted(count - shown, f'more {noun}')}: see --json or --html")
 
 
-def _pair(found: Report, score: Rate | TraitScore) -> list[str]:
+def _pair(found: Conclusions, score: Rate | TraitScore) -> list[str]:
     return [found.labels[score.answerer], found.labels[score.judge]]
 
 
@@ -77,7 +92,7 @@ def _short(text: str | None) -> str:
     return opening(text or "-", _LONGEST_CELL)
 
 
-def _scores(found: Report) -> None:
+def _scores(found: Conclusions) -> None:
     header = ["answerer", "judge", "pass rate", "95% CI", "passed", "unscored", "pending", "range"]
     _section(
         "Scores",
@@ -93,7 +108,7 @@ def _scores(found: Report) -> None:
         say(RANGE_LEGEND, "dim")
 
 
-def _unanswered(found: Report) -> None:
+def _unanswered(found: Conclusions) -> None:
     rows = (
         [found.labels[own.answerer], *(own.causes.get(cause, 0) for cause in CAUSES), own.answers]
         for own in found.unanswered
@@ -101,7 +116,7 @@ def _unanswered(found: Report) -> None:
     _section("No answer, which counts as wrong", ["answerer", *CAUSES.values(), "of answers"], rows, names=1)
 
 
-def _comparisons(found: Report) -> None:
+def _comparisons(found: Conclusions) -> None:
     for judge in dict.fromkeys(comparison.judge for comparison in found.comparisons):
         say()
         say(f"Comparisons, as judged by {found.labels[judge]}", "bold underline")
@@ -119,7 +134,7 @@ def _comparisons(found: Report) -> None:
                 say(f"  unscored and pending rows allow a lead of {pair.allowed_gap}", "dim")
 
 
-def _replicates(found: Report) -> None:
+def _replicates(found: Conclusions) -> None:
     def shown(rate: float | None, least: float | None, most: float | None) -> str:
         return percent(rate) if least == most else f"{percent(rate)} (range {span(least, most)})"
 
@@ -132,7 +147,7 @@ def _replicates(found: Report) -> None:
     _section("Replicates", ["answerer", "judge", *(f"pass@{k}" for k in ks), "consistent"], rows, names=2)
 
 
-def _agreement(found: Report) -> None:
+def _agreement(found: Conclusions) -> None:
     labels = found.labels
     rows = (
         [
@@ -163,7 +178,7 @@ def _agreement(found: Report) -> None:
     _more(len(disputes), _MOST_LISTED, "dispute")
 
 
-def _keywords(found: Report) -> None:
+def _keywords(found: Conclusions) -> None:
     sizes: Counter[str] = Counter()
     for score in found.keywords:
         sizes[score.keyword] += score.scored
@@ -174,20 +189,13 @@ def _keywords(found: Report) -> None:
     _more(len(sizes), _MOST_KEYWORDS, "keyword")
 
 
-def _traits(found: Report) -> None:
-    def shown(score: TraitScore) -> str:
-        if not score.scored:
-            return "-"
-        if score.labels:
-            return _short(", ".join(f"{label} {count / score.scored:.0%}" for label, count in score.labels.items()))
-        return f"{score.mean:.2f}" if score.low is None else percent(score.mean)
-
+def _traits(found: Conclusions) -> None:
     scores = sorted(found.traits, key=lambda score: score.trait)
     rows = (
         [
             _short(s.trait),
             *_pair(found, s),
-            shown(s),
+            _short(s.in_words),
             span(s.low, s.high),
             s.scored,
             s.missing,
@@ -198,7 +206,7 @@ def _traits(found: Report) -> None:
     _section("Rubric", ["trait", "answerer", "judge", "score", "95% CI", "rows", "no score", "range"], rows, names=3)
 
 
-def _suspects(found: Report) -> None:
+def _suspects(found: Conclusions) -> None:
     rows = (
         [
             _short(s.question_id),
@@ -216,7 +224,7 @@ def _suspects(found: Report) -> None:
         say("Where the answers agree, check the ground truth. To apply a correction: karenina regrade --help")
 
 
-def _usage(found: Report) -> None:
+def _usage(found: Conclusions) -> None:
     rows = ([found.labels[u.model], *u.cells()] for u in found.usage if u.input_tokens is not None)
     _section("Tokens and cost", ["model", "role", "tokens in", "tokens out", "cost"], rows, names=2)
     times = (

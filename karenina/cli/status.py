@@ -25,7 +25,7 @@ from karenina.display import amount, counted, money, opening, percent, span
 from karenina.encoding import to_json
 from karenina.engine.messages import PoolStatus, Status
 from karenina.grading.reading import NEEDS_A_JUDGE
-from karenina.interfaces import transport_name
+from karenina.interfaces import APPS, transport_name
 from karenina.models.providers import options_of
 from karenina.run.execute import Ending, Run, cluster_address, workers_of
 from karenina.run.job import Job
@@ -47,11 +47,11 @@ from karenina.schemas.results.failure import SPENT_TOKENS, in_words
 from karenina.schemas.run import task_id
 from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.usage import Spend
-from karenina.schemas.verification import ModelIdentity
+from karenina.schemas.verification import ModelIdentity, VerificationResult
 from karenina.schemas.verification.result_components import TaskKey
 from karenina.storage.exports import ExportStatus, check_format
 from karenina.storage.index import JournalReader, Tally
-from karenina.storage.saved_run import SavedRun, load_saved_run, status_at
+from karenina.storage.saved_run import SavedRun, load_saved_run, status_at, untried
 
 _MANY_CALLS = 200
 
@@ -244,6 +244,8 @@ def _print(progress: _Progress) -> None:
 
 _MOST_CAUSES = 3
 _MOST_FLIPS = 50
+# Conclusions need every row in memory, so those of a larger run are left to `karenina report`.
+_MOST_CONCLUDED = 10_000
 _LONGEST_QUESTION = 50
 
 
@@ -253,14 +255,37 @@ def show_summary(run: Run, ending: Ending) -> None:
         say(_token_advice(run))
     if run.plan.setup.extension == "regrade":
         _show_flips(run)
+    if run.tally.done and run.tally.kept + run.tally.total <= _MOST_CONCLUDED:
+        _show_conclusions(run)
     show_causes(run.tally, ending.problems)
+    _show_tracebacks(run)
     if len(ending.nodes) > 1:
         say(f"{len(ending.nodes)} nodes did the work: {', '.join(f'{n:,}' for n in ending.nodes.values())} rows.")
 
 
+def _show_conclusions(run: Run) -> None:
+    setup = run.plan.setup
+    if len(setup.answerers) > 1 or setup.config.rubric_enabled:
+        from karenina.cli.report import show_conclusions
+
+        show_conclusions(run.lines, untried(run.plan, run.reader))
+
+
+def _show_tracebacks(run: Run) -> None:
+    """One for each function that failed. Every pending row holds its own."""
+    shown: set[int] = set()
+    for triple in run.tally.pending_reasons:
+        model = run.plan.setup.answerers[run.plan.grid.place(run.plan.grid.split(triple)[0]).answerer]
+        if model.config.interface == "function" and model.number not in shown:
+            about = VerificationResult.model_validate_json(next(run.reader.lines([triple]))).metadata
+            if traceback := about.failure and (about.failure.details or {}).get("traceback"):
+                shown.add(model.number)
+                note(f'\n{model.identity.label} failed on "{opening(about.question_text, 80)}":\n{traceback}\n')
+
+
 def show_causes(tally: Tally, already_said: Sequence[str] = ()) -> None:
     pending_reasons = Counter(
-        why for why in tally.pending_reasons.values() if not any(why in said for said in already_said)
+        why for why in tally.pending_reasons.values() if not any(why.rstrip("…") in s for s in already_said)
     )
     for label, causes in (("unscored", tally.unscored), ("pending", pending_reasons), ("warned", tally.warnings)):
         for line in _commonest(label, causes):
@@ -270,9 +295,10 @@ def show_causes(tally: Tally, already_said: Sequence[str] = ()) -> None:
 def show_tally(setup: Setup, tally: Tally) -> None:
     say()
     header = ["answerer", "judge", "passed", "wrong", "unscored", "pending", "pass rate", "95% CI", "range"]
-    rows = list(_scores(setup, tally))
-    is_unrated = setup.extension != "rubric" or any(each[Outcome.RUBRIC_ONLY] for each in tally.outcomes().values())
-    if setup.config.evaluation_mode == "rubric_only" and is_unrated:
+    unrated = sum(each[Outcome.RUBRIC_ONLY] for each in tally.outcomes().values())
+    is_unrated = setup.config.evaluation_mode == "rubric_only" and (setup.extension != "rubric" or bool(unrated))
+    rows = list(_scores(setup, tally, counts_unrated=is_unrated))
+    if is_unrated:
         # No template was checked, so there is no pass rate.
         header = [*header[:2], "scored", "failed a check", *header[4:6]]
     elif not any(row[-1] for row in rows):
@@ -280,11 +306,16 @@ def show_tally(setup: Setup, tally: Tally) -> None:
     table(header, (row[: len(header)] for row in rows), names=2)
     if "range" in header:
         say(RANGE_LEGEND, "dim")
+    if unrated and not is_unrated:
+        say(f"Not in the pass rates: {counted(unrated, 'row')} with criteria and no right answer.")
     for line in _unanswered(setup, tally):
         say(line)
     say()
     if spent := [
-        _tokens(model, spend) for model, spend in zip(setup.models, tally.spend, strict=False) if spend != Spend()
+        _tokens(model, spend)
+        for model, spend in zip(setup.models, tally.spend, strict=False)
+        if spend != Spend()
+        if model.config.interface not in APPS
     ]:
         total = [["total", "", "", "", _cost(tally.spend)]] if tally.dollars and len(spent) > 1 else []
         table(["model", "role", "tokens in", "tokens out", "cost"], spent + total, names=2)
@@ -297,9 +328,9 @@ def resume_hint(state: str, access: Sequence[str] = ()) -> str:
     return f"{hint}\nPut the key in place of {MASK}." if MASK in hint else hint
 
 
-def suggest_a_judge(run: Run, typed: Sequence[str]) -> None:
+def suggest_a_judge(run: Run, output: str, typed: Sequence[str]) -> None:
     """The command that has a judge settle what code could not. It reaches the judge as it does the first answerer."""
-    setup, output = run.plan.setup, str(run.job.output)
+    setup = run.plan.setup
     if not (run.tally.unscored[NEEDS_A_JUDGE] and all(judge.is_no_judge for judge in setup.judges)):
         return
     model, (stem, suffix) = setup.answerers[0].config, posixpath.splitext(output)
@@ -308,8 +339,11 @@ def suggest_a_judge(run: Run, typed: Sequence[str]) -> None:
         route = ["--parsing-base-url", model.endpoint_base_url or "URL"]
     elif transport_name(model.interface) not in ("langchain", None) and "--interface" in typed:
         route = []
+    route += ["--parsing-model", "JUDGE"]
+    if {"--model", "--response-column"} & set(typed):
+        route = ["--judge", "PROVIDER:NAME"]
     words = [output, str(run.job.benchmark_path), *(typed or ["--preset", "PRESET.json"]), *route]
-    command = shlex.join([*masked_command(words), "--parsing-model", "JUDGE", "--output", f"{stem}-judged{suffix}"])
+    command = shlex.join([*masked_command(words), "--output", f"{stem}-judged{suffix}"])
     say(f"To add a judge, without buying the answers again: karenina extend template {command}")
     if "PROVIDER" in route:
         say("For a judge on your own server, give --parsing-base-url URL in place of the provider.")
@@ -358,7 +392,7 @@ def _token_advice(run: Run) -> str:
     return f"Raise max_tokens and {repeat} to ask again only those that ran out of tokens."
 
 
-def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:
+def _scores(setup: Setup, tally: Tally, *, counts_unrated: bool) -> Iterator[list[object]]:
     models = _models(setup, tally)
     for (answerer, judge), counts in tally.outcomes().items():
         passes, scored = tally.passes[answerer, judge], tally.scored[answerer, judge]
@@ -367,7 +401,7 @@ def _scores(setup: Setup, tally: Tally) -> Iterator[list[object]]:
         yield [
             models[answerer].label,
             models[judge].label,
-            counts[Outcome.PASSED] + counts[Outcome.RUBRIC_ONLY],
+            counts[Outcome.PASSED] + counts[Outcome.RUBRIC_ONLY] * counts_unrated,
             *(counts[outcome] for outcome in (Outcome.WRONG, Outcome.UNSCORED, Outcome.PENDING)),
             percent(rate),
             span(low, high),

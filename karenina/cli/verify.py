@@ -10,7 +10,7 @@ import typer
 
 from karenina import files
 from karenina.cli.config import access_flags, resumed_config, warn_of_masked_options, with_recorded
-from karenina.cli.job import DEFAULT_RUN_NAME, destination, new_job
+from karenina.cli.job import DEFAULT_RUN_NAME, destination, new_job, read_job
 from karenina.cli.options import Feedback, RunOptions, Wizard
 from karenina.cli.status import resume_hint, show_estimate, show_plan, show_summary, showing_progress, suggest_a_judge
 from karenina.cli.terminal import complain, note, say, warn
@@ -21,7 +21,6 @@ from karenina.run.job import Job, Prior
 from karenina.run.open import open_run
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import ExtensionKind, RunState
-from karenina.storage.checkpoint import load_checkpoint
 from karenina.storage.exports import check_format, read_rows
 from karenina.storage.journal import STATE_SUFFIX
 from karenina.storage.saved_run import is_finished, load_saved_run
@@ -29,12 +28,14 @@ from karenina.storage.saved_run import is_finished, load_saved_run
 
 def start_run(benchmark: str | None, wizard: Wizard, options: RunOptions) -> None:
     if benchmark is None:
-        raise InputError("name a benchmark: karenina verify BENCHMARK_PATH --preset PRESET. Or give --resume STATE.")
+        raise InputError("name a table or a benchmark: karenina verify quiz.csv --model MODEL. Or give --resume STATE.")
     if benchmark.endswith(STATE_SUFFIX):
         raise InputError(f"{benchmark}: is a run's state, not a benchmark. Put --resume before it.")
     if wizard.interactive:
         from karenina.cli.wizard import interview
 
+        if flags := options.evaluated.flags(other_than=("temperatures",)):
+            raise InputError(f"--interactive asks for the models itself. Leave out either that or {', '.join(flags)}.")
         job, options = interview(benchmark, options, is_advanced=wizard.mode == "advanced")
     else:
         if wizard.mode:
@@ -58,11 +59,11 @@ def resume_run(state: str, benchmark: str | None, wizard: Wizard, options: RunOp
     config = resumed_config(saved.config, options)
     # A run from Python may have had no output, and its rows must still go somewhere.
     output = base if saved.state.beside_output else options.saving.output or saved.output or base
-    job = Job(
-        checkpoint=load_checkpoint(benchmark),
+    job = replace(
+        read_job(benchmark, config, saved.state.table_options or {}),
         # A state of biocypher/karenina does not hold its replayed and manual answers, so it takes them again.
         config=with_recorded(config, options.recorded) if saved.state.is_upgraded else config,
-        benchmark_path=benchmark,
+        reruns_edited=options.saving.rerun_edited,
         run_name=saved.state.run_name or DEFAULT_RUN_NAME,
         output=output,
         journal=base,
@@ -75,13 +76,17 @@ def resume_run(state: str, benchmark: str | None, wizard: Wizard, options: RunOp
 
 def _ignored_on_resume(options: RunOptions, state: RunState) -> list[str]:
     return [
+        *options.evaluated.flags(other_than=("models", "judges")),
+        *(flag for group in options.of_table for flag in group.flags()),
         *options.models.flags(other_than=("preset", "answering_base_url", "parsing_base_url")),
         *([] if state.is_upgraded else options.recorded.flags()),
         *options.grading.flags(),
         *options.deep_rubric.flags(),
         *options.workspaces.flags(other_than=("workspace_root",)),
         *options.selection.flags(),
-        *options.saving.flags(other_than=("progressive_save", *([] if state.beside_output else ["output"]))),
+        *options.saving.flags(
+            other_than=("progressive_save", "rerun_edited", *([] if state.beside_output else ["output"]))
+        ),
     ]
 
 
@@ -171,7 +176,7 @@ def _conclude(
     if not run.tally.pending:
         say(f"Saved {counted(run.tally.kept + run.tally.done, 'result')} to {output}.")
         if check_format(output) != "csv":  # A CSV file does not hold whole rows, so nothing reads it back.
-            suggest_a_judge(run, typed)
+            suggest_a_judge(run, output, typed)
             say(f"Next: karenina report {shlex.quote(output)} --html report.html")
         if _scored_nothing(run):
             raise KareninaError(_NOTHING_SCORED)
@@ -196,7 +201,7 @@ def _export_scored_nothing(job: Job, output: str) -> bool:
     is_of_rubrics = job.config.evaluation_mode == "rubric_only" or (job.prior and job.prior.kind == "rubric")
     if is_of_rubrics or check_format(output) == "csv":
         return False
-    return not any(row.outcome in _SCORED for row in read_rows(output))
+    return not any(row.outcome in (*_SCORED, Outcome.RUBRIC_ONLY) for row in read_rows(output))
 
 
 def _dropped(ending: Ending) -> str:

@@ -12,8 +12,16 @@ from urllib.parse import urlsplit
 
 from karenina.agents import check_model
 from karenina.cli import terminal
-from karenina.cli.config import ROLES, Settings, describe, load_trait_settings, with_flags, with_recorded
-from karenina.cli.job import DEFAULT_RUN_NAME, ask_output, check_saving, positions, select_questions, warn_of_idle_flags
+from karenina.cli.config import ROLES, describe, load_trait_settings, with_flags, with_recorded
+from karenina.cli.job import (
+    DEFAULT_RUN_NAME,
+    ask_output,
+    check_saving,
+    positions,
+    read_job,
+    select_questions,
+    warn_of_idle_flags,
+)
 from karenina.cli.options import ModelOptions, RunOptions
 from karenina.cli.project import DEFAULTS, Defaults, McpPreset, list_mcp_presets, load_defaults, load_mcp_preset
 from karenina.cli.terminal import (
@@ -36,6 +44,7 @@ from karenina.cli.terminal import (
     warn,
 )
 from karenina.display import counted, opening
+from karenina.evaluating.lineup import Settings
 from karenina.exceptions import InputError, KareninaError
 from karenina.grading.deep import KEY_VARIABLE, check_search
 from karenina.interfaces import CANNOT_JUDGE, transport_name
@@ -50,7 +59,6 @@ from karenina.schemas.config.secrets import masked, storable, without_keys
 from karenina.schemas.entities.question import BenchmarkData, StoredQuestion
 from karenina.schemas.verification import DeepJudgmentRubricCustomConfig
 from karenina.schemas.verification.config import new_preset_location, read_preset_config, save_preset
-from karenina.storage.checkpoint import load_checkpoint
 from karenina.storage.manual_traces import load_manual_traces
 
 
@@ -91,20 +99,22 @@ class Form:
             config=self.config,
             benchmark_path=self.benchmark,
             question_ids=[entry.id for entry in self.chosen],
+            table_options=self.options.table_options() or None,
             run_name=self.options.saving.run_name or DEFAULT_RUN_NAME,
             workspace_root=self.options.workspaces.workspace_root,
         )
 
 
 def first_form(benchmark: str, options: RunOptions, *, is_advanced: bool) -> Form:
-    checkpoint = load_checkpoint(benchmark)
+    defaults = _defaults()
+    config = with_recorded(_first_config(options, defaults), replace(options.recorded, manual_traces=None))
+    job = read_job(benchmark, config, options.table_options())
+    checkpoint, config = job.checkpoint, job.config
     ids = select_questions(checkpoint, replace(options.selection, questions=None))
     entries = checkpoint.entries
     offered = [entries[name] for name in ids] if ids else [entry for entry in entries.values() if entry.finished]
     if not offered:
         raise InputError("no finished templates found, so there is nothing to run. Mark questions as finished.")
-    defaults = _defaults()
-    config = with_recorded(_first_config(options, defaults), replace(options.recorded, manual_traces=None))
     return Form(benchmark, checkpoint, defaults, offered, offered, with_cluster_defaults(config), options, is_advanced)
 
 
@@ -382,7 +392,7 @@ def ask_saving(form: Form, preset: str | None) -> None:
 
 def show_command(form: Form, preset: str) -> None:
     options = form.options
-    beyond_preset = (options.selection, options.recorded, options.saving, options.feedback)
+    beyond_preset = (*options.of_table, options.selection, options.recorded, options.saving, options.feedback)
     words = ["karenina", "verify", form.benchmark, "--preset", preset]
     words += [*(word for group in beyond_preset for word in group.words()), *options.workspaces.words("workspace_root")]
     say(f"\nTo do the same without the wizard:\n  {shlex.join(map(masked, words))}")
@@ -523,7 +533,7 @@ _NOUNS = {"answering": "answering model", "parsing": "parsing model (judge)"}
 
 def ask_models(form: Form) -> None:
     _ask_role(form, "answering", [])
-    path = _ask_traces(form) if any(model.interface == "manual" for model in form.config.answering_models) else None
+    path = _ask_traces(form) if any(model.takes_traces for model in form.config.answering_models) else None
     form.options = replace(form.options, recorded=replace(form.options.recorded, manual_traces=path))
     _ask_role(form, "parsing", form.config.answering_models)
 

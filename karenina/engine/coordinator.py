@@ -201,8 +201,8 @@ class CoordinatorSetup:
     journal: Journal
     state: RunState
     index: JournalIndex
-    baselines: dict[int, Path]
-    """The archive of each question's workspace, on the driver's node."""
+    inputs: dict[int | str, Path]
+    """On the driver's node: the archive of each question's workspace, and each attachment by its digest."""
     spent: float = 0.0
     """The dollars that the journal held at the start."""
 
@@ -214,7 +214,7 @@ class Coordinator:
         self._setup = setup = work.handler.setup
         self._writer = JournalWriter(work.journal, work.state, work.index)
         self._open_work = OpenWork(work.handler, work.questions, self._writer)
-        self._baselines = work.baselines
+        self._inputs = work.inputs
         self._flushing: asyncio.Task[None] | None = None
         self._watches = [OutageWatch() for _ in setup.models]
         self._quotas = Quotas(setup, work.spent, time.monotonic())
@@ -259,13 +259,13 @@ class Coordinator:
             pause=max(len(self._heard) / _UPDATES_PER_SECOND, min(len(update.held) * _PAUSE_PER_UNIT, _LONGEST_PAUSE)),
         )
 
-    async def baseline(self, question: int, start: int) -> bytes:
-        """A piece of a workspace's archive. Lanes get them from here, so nodes need no shared disk."""
-        if question not in self._baselines:
+    async def read_input(self, name: int | str, start: int) -> bytes:
+        """A piece of an input file. Lanes get them from here, so nodes need no shared disk."""
+        if name not in self._inputs:
             return b""
-        with self._baselines[question].open("rb") as archive:
-            archive.seek(start)
-            return await asyncio.to_thread(archive.read, _PIECE_BYTES)
+        with self._inputs[name].open("rb") as file:
+            file.seek(start)
+            return await asyncio.to_thread(file.read, _PIECE_BYTES)
 
     async def watch(self, control: Control) -> Status:
         """Take the driver's news of the lanes, and tell it how the run stands."""

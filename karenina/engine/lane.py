@@ -24,7 +24,7 @@ class CoordinatorClient(Protocol):
 
     async def exchange(self, update: LaneUpdate) -> LaneOrders: ...
 
-    async def baseline(self, question: int, start: int) -> bytes: ...
+    async def read_input(self, name: int | str, start: int) -> bytes: ...
 
 
 class Lane:
@@ -60,8 +60,8 @@ class Lane:
         if line.is_paid_for or not (self._halted and line.outcome is Outcome.PENDING):
             self._outbox.add_row(line)
 
-    async def baseline(self, question: int, start: int) -> bytes:
-        return await self._coordinator.baseline(question, start)
+    async def read_input(self, name: int | str, start: int) -> bytes:
+        return await self._coordinator.read_input(name, start)
 
     async def _exchange(self) -> LaneOrders:
         while True:

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from karenina.encoding import rough_tokens
 from karenina.engine.messages import LaneLoad, LaneQuota, ModelHealth, Outbox, PoolLoad, PoolQuota
 from karenina.engine.quotas import TICKET_SECONDS
+from karenina.interfaces import APPS
 from karenina.models.types import Attempt, CallError, Request
 from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.usage import Usage
@@ -143,6 +144,7 @@ class CallGuard:
     def __init__(self, setup: Setup, model: RunModel, outbox: Outbox, limiter: LaneLimiter) -> None:
         self._setup, self._outbox, self._limiter = setup, outbox, limiter
         self._pool = limiter.pools[setup.pool_of[model.number]]
+        self._is_in_budget = setup.config.max_cost is not None and model.config.interface not in APPS
         self._health = ModelHealth()
         self._stop_reason: str | None = None
         self._waiting: set[asyncio.Timeout] = set()
@@ -205,7 +207,7 @@ class CallGuard:
         load.replies, load.seconds = load.replies + 1, load.seconds + seconds
         load.tokens.append(usage.input_tokens + usage.output_tokens if usage else 2 * _size(request))
         self._spend(usage)
-        if usage is None and self._setup.config.max_cost is not None:
+        if usage is None and self._is_in_budget:
             self.refuse(_UNCOUNTED)
 
     def _spend(self, usage: Usage | None) -> None:

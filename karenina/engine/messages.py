@@ -149,8 +149,8 @@ class Output(Protocol):
 
     def save_row(self, line: RowLine) -> None: ...
 
-    async def baseline(self, question: int, start: int) -> bytes:
-        """A piece of the archive of a question's workspace, which is empty at its end."""
+    async def read_input(self, name: int | str, start: int) -> bytes:
+        """A piece of a workspace's archive by its question, or of an attachment by its digest. Empty at the end."""
 
 
 RunUnit: TypeAlias = Callable[[Assignment, Output], Coroutine[Any, Any, None]]

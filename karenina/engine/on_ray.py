@@ -50,10 +50,10 @@ class CoordinatorActor:
             self._coordinator.abandon()
         return await self._coordinator.exchange(update)
 
-    async def baseline(self, question: int, start: int) -> bytes:
+    async def read_input(self, name: int | str, start: int) -> bytes:
         while not self._coordinator:
             await self._loaded.wait()
-        return await self._coordinator.baseline(question, start)
+        return await self._coordinator.read_input(name, start)
 
     async def watch(self, control: Control) -> Status | None:
         return await self._coordinator.watch(control) if self._coordinator else None
@@ -69,8 +69,8 @@ class _ActorClient:
     async def exchange(self, update: LaneUpdate) -> LaneOrders:
         return cast(LaneOrders, await self.coordinator.exchange.remote(update))
 
-    async def baseline(self, question: int, start: int) -> bytes:
-        return cast(bytes, await self.coordinator.baseline.remote(question, start))
+    async def read_input(self, name: int | str, start: int) -> bytes:
+        return cast(bytes, await self.coordinator.read_input.remote(name, start))
 
 
 def lane(number: int, handler: Handler, coordinator: Any, version: str) -> None:

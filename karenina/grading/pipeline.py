@@ -25,6 +25,7 @@ from karenina.grading.template import (
     Template,
     UnfitFieldsError,
     UserCode,
+    Verdict,
     compile_template,
     describe_error,
     limited,
@@ -56,7 +57,7 @@ class Grader:
 
     async def template_of(self, question: StoredQuestion) -> Template | Failure | None:
         """The question's template, or why it cannot be used. None if only the rubric is scored."""
-        if self._setup.config.evaluation_mode == "rubric_only":
+        if self._setup.config.evaluation_mode == "rubric_only" or question.is_open_ended:
             return None
         return await self._user_code.run(self._template, question.template)
 
@@ -203,7 +204,7 @@ def _with_error(found: Findings, error: GradingError) -> Findings:
 async def _abstention(case: Case, found: Findings) -> Findings:
     if not case.config.abstention_enabled or case.answer.limit_reached or not (response := _checkable(case)):
         return found
-    prompt = abstention_prompt(case.question.text, response, case.prompts.abstention_detection)
+    prompt = abstention_prompt(case.question.conversation, response, case.prompts.abstention_detection)
     check = await case.judge.yes_or_no(prompt, "abstention_detected", "abstention_check", 0.0)
     found = replace(found, abstention=check)
     if found.abstention and found.abstention.holds and not found.failure:
@@ -218,7 +219,7 @@ async def _sufficiency(case: Case, found: Findings) -> Findings:
         return found
     if (fields := case.template.judge_schema(case.config.include_extraction_hints)) is None:
         return found
-    prompt = sufficiency_prompt(case.question.text, response, fields, case.prompts.sufficiency_detection)
+    prompt = sufficiency_prompt(case.question.conversation, response, fields, case.prompts.sufficiency_detection)
     found = replace(found, sufficiency=await case.judge.yes_or_no(prompt, "sufficient", "sufficiency_check", 0.0))
     if found.sufficiency and not found.sufficiency.holds:
         failure = failures.guard(FailureCategory.SUFFICIENCY, "the answer lacks what the template asks for")
@@ -251,14 +252,26 @@ async def _template(case: Case, found: Findings) -> Findings:
         return replace(found, failure=filled, is_over=True)
     if template.one_answer():
         return await grade_in_steps(case, template, found, filled)
-    if "SemanticMatch" in case.question.template:
-        verdict = await verify_semantically(case, template, filled)
-    else:
-        verdict = await case.user_code.run(template.verify, filled, case.checked_text)
+    verdict, fault = await _verified(case, template, filled)
     if not verdict.passed and (misread := await misread_by_judge(case, verdict)):
         return replace(found, verdict=verdict, failure=misread)
-    failure = None if verdict.passed else failures.wrong(why_wrong(verdict))
+    failure = None if verdict.passed else failures.wrong(fault or why_wrong(verdict))
     return replace(found, passed=verdict.passed, verified=True, verdict=verdict, failure=failure)
+
+
+async def _verified(case: Case, template: Template, filled: BaseAnswer) -> tuple[Verdict, str | None]:
+    """The template's verdict, and why the answer's code failed its tests, if it did."""
+    verify = verify_semantically if "SemanticMatch" in case.question.template else _verify
+    if not template.code_tests:
+        return await verify(case, template, filled), None
+    from karenina.grading.code import tests_run
+
+    async with tests_run(case, template) as fault:
+        return await verify(case, template, filled), fault
+
+
+async def _verify(case: Case, template: Template, filled: BaseAnswer) -> Verdict:
+    return await case.user_code.run(template.verify, filled, case.checked_text)
 
 
 async def _embedding(case: Case, found: Findings) -> Findings:

@@ -159,7 +159,7 @@ def traits_task(case: Case, traits: Sequence[AgenticRubricTrait]) -> str:
 
 def investigation_prompt(case: Case, brief: InvestigationTask) -> Prompt:
     """An agentic judge's prompt. It names no folder: the agent adds the path that its tools know."""
-    material = [fence("question", case.question.text), _WORKSPACE if brief.sees_workspace else _NO_WORKSPACE]
+    material = [fence("question", case.question.conversation), _WORKSPACE if brief.sees_workspace else _NO_WORKSPACE]
     if brief.sees_trace and brief.trace_is_file:
         material.append(_TRACE_FILE.format(trace_file(case.question.id)))
     elif brief.sees_trace:
@@ -191,7 +191,7 @@ def _with_fields(trait: AgenticRubricTrait) -> str:
 
 def _filling_prompt(case: Case, rules: str, text: str) -> Prompt:
     instructions = [rules, DATA_RULE, case.prompts.parsing, case.prompts.agentic_parsing]
-    return Prompt.of(instructions, [fence("question", case.question.text), text])
+    return Prompt.of(instructions, [fence("question", case.question.conversation), text])
 
 
 _HOW_TO_QUOTE = """\
@@ -328,7 +328,7 @@ def _trait(description: str) -> str:
 
 
 def _question(case: Case) -> str:
-    return fence("question", case.question.text)
+    return fence("question", case.question.conversation)
 
 
 def _evidence(response: str, quotes: object) -> str:
@@ -410,7 +410,7 @@ def describe(trait: JudgedTrait) -> str:
 def traits_prompt(case: Case, traits: Sequence[LLMRubricTrait], response: str) -> Prompt:
     """The reference answer is shown only if every one of the traits asks for it."""
     reference = case.question.raw_answer if all(trait.include_ground_truth for trait in traits) else None
-    material = [fence("question", case.question.text), reference and fence("reference", reference)]
+    material = [fence("question", case.question.conversation), reference and fence("reference", reference)]
     rules = [Wording.of("rubric_evaluation", _TRAITS), reference and _TRAIT_REFERENCE]
     return _rubric_prompt(case, rules, map(describe, traits), [*material, fence("response", response)])
 
@@ -421,7 +421,9 @@ def metric_prompt(case: Case, trait: MetricRubricTrait, response: str) -> Prompt
     if is_full:
         points.append(f"Forbidden points:\n{_bullets(trait.tn_instructions)}")
     rules = Wording.of("metric_evaluation", f"{_METRIC}\n{_FORBIDDEN_POINTS if is_full else _WRONG_ITEMS}")
-    return _rubric_prompt(case, [rules], points, [fence("question", case.question.text), fence("response", response)])
+    return _rubric_prompt(
+        case, [rules], points, [fence("question", case.question.conversation), fence("response", response)]
+    )
 
 
 def presence_prompt(case: Case, traits: Sequence[Trait], response: str) -> Prompt:

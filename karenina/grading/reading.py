@@ -46,7 +46,7 @@ def failing_the_row(case: Case) -> Iterator[None]:
 
 def reading_prompt(case: Case, template: Template, response: str) -> Prompt:
     ground_truth = template.ground_truth() if case.unit.setup.exposes_ground_truth else None
-    return parsing_prompt(case.question.text, response, extra=case.prompts.parsing, ground_truth=ground_truth)
+    return parsing_prompt(case.question.conversation, response, extra=case.prompts.parsing, ground_truth=ground_truth)
 
 
 NEEDS_A_JUDGE = "code cannot tell whether the answer is right without a judge"

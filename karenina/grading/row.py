@@ -46,7 +46,7 @@ def build_row(
         deep_judgment=findings.deep,
         deep_judgment_rubric=findings.scores.deep if findings.scores else None,
         used_full_trace=unit.setup.config.use_full_trace_for_template,
-        fingerprints=unit.setup.fingerprints(unit.fingerprint, unit.answerer, judge),
+        fingerprints=unit.setup.fingerprints(unit.question, unit.fingerprint, unit.answerer, judge),
         decided_by=findings.decided_by,
         bought=purchase_of(meter),
         cost=_cost(answer, meter),
@@ -105,7 +105,7 @@ def _metadata(
         replicate=replicate,
         few_shot_enabled=bool(unit.examples),
         few_shot_example_count=len(unit.examples),
-        evaluation_mode=unit.setup.config.evaluation_mode,
+        evaluation_mode="rubric_only" if question.is_open_ended else unit.setup.config.evaluation_mode,
     )
 
 
@@ -113,7 +113,7 @@ def _template_part(unit: Unit, answer: Answer, findings: Findings, meter: Meter)
     return VerificationResultTemplate(
         raw_llm_response=answer.trace,
         trace_messages=answer.messages,
-        conversation_context=to_trace_dicts(unit.prompt),
+        conversation_context=_context(unit),
         template_verification_performed=findings.verified,
         verify_result=findings.passed,
         response_timeout_partial=answer.finish == "timeout",
@@ -126,6 +126,14 @@ def _template_part(unit: Unit, answer: Answer, findings: Findings, meter: Meter)
         **(_agentic_fields(findings.agentic) if findings.agentic else {}),
         **_check_fields(findings),
     )
+
+
+def _context(unit: Unit) -> list[dict[str, Any]]:
+    """What the answerer was sent. Files are named, and their bytes stay out."""
+    sent = to_trace_dicts(unit.prompt)
+    if files := unit.question.files:
+        sent[-1]["attachments"] = [{"name": f.name, "media_type": f.media_type, "sha256": f.digest} for f in files]
+    return sent
 
 
 def _verdict_fields(verdict: Verdict) -> dict[str, Any]:

@@ -26,7 +26,7 @@ async def check_embedding(case: Case, verdict: Verdict) -> Similarity:
     score = max(0.0, await _similarity(case, expected, found, "EmbeddingCheck"))
     if score < case.config.embedding_check_threshold:
         return Similarity(score, model, overrides=False)
-    prompt = equivalence_prompt(case.question.text, expected, found)
+    prompt = equivalence_prompt(case.question.conversation, expected, found)
     same = await case.judge.yes_or_no(prompt, "equivalent", "embedding_check", None)
     return Similarity(score, model, overrides=bool(same and same.holds))
 

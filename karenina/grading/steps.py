@@ -197,7 +197,7 @@ class _Steps:
             note = f"Every item of it is needed and no other, in {'the same' if expected.is_ordered else 'any'} order."
         elif self._match.tolerance or self._match.kind == "number":
             reference = str(expected)
-        prompt = comparison_prompt(case.question.text, reference, said, note)
+        prompt = comparison_prompt(case.question.conversation, reference, said, note)
         try:
             return await says_same(case.judge, prompt, "comparison")
         except UnreadableReplyError as error:

@@ -38,7 +38,7 @@ from karenina.schemas.entities.answer import (
 from karenina.schemas.entities.conditional import ConditionalGroundTruth, GroundTruthCase
 from karenina.schemas.entities.source import FILE_NAME, compile_source, inspect_source, shape_of
 from karenina.schemas.entities.verified_field import Expectation, VerifiedField
-from karenina.schemas.primitives import AnswerMatch
+from karenina.schemas.primitives import AnswerMatch, PassesTests
 from karenina.schemas.primitives.comparisons import TracePrimitive
 
 # Not BaseException: Ctrl+C and time limits must get through a template's code.
@@ -522,6 +522,10 @@ class Template:
             if self._is_one_answer and isinstance(item.primitive, AnswerMatch) and not item.is_conditional:
                 return name, item.primitive, item.ground_truth
         return None
+
+    @property
+    def code_tests(self) -> list[PassesTests]:
+        return [item.primitive for item in self._expectations.values() if isinstance(item.primitive, PassesTests)]
 
     def with_truths(self, truths: Mapping[str, Any]) -> Self:
         """This template with other ground truths. It shares the class, which is most of a template's cost."""

@@ -114,9 +114,9 @@ def as_json(value: Any) -> Any:
     return text_of(value)
 
 
-def unpacked(value: Any) -> Any:
+def unpacked(value: Any, longest: int | None = _LONGEST_LITERAL) -> Any:
     """The list or dict that a cell spells out, as CSV files from data frames do. Otherwise the cell as it is."""
-    if not (isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}") and len(value) < _LONGEST_LITERAL):
+    if not (isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}") and len(value) < (longest or math.inf)):
         return value
     with suppress(ValueError, RecursionError, ArithmeticError):
         return json.loads(value, parse_float=Decimal)

@@ -1,34 +1,24 @@
 """Which column is which."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from karenina.exceptions import InputError
-from karenina.importing.cells import CellError, Row, quoted, text_of, unpacked
-from karenina.importing.options import ChoiceBy, Options
+from karenina.importing.cells import CellError, Row, Table, quoted, text_of, unpacked
+from karenina.importing.code import looks_like_tests
+from karenina.importing.inputs import looks_like_files
+from karenina.importing.options import Answerers, ChoiceBy, Options
 from karenina.matching.choices import Choices, by_label, by_text, choices_in
+from karenina.schemas.columns import ANSWER, columns_in, find_column, key, lack_of
 from karenina.schemas.validation import some_of
 
-# The likelier name comes first: a table with "solution" and "answer" has its working in the former.
+# The likelier name comes first.
 QUESTION = ["question", "questions", "questiontext", "questionstem", "prompt", "problem", "query", "q", "input"]
-ANSWER = [
-    *(
-        "correctanswer",
-        "bestanswer",
-        "finalanswer",
-        "groundtruth",
-        "expectedanswer",
-        "goldanswer",
-        "referenceanswer",
-        "rightanswer",
-    ),
-    *("answerkey", "correctoption", "correctchoice", "answer", "rawanswer", "answers", "answertext", "expected"),
-    *("expectedoutput", "gold", "target", "correct", "reference", "truth", "label", "solution", "ideal", "output"),
-    *("correctanswers", "acceptedanswers", "a"),
-]
+QUESTION += ["messages"]
 _ACCEPTED = ["correctanswers", "acceptedanswers", "acceptableanswers", "alternativeanswers", "otheranswers", "aliases"]
 # In word problems such as SVAMP's, the question cannot be answered without its body.
 _CONTEXT = ["body"]
@@ -36,23 +26,30 @@ _CONTEXT = ["body"]
 _FOREIGN = {
     "__expected": "promptfoo's assertions",
     "instruction_id_list": "IFEval's checks of format",
-    "entry_point": "tests that run a model's code",
 }
 CHOICES = ["choices", "options", "answerchoices", "answeroptions"]
 KEYWORDS = ["keywords", "keyword", "tags", "tag", "category", "categories", "topic", "topics", "subject", "domain"]
 _ID = ["id", "questionid", "qid", "uid", "uuid", "itemid"]
 _OPTION_PREFIXES = ("", "option", "choice", "answer", "opt", "op")
+_TESTS = ["tests", "test", "testlist", "unittests", "testcases", "testcode"]
+_TEST_SETUP = ["testimports", "testsetupcode"]
+_CRITERIA = ["criteria", "criterion"]
+_IMAGES = re.compile(r"(image|img|picture|photo|screenshot|pdf)s?(path|url|file|filename|bytes)?s?\d*")
+_FILES = re.compile(r"(file|attachment|document|figure|scan)s?(path|url|name)?s?\d*")
+# The names that mean something else in a table without tests.
+_IN_CODE = {"question": ["text", "instruction", "task"], "id": ["taskid"], "answer": ["canonicalsolution", "code"]}
 
 
 @dataclass(frozen=True, slots=True)
 class Roles:
     """The names of the columns that mean something.
 
-    `accepted` has further right answers, and `options` one column for each option of a choice.
+    `accepted` has further right answers, and `options` one column for each option of a choice. There is no `question`
+    if a prompt makes one from other columns, and no `answer` if `tests` or criteria take its place.
     """
 
-    question: str
-    answer: str
+    question: str | None
+    answer: str | None
     accepted: str | None
     id: str | None
     keywords: list[str]
@@ -61,11 +58,16 @@ class Roles:
     tolerance: str | None
     choices: str | None
     options: list[str]
+    files: list[str]
+    tests: str | None
+    test_setup: list[str]
+    entry_point: str | None
+    criteria: str | None
+    responses: list[str]
 
 
-def key(name: str) -> str:
-    """A name less its case, spaces, punctuation and any remark in brackets."""
-    return re.sub(r"\([^()]*\)$|[\W_]", "", name.casefold()) or name
+def holds_files(name: str) -> bool:
+    return bool(_IMAGES.fullmatch(key(name)) or _FILES.fullmatch(key(name)))
 
 
 def named(columns: Sequence[str], usual: Sequence[str]) -> list[str]:
@@ -80,14 +82,25 @@ def _positions(keys: list[str], name: str) -> list[int]:
 
 
 def is_header(names: Sequence[str], options: Options) -> bool:
-    question, answer = _candidates(names, options)
-    return bool(question and answer and len({*question, *answer}) > 1)
+    question, answer = _candidates(names, options, is_code=bool(tests := _given(names, options.tests_column, _TESTS)))
+    if options.answerers and options.answerers.prompt:
+        question += [*named(names, list(map(key, options.answerers.named))), *filter(holds_files, names)]
+    answer += [*tests, *named(names, _CRITERIA)]
+    return bool(question and (options.criteria or (answer and len({*question, *answer}) > 1)))
 
 
-def _candidates(columns: Sequence[str], options: Options) -> tuple[list[str], list[str]]:
-    taken = [] if options.answer_column else _option_columns(columns)
+def _candidates(columns: Sequence[str], options: Options, *, is_code: bool) -> tuple[list[str], list[str]]:
+    taken = [] if options.answer_column else [*_option_columns(columns), *_responses(columns, options)]
     others = [name for name in columns if name not in taken]
-    return _given(columns, options.question_column, QUESTION), _given(others, options.answer_column, ANSWER)
+    return (
+        _given(columns, options.question_column, QUESTION + _IN_CODE["question"] * is_code),
+        _given(others, options.answer_column, _IN_CODE["answer"] * is_code + ANSWER),
+    )
+
+
+def _responses(columns: Sequence[str], options: Options) -> list[str]:
+    names = options.answerers.responses if options.answerers else ()
+    return [column for name in names if (column := find_column(columns, name))]
 
 
 def _given(columns: Sequence[str], name: str | None, usual: Sequence[str]) -> list[str]:
@@ -96,21 +109,34 @@ def _given(columns: Sequence[str], name: str | None, usual: Sequence[str]) -> li
     return [name] if name in columns else named(columns, [key(name)])
 
 
-def find_roles(columns: Sequence[str], options: Options) -> Roles:
+def find_roles(table: Table, options: Options) -> Roles:
+    columns = table.columns
+    tests = [name for name in _given(columns, options.tests_column, _TESTS) if _is_of_tests(table, name, options)]
     _refuse_foreign_checks(columns, options)
-    questions, answers = _candidates(columns, options)
+    questions, answers = _candidates(columns, options, is_code=bool(tests))
     found = {
         "question": questions,
         "answer": [name for name in answers if name not in questions[:1]],
-        "id": _given(columns, options.id_column, _ID),
+        "id": _given(columns, options.id_column, _ID + _IN_CODE["id"] * bool(tests)),
         "keywords": _given(columns, options.keywords_column, KEYWORDS),
         "context": _given(columns, options.context_column, _CONTEXT),
+        "tests": tests,
     }
-    problems = [problem for role, names in found.items() if (problem := _problem(role, names, options))]
+    criteria = _first(named(columns, _CRITERIA))
+    answerers = options.answerers or Answerers()
+    needed = {
+        "question": not answerers.prompt or "question" in columns_in(answerers.prompt),
+        "answer": not (tests or criteria or options.criteria),
+    }
+    problems = [problem for role, names in found.items() if (problem := _problem(role, names, options, needed))]
+    problems += [f'has no column "{n}" for --image-column.' for n in options.image_column if not _given(columns, n, [])]
+    for name in () if questions or needed["question"] else answerers.named:
+        if name not in answerers.responses and find_column(columns, name) is None:
+            raise InputError(lack_of(name, columns))
     if problems:
         raise InputError(f"{' '.join(problems)} The columns are {some_of(columns, 20)}.")
-    question, answer = questions[0], found["answer"][0]
-    rest = [name for name in columns if name not in (question, answer)]
+    question, answer, responses = _first(questions), _first(found["answer"]), _responses(columns, options)
+    rest = [name for name in columns if name not in (question, answer, *responses)]
     return Roles(
         question=question,
         answer=answer,
@@ -122,7 +148,35 @@ def find_roles(columns: Sequence[str], options: Options) -> Roles:
         tolerance=_first(named(rest, ["tolerance"])),
         choices=_first(named(rest, CHOICES)),
         options=_option_columns(rest),
+        files=[name for name in file_columns(table, options) if name in rest],
+        tests=_first(tests),
+        test_setup=named(rest, _TEST_SETUP) if tests else [],
+        entry_point=_first(named(rest, ["entrypoint"])) if tests else None,
+        criteria=criteria,
+        responses=responses,
     )
+
+
+def mostly(table: Table, column: str | None, holds: Callable[[Any], bool]) -> bool:
+    """Whether more than half of a column's filled cells are so."""
+    cells = [row.cells[column] for row in table.rows if column in row.cells]
+    return 2 * sum(map(holds, cells)) > len(cells)
+
+
+def _is_of_tests(table: Table, column: str, options: Options) -> bool:
+    """A "test" may be a blood test, or the name of a split."""
+    return bool(options.tests_column) or (not options.answer_column and mostly(table, column, looks_like_tests))
+
+
+def file_columns(table: Table, options: Options) -> list[str]:
+    given = [column for name in options.image_column for column in _given(table.columns, name, [])[:1]]
+    return given or [name for name in table.columns if _is_of_files(table, name)]
+
+
+def _is_of_files(table: Table, column: str) -> bool:
+    """An "image" may be a description, and a "file" the source of a question."""
+    is_of_images = bool(_IMAGES.fullmatch(key(column)))
+    return holds_files(column) and mostly(table, column, partial(looks_like_files, any_url=is_of_images))
 
 
 def _refuse_foreign_checks(columns: Sequence[str], options: Options) -> None:
@@ -135,12 +189,13 @@ def _refuse_foreign_checks(columns: Sequence[str], options: Options) -> None:
             )
 
 
-def _problem(role: str, names: list[str], options: Options) -> str | None:
+def _problem(role: str, names: list[str], options: Options, needed: dict[str, bool]) -> str | None:
     given = getattr(options, f"{role}_column")
     if not names and given is not None:
         return f'has no column "{given}" for --{role}-column.'
-    if not names and role in ("question", "answer"):
-        return f"has no {role} column with a usual name: give --{role}-column."
+    if not names and needed.get(role):
+        otherwise = ", or --criteria if there is no right answer" * (role == "answer")
+        return f"has no {role} column with a usual name: give --{role}-column{otherwise}."
     if role != "keywords" and len(names) > 1 and key(names[0]) == key(names[1]):
         return f'has both "{names[0]}" and "{names[1]}": choose with --{role}-column.'
     return None

@@ -6,18 +6,24 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, get_args
+from decimal import Decimal
+from typing import Any, NamedTuple, get_args
 
 from karenina.benchmark import Benchmark
+from karenina.encoding import fingerprint
 from karenina.exceptions import InputError
-from karenina.files import Location
+from karenina.files import Location, folder_of, relative_to
 from karenina.importing.answers import AnswerCell, Check, Column, final_answer, tolerance_of, with_accepted
-from karenina.importing.cells import CellError, Row, Table, as_json, quoted, text_of, unpacked
-from karenina.importing.columns import Roles, choices_beside, find_roles, key, named, with_choices
+from karenina.importing.cells import CellError, Rounded, Row, Table, as_json, quoted, text_of, unpacked
+from karenina.importing.code import CodeTask, code_task
+from karenina.importing.columns import Roles, choices_beside, find_roles, mostly, named, with_choices
+from karenina.importing.inputs import attachments_in, chat_in, criteria_in, rubric_of
 from karenina.importing.options import ChoiceBy, Options
 from karenina.importing.tables import read_table, table_name
 from karenina.matching import Kind
 from karenina.matching.choices import choices_in
+from karenina.schemas.columns import find_column, key
+from karenina.schemas.entities.question import BenchmarkData, Chat, IdMaker, StoredQuestion
 from karenina.schemas.validation import listing
 
 _KINDS: dict[str, Kind] = {key(kind): kind for kind in get_args(Kind)}
@@ -42,77 +48,112 @@ _CONTRADICTED = "a question that another row answers differently, and was left o
 _FAILED_FORMULA = re.compile(r"#(?:N/A|(?:DIV/0|REF|VALUE|NUM|NULL|SPILL)!|NAME\?)")
 
 
+class Example(NamedTuple):
+    """How one row was read. `check` is None where tests or criteria grade the answer."""
+
+    place: str
+    kind: str
+    answer: str
+    check: Check | None
+
+
 @dataclass(frozen=True, slots=True)
 class Imported:
-    """A benchmark, and how it was made. `checks` has each question's row, answer and check."""
+    """A benchmark, and how it was made."""
 
-    benchmark: Benchmark
+    checkpoint: BenchmarkData
     part: str | None
     roles: Roles
     kept: list[str]
-    checks: list[tuple[str, str, Check]]
+    examples: list[Example]
     warnings: list[str]
 
+    @property
+    def benchmark(self) -> Benchmark:
+        benchmark = Benchmark(self.checkpoint.name)
+        benchmark._checkpoint = self.checkpoint
+        return benchmark
 
-def import_with(location: Location, options: Options) -> Imported:
+
+def import_with(location: Location, options: Options, table: Table | None = None) -> Imported:
+    """Read the table at `location`. One that is in memory goes by that name."""
     if options.tolerance is not None:
         tolerance_of(options.tolerance)
     try:
-        table = read_table(location, options)
-        roles = find_roles(table.columns, options)
+        table = table or read_table(location, options)
+        roles = find_roles(table, options)
     except InputError as error:
         raise InputError(f"{location}: {error.message.removeprefix(f'{location}: ')}") from error
     except RecursionError as error:
         raise InputError(f"{location}: is nested too deeply") from error
-    return _Import(location, table, _with_type_column(roles, table), options).run()
+    # A "type" column often holds subjects. It is ours only if most of its values are.
+    has_types = mostly(table, roles.type, lambda cell: key(text_of(cell)) in _KINDS)
+    return _Import(location, table, roles if has_types else replace(roles, type=None), options).run()
 
 
-def _with_type_column(roles: Roles, table: Table) -> Roles:
-    """A "type" column often holds subjects. It is ours only if most of its values are."""
-    values = [key(text_of(row.cells[roles.type])) for row in table.rows if roles.type in row.cells]
-    return roles if 2 * sum(value in _KINDS for value in values) > len(values) else replace(roles, type=None)
+@dataclass(frozen=True, slots=True)
+class _Item:
+    """A row that can be used. Its `answer` is None if it has only criteria."""
+
+    row: Row
+    chat: Chat
+    answer: AnswerCell | CodeTask | None
+    criteria: list[str]
+    asked: str
+    """All that tells its question from another, which may have the same text."""
 
 
 class _Import:
     def __init__(self, location: Location, table: Table, roles: Roles, options: Options) -> None:
         self._location, self._table, self._roles, self._options = location, table, roles, options
+        self._folder = folder_of(location)
         self._problems: list[tuple[int, str]] = []
         self._doubts: defaultdict[str, list[str]] = defaultdict(list)
         self._ids: dict[str, str] = {}
+        self._id_maker = IdMaker()
         self._spellings: dict[str, str] = {}
-        self._asked: dict[str, tuple[AnswerCell, Check]] = {}
-        used = {roles.question, roles.answer, roles.accepted, roles.id, roles.context, *roles.keywords}
+        self._examples: dict[tuple[str, ...], Example] = {}
+        named_ones = options.answerers.named if options.answerers else ()
+        self._named = [c for name in named_ones if (c := find_column(table.columns, name)) and c not in roles.responses]
         filled = {name for row in table.rows for name in row.cells}
-        self._kept = [name for name in table.columns if name in filled - used]
-        self._benchmark = Benchmark.create(options.name or posixpath.splitext(table_name(location))[0])
+        hidden = {roles.answer, roles.accepted, roles.tests, roles.criteria, *roles.test_setup, *roles.files}
+        shown = {roles.question, roles.id, roles.context, *roles.keywords}
+        self._kept = [name for name in table.columns if name in filled - hidden - shown - {*roles.responses}]
+        # A run's prompts and functions may want any column, and they get no second chance to read the table.
+        wanted = (filled - hidden - {roles.question}) | {*roles.responses, *self._named} - hidden
+        self._stored = [name for name in table.columns if name in wanted] if options.answerers else self._kept
+        name = options.name or posixpath.splitext(table_name(location))[0]
+        rubric = rubric_of(options.criteria, are_shared=True)
+        self._checkpoint = BenchmarkData(name=name, description="", global_rubric=rubric)
 
     def run(self) -> Imported:
-        items: dict[int, AnswerCell] = {}
+        items: dict[int, _Item] = {}
         for at, row in enumerate(self._table.rows):
             with self._reporting(at):
                 if item := self._item(row):
                     items[at] = item
-        classes = self._table.classes.get(self._roles.answer, [])
+        classes = self._table.classes.get(self._roles.answer or "", [])
         likely: ChoiceBy | None = "from-0" if self._roles.options and self._roles.options[0].endswith("0") else None
-        column = Column(list(items.values()), self._options, classes, likely, self._table.has_semicolons)
-        checks: dict[int, Check] = {}
+        cells = [item.answer for item in items.values() if isinstance(item.answer, AnswerCell)]
+        column = Column(cells, self._options, classes, likely, self._table.has_semicolons)
+        checks: dict[int, Check | None] = {}
         readings: defaultdict[str, set[str]] = defaultdict(set)
         for at, item in items.items():
             with self._reporting(at):
-                checks[at] = column.check(item)
-                readings[item.question].add(checks[at].reading.casefold())
+                checks[at] = check = column.check(item.answer) if isinstance(item.answer, AnswerCell) else None
+                readings[item.asked].update([check.reading.casefold()] if check else [])
         for at, check in checks.items():
-            if len(readings[items[at].question]) > 1:
-                self._doubts[_CONTRADICTED].append(items[at].place)
+            if len(readings[items[at].asked]) > 1:
+                self._doubts[_CONTRADICTED].append(items[at].row.place)
                 continue
             with self._reporting(at):
-                self._add(self._table.rows[at], items[at], check)
+                self._add(items[at], check)
         if len(self._problems) > _MOST_LEFT_OUT * len(self._table.rows):
             raise InputError(listing([f"{self._location}, {problem}" for _, problem in sorted(self._problems)]))
-        if not self._asked:
+        if not self._examples:
             raise InputError(f"{self._location}: has no row with a question and one answer")
-        shown = [(item.place, item.text, check) for item, check in self._asked.values()]
-        return Imported(self._benchmark, self._table.part, self._roles, self._kept, shown, list(self._warnings()))
+        examples = list(self._examples.values())
+        return Imported(self._checkpoint, self._table.part, self._roles, self._kept, examples, list(self._warnings()))
 
     @contextmanager
     def _reporting(self, at: int) -> Iterator[None]:
@@ -121,29 +162,48 @@ class _Import:
         except CellError as error:
             self._problems.append((at, f"{self._table.rows[at].place}: {error.message}"))
 
-    def _item(self, row: Row) -> AnswerCell | None:
+    def _item(self, row: Row) -> _Item | None:
         if row.fault:
             raise CellError(row.fault)
-        roles, cells = self._roles, row.cells
-        question, kind = cells.get(roles.question), self._kind(row)
-        value = final_answer(cells.get(roles.answer), text_of(question), kind)
+        roles, cells, kind = self._roles, row.cells, self._kind(row)
+        chat = chat_in(cells.get(roles.question) if roles.question else self._made_question(row))
+        value = None if roles.tests in cells else final_answer(cells.get(roles.answer or ""), chat.text, kind)
         value = with_accepted(value, cells.get(roles.accepted or ""))
-        if isinstance(question, list | dict):
-            raise CellError("the question is not text. Name another column with --question-column.")
-        if lack := _lack("question", question, None) or _lack("answer", value, kind):
-            if not self._options.skip_incomplete:
-                raise CellError(f"{lack}, or leave such rows out with --skip-incomplete.")
+        criteria = criteria_in(cells.get(roles.criteria or ""))
+        needs_none = value is None and (roles.tests in cells or criteria or self._options.criteria)
+        lack = _lack("question", chat.text or None, None) or (None if needs_none else _lack("answer", value, kind))
+        if lack and not self._options.skip_incomplete:
+            raise CellError(f"{lack}, or leave such rows out with --skip-incomplete.")
+        if lack:
             self._doubts["no question or no answer, and was left out"].append(row.place)
             return None
-        if isinstance(value, str) and kind != "text" and _ASSERTION.match(value):
-            fix = "Write the answer itself, or give it the type text"
-            raise CellError(f"{quoted(value)} is another program's check, which karenina cannot run. {fix}.")
         beside = choices_beside(row, roles)
-        choices = beside or choices_in(text_of(question))
-        parts = text_of(cells.get(roles.context or "")), with_choices(text_of(question), beside)
-        given = cells.get(roles.tolerance or "", self._options.tolerance)
-        tolerance = None if given is None else tolerance_of(given)
-        return AnswerCell(row.place, "\n\n".join(filter(None, parts)), value, choices, bool(beside), kind, tolerance)
+        text = "\n\n".join(filter(None, [text_of(cells.get(roles.context or "")), with_choices(chat.text, beside)]))
+        answer: AnswerCell | CodeTask | None = None
+        if roles.tests and roles.tests in cells:
+            setup, entry_point = [cells.get(name) for name in roles.test_setup], cells.get(roles.entry_point or "")
+            answer = code_task(text, cells[roles.tests], setup, text_of(entry_point) or None)
+        elif value is not None:
+            choices = beside or choices_in(chat.text)
+            answer = AnswerCell(row.place, text, _own(value, kind), choices, bool(beside), kind, self._tolerance(row))
+        files = [*chat.attachments, *(cells.get(name) for name in roles.files)]
+        chat = Chat(chat.earlier, answer.question if answer else text, attachments_in(files, self._folder))
+        others = [chat.earlier, chat.attachments, [text_of(cells.get(name)) for name in self._named]]
+        return _Item(row, chat, answer, criteria, chat.text + (fingerprint(others) if any(others) else ""))
+
+    def _made_question(self, row: Row) -> str | None:
+        """Where a prompt makes the question, it is the cells that go into it. So it outlasts a change of the prompt."""
+        assert self._options.answerers
+        if not self._named:
+            return self._options.answerers.prompt
+        return (
+            "\n".join(
+                f"{name}: {text_of(row.cells[name])}"
+                for name in self._stored
+                if name in self._named and name in row.cells
+            )
+            or None
+        )
 
     def _kind(self, row: Row) -> Kind | None:
         name = text_of(row.cells.get(self._roles.type or ""))
@@ -151,26 +211,48 @@ class _Import:
             raise CellError(f"{quoted(name)} is not a type. Use {', '.join(get_args(Kind))}.")
         return _KINDS[key(name)] if name else self._options.type
 
-    def _add(self, row: Row, item: AnswerCell, check: Check) -> None:
-        question_id = text_of(row.cells.get(self._roles.id or ""))
+    def _tolerance(self, row: Row) -> str | None:
+        given = row.cells.get(self._roles.tolerance or "", self._options.tolerance)
+        return None if given is None else tolerance_of(given)
+
+    def _add(self, item: _Item, check: Check | None) -> None:
+        row, roles, entries = item.row, self._roles, self._checkpoint.entries
+        question_id = text_of(row.cells.get(roles.id or ""))
         first_with_id = self._ids.setdefault(question_id, row.place) if question_id else row.place
-        if item.question in self._asked:
+        tests = item.answer.source() if isinstance(item.answer, CodeTask) else ""
+        whole = (item.asked, tests, *item.criteria, *(text_of(row.cells.get(name)) for name in roles.responses))
+        if whole in self._examples:
             self._doubts["the question and answer of an earlier row, and was left out"].append(row.place)
             return
-        if first_with_id != row.place or question_id in self._benchmark:
+        if first_with_id != row.place or question_id in entries:
             raise CellError(f"repeats the id {quoted(question_id)} of {first_with_id}. Change it, or give --id-column.")
-        self._asked[item.question] = item, check
-        if check.doubt:
+        self._examples[whole] = _example(item, check, self._options)
+        if check and check.doubt:
             self._doubts[check.doubt].append(row.place)
-        words = (word for name in self._roles.keywords for word in _keywords(row.cells.get(name)))
+        words = (word for name in roles.keywords for word in _keywords(row.cells.get(name)))
         keywords = [self._spellings.setdefault(word.casefold(), word) for word in words]
-        self._benchmark.add_question(
-            {"question": item.question, "keywords": list(dict.fromkeys(keywords))},
-            raw_answer=text_of(row.cells.get(self._roles.answer)) or item.text,
-            answer_template=check.source(),
-            question_id=question_id or None,
-            finished=True,
-            custom_metadata={name: as_json(row.cells[name]) for name in self._kept if name in row.cells},
+        earlier, text, attachments = item.chat
+        beside = [earlier, [relative_to(self._folder, name) for name in attachments]]
+        question_id = question_id or self._id_maker.unused(text, entries, fingerprint(beside) if any(beside) else "")
+        entries[question_id] = StoredQuestion(
+            id=question_id,
+            text=text,
+            raw_answer=text_of(row.cells.get(roles.answer or "")) or (self._examples[whole].answer if check else ""),
+            template=check.source() if check else tests,
+            keywords=list(dict.fromkeys(keywords)) or None,
+            rubric=rubric_of(item.criteria, are_shared=False),
+            custom_metadata={name: self._cell(row, name) for name in self._stored if name in row.cells} or None,
+            earlier_messages=earlier or None,
+            attachments=attachments or None,
+        )
+
+    def _cell(self, row: Row, name: str) -> Any:
+        """A prompt or an answer has a cell as its author saw it."""
+        is_text = name in self._named or name in self._roles.responses
+        return (
+            text_of(row.cells[name])
+            if is_text and isinstance(row.cells[name], Rounded | Decimal)
+            else as_json(row.cells[name])
         )
 
     def _warnings(self) -> Iterator[str]:
@@ -178,10 +260,28 @@ class _Import:
         for doubt, places in self._doubts.items():
             more = f" and {len(places) - 3:,} more" if len(places) > 3 else ""
             yield f"{', '.join(places[:3])}{more}{': each has' if len(places) > 1 else ' has'} {doubt}."
-        if not self._roles.context and (passages := named(self._kept, ["context", "passage"])):
+        passages = [name for name in named(self._kept, ["context", "passage"]) if name not in self._named]
+        if passages and not self._roles.context:
             yield f'models will not see the column "{passages[0]}". --context-column puts it before the question.'
-        if self._options.tolerance is not None and not any(check.match.tolerance for _, check in self._asked.values()):
+        checks = (example.check for example in self._examples.values())
+        if self._options.tolerance is not None and not any(check and check.match.tolerance for check in checks):
             yield "--tolerance changed nothing, since no answer is a single number."
+
+
+def _own(value: Any, kind: Kind | None) -> Any:
+    if isinstance(value, str) and kind != "text" and _ASSERTION.match(value):
+        fix = "Write the answer itself, or give it the type text"
+        raise CellError(f"{quoted(value)} is another program's check, which karenina cannot run. {fix}.")
+    return value
+
+
+def _example(item: _Item, check: Check | None, options: Options) -> Example:
+    match item.answer:
+        case AnswerCell(text=text) if check:
+            return Example(item.row.place, str(check.match.kind), text, check)
+        case CodeTask(tests=tests):
+            return Example(item.row.place, "code", tests[max(tests.find("assert"), 0) :], None)
+    return Example(item.row.place, "open-ended", "; ".join([*options.criteria, *item.criteria]), None)
 
 
 def _lack(role: str, value: Any, kind: Kind | None) -> str | None:

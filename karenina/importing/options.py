@@ -1,7 +1,8 @@
 """The options of an import. It imports no pydantic, so --help can use it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Literal, get_args, get_origin
+from typing import Literal, NamedTuple, get_args, get_origin
 
 from karenina.exceptions import InputError
 from karenina.matching import Kind
@@ -9,6 +10,14 @@ from karenina.matching.numbers import DateOrder, Mark
 
 ChoiceBy = Literal["label", "text", "from-0", "from-1"]
 TextBy = Literal["words", "meaning"]
+
+
+class Answerers(NamedTuple):
+    """What a run's answerers take from a table: the columns that they name, and those that hold their answers."""
+
+    named: Sequence[str] = ()
+    responses: Sequence[str] = ()
+    prompt: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +32,9 @@ class Options:
     id_column: str | None = None
     keywords_column: str | None = None
     context_column: str | None = None
+    image_column: Sequence[str] = ()
+    tests_column: str | None = None
+    criteria: Sequence[str] = ()
     skip_incomplete: bool = False
     type: Kind | None = None
     tolerance: float | str | None = None
@@ -30,8 +42,15 @@ class Options:
     date_order: DateOrder | None = None
     choice_by: ChoiceBy | None = None
     text_by: TextBy | None = None
+    answerers: Answerers | None = None
+    """Who will answer, if the table is run at once."""
 
     def __post_init__(self) -> None:
+        for name in ("image_column", "criteria"):
+            if isinstance(value := getattr(self, name), str):
+                object.__setattr__(self, name, [value])
+        if not all(text.strip() for text in self.criteria):
+            raise InputError('--criteria is blank. Say what a good answer does, such as "Is polite".')
         for item in fields(self):
             value, kinds = getattr(self, item.name), get_args(item.type)
             if value is not None and kinds and get_origin(kinds[0]) is Literal and value not in get_args(kinds[0]):

@@ -25,8 +25,9 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from karenina import files
 from karenina.exceptions import InputError
 from karenina.importing.cells import MAX_BYTES, Rounded, Row, Table, check_size, cleaned, text_of
-from karenina.importing.columns import ANSWER, CHOICES, is_header, key
+from karenina.importing.columns import CHOICES, holds_files, is_header
 from karenina.importing.options import Options
+from karenina.schemas.columns import ANSWER, key
 from karenina.schemas.validation import some_of
 
 if TYPE_CHECKING:
@@ -40,6 +41,15 @@ _OTHERS = (".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".parqu
 def table_name(location: files.Location) -> str:
     """The file's name, less a closing .gz."""
     return re.sub(r"(?i)\.gz$", "", _file_name(location))
+
+
+def is_table(location: files.Location) -> bool:
+    """Whether it is a table rather than a checkpoint. Either may end in .json."""
+    suffix = posixpath.splitext(table_name(location))[1].lower()
+    if suffix != ".json" or table_name(location) != _file_name(location):
+        return suffix in _WORKBOOKS + _OTHERS
+    with files.reading(location) as file, files.explained(location, "read"):
+        return not re.search(rb'"(@context|dataFeedElement)"', file.read(MAX_BYTES).replace(b"\0", b""))
 
 
 def _file_name(location: files.Location) -> str:
@@ -169,7 +179,9 @@ def _fit(opening: str, separator: str, options: Options) -> tuple[bool, int]:
     rows: list[list[str]] = []
     with suppress(csv.Error):
         rows.extend(islice(_reader(opening, separator, strict=False), HEADER_WITHIN))
-    return header_at(rows, options) is not None, sum(len(row) > 1 for row in rows)
+    at = header_at(rows, options)
+    # Under a header of one name, a mark is only punctuation.
+    return at is not None, sum(len(row) > 1 for row in rows) if at is None or len(rows[at]) > 1 else 0
 
 
 def _reader(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
@@ -223,7 +235,7 @@ def read_json(text: str, options: Options) -> Table:
 def _tables_in(data: Any, path: str, options: Options) -> Iterator[tuple[str, Table]]:
     match data:
         case [dict(), *_]:
-            yield path, _table((f"record {number}", item) for number, item in enumerate(data, 1))
+            yield path, read_records(data)
         case [list(), *_] if all(isinstance(row, list) for row in data):
             yield path, table_of(data, options)
         case {"columns": list(columns), "data": [list(), *_] as rows}:
@@ -246,6 +258,10 @@ def _by_row(columns: dict[str, Any]) -> list[dict[str, Any]]:
         for at, value in column.items() if isinstance(column, dict) else enumerate(column):
             rows.setdefault(at, {})[name] = value
     return list(rows.values())
+
+
+def read_records(records: Iterable[Any]) -> Table:
+    return _table((f"record {number}", item) for number, item in enumerate(records, 1))
 
 
 def read_json_lines(text: str) -> Table:
@@ -318,9 +334,14 @@ def _table(records: Iterable[tuple[str, Any]]) -> Table:
     return Table(list(columns), rows)
 
 
+def _is_a_file(record: dict[str, Any]) -> bool:
+    """As Hugging Face stores an image."""
+    return "bytes" in record or "src" in record
+
+
 def _flat(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
-        if isinstance(value, dict) and key(name) not in _KEPT_WHOLE:
+        if isinstance(value, dict) and key(name) not in _KEPT_WHOLE and not (holds_files(name) and _is_a_file(value)):
             yield from _flat(value, f"{prefix}{name}.")
         else:
             yield prefix + name, cleaned(value)

@@ -8,7 +8,7 @@ from anthropic import AsyncAnthropic, AsyncStream, transform_schema
 from karenina.models.openai import strict_schema
 from karenina.models.replies import TransportError, cut_if_running_on
 from karenina.models.sdk import NO_KEY, Json, MessageReader, fault_of, http_client
-from karenina.models.types import Call, PartialReply, Transport
+from karenina.models.types import Call, File, PartialReply, Transport
 
 CACHED = {"type": "ephemeral"}
 _OAUTH_PREFIX, _OAUTH_BETA = "sk-ant-oat", "oauth-2025-04-20"
@@ -37,7 +37,7 @@ class ClaudeTransport:
             draft.warnings += self._warnings
             return await self._parser.send(call, draft)
         system = "\n\n".join(message["content"] for message in call.messages if message["role"] == "system")
-        messages = [message for message in call.messages if message["role"] != "system"]
+        messages = [message for message in call.with_files(_part) if message["role"] != "system"]
         body = {"model": self._model, "messages": messages, **system_of(system), **settings_of(call)}
         if call.schema is not None and (strict := strict_schema(call.schema)):
             body["output_config"] = {"format": {"type": "json_schema", "schema": transform_schema(strict)}}
@@ -85,6 +85,11 @@ class ClaudeTransport:
     def _with_betas(self, headers: Mapping[str, str]) -> dict[str, str]:
         betas = ",".join(filter(None, [headers.get("anthropic-beta"), *self._betas]))
         return {**headers, **({"anthropic-beta": betas} if betas else {})}
+
+
+def _part(file: File) -> Json:
+    source = {"type": "base64", "media_type": file.media_type, "data": file.data}
+    return {"type": "image" if file.is_image else "document", "source": source}
 
 
 def system_of(text: str) -> Json:

@@ -25,7 +25,7 @@ from karenina.models.replies import (
     take_finish,
 )
 from karenina.models.sdk import NO_KEY, MessageReader, fault_of, http_client
-from karenina.models.types import Call, PartialReply
+from karenina.models.types import Call, File, PartialReply
 from karenina.schemas.usage import Usage
 
 _MESSAGES: dict[str, type[BaseMessage]] = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
@@ -106,7 +106,7 @@ class LangChainTransport:
     async def _send(self, call: Call, draft: PartialReply) -> None:
         try:
             chat = self._ready_for(call, draft)
-            messages = [_MESSAGES[message["role"]](content=message["content"]) for message in call.messages]
+            messages = [_MESSAGES[message["role"]](content=message["content"]) for message in call.with_files(_part)]
             if call.stream:
                 await self._stream(chat.astream(messages, **self._structure(call)), draft)
             else:
@@ -181,6 +181,11 @@ class LangChainTransport:
         if draft.finish is None and self._sdk:
             raise ended_early()
         draft.finish = draft.finish or "stop"
+
+
+def _part(file: File) -> dict[str, Any]:
+    kind = {"type": "image"} if file.is_image else {"type": "file", "extras": {"filename": file.name}}
+    return {**kind, "base64": file.data, "mime_type": file.media_type}
 
 
 def _chat_model(provider: str, model: str, options: dict[str, Any], is_endpoint: bool) -> BaseChatModel:

@@ -12,7 +12,7 @@ from typing import Any
 
 from karenina.encoding import quick_json
 from karenina.exceptions import InputError
-from karenina.interfaces import transport_name
+from karenina.interfaces import APPS, transport_name
 from karenina.models.providers import (
     Redactor,
     base_url,
@@ -97,6 +97,8 @@ class ParameterFallbacks:
     @classmethod
     def of(cls, config: ModelConfig) -> "ParameterFallbacks":
         """The model's parameters. `extra_kwargs` win, and what they put in the body is not sent a second time."""
+        if config.interface in APPS:
+            return cls(None, None, "max_tokens")
         options = options_of(config)
         body = {**(options.get("model_kwargs") or {}), **(options.get("extra_body") or {})}
         is_renamed = "max_completion_tokens" in options or provider_of(config) == "openai"
@@ -119,6 +121,8 @@ class ParameterFallbacks:
             max_tokens_name=self.max_tokens_name,
             stream=request.stream,
             stream_usage=request.stream,
+            files=request.files,
+            metadata=request.metadata,
         )
         made = [fallback for fallback in self._learned if fallback.applies_to(call)]
         for fallback in made:
@@ -365,7 +369,7 @@ class Model:
                 self._prepare(self.config)
                 self._transport = open_transport(self.config, self.key)
         except InputError as error:
-            self._unready = error.message
+            self._unready = self.redactor.text(error.message) if self.config.function else error.message
         except TransportError as fault:
             self._unready = f"it cannot be set up: {self.redactor.line(fault.text)}"
 
@@ -413,14 +417,18 @@ class Model:
             return _RefusedError(message, fallback)
         kind, cause = (chosen, None) if chosen else (fault.kind, fault.cause)
         if kind == "stopped" or cause in ("allowance", "spent_tokens"):
-            return CallError(kind, f"{message.rstrip('.')}. {self._advice(fault)}", cause=cause)
+            return CallError(kind, f"{message.rstrip('.')}. {self._advice(fault)}".rstrip(), cause=cause)
         if kind != "rejected" and (fault.retry_after or 0) > LONGEST_WAIT:
             return CallError(
                 "stopped", f"{message.rstrip('.')}. The server asks for {fault.retry_after:.0f} s of rest."
             )
-        return CallError(kind, message, fault.retry_after, cause)
+        error = CallError(kind, message, fault.retry_after, cause)
+        error.traceback = fault.traceback and self.redactor.text(fault.traceback)
+        return error
 
     def _advice(self, fault: TransportError) -> str:
+        if self.config.interface in APPS:
+            return 'Check "endpoint_base_url", "http_headers" and "http_body".' if fault.status else ""
         if fault.cause == "key":
             return f"Check {key_source(self.config)}."
         if fault.cause == "model":
@@ -497,6 +505,14 @@ def open_transport(config: ModelConfig, key: str | None) -> Transport:
             from karenina.models.langchain import LangChainTransport
 
             return LangChainTransport(provider_of(config) or "openai", name, url, key, transport_options(config))
+        case "function" if config.function:
+            from karenina.models.function import FunctionTransport
+
+            return FunctionTransport(config.function)
+        case "http":
+            from karenina.models.http import HttpTransport
+
+            return HttpTransport(config)
     raise InputError(f'the interface "{config.interface}" has no transport, so it cannot be called')
 
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 from urllib.request import getproxies
@@ -25,7 +26,7 @@ from karenina.models.replies import (
     too_large,
     type_names,
 )
-from karenina.models.types import Call, PartialReply
+from karenina.models.types import Call, File, PartialReply
 from karenina.schemas.usage import Usage
 
 
@@ -161,26 +162,19 @@ class EndpointTransport:
         self._session: aiohttp.ClientSession | None = None
 
     async def send(self, call: Call, draft: PartialReply) -> None:
-        self._session = self._session or _session()
-        try:
+        self._session = self._session or new_session()
+        with transport_errors(draft):
             async with self._session.post(
                 self._url, data=self._encode(call), headers=self._headers, proxy=self._proxy, allow_redirects=False
             ) as response:
                 await _read(response, CompletionReader(draft))
-        except (aiohttp.ClientConnectorCertificateError, ValueError) as error:
-            raise TransportError("stopped", str(error), type_names=type_names(error)) from None
-        except aiohttp.ClientError as error:
-            # Only the usage follows the finish reason, and that is not worth paying for the reply again.
-            if draft.finish is None:
-                names = [*type_names(error), "APIConnectionError"]
-                raise TransportError("connection", f"the connection failed: {error}", type_names=names) from None
 
     async def close(self) -> None:
         if self._session:
             await self._session.close()
 
     def _encode(self, call: Call) -> bytes:
-        body = {**self._body, "messages": call.messages}
+        body = {**self._body, "messages": chat_messages(call)}
         if call.temperature is not None:
             body["temperature"] = call.temperature
         if call.max_tokens is not None:
@@ -194,6 +188,31 @@ class EndpointTransport:
         return quick_json(body)
 
 
+def chat_messages(call: Call) -> list[dict[str, Any]]:
+    """The messages as OpenAI's API takes them."""
+
+    def part(file: File) -> dict[str, Any]:
+        url = f"data:{file.media_type};base64,{file.data}"
+        if file.is_image:
+            return {"type": "image_url", "image_url": {"url": url}}
+        return {"type": "file", "file": {"filename": file.name, "file_data": url}}
+
+    return call.with_files(part)
+
+
+@contextmanager
+def transport_errors(draft: PartialReply) -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientConnectorCertificateError, ValueError) as error:
+        raise TransportError("stopped", str(error), type_names=type_names(error)) from None
+    except aiohttp.ClientError as error:
+        # Only the usage follows the finish reason, and that is not worth paying for the reply again.
+        if draft.finish is None:
+            names = [*type_names(error), "APIConnectionError"]
+            raise TransportError("connection", f"the connection failed: {error}", type_names=names) from None
+
+
 def _url(base_url: str, query: dict[str, Any]) -> URL:
     try:
         base = URL(base_url)
@@ -202,7 +221,7 @@ def _url(base_url: str, query: dict[str, Any]) -> URL:
         raise TransportError("stopped", f"the base URL or default_query is not valid: {error}") from None
 
 
-def _session() -> aiohttp.ClientSession:
+def new_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
@@ -222,15 +241,20 @@ def _headers(key: str | None, options: dict[str, Any]) -> dict[str, str]:
 async def _read(response: aiohttp.ClientResponse, reader: CompletionReader) -> None:
     if response.status == 200 and "event-stream" in response.headers.get("content-type", ""):
         return await _read_events(response.content, reader)
-    body = bytearray()
-    while data := await _more(response.content):
-        body += data
+    body = await read_body(response)
     if response.status != 200:
         raise http_error(response.status, body.decode(errors="replace"), response.headers)
     if body.startswith((b"data:", b"event:", b":")):
-        reader.read_events(bytes(body))
+        reader.read_events(body)
         return reader.end_events()
-    return reader.read_whole(bytes(body))
+    return reader.read_whole(body)
+
+
+async def read_body(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    while data := await _more(response.content):
+        body += data
+    return bytes(body)
 
 
 async def _read_events(content: aiohttp.StreamReader, reader: CompletionReader) -> None:

@@ -13,10 +13,18 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from pydantic import SecretStr
 
 from karenina.exceptions import InputError
-from karenina.interfaces import CANNOT_JUDGE, ENDPOINT_KEY, INTERFACES, transport_name
+from karenina.interfaces import APPS, ENDPOINT_KEY, INTERFACES, RECORDED, transport_name
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import is_http_url, withheld_settings
-from karenina.schemas.config.secrets import MASK, is_url, is_variable_name, masked, masked_by_sight, unknown_texts
+from karenina.schemas.config.secrets import (
+    MASK,
+    VARIABLE,
+    is_url,
+    is_variable_name,
+    masked,
+    masked_by_sight,
+    unknown_texts,
+)
 from karenina.schemas.usage import Price, Rates
 
 PARSER_URL_OPTION = "claude_sdk_parser_openai_base_url"
@@ -56,7 +64,17 @@ def find_key(config: ModelConfig) -> str | None:
     return _written_key(config) or (os.environ.get(variable, "").strip() if variable else None) or None
 
 
+def http_headers(config: ModelConfig) -> dict[str, str]:
+    """The headers, with the value of each ${VARIABLE} that is set here. The others stay, for a node to fill in."""
+    return {
+        name: VARIABLE.sub(lambda found: os.environ.get(found[1], "").strip() or found[0], value)
+        for name, value in (config.http_headers or {}).items()
+    }
+
+
 def key_variable(config: ModelConfig) -> str | None:
+    if config.interface in APPS:
+        return None
     if config.endpoint_api_key_env:
         return config.endpoint_api_key_env
     interface = INTERFACES[config.interface]
@@ -153,10 +171,10 @@ _MAPPING_OPTIONS = ("extra_body", "model_kwargs", "default_headers", "default_qu
 
 def check_ready(config: ModelConfig, *, need_key: bool = True) -> None:
     """Raise InputError unless the model could be called. Nothing is contacted."""
-    if config.interface in CANNOT_JUDGE:
+    if config.interface in RECORDED:
         return
     problem = _withheld(config) or _bad_option(config) or _bad_address(config) or _absent_package(config)
-    if problem := problem or _bad_key(config, need_key):
+    if problem := problem or _bad_key(config, need_key) or _bad_header(config, need_key):
         raise InputError(f'model "{config.id}": {problem}')
 
 
@@ -180,8 +198,9 @@ def _bad_option(config: ModelConfig) -> str | None:
 
 def _bad_address(config: ModelConfig) -> str | None:
     url = base_url(config)
-    if url is None and transport_name(config.interface) == "openai":
-        return f'the interface "{config.interface}" needs "endpoint_base_url", such as http://localhost:8000/v1.'
+    if url is None and transport_name(config.interface) in ("openai", "http"):
+        example = "http://localhost:8000/" + ("ask" if config.interface == "http" else "v1")
+        return f'the interface "{config.interface}" needs "endpoint_base_url", such as {example}.'
     if url and not is_http_url(url):
         return "extra_kwargs.base_url should be an http or https URL, such as http://localhost:8000/v1."
     if (url := parser_url(config)) and not is_http_url(url):
@@ -214,6 +233,19 @@ def _bad_key(config: ModelConfig, need_key: bool) -> str | None:
     return None
 
 
+def _bad_header(config: ModelConfig, need_key: bool) -> str | None:
+    if config.interface == "http" and (config.endpoint_api_key or config.endpoint_api_key_env):
+        return 'the interface "http" takes its key in "http_headers", as in {"Authorization": "Bearer ${MY_API_KEY}"}.'
+    for name, value in http_headers(config).items():
+        if need_key and (unset := VARIABLE.search(value)):
+            return f'its header "{name}" needs the environment variable {unset[1]}. Set it, or put it in .env.'
+        if bare := re.search(r"(?:^| )\$([A-Z][A-Z0-9_]+)$", value):
+            return f'its header "{name}" names a variable without braces. Write ${{{bare[1]}}}.'
+        if not (value.isascii() and value.isprintable()):
+            return f'its header "{name}" holds characters that no header can. Copy the value again.'
+    return None
+
+
 # Finding a model's price: in its settings, or in the data that genai-prices ships. Nothing is fetched.
 
 # LangChain's names for the providers that genai-prices calls otherwise.
@@ -232,6 +264,8 @@ _SERVICE_TIERS = ("default", "flex", "priority")
 def find_price(model: ModelConfig) -> Price | None:
     if model.input_price is not None and model.output_price is not None:
         return Price((Rates(0, model.input_price, model.input_price, model.output_price, model.input_price),))
+    if model.interface in APPS:
+        return None
     url = base_url(model)
     if provider_of(model) is not None:
         return _listed(model, provider_id=_PRICE_NAMES.get(model.model_provider or "", model.model_provider))
@@ -291,8 +325,10 @@ class Redactor:
     """Keeping keys out of error text, which ends up in rows and on terminals. Servers quote what they were sent."""
 
     def __init__(self, config: ModelConfig, key: str | None) -> None:
-        settings = [config.extra_kwargs, base_url(config), *(config.mcp_urls_dict or {}).values()]
-        evident = {key or "", *_evident_keys(settings)}
+        settings = [config.extra_kwargs, base_url(config), *(config.mcp_urls_dict or {}).values(), http_headers(config)]
+        # A function may quote any key of this machine.
+        around = [text for text in _evident_keys(os.environ) if len(text) >= 8] if config.function else []
+        evident = {key or "", *_evident_keys(settings), *around}
         unknown = {
             form
             for text in unknown_texts(settings, declared=config.safe_to_store or ())
@@ -315,11 +351,14 @@ class Redactor:
             text = text.replace(secret, MASK)
         return text
 
+    def text(self, text: str) -> str:
+        """The text without secrets."""
+        # An HTTP client may quote a URL in another spelling than the one that it was given.
+        return _URL.sub(lambda url: masked(url[0]), self._secret.sub(MASK, text))
+
     def line(self, text: str) -> str:
         """The text as one short, printable line without secrets."""
-        # An HTTP client may quote a URL in another spelling than the one that it was given.
-        text = _URL.sub(lambda url: masked(url[0]), self._secret.sub(MASK, text))
-        line = " ".join(text.split())
+        line = " ".join(self.text(text).split())
         line = line if len(line) <= _LONGEST else f"{line[:_LONGEST]}..."
         return "".join(character if character.isprintable() else "?" for character in line)
 

@@ -166,6 +166,8 @@ class TransportError(Exception):
         self.retry_after = retry_after
         self.type_names = frozenset(type_names)
         self.cause = cause
+        self.traceback: str | None = None
+        """Of a user's function."""
 
     def kind_under(self, patterns: Sequence[ErrorPatternConfig]) -> Kind | None:
         """The kind that the first of the user's own patterns to match gives it."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from karenina.schemas.messages import Message
 from karenina.schemas.run import Finish
@@ -18,6 +18,18 @@ Cause = Literal[
 ]  # fmt: skip
 
 
+class File(NamedTuple):
+    """An image or a PDF that goes with the last message. `data` is in base64."""
+
+    name: str
+    media_type: str
+    data: str
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/")
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     """One turn. `schema` asks for JSON of that shape; a `temperature` of None means the model's own."""
@@ -28,6 +40,9 @@ class Request:
     stream: bool = False
     longest: int | None = None
     """The characters of visible text past which a streamed reply has run on, and is cut."""
+    files: Sequence[File] = ()
+    metadata: dict[str, Any] | None = None
+    """What a user's own application may know of the question."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +68,8 @@ class CallError(Exception):
         self.cause = cause
         self.was_billed = False
         """Whether a try at this call was paid for, though none gave a reply."""
+        self.traceback: str | None = None
+        """Where a user's function failed. It is empty if the function raised nothing."""
         self.kind = kind
         self.message = message
         self.retry_after = retry_after
@@ -97,6 +114,15 @@ class Call:
     stream: bool
     stream_usage: bool
     has_system_role: bool = True
+    files: Sequence[File] = ()
+    metadata: dict[str, Any] | None = None
+
+    def with_files(self, part: Callable[[File], dict[str, Any]]) -> list[dict[str, Any]]:
+        """The messages, with each file as a `part` of the last. They go before its text, as the providers advise."""
+        if not self.files:
+            return self.messages
+        *earlier, last = self.messages
+        return [*earlier, {**last, "content": [*map(part, self.files), {"type": "text", "text": last["content"]}]}]
 
 
 @dataclass(slots=True)

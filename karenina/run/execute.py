@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import pickle
 import signal
 import threading
 import time
@@ -19,15 +20,16 @@ from karenina.engine import start_ray
 from karenina.engine.coordinator import CoordinatorSetup, DispatchRules
 from karenina.engine.messages import PackedQuestion, Status
 from karenina.engine.supervisor import Supervisor
-from karenina.exceptions import StorageError
+from karenina.exceptions import InputError, StorageError
 from karenina.files import patiently
-from karenina.models.providers import find_key
+from karenina.models.providers import find_key, http_headers
 from karenina.run.job import Job
 from karenina.run.plan import Plan
 from karenina.run.preflight import Backlog
 from karenina.run.resume import Takeover
 from karenina.run.workspaces import Capture, Workspaces
 from karenina.schemas.config import ModelConfig
+from karenina.schemas.config.functions import LiveFunction
 from karenina.schemas.verification.config import WORKERS_VARIABLE, VerificationConfig
 from karenina.storage.index import JournalReader, Tally
 from karenina.storage.journal import Claim, config_of
@@ -53,7 +55,9 @@ def cluster_address(config: VerificationConfig) -> str | None:
 def choose_engine(config: VerificationConfig, triples: int) -> EngineName:
     if config.engine != "auto":
         return config.engine
-    is_large = config.async_enabled and triples >= RAY_FROM_TRIPLES
+    # A callable may hold what cannot go to another process, such as a connection or a model on a GPU.
+    has_callable = any(isinstance(model.function, LiveFunction) for model in config.answering_models)
+    is_large = config.async_enabled and triples >= RAY_FROM_TRIPLES and not has_callable
     return "ray" if is_large or cluster_address(config) else "inline"
 
 
@@ -77,11 +81,21 @@ def open_engine(name: EngineName, plan: Plan, backlog: Backlog, work: Coordinato
 
         yield InlineEngine(work, handler)
         return
+    _check_callables(plan)
     with _on_ray(cluster_address(plan.setup.config)):
         from karenina.engine.on_ray import RayEngine
 
         with RayEngine(work, handler) as engine:
             yield engine
+
+
+def _check_callables(plan: Plan) -> None:
+    for model in plan.setup.answerers:
+        try:
+            pickle.dumps(model.config.function)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            fix = 'Put it in a file and name it as "app.py:answer", or use the engine "inline"'
+            raise InputError(f"{model} cannot be sent to Ray ({error}). {fix}.") from None
 
 
 def _on_ray(address: str | None) -> AbstractContextManager[None]:
@@ -90,7 +104,7 @@ def _on_ray(address: str | None) -> AbstractContextManager[None]:
     return start_ray.joined(address) if address else start_ray.local_ray()
 
 
-def work_of(plan: Plan, backlog: Backlog, reader: JournalReader, baselines: dict[int, Path]) -> CoordinatorSetup:
+def work_of(plan: Plan, backlog: Backlog, reader: JournalReader, inputs: dict[int | str, Path]) -> CoordinatorSetup:
     from karenina.run.unit import Verification
 
     config, limits = plan.setup.config, plan.setup.config.answerer_concurrency_limits
@@ -117,7 +131,7 @@ def work_of(plan: Plan, backlog: Backlog, reader: JournalReader, baselines: dict
         reader.journal,
         plan.state,
         reader.index,
-        baselines,
+        inputs,
         reader.tally.dollars,
     )
 
@@ -126,7 +140,7 @@ def _lanes_handler(plan: Plan, backlog: Backlog) -> "Verification":
     from karenina.run.unit import Verification
 
     def lean(model: ModelConfig) -> ModelConfig:
-        return model.model_copy(update={"manual_traces": None})
+        return model.model_copy(update={"manual_traces": None, "http_headers": http_headers(model) or None})
 
     # Lanes get their replayed and manual answers one at a time, from the journal.
     config = plan.setup.config
@@ -202,7 +216,10 @@ class Run:
             on_progress(status)
 
         first_lanes = min(len(self.backlog.units), 2 if workers == "auto" else workers)
-        work = work_of(self.plan, self.backlog, self.reader, self.workspaces.archives(self.backlog))
+        inputs = dict[int | str, Path](
+            [*self.workspaces.archives(self.backlog).items(), *self.job.attachments.paths.items()]
+        )
+        work = work_of(self.plan, self.backlog, self.reader, inputs)
         # Caught twice, because starting Ray replaces the handlers.
         with interrupts.caught(), open_engine(self.engine, self.plan, self.backlog, work) as engine:
             deadline = time.monotonic() + (self.job.config.batch_timeout_seconds or math.inf)

@@ -14,7 +14,15 @@ from karenina.schemas.entities.question import BenchmarkData, StoredQuestion
 from karenina.schemas.entities.source import template_id
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import ExtensionKind, Grid, SavedExtension
-from karenina.schemas.setup import RULES, Setup, changed_items, other_changes, question_fingerprint
+from karenina.schemas.setup import (
+    FUNCTION_CODE,
+    RULES,
+    Setup,
+    changed_items,
+    input_fingerprint,
+    other_changes,
+    question_fingerprint,
+)
 from karenina.schemas.validation import refuse, some_of
 from karenina.schemas.verification import ModelIdentity, VerificationConfig, VerificationResult
 from karenina.storage.journal import Journal
@@ -66,6 +74,7 @@ class Extension(ABC):
             *self._row_problems(),
             *self._model_list_problems(setup),
             *self._question_problems(checkpoint),
+            *self._input_problems(setup, questions),
             *self._model_setting_problems(setup),
             *self._own_problems(setup, questions),
         ]
@@ -122,6 +131,17 @@ class Extension(ABC):
         if edited and not self.grades_again:
             yield f"the templates of {some_of(edited)} have changed since. Bring it {_UP_TO_DATE}"
 
+    def _input_problems(self, setup: Setup, questions: Sequence[StoredQuestion]) -> Iterator[str]:
+        entries, models = {entry.id: entry for entry in questions}, {m.identity: m.config for m in setup.answerers}
+        changed = {
+            entry.id: None
+            for row in self.prior.summaries
+            if row.fingerprints and (entry := entries.get(row.key.question)) and (model := models.get(row.answerer))
+            if row.fingerprints.get("input") != input_fingerprint(entry, model)
+        }
+        if changed:
+            yield f"its answers were given to other messages, files or cells, in the questions {some_of(changed)}"
+
     def _model_setting_problems(self, setup: Setup) -> Iterator[str]:
         models = {(model.role, model.identity): model for model in setup.models}
         changed: dict[str, set[str]] = defaultdict(set)
@@ -134,7 +154,9 @@ class Extension(ABC):
                     compare = changed_items if is_cut_off and role == "answerer" else other_changes
                     changed[str(model)].update(compare(dict(marks).get(role, model.fingerprint), model.fingerprint))
         for who, names in changed.items():
-            if names:
+            if FUNCTION_CODE in names:
+                yield f"the code of {who} has been edited since its rows were made. Set that back, or run it afresh."
+            elif names:
                 yield f"when its rows were made, {who} had another {', '.join(sorted(names))}. Set that back."
 
 
@@ -217,7 +239,7 @@ class Regrade(Extension):
         answerers, judges = ({model.identity: model for model in models} for models in (setup.answerers, setup.judges))
 
         def is_outdated(row: PriorRow, entry: StoredQuestion) -> bool:
-            now = setup.fingerprints(marks[entry.id], answerers[row.answerer], judges[row.judge])
+            now = setup.fingerprints(entry, marks[entry.id], answerers[row.answerer], judges[row.judge])
             is_current = row.template_id == template_id(entry.template) and _is_alike(row.fingerprints, now)
             return is_all or not is_current or row.outcome in (Outcome.UNSCORED, Outcome.PENDING)
 

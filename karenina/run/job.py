@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +20,7 @@ from karenina.schemas.validation import describe
 from karenina.schemas.verification.config import VerificationConfig
 from karenina.schemas.verification.model_identity import ModelIdentity
 from karenina.schemas.verification.result_components import TaskKey, VerificationResult
+from karenina.storage.attachments import AttachmentStore
 
 # The rows of an earlier run. Only a few facts of each stay in memory.
 T = TypeVar("T")
@@ -169,6 +170,11 @@ class Job:
     benchmark_path: str | None = None
     question_ids: Sequence[str] | None = None
     """None is every finished question, or all those of a resumed run."""
+    table_options: dict[str, Any] | None = None
+    """How the benchmark was read from a sheet, which a resume must repeat."""
+    attachments: AttachmentStore = field(default_factory=AttachmentStore)
+    reruns_edited: bool = False
+    """Whether a function or endpoint that has changed is asked again, while the other answerers' rows stay."""
     run_name: str | None = None
     output: str | None = None
     journal: str | None = None

@@ -37,6 +37,7 @@ def open_run(job: Job) -> Iterator[Run | None]:
     capture_folder(job)  # Like the format, a fault of the command itself comes before those of its files.
     with (
         collecting_rarely(),
+        closing(job.attachments),
         journal_for(job) as journal,
         claimed(job.output or journal.base) as claim,
         ExitStack() as stack,
@@ -48,8 +49,9 @@ def preview(job: Job) -> tuple[Plan, JournalReader, Backlog] | None:
     """What `open_run` would find. It claims, writes and calls nothing."""
     job = _settled(job)
     journal = Journal(job.journal or str(Path(tempfile.gettempdir(), uuid.uuid4().hex)))
-    if (found := _read(job, journal)) is None:
-        return None
+    with closing(job.attachments):
+        if (found := _read(job, journal)) is None:
+            return None
     plan, reader, takeover, _ = found
     reader.assume(takeover.answers(), takeover.rows())
     backlog = find_backlog(plan, reader.index, None)

@@ -13,6 +13,7 @@ from karenina.encoding import to_json
 from karenina.exceptions import InputError
 from karenina.models.providers import find_price
 from karenina.run.extend import extension_of, to_save
+from karenina.run.inputs import input_problems, with_functions
 from karenina.run.job import Job, Prior
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import NO_JUDGE
@@ -20,8 +21,8 @@ from karenina.schemas.config.secrets import masked
 from karenina.schemas.entities.question import BenchmarkData, StoredQuestion
 from karenina.schemas.run import Answer, Grid, RunState
 from karenina.schemas.setup import Outline, Setup, question_fingerprint, rubric_fingerprint
-from karenina.schemas.validation import flag, some_of
-from karenina.schemas.verification import VerificationResult
+from karenina.schemas.validation import flag, refuse, some_of
+from karenina.schemas.verification import VerificationConfig, VerificationResult
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,11 @@ def make_plan(job: Job, saved: RunState | None) -> Plan:
         job = extension_of(job.prior).with_defaults(job)
     if not job.config.parsing_models:
         job = replace(job, config=job.config.model_copy(update={"parsing_models": [NO_JUDGE]}))
+    chosen = _chosen(job.checkpoint, list(followed.questions) if followed else job.question_ids)
+    job = replace(job, config=with_functions(_scoring_what_is_open(job.config, chosen)))
     setup = _setup(job, saved)
-    questions = _chosen(job.checkpoint, list(followed.questions) if followed else job.question_ids)
+    questions = job.attachments.attach(chosen, None if job.config.allow_outside_files else job.checkpoint.folder)
+    refuse(input_problems(setup, questions, job.checkpoint.entries.values()))
     grid = followed.grid() if followed else _grid(job, setup, questions, saved)
     state = _state(job, setup, questions, grid)
     state.workspace_root = _workspace_root(job, saved)
@@ -57,6 +61,17 @@ def make_plan(job: Job, saved: RunState | None) -> Plan:
         kept = {"created_at", "start_time", "job_id", "workspaces", *(["given_fingerprint"] if followed else [])}
         state = state.model_copy(update=saved.model_dump(include=kept))
     return Plan(setup, grid, state, questions, job.prior, job.rows_elsewhere)
+
+
+def _scoring_what_is_open(config: VerificationConfig, questions: Sequence[StoredQuestion]) -> VerificationConfig:
+    """An open-ended question has only its rubric to be graded by."""
+    are_open = [question.is_open_ended for question in questions]
+    if not any(are_open):
+        return config
+    if not config.rubric_enabled and "evaluation_mode" in config.model_fields_set:
+        raise InputError('some questions have criteria and no answer. Leave out the evaluation mode "template_only".')
+    is_all = all(are_open) or config.evaluation_mode == "rubric_only"
+    return config.model_copy(update={"evaluation_mode": "rubric_only" if is_all else "template_and_rubric"})
 
 
 def _setup(job: Job, saved: RunState | None) -> Setup:
@@ -148,6 +163,7 @@ def _state(job: Job, setup: Setup, questions: Sequence[StoredQuestion], grid: Gr
         run_name=setup.run_name,
         benchmark_path=masked(benchmark),
         benchmark_nearby=_nearby(benchmark, job.journal),
+        table_options=job.table_options,
         output_path=job.output,
         beside_output=job.output is not None and job.journal == job.output,
         is_progressive=job.is_progressive,

@@ -13,8 +13,9 @@ from karenina.display import log
 from karenina.encoding import rough_tokens
 from karenina.exceptions import InputError, raised_by
 from karenina.grading.traits import parses_workspace
-from karenina.interfaces import DEEP_INTERFACES
+from karenina.interfaces import APPS, DEEP_INTERFACES
 from karenina.run.extend import extension_of
+from karenina.run.inputs import input_warnings
 from karenina.run.plan import Plan
 from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.source import SourceFacts, inspect_source, is_placeholder, shape_of
@@ -93,9 +94,7 @@ def _count_calls(backlog: Backlog, plan: Plan, index: JournalIndex) -> None:
                 calls.update(scoring[judge])
     if needs:
         problems = [f"a judge is needed for {need}, in the questions {some_of(ids)}" for need, ids in needs.items()]
-        raise InputError(
-            f'{listing(problems)}\nName one with --parsing-model, or in "parsing_models". Nothing was run.'
-        )
+        raise InputError(f'{listing(problems)}\nName one with --judge, or in "parsing_models". Nothing was run.')
 
 
 def _need_of_judge(setup: Setup, question: StoredQuestion, judge: int, *, is_unread: bool) -> str | None:
@@ -144,7 +143,9 @@ def _calls_by_question(setup: Setup, questions: dict[int, StoredQuestion]) -> di
 
 def _calls_of(setup: Setup, question: StoredQuestion) -> _RowCalls:
     config, scoring = setup.config, []
-    parses = config.evaluation_mode != "rubric_only" and _facts(question.template).needs_judge
+    parses = (
+        config.evaluation_mode != "rubric_only" and not question.is_open_ended and _facts(question.template).needs_judge
+    )
     checks = config.abstention_enabled + (config.sufficiency_enabled and parses and not parses_workspace(config))
     if config.rubric_enabled:
         from karenina.grading.traits import rubric_calls
@@ -174,6 +175,7 @@ def _warnings(plan: Plan, questions: Collection[StoredQuestion]) -> Iterator[str
     if plan.setup.config.sufficiency_enabled and parses_workspace(plan.setup.config):
         yield "the sufficiency check is skipped: it cannot see the workspace, where agentic parsing finds the results"
     yield from workspace_warnings(plan, questions)
+    yield from input_warnings(plan.setup, questions)
     if plan.prior:
         yield from extension_of(plan.prior).warnings(plan.setup)
     store = plan.setup.config.replay_store
@@ -229,7 +231,7 @@ def problems_of_models(plan: Plan, backlog: Backlog, *, need_keys: bool) -> Iter
 def _budget_problems(setup: Setup, backlog: Backlog) -> Iterator[str]:
     for model in setup.models if setup.config.max_cost is not None else ():
         may_be_called = backlog.calls[model.number] or backlog.possible_calls[model.number]
-        if may_be_called and model.number not in setup.prices:
+        if may_be_called and model.number not in setup.prices and model.config.interface not in APPS:
             yield f'max_cost cannot be kept: the price of {model} is unknown. Set its "input_price" and "output_price".'
 
 
@@ -240,6 +242,10 @@ def _tool_problems(setup: Setup, questions: Collection[StoredQuestion], need_key
         from karenina.embeddings import check_embedder
 
         yield from raised_by(lambda: check_embedder(config.embedding_check_model))
+    if reads_templates and any("PassesTests" in question.template for question in questions):
+        from karenina.grading.sandbox import sandbox_problem
+
+        yield from filter(None, [sandbox_problem()])
     tools = []
     if reads_templates and config.deep_judgment_mode == "full" and config.deep_judgment_search_enabled:
         tools.append(config.deep_judgment_search_tool)
@@ -260,6 +266,7 @@ def _traits_search(setup: Setup, questions: Collection[StoredQuestion]) -> bool:
 ANSWER_TOKENS = 500
 JUDGE_PROMPT_TOKENS = 200
 JUDGE_REPLY_TOKENS = 60
+FILE_TOKENS = 1500
 _SAMPLE = 500
 
 
@@ -298,6 +305,7 @@ def _assumed(plan: Plan, backlog: Backlog, model: RunModel) -> tuple[float, floa
         return JUDGE_PROMPT_TOKENS + question + ANSWER_TOKENS, JUDGE_REPLY_TOKENS
     prompts = (Unit(plan.setup, entry, GridPosition(index, model.number, None)).prompt for index, entry in sample)
     given = fmean(sum(rough_tokens(message.text) for message in prompt) for prompt in prompts)
+    given += FILE_TOKENS * fmean(len(entry.files) for _, entry in sample)
     return given, min(ANSWER_TOKENS, model.config.max_tokens)
 
 

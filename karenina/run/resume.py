@@ -1,7 +1,7 @@
 """Going on from saved work: whether a run is the same one, and which of its answers and rows still stand.
 
-A new plan takes them over from the journal at its output, or else from the export. Two changes leave saved work
-standing: questions were added, or a model has another `max_tokens`.
+A new plan takes them over from the journal at its output, or else from the export. Three changes leave saved work
+standing: questions were added, a model has another `max_tokens`, or a user's function or endpoint is asked again.
 """
 
 import json
@@ -12,6 +12,7 @@ from typing import Any
 
 from karenina.display import log
 from karenina.exceptions import InputError
+from karenina.interfaces import APPS
 from karenina.run.job import Job
 from karenina.run.plan import Plan, make_plan
 from karenina.schemas.config import ModelConfig
@@ -20,6 +21,7 @@ from karenina.schemas.entities.source import template_id
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import Answer, Grid, RunState
 from karenina.schemas.setup import (
+    FUNCTION_CODE,
     MODEL_SETTINGS,
     RULES,
     TOKEN_LIMIT,
@@ -44,6 +46,8 @@ from karenina.storage.journal import Journal, config_of
 from karenina.storage.logs import Log, mark_of, verified
 from karenina.storage.rows import AnswerSummary, RowSummary, read_summary
 
+_ASK_AGAIN = "To ask it everything again and keep the other answerers' rows, add --rerun-edited.\n"
+
 
 def with_access_from(config: VerificationConfig, preset: VerificationConfig) -> VerificationConfig:
     """A saved config with a preset's keys, addresses, limits and timeouts, and nothing that shapes a result."""
@@ -59,7 +63,9 @@ def with_access_from(config: VerificationConfig, preset: VerificationConfig) -> 
         if (other := offered.get(_who(model))) is None:
             log.warning("the preset has no %s, so that keeps its saved address", model)
         elif ignored := [
-            name for name in sorted(MODEL_SETTINGS) if getattr(other, name) != getattr(model.config, name)
+            name
+            for name in sorted(MODEL_SETTINGS - {FUNCTION_CODE})
+            if getattr(other, name) != getattr(model.config, name)
         ]:
             log.warning("%s keeps its saved %s, whatever the preset says", model, ", ".join(ignored))
     pacing = names_that(VerificationConfig, Affects.PACE) & preset.model_fields_set
@@ -73,19 +79,28 @@ def _who(model: RunModel) -> tuple[str, str]:
 
 
 def _reached_as(model: ModelConfig, other: ModelConfig) -> ModelConfig:
-    shaping = {name: getattr(model, name) for name in MODEL_SETTINGS}
+    shaping = {name: getattr(model, name) for name in (*MODEL_SETTINGS, "function_folder")}
     return other.model_copy(update=shaping | {"extra_kwargs": restored_options(model.extra_kwargs, other.extra_kwargs)})
 
 
-def check_same_run(plan: Plan, saved: RunState, journal: Journal) -> None:
+def check_same_run(plan: Plan, saved: RunState, journal: Journal, redone: Collection[int]) -> None:
+    """Raise InputError if it is not. The answerers that are `redone` may have changed."""
     before = Setup(config_of(saved, journal.state_location), "")
-    changes = [*_question_changes(plan, saved, journal), *_setting_changes(before, plan.setup)]
+    changes = [*_question_changes(plan, saved, journal), *_setting_changes(before, plan.setup, redone)]
     if changes := changes or list(_input_changes(plan.state, saved)):
+        again = _ASK_AGAIN if _edited_apps(before, plan.setup) - set(redone) else ""
         raise InputError(
             f"{journal.state_location}: the saved run cannot go on, or its rows would not be comparable:\n"
             + listing([f"  {change}" for change in changes])
-            + "\nUndo the change, choose another output, or start afresh with --overwrite. Nothing was run."
+            + f"\n{again}Undo the change, choose another output, or start afresh with --overwrite. Nothing was run."
         )
+
+
+def _edited_apps(before: Setup, now: Setup) -> set[int]:
+    """The functions and endpoints whose code or settings have changed, by number."""
+    marks = {model.identity: model.fingerprint for model in before.answerers}
+    apps = (model for model in now.answerers if model.config.interface in APPS)
+    return {model.number for model in apps if marks.get(model.identity, model.fingerprint) != model.fingerprint}
 
 
 def check_earlier_rows(plan: Plan) -> None:
@@ -122,7 +137,8 @@ def _question_changes(plan: Plan, saved: RunState, journal: Journal) -> Iterator
         ("left out", [question_id for question_id in before if question_id not in now]),
     ):
         if ids:
-            yield f"questions were {what}: {some_of(ids)}"
+            has_inputs = what == "edited" and any(q.files for q in plan.questions if q.id == ids[0])
+            yield f"questions{' or their files' * has_inputs} were {what}: {some_of(ids)}"
     if not saved.is_upgraded and saved.rubric_fingerprint != plan.state.rubric_fingerprint:
         yield "the global rubric was changed"
 
@@ -135,7 +151,7 @@ def _edited_since_rows(plan: Plan, journal: Journal) -> list[str]:
     return [question_id for question_id, summaries in before.items() if now.get(question_id, summaries) != summaries]
 
 
-def _setting_changes(before: Setup, now: Setup) -> Iterator[str]:
+def _setting_changes(before: Setup, now: Setup, redone: Collection[int]) -> Iterator[str]:
     for old, new, settings in (
         (before.answerers, now.answerers, answerer_settings),
         (before.judges, now.judges, judge_settings),
@@ -147,7 +163,7 @@ def _setting_changes(before: Setup, now: Setup) -> Iterator[str]:
             # The rows that another limit shaped are done again, and the others stand.
             either = settings(was.config, before.config), settings(model.config, now.config)
             differences = _differences(*(each | {TOKEN_LIMIT: None} for each in either))
-            yield from (f"{model}: {difference}" for difference in differences)
+            yield from (f"{model}: {difference}" for difference in differences if model.number not in redone)
     yield from _differences(grading_settings(before.config), grading_settings(now.config))
     if before.config.replicate_count != now.config.replicate_count:
         yield f"replicate_count was {before.config.replicate_count}, and is now {now.config.replicate_count}"
@@ -176,7 +192,10 @@ def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[
 
     for name in sorted(before.keys() | now.keys()):
         if (name in before, before.get(name)) != (name in now, now.get(name)):
-            yield f"{name} was {shown(before, name)}, and is now {shown(now, name)}"
+            is_code = name == FUNCTION_CODE
+            yield (
+                "its code was edited" if is_code else f"{name} was {shown(before, name)}, and is now {shown(now, name)}"
+            )
 
 
 @dataclass
@@ -237,11 +256,17 @@ class Takeover:
 def from_journal(job: Job, plan: Plan, saved: RunState, journal: Journal) -> Takeover:
     """What a saved run holds of the plan, whose state gets the lines to set aside. Raises if it is another run."""
     earlier = _without_added(job, plan, saved.questions, saved)
-    check_same_run(earlier, saved, journal)
+    before = Setup(config_of(saved, journal.state_location), "")
     journal.refresh()
-    lines = SavedLines(journal, plan.grid, set(saved.set_aside))
+    lines, redone = SavedLines(journal, plan.grid, set(saved.set_aside)), _edited_apps(before, plan.setup)
+    if redone and not job.reruns_edited:
+        # One that never gave an answer has nothing to mix with, so mending it does not cost the others theirs.
+        redone -= {plan.grid.place(unit).answerer for unit, _ in lines.answers()}
+    check_same_run(earlier, saved, journal, redone)
     damaged = set_aside_damage(lines, has_workspaces=plan.setup.has_workspaces)
-    reshaped = _set_aside_reshaped(lines, plan, Setup(config_of(saved, journal.state_location), ""))
+    reshaped = _set_aside_reshaped(lines, plan, before)
+    if redone:
+        lines.set_aside({unit for unit in range(plan.grid.unit_count) if plan.grid.place(unit).answerer in redone})
     plan.state.set_aside = sorted(lines.aside)
     warning = f"damaged lines in the journal of {journal.base}: {damaged:,}. What only they held is done again."
     added = len(plan.questions) - len(earlier.questions)
@@ -279,7 +304,7 @@ def from_export(job: Job, plan: Plan, output: str, standing: ExportStatus) -> Ta
         earlier = _without_added(job, plan, {row.metadata.question_id for row in _whole_rows(output)}, None)
     if any(marks.get(name) != mark for name, mark in earlier.fingerprints.items() if name != "models"):
         return None
-    found = _Exported(plan, output)
+    found = _Exported(plan, output, reruns_edited=job.reruns_edited)
     if not found.sort_out(has_same_models=marks.get("models") == plan.fingerprints["models"]):
         return None
     warnings = [
@@ -296,8 +321,8 @@ def from_export(job: Job, plan: Plan, output: str, standing: ExportStatus) -> Ta
 class _Exported:
     """The part of an export that still stands. Only the numbers of its triples stay in memory."""
 
-    def __init__(self, plan: Plan, output: str) -> None:
-        self._plan, self._output = plan, output
+    def __init__(self, plan: Plan, output: str, *, reruns_edited: bool) -> None:
+        self._plan, self._output, self._reruns_edited = plan, output, reruns_edited
         self.final, self.kept, self.rules = set[int](), set[int](), set[str]()
         self._answered: set[int] = set()
 
@@ -308,6 +333,8 @@ class _Exported:
         for triple, row in _exported(plan, self._output):
             unit, answerer, judge = _unit_and_models(plan, triple)
             marks = {"answerer": answerer.fingerprint, "judge": judge.fingerprint} | (row.fingerprints or {})
+            if self._reruns_edited and answerer.config.interface in APPS and marks["answerer"] != answerer.fingerprint:
+                continue
             has_changed = any(other_changes(marks[model.role], model.fingerprint) for model in (answerer, judge))
             if has_changed or not (row.fingerprints or has_same_models):
                 return False

@@ -33,8 +33,7 @@ class UnitRunner:
     async def run_unit(self, assignment: Assignment, out: Output) -> None:
         """Get one answer, save it, and have each open judge grade it."""
         setup, answerer = self._setup, assignment.position.answerer
-        read_files = partial(out.baseline, assignment.position.question)
-        unit, saved, histories = _unpack(setup, assignment, Workspace(read_files) if setup.has_workspaces else None)
+        unit, saved, histories = _unpack(setup, assignment, out)
 
         template = await self._grader.template_of(unit.question)  # First, so that a broken one buys no answer.
         only_confirms = bool(histories) and all(awaits_confirmation(h.last_try, setup) for h in histories.values())
@@ -85,13 +84,13 @@ class Verification:
             yield _line(self.setup, triple, answer.digest if answer else 0, row)
 
 
-def _unpack(
-    setup: Setup, assignment: Assignment, workspace: Workspace | None
-) -> tuple[Unit, Answer | None, dict[int, History]]:
+def _unpack(setup: Setup, assignment: Assignment, out: Output | None) -> tuple[Unit, Answer | None, dict[int, History]]:
     """The unit, its saved answer, and the earlier rows of each open judge."""
     histories = {judge: History.from_lines(*assignment.history.get(judge, ())) for judge in assignment.triples}
     question, is_second_try = assignment.question, any(is_doubted(h.last_try, setup) for h in histories.values())
-    unit = Unit(setup, question.unpack(), assignment.position, question.fingerprint, workspace, is_second_try)
+    position, read = assignment.position, out.read_input if out else None
+    workspace = Workspace(partial(read, position.question)) if read and setup.has_workspaces else None
+    unit = Unit(setup, question.unpack(), position, question.fingerprint, workspace, read, is_second_try)
     return unit, Answer.from_line(assignment.answer) if assignment.answer else None, histories
 
 

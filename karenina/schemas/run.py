@@ -20,6 +20,7 @@ from karenina.exceptions import InputError
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.results.failure import ANSWERING_STAGE, GAVE_UP_STAGE, Outcome
 from karenina.schemas.usage import check_counts
+from karenina.schemas.validation import addition
 from karenina.schemas.verification.result_components import TaskKey, UnitKey, VerificationResult
 
 # The triples of a run, as a grid. Triples and units are numbers, so an index of millions stays small.
@@ -200,6 +201,8 @@ class RunState(BaseModel):
     benchmark_path: str | None
     benchmark_nearby: str | None = None
     """The benchmark's path from the state's folder, which still holds when both are moved."""
+    table_options: dict[str, Any] | None = addition(None)
+    """How the benchmark is read, if it is a sheet or was given criteria."""
     output_path: str | None
     beside_output: bool = True
     """If so, the output is found from the state's own location, so the two can be moved together."""

@@ -9,6 +9,8 @@ from functools import cache, cached_property
 from typing import Any, Literal
 
 from karenina.encoding import fingerprint, rough_tokens
+from karenina.interfaces import APPS
+from karenina.schemas.columns import cell_of
 from karenina.schemas.config.models import NO_JUDGE, ModelConfig
 from karenina.schemas.config.secrets import digest, shaping_options, storable, without_masks
 from karenina.schemas.entities.question import StoredQuestion
@@ -167,10 +169,11 @@ class Setup:
     def models(self) -> list[RunModel]:
         return self.answerers + self.judges + self.trait_models
 
-    def fingerprints(self, question: str, answerer: RunModel, judge: RunModel) -> dict[str, str]:
-        """What a row says of all that shaped it. `question` is the question's fingerprint."""
+    def fingerprints(self, entry: StoredQuestion, mark: str, answerer: RunModel, judge: RunModel) -> dict[str, str]:
+        """What a row says of all that shaped it. `mark` is the question's fingerprint."""
         own = {"answerer": answerer.fingerprint, "judge": judge.fingerprint}
-        return own | self._shared_fingerprints | {"question": question}
+        given = {"input": given_mark} if (given_mark := input_fingerprint(entry, answerer.config)) else {}
+        return own | self._shared_fingerprints | {"question": mark} | given
 
     @property
     def checks(self) -> str:
@@ -227,6 +230,7 @@ class Outline:
 RULES = "2"
 
 MODEL_SETTINGS = names_that(ModelConfig, Affects.REPLY)
+FUNCTION_CODE = "function_digest"
 # The environment sets their defaults, so they count in full while the check is on, and not at all while it is off.
 _EMBEDDING = {"embedding_check_enabled", "embedding_check_model", "embedding_check_threshold"}
 
@@ -286,9 +290,27 @@ def changed_items(before: str, now: str) -> list[str]:
 def question_fingerprint(entry: StoredQuestion, config: VerificationConfig) -> str:
     examples = entry.few_shot_examples if config.few_shot_config else None
     rubrics = rubric_fingerprint(entry.rubric, entry.dynamic_rubric, config)
-    return fingerprint(
-        [entry.text, entry.raw_answer, template_id(entry.template), examples or None, entry.workspace_path, rubrics]
-    )
+    parts = [entry.text, entry.raw_answer, template_id(entry.template), examples or None, entry.workspace_path, rubrics]
+    cells: dict[str, Any] = {}
+    for model in config.answering_models:
+        # All of them for an application, so that a change in what it asks for is not taken for one in the question.
+        cells |= entry.cells if model.interface in APPS else _named_cells(entry, model)
+    return fingerprint([*parts, *filter(None, [_input_fingerprint(entry, cells)])])
+
+
+def input_fingerprint(entry: StoredQuestion, model: ModelConfig) -> str | None:
+    """Of what the answerer is given beside the question's text. None if that is nothing."""
+    metadata = entry.harmless_cells if model.interface in APPS and model.takes("metadata") else {}
+    return _input_fingerprint(entry, metadata | _named_cells(entry, model))
+
+
+def _named_cells(entry: StoredQuestion, model: ModelConfig) -> dict[str, Any]:
+    return {name: cell_of(entry.cells, name) for name in model.named_columns}
+
+
+def _input_fingerprint(entry: StoredQuestion, cells: dict[str, Any]) -> str | None:
+    parts = [entry.earlier_messages, [file.digest for file in entry.files], cells]
+    return fingerprint(parts) if any(parts) else None
 
 
 def rubric_fingerprint(static: Rubric | None, dynamic: DynamicRubric | None, config: VerificationConfig) -> str | None:

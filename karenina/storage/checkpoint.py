@@ -13,8 +13,8 @@ from pydantic.alias_generators import to_camel
 
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
-from karenina.files import Location, read_json, write_bytes
-from karenina.schemas.entities.question import BenchmarkData, Example, IdMaker, StoredQuestion, Unknown, now
+from karenina.files import Location, folder_of, read_json, relative_to, seen_from, write_bytes
+from karenina.schemas.entities.question import BenchmarkData, Example, IdMaker, StoredQuestion, Turn, Unknown, now
 from karenina.schemas.entities.rubric import (
     TRAIT_CLASSES,
     CallableRubricTrait,
@@ -126,6 +126,8 @@ class QuestionProperties(BaseModel):
     few_shot_examples: MaybeEncoded[list[Example]] = None
     answer_notes: str | None = None
     workspace_path: str | None = None
+    earlier_messages: MaybeEncoded[list[Turn]] = None
+    attachments: MaybeEncoded[list[NonEmpty]] = None
 
 
 class DataFeedItem(Node):
@@ -355,7 +357,7 @@ def _collector_paused() -> Iterator[None]:
 @_collector_paused()
 def load_checkpoint(location: Location) -> BenchmarkData:
     """Read a benchmark. Raises MissingFileError, or an InputError that names the place of what is malformed."""
-    source = str(location)
+    source, folder = str(location), folder_of(location)
     feed = _read_feed(location)
     properties = {name: value for name, value in feed.properties().items() if name not in FORMAT_VERSION}
     rubric, dynamic_rubric, unknown = read_ratings(feed.rating or [], "Global", source, ("rating",))
@@ -370,11 +372,12 @@ def load_checkpoint(location: Location) -> BenchmarkData:
         id=feed.id,
         date_created=feed.date_created,
         date_modified=feed.date_modified,
-        entries=_read_entries(feed.data_feed_element, source),
+        entries=_read_entries(feed.data_feed_element, source, folder),
         global_rubric=_with_legacy_traits(rubric, properties, source),
         global_dynamic_rubric=dynamic_rubric,
         custom_properties={name: value for name, value in properties.items() if name not in _LEGACY_TRAITS},
         scenarios=feed.has_part,
+        folder=folder,
         unknown=unknown,
     )
 
@@ -404,7 +407,7 @@ def _with_legacy_traits(rubric: Rubric | None, properties: dict[str, Any], sourc
     return parse(Rubric, Rubric.by_type(current + added), source) if added else rubric
 
 
-def _read_entries(items: list[DataFeedItem], source: str) -> dict[str, StoredQuestion]:
+def _read_entries(items: list[DataFeedItem], source: str, folder: str) -> dict[str, StoredQuestion]:
     ids = IdMaker()
     taken = {item.id for item in items if item.id}
     entries: dict[str, StoredQuestion] = {}
@@ -418,11 +421,11 @@ def _read_entries(items: list[DataFeedItem], source: str) -> dict[str, StoredQue
                 "Give each question its own, or remove this one to have one made."
             )
         taken.add(question_id)
-        entries[question_id] = _read_entry(item, question_id, place)
+        entries[question_id] = _read_entry(item, question_id, place, folder)
     return entries
 
 
-def _read_entry(item: DataFeedItem, question_id: str, place: str) -> StoredQuestion:
+def _read_entry(item: DataFeedItem, question_id: str, place: str, folder: str) -> StoredQuestion:
     question = item.item
     known = parse(QuestionProperties, question.properties(), place)
     custom, others = _split_custom(known.model_extra or {})
@@ -442,6 +445,8 @@ def _read_entry(item: DataFeedItem, question_id: str, place: str) -> StoredQuest
         author=known.author,
         sources=known.sources,
         custom_metadata=custom or None,
+        earlier_messages=known.earlier_messages,
+        attachments=known.attachments and [seen_from(folder, name) for name in known.attachments],
         date_created=item.date_created,
         date_modified=item.date_modified,
         unknown=unknown | _unknown_in(item, others),
@@ -486,11 +491,12 @@ def save_checkpoint(checkpoint: BenchmarkData, location: Location, save_deep_jud
     stem, suffix = posixpath.splitext(os.fspath(location))
     target = stem + (suffix if suffix.lower() in (".json", ".jsonld") else ".jsonld")
     checkpoint.date_modified = now()
-    write_bytes(target, to_json(_feed(checkpoint, deep_judgment=save_deep_judgment_config), indent=2) + b"\n")
+    feed = _feed(checkpoint, folder_of(target), deep_judgment=save_deep_judgment_config)
+    write_bytes(target, to_json(feed, indent=2) + b"\n")
     return target
 
 
-def _feed(checkpoint: BenchmarkData, *, deep_judgment: bool) -> dict[str, Any]:
+def _feed(checkpoint: BenchmarkData, folder: str, *, deep_judgment: bool) -> dict[str, Any]:
     feed = {
         "@context": CONTEXT,
         "@type": "DataFeed",
@@ -504,14 +510,14 @@ def _feed(checkpoint: BenchmarkData, *, deep_judgment: bool) -> dict[str, Any]:
         "rating": write_ratings(
             checkpoint.global_rubric, checkpoint.global_dynamic_rubric, "Global", deep_judgment=deep_judgment
         ),
-        "dataFeedElement": [_item(entry, deep_judgment=deep_judgment) for entry in checkpoint.entries.values()],
+        "dataFeedElement": [_item(e, folder, deep_judgment=deep_judgment) for e in checkpoint.entries.values()],
         "hasPart": checkpoint.scenarios,
         "additionalProperty": property_nodes(FORMAT_VERSION | checkpoint.custom_properties),
     }
     return restore(without_nulls(feed), checkpoint.unknown)
 
 
-def _item(entry: StoredQuestion, *, deep_judgment: bool) -> dict[str, Any]:
+def _item(entry: StoredQuestion, folder: str, *, deep_judgment: bool) -> dict[str, Any]:
     question = {
         "@type": "Question",
         "text": entry.text,
@@ -523,7 +529,7 @@ def _item(entry: StoredQuestion, *, deep_judgment: bool) -> dict[str, Any]:
             "programmingLanguage": LANGUAGE,
         },
         "rating": write_ratings(entry.rubric, entry.dynamic_rubric, "QuestionSpecific", deep_judgment=deep_judgment),
-        "additionalProperty": property_nodes(_properties(entry)),
+        "additionalProperty": property_nodes(_properties(entry, folder)),
         "keywords": entry.keywords,
     }
     item = {
@@ -536,7 +542,7 @@ def _item(entry: StoredQuestion, *, deep_judgment: bool) -> dict[str, Any]:
     return restore(item, entry.unknown)
 
 
-def _properties(entry: StoredQuestion) -> dict[str, Any]:
+def _properties(entry: StoredQuestion, folder: str) -> dict[str, Any]:
     known = {
         "finished": entry.finished,
         "author": _encoded(entry.author),
@@ -544,6 +550,8 @@ def _properties(entry: StoredQuestion) -> dict[str, Any]:
         "few_shot_examples": _encoded(entry.few_shot_examples),
         "answer_notes": entry.answer_notes,
         "workspace_path": entry.workspace_path,
+        "earlier_messages": _encoded(entry.earlier_messages),
+        "attachments": _encoded(entry.attachments and [relative_to(folder, name) for name in entry.attachments]),
     }
     custom = {CUSTOM_PREFIX + name: value for name, value in (entry.custom_metadata or {}).items()}
     return without_nulls(known) | custom

@@ -10,8 +10,9 @@ import pytest
 import uvloop
 
 from karenina.agents import shell as memory
+from karenina.agents.machine import node_megabytes
 from karenina.agents.session import AgentTask, Clock, Session, SessionOverError
-from karenina.agents.shell import MAX_OUTPUT_BYTES, Container, memory_slot, node_megabytes, open_shell
+from karenina.agents.shell import MAX_OUTPUT_BYTES, Container, memory_slot, open_shell
 from karenina.models.model import Model
 from karenina.models.types import Meter
 from karenina.schemas import VerificationConfig

@@ -15,11 +15,13 @@ import psutil
 import pytest
 
 from karenina.cli.app import app
-from karenina.cli.submit import Command, staged, submit
+from karenina.cli.staging import Command, staged
+from karenina.cli.submit import submit
 from karenina.exceptions import KareninaError
 from tests.support.model_server import hang, status
 from tests.support.runs import check_whole, karenina, model, preset, start, sums, wait_for
 from tests.support.s3 import free_port
+from tests.support.sheets import ADDER, PNG, outcomes
 
 INPUTS = ["sums.jsonld", "--preset", "preset.json"]
 RUN = [*INPUTS, "--output", "s3://runs/out.json", "--progressive-save"]
@@ -58,6 +60,29 @@ def test_a_run_spreads_over_the_nodes_and_lands_on_s3(cluster, server, s3):
     assert not re.search("INFO|WARNING|Warning|entrypoint", done.said), done.said
     ray_files = Path(cluster.environment["RAY_AUTH_TOKEN_PATH"]).parent
     assert not list(ray_files.rglob(".env"))
+
+
+def test_a_sheet_goes_with_its_function_images_and_prompt(cluster, server, folder):
+    Path("data/img").mkdir(parents=True)
+    Path("data/img/a.png").write_bytes(PNG)
+    Path("data/quiz.csv").write_text(
+        "q,image,answer\n" + "".join(f"{n} plus 1?,img/a.png,{n + 1}\n" for n in range(40))
+    )
+    Path("terse.txt").write_text("Be terse.")
+    Path("adder.py").write_text(ADDER)
+    Path("app.py").write_text(
+        "import adder, base64, time\n"
+        "def answer(question, messages):\n"
+        "    system, user = messages\n"
+        f"    assert base64.b64decode(user['content'][0]['image_url']['url'].split(',')[1]) == {PNG!r}\n"
+        "    assert system['content'] == 'Be terse.'\n"
+        "    time.sleep(0.5)\n"
+        "    return adder.answer(question)\n"
+    )
+    arguments = ["data/quiz.csv", "--model", "app.py:answer", "--system-prompt", "terse.txt", "-o", folder / "out.json"]
+    done = karenina(*to(cluster, "--", *arguments, "--async-workers", 4), env=os.environ | cluster.environment)
+    assert "2 nodes did the work" in done.stdout
+    assert outcomes("out.json") == {"app.py:answer": [True] * 40}
 
 
 def test_the_jobs_exit_code_is_passed_on(cluster, server, folder):

@@ -6,6 +6,7 @@ import re
 import runpy
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -14,13 +15,14 @@ import openpyxl
 import pytest
 
 from karenina.cli.app import app
-from karenina.cli.submit import Command
+from karenina.cli.staging import Command
 from karenina.replay import ReplayStore
 from karenina.schemas import ModelConfig, RegexRubricTrait, Rubric, VerificationConfig
 from karenina.schemas.verification.config import DeepJudgmentRubricCustomConfig
 from tests.manual.pages import PAGES, blocks, commands
-from tests.support.model_server import status
+from tests.support.model_server import default_reply, status
 from tests.support.runs import preset, sums
+from tests.support.sheets import ADDER
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -54,6 +56,13 @@ def provide(server, example):
         Path(path).parent.mkdir(exist_ok=True)
         preset(server, path=path)
     preset(server, judges=("judge", "judge-2"), path="two-judges.json")
+    if "quiz.csv" in example:
+        Path("quiz.csv").write_text("question,answer,topic,old\nWhat is 1 plus 1?,2,sums,2\n")
+        Path("app.py").write_text(ADDER)
+        Path(".env").write_text(f"OPENAI_API_KEY=dummy\nOPENAI_BASE_URL={server.url}/v1\nOLLAMA_HOST={server.url}")
+        server.script = lambda seen: (
+            default_reply(replace(seen, body=seen.body | {"model": "judge"})) if seen.schema else None
+        )
     if "questions.xlsx" in example:
         book = openpyxl.Workbook()
         for row in [("question", "answer"), ("What is 1 plus 1?", 2)]:

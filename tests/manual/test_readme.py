@@ -11,6 +11,7 @@ import pytest
 from tests.manual.pages import ROOT, blocks, commands
 from tests.support.model_server import default_reply, text
 from tests.support.runs import karenina, rows, start, wait_for
+from tests.support.sheets import ADDER
 
 DEMO, *FROM_A_SHEET = commands("README.md")
 
@@ -25,46 +26,52 @@ def test_the_demo_prints_what_the_readme_shows():
     assert [line.rstrip() for line in karenina(*DEMO).said.splitlines()] == blocks("README.md", "")[0].splitlines()
 
 
-def test_the_sheet_that_is_shown_imports():
-    [sheet] = blocks("README.md", "csv")
-    Path("questions.csv").write_text(sheet)
-    assert f"{len(sheet.splitlines()) - 1} questions" in karenina(*FROM_A_SHEET[0]).said
-
-
-def test_a_sheet_is_run_interrupted_resumed_judged_again_and_corrected(server, monkeypatch):
-    importing, verify, report, extend, report_judges, import_again, regrade = FROM_A_SHEET
-    right = "Question;Answer\n" + "".join(f"What is {n} plus 1?;{n + 1}\n" for n in range(100))
-    Path("questions.csv").write_text(right.replace(";51\n", ";15\n"))
+@pytest.fixture
+def models(server, monkeypatch):
+    """All that the commands name: two servers, which are the same one, and a function."""
     Path(".env").write_text("OPENAI_API_KEY=dummy")
+    Path("app.py").write_text(ADDER)
     monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+
+
+def test_the_sheet_that_is_shown_is_read(models):
+    [sheet] = blocks("README.md", "csv")
+    Path("quiz.csv").write_text(sheet)
+    assert f"{3 * (len(sheet.splitlines()) - 1)} calls ahead" in karenina(*FROM_A_SHEET[0], "--dry-run").said
+
+
+def test_a_sheet_is_run_interrupted_resumed_corrected_and_judged(server, models):
+    verify, report, regrade, extend = FROM_A_SHEET
+    right = "Question;Answer\n" + "".join(f"What is {n} plus 1?;{n + 1}\n" for n in range(100))
+    Path("quiz.csv").write_text(right.replace(";51\n", ";15\n"))
 
     def script(request):
         if request.schema:
             return default_reply(replace(request, body=request.body | {"model": "judge"}))
         return text("The sum is 0.") if "luna" in request.model and "7 plus" in request.prompt else None
 
-    karenina(*importing)
     server.script = lambda request: script(request) if request.number < 20 else asyncio.sleep(600)
     with start(*verify) as run:
         wait_for(lambda: server.calls() > 20 and all(call.replied_at for call in server.requests[:20]))
         run.send_signal(signal.SIGINT)
         said = run.communicate()[0]
     assert (run.returncode, "Traceback" in said) == (130, False)
-    assert "To resume: karenina verify --resume results.json.state" in said
+    assert "To resume: karenina verify --resume quiz-results.json.state" in said
     wait_for(lambda: not server.in_flight)
     abandoned = server.calls() - 20
 
     server.script = script
-    karenina(*verify)
-    assert "gpt-6.1-terra beats gpt-6-luna by 10.0 points" in karenina(*report).stdout
+    assert "qwen3 beats gpt-6-luna by 10.0 points" in karenina(*verify).stdout
+    assert "app.py:answer beats gpt-6-luna by 10.0 points" in karenina(*report).stdout
     assert "beats" in Path("report.html").read_text()
 
-    karenina(*extend)
-    assert re.search(r"gpt-6-luna +gpt-6.2-sol +100.0% +1.00 +200", karenina(*report_judges).stdout)
-
-    Path("questions.csv").write_text(right)
-    karenina(*import_again)
+    Path("quiz.csv").write_text(right)
     karenina(*regrade)
-    passes = [sum(row["template"]["verify_result"] for row in rows(path)) for path in ("results.json", "fixed.json")]
-    assert passes == [188, 190]
-    assert server.calls() - abandoned == 200 * 3
+    paths = ("quiz-results.json", "fixed.json")
+    assert [sum(row["template"]["verify_result"] for row in rows(path)) for path in paths] == [287, 290]
+    assert server.calls() - abandoned == 200
+
+    karenina(*extend)
+    assert re.search(r"code +gpt-6.2-sol +100.0% +1.00 +300", karenina("report", "judged.json").stdout)
+    assert server.calls() - server.calls("gpt-6.2-sol") - abandoned == 200

@@ -71,7 +71,7 @@ def verify_arguments(*more, output="out.json"):
     return ["verify", "sums.jsonld", "--preset", "preset.json", "--output", output, *more]
 
 
-def karenina(*arguments, code=0, as_process=False, entries="", **options):
+def karenina(*arguments, code=0, as_process=False, entries="", shows_tracebacks=False, **options):
     """Run the command to its end, and check its exit code. `.said` is stdout and stderr together.
 
     It runs in this process, which has the imports loaded, unless it needs Ray or `options` for a process of its own.
@@ -82,7 +82,7 @@ def karenina(*arguments, code=0, as_process=False, entries="", **options):
     else:
         done = _in_this_process(words, entries)
     done.said = done.stdout + done.stderr
-    assert "Traceback" not in done.said, done.said
+    assert shows_tracebacks or "Traceback" not in done.said, done.said
     assert done.returncode == code, done.said
     return done
 

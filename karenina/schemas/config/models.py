@@ -4,15 +4,17 @@ import json
 import math
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     InstanceOf,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -24,7 +26,9 @@ from pydantic import (
 )
 
 from karenina.encoding import md5_hex, to_json
-from karenina.interfaces import DEEP_INTERFACES, InterfaceName, transport_name
+from karenina.interfaces import APPS, DEEP_INTERFACES, InterfaceName, transport_name
+from karenina.schemas.columns import columns_in, key, only_column_in
+from karenina.schemas.config.functions import FunctionFiles, LiveFunction, name_of
 from karenina.schemas.config.secrets import (
     MASK,
     lacks_secrets,
@@ -32,6 +36,7 @@ from karenina.schemas.config.secrets import (
     places_of_stand_ins,
     storable,
     storable_variable,
+    stored_headers,
     stored_options,
     without_masks,
 )
@@ -226,7 +231,12 @@ def _grown(start: float, factor: float, times: int) -> float:
 DEFAULT_TEMPERATURE = 0.1
 
 _ACCESS = ("endpoint_base_url", "endpoint_api_key", "anthropic_base_url", "anthropic_api_key")
-MAY_HOLD_SECRETS = (*_ACCESS, "endpoint_api_key_env", "mcp_urls_dict", "extra_kwargs")
+MAY_HOLD_SECRETS = (*_ACCESS, "endpoint_api_key_env", "mcp_urls_dict", "extra_kwargs", "http_headers")
+_ONLY_FOR = {
+    "function": "function",
+    "response_column": "manual",
+    **dict.fromkeys(["http_headers", "http_body", "http_reply_path"], "http"),
+}
 
 
 def _name(text: str) -> str:
@@ -256,6 +266,22 @@ def is_http_url(url: str) -> bool:
         return False
 
 
+def _json_path(path: str | None) -> str | None:
+    import jmespath
+
+    try:
+        return path and jmespath.compile(path).expression
+    except jmespath.exceptions.JMESPathError:
+        raise ValueError("should be a JMESPath, such as answer or choices[0].message.content") from None
+
+
+def _user_function(given: object) -> object:
+    return LiveFunction(given) if callable(given) else given
+
+
+UserFunction: TypeAlias = Annotated[
+    InstanceOf[LiveFunction] | InstanceOf[FunctionFiles], BeforeValidator(_user_function), expecting("a callable")
+]
 Name: TypeAlias = Annotated[str, AfterValidator(_name)]
 Key: TypeAlias = Annotated[SecretStr | None, AfterValidator(_key)]
 BaseUrl: TypeAlias = Annotated[str | None, AfterValidator(_base_url)]
@@ -271,7 +297,17 @@ class ModelConfig(Settings):
     max_tokens: Annotated[PositiveInt, Affects.REPLY] = 16384
     interface: Annotated[InterfaceName, Affects.PLAN] = "langchain"
     system_prompt: Annotated[str | None, Affects.REPLY] = None
+    prompt_template: Annotated[str | None, Affects.REPLY] = addition(None)
     max_retries: Annotated[NonNegativeInt, Affects.NOTHING] = 2
+
+    function: Annotated[UserFunction | None, Affects.PLAN] = Field(default=None, exclude=True, repr=False)
+    function_folder: Annotated[str | None, Affects.PACE] = addition(None)
+    function_takes: Annotated[list[str] | None, Affects.PACE] = addition(None)
+    function_digest: Annotated[str | None, Affects.REPLY] = addition(None)
+    http_headers: Annotated[dict[str, str] | None, AfterValidator(without_masks), Affects.PACE] = addition(None)
+    http_body: Annotated[dict[str, JsonValue] | list[JsonValue] | None, Affects.REPLY] = addition(None)
+    http_reply_path: Annotated[str | None, AfterValidator(_json_path), Affects.REPLY] = addition(None)
+    response_column: Annotated[str | None, Affects.REPLY] = addition(None)
 
     mcp_urls_dict: Annotated[dict[str, Annotated[str, AfterValidator(without_masks)]] | None, Affects.PLAN] = None
     mcp_tool_filter: Annotated[list[str] | None, Affects.REPLY] = None
@@ -304,10 +340,12 @@ class ModelConfig(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_manual_model(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("interface") == "manual":
-            return data | {key: "manual" for key in ("id", "model_name") if data.get(key) is None}
-        return data
+    def _name_what_is_no_model(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or (interface := data.get("interface")) not in ("manual", *APPS):
+            return data
+        own = name_of(data["function"]) if callable(data.get("function")) else data.get("response_column")
+        name = own or (interface in APPS and (data.get("model_name") or data.get("id"))) or interface
+        return data | {field: name for field in ("id", "model_name") if data.get(field) is None}
 
     @field_validator("model_provider")
     @classmethod
@@ -344,14 +382,41 @@ class ModelConfig(Settings):
 
     @model_validator(mode="after")
     def _check_manual(self, info: ValidationInfo) -> Self:
-        if self.interface != "manual":
-            return self
-        if self.mcp_urls_dict:
-            raise ValueError('the interface "manual" calls no tools. Remove "mcp_urls_dict".')
+        if self.mcp_urls_dict and self.interface in ("manual", *APPS):
+            raise ValueError(f'the interface "{self.interface}" calls no tools. Remove "mcp_urls_dict".')
         # Files never hold the traces: they are attached after loading.
-        if self.manual_traces is None and not (info.context or {}).get("stored"):
+        if self.takes_traces and self.manual_traces is None and not (info.context or {}).get("stored"):
             raise ValueError('the interface "manual" needs manual_traces (on the command line, --manual-traces FILE)')
         return self
+
+    @model_validator(mode="after")
+    def _check_own_settings(self) -> Self:
+        for name, interface in _ONLY_FOR.items():
+            if getattr(self, name) is not None and self.interface != interface:
+                raise ValueError(f'"{name}" is for the interface "{interface}". Set that, or remove it.')
+        if self.interface == "http":
+            _check_body(self.http_body, self.safe_to_store or ())
+        return self
+
+    @property
+    def takes_traces(self) -> bool:
+        return self.interface == "manual" and not self.response_column
+
+    def takes(self, what: Literal["messages", "metadata"]) -> bool:
+        """Whether a function or an endpoint asks for this beside the question."""
+        return what in (self.function_takes or self._placeholders())
+
+    @property
+    def named_columns(self) -> list[str]:
+        """The columns that its prompt or body names, or that holds its answers."""
+        if not (self.prompt_template or self.http_body or self.response_column):
+            return []
+        in_body = [name for name in self._placeholders() if name not in ("messages", "metadata")]
+        names = [*columns_in(self.prompt_template or ""), *in_body, self.response_column]
+        return [name for name in names if name and key(name) != "question"]
+
+    def _placeholders(self) -> list[str]:
+        return [name for _, text in _texts_in(self.http_body) if (name := only_column_in(text))]
 
     @property
     def is_agent(self) -> bool:
@@ -365,6 +430,34 @@ class ModelConfig(Settings):
     def __repr_args__(self) -> list[tuple[str | None, Any]]:
         hidden = _stored_fields(self)
         return [(name, hidden.get(name or "", value)) for name, value in super().__repr_args__()]
+
+
+def _texts_in(part: JsonValue, name: str = "") -> Iterator[tuple[str, str]]:
+    """Each text in JSON data, with the name that it stands under."""
+    if isinstance(part, str):
+        yield name, part
+    elif isinstance(part, dict | list):
+        for under, inner in part.items() if isinstance(part, dict) else ((name, inner) for inner in part):
+            yield from _texts_in(inner, under)
+
+
+def _check_body(body: JsonValue, declared: Sequence[str]) -> None:
+    texts = list(_texts_in(body))
+    if not any(columns_in(text) for _, text in texts):
+        raise ValueError('the interface "http" needs an "http_body" with the question, such as {"query": "{question}"}')
+    for name, text in texts:
+        if only_column_in(text):
+            continue
+        if "${" in text or (masked_by_sight(text, name) != text and name not in declared):
+            raise ValueError(
+                f'"{name}" in "http_body" looks like a key, and the body is stored with the run. Send it in '
+                '"http_headers", as ${MY_API_KEY}. If it is no key, list its name in "safe_to_store".'
+            )
+        if "question" in columns_in(text):
+            raise ValueError(
+                f'"{name}" in "http_body" has the question among other words. Make "{{question}}" its whole value, and '
+                'put the words in "prompt_template" (--prompt).'
+            )
 
 
 def holds_secrets(model: ModelConfig) -> bool:
@@ -392,6 +485,7 @@ def _stored_fields(model: ModelConfig) -> dict[str, Any]:
         "extra_kwargs": stored_options(model.extra_kwargs, declared),
         "mcp_urls_dict": urls and {name: storable(url, "", declared) for name, url in urls.items()},
         **({"endpoint_api_key_env": variable} if variable else {}),
+        **({"http_headers": stored_headers(model.http_headers, declared)} if model.http_headers else {}),
     }
 
 

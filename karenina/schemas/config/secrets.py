@@ -15,6 +15,8 @@ from typing import Any
 from karenina.encoding import fingerprint
 
 _STAND_IN = re.compile(r"withheld_([0-9a-f]{8})")
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+_FROM_ENVIRONMENT = re.compile(rf"(?:[A-Za-z_-]{{1,20}}[ =])?{VARIABLE.pattern}")
 # Of the extra_kwargs, these say how to reach the model rather than what to ask of it.
 _CONNECTION_KWARG = re.compile(r".*(url|url_mode|api_base|endpoint|headers|timeout|retries|proxy|client)")
 
@@ -44,6 +46,17 @@ def lacks_secrets(stored: object) -> bool:
 def storable(value: object, name: str = "", declared: Collection[str] = ()) -> Any:
     """A JSON-ready copy that holds only what is known to be safe, or `declared` so by its name."""
     return _replaced(_without_evident_keys(value, name), name, set(map(spelling, declared)), stand_in)
+
+
+def stored_headers(headers: Mapping[str, str], declared: Collection[str]) -> dict[str, str]:
+    """Headers that take their keys from the environment are kept. A key that is written out must be given again."""
+
+    def stored(name: str, value: str) -> str:
+        found = _FROM_ENVIRONMENT.fullmatch(value)
+        is_safe = (found and is_variable_name(found[1])) or spelling(name) in map(spelling, declared)
+        return value if is_safe or storable(value, name) == value else stand_in(value)
+
+    return {name: stored(name, value) for name, value in headers.items()}
 
 
 def storable_variable(name: str | None) -> str | None:
@@ -170,6 +183,8 @@ _SECRET_NAME = re.compile(
 _HARMLESS_NAME = re.compile(r"(cache.?key|(\b|_)(bos|eos|pad|unk|sep|stop|start|end)_token)$", re.IGNORECASE)
 _SECRET_VALUE = re.compile(r"(Bearer \S+|Basic [\w+/]{8,}=*|sk-[\w-]{8,})$")
 _URL = re.compile(r"\s*[a-z][a-z0-9+.-]*://", re.IGNORECASE)
+AT_URL = re.compile(r"(.*?)@(https?://.*)", re.DOTALL)
+"""A model's name and its server."""
 _USER_INFO = re.compile(r"^([^/]*//)[^/?]*@")
 _PARAMETER = re.compile(r"(?<=[?&])([^?&=#]+)=[^&#]*")
 _PATH = re.compile(r"^([^/]*//[^/?#]*)([^?#]*)")
@@ -192,7 +207,12 @@ def masked_address(text: str) -> str:
 
 
 def masked_command(words: Iterable[str]) -> list[str]:
-    return [masked_address(word) if flag.endswith("-url") else masked(word) for flag, word in pairwise(["", *words])]
+    def shown(flag: str, word: str) -> Any:
+        if flag in ("--model", "--judge") and (found := AT_URL.fullmatch(word)):
+            return f"{found[1]}@{masked_address(found[2])}"
+        return masked_address(word) if flag.endswith("-url") else masked(word)
+
+    return [shown(flag, word) for flag, word in pairwise(["", *words])]
 
 
 def with_segments(url: str, change: Callable[[str], str]) -> str:

@@ -1,15 +1,20 @@
 """Questions as users hand them to a benchmark, and as it hands them back."""
 
 import time
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, computed_field, model_validator
+from typing_extensions import TypedDict
 
 from karenina.encoding import md5_hex
+from karenina.exceptions import InputError
+from karenina.schemas.columns import gives_away, key
 from karenina.schemas.entities.rubric import DynamicRubric, NonEmpty, Rubric
+from karenina.schemas.messages import text_parts
+from karenina.schemas.validation import addition
 
 __all__ = ["FinishedTemplate", "Question"]
 
@@ -28,8 +33,67 @@ def _is_an_example(example: dict[str, Any]) -> dict[str, Any]:
 Example = Annotated[dict[str, Any], AfterValidator(_is_an_example)]
 
 
+class Turn(TypedDict):
+    """A message that comes before a question."""
+
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class Chat(NamedTuple):
+    """A question that was given as messages. `text` is the last of them, and `attachments` the images in it."""
+
+    earlier: list[Turn]
+    text: str
+    attachments: list[str]
+
+
+_ROLES: dict[str, Literal["system", "user", "assistant"]] = {
+    **dict.fromkeys(["system", "developer"], "system"),
+    **dict.fromkeys(["user", "human", "example_user"], "user"),
+    **dict.fromkeys(["assistant", "ai", "gpt", "model", "example_assistant"], "assistant"),
+}
+
+
+def read_chat(messages: Sequence[Any]) -> Chat:
+    """Messages as OpenAI's API takes them. Instructions go first, as some providers take them nowhere else."""
+    read = [_read_turn(message, number) for number, message in enumerate(messages, 1)]
+    spoken = [at for at, (turn, _) in enumerate(read) if turn["role"] != "system"]
+    # Some of OpenAI's evals put their whole question in a system message.
+    last, attachments = read.pop(spoken[-1] if spoken else -1) if read else (None, [])
+    if last is None or last["role"] == "assistant" or not last["content"].strip():
+        raise InputError("the messages should end with the user's question. Give the right answer apart from them.")
+    if any(images for _, images in read):
+        raise InputError("only the last message may hold images")
+    return Chat(sorted((turn for turn, _ in read), key=lambda t: t["role"] != "system"), last["content"], attachments)
+
+
+def _read_turn(message: Any, number: int) -> tuple[Turn, list[str]]:
+    match message:
+        case (
+            {"name": "example_user" | "example_assistant" as role, "content": str() | list() as content}
+            | {"role": str(role), "content": str() | list() as content}
+            | {"from": str(role), "value": str(content)}
+        ) if role.lower() in _ROLES:
+            parts = content if isinstance(content, list) else [content]
+            texts, images = list(text_parts(parts)), list(filter(None, map(_image_in, parts)))
+            if len(texts) + len(images) == len(parts):
+                return Turn(role=_ROLES[role.lower()], content="\n".join(texts)), images
+    raise InputError(f'message {number} should have a "role" of system, user or assistant, and text as its "content"')
+
+
+def _image_in(part: Any) -> str | None:
+    match part:
+        case {"image_url": {"url": str(url)}} | {"image_url": str(url)}:
+            return url
+    return None
+
+
 class Question(BaseModel):
-    """A question with its reference answer. Its `id` is the MD5 of its text."""
+    """A question with its reference answer. Its `id` is the MD5 of its text.
+
+    `earlier_messages` are sent before it. `attachments` are the paths or URLs of images and PDFs that go with it.
+    """
 
     model_config = ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
 
@@ -47,6 +111,8 @@ class Question(BaseModel):
     question_rubric: Rubric | None = None
     question_dynamic_rubric: DynamicRubric | None = None
     workspace_path: str | None = None
+    earlier_messages: list[Turn] | None = addition(None)
+    attachments: list[str] | None = addition(None)
 
     @model_validator(mode="before")
     @classmethod
@@ -93,6 +159,15 @@ Unknown: TypeAlias = dict[tuple[str, ...], Any]
 _SLUG = str.maketrans(" ", "-", "?.,")
 
 
+class Attachment(NamedTuple):
+    """An image or a PDF that a run has read and checked. Lanes ask for its bytes by their `digest`."""
+
+    name: str
+    media_type: str
+    size: int
+    digest: str
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StoredQuestion:
     """One question of a benchmark. `template` is Python source, which nothing here runs."""
@@ -113,7 +188,33 @@ class StoredQuestion:
     custom_metadata: dict[str, Any] | None = None
     date_created: str = field(default_factory=now)
     date_modified: str = field(default_factory=now)
+    earlier_messages: list[Turn] | None = None
+    attachments: list[str] | None = None
+    """Absolute paths, URLs or data URLs. A plan's question has `files` in their place."""
+    files: tuple[Attachment, ...] = ()
     unknown: Unknown = field(default_factory=dict)
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether it has no right answer, so that only its rubric is scored."""
+        return not self.template and not self.raw_answer
+
+    @property
+    def cells(self) -> dict[str, Any]:
+        """What a prompt may name."""
+        own = {name: cell for name, cell in (self.custom_metadata or {}).items() if key(name) != "question"}
+        return {"question": self.text, "id": self.id, "keywords": self.keywords or []} | own
+
+    @property
+    def harmless_cells(self) -> dict[str, Any]:
+        """What a function or an endpoint may know of it, as `metadata`."""
+        return {name: cell for name, cell in self.cells.items() if name != "question" and not gives_away(name)}
+
+    @property
+    def conversation(self) -> str:
+        """The question as a judge is shown it."""
+        turns = [f"{turn['role'].capitalize()}: {turn['content']}" for turn in self.earlier_messages or ()]
+        return "\n\n".join([*turns, f"User: {self.text}"]) if turns else self.text
 
 
 @dataclass(slots=True, kw_only=True)
@@ -134,11 +235,13 @@ class BenchmarkData:
     # Multi-turn scenarios of biocypher/karenina: kept as they were read, and never run.
     scenarios: list[dict[str, Any]] | None = field(default=None, repr=False)
     unknown: Unknown = field(default_factory=dict, repr=False)
+    folder: str | None = None
+    """That of the checkpoint that it was read from, outside which its attachments may not reach unasked."""
 
 
-def question_id(text: str) -> str:
-    """The id of a question that was given none."""
-    return f"urn:uuid:question-{text.lower().translate(_SLUG)[:50]}-{md5_hex(text)[:8]}"
+def question_id(text: str, beside: str = "") -> str:
+    """The id of a question that was given none. `beside` is what else tells it from those with the same text."""
+    return f"urn:uuid:question-{text.lower().translate(_SLUG)[:50]}-{md5_hex(text + beside)[:8]}"
 
 
 class IdMaker:
@@ -148,8 +251,8 @@ class IdMaker:
         # Counting from 1 each time would make n copies of one text cost n squared.
         self._last_suffix: dict[str, int] = {}
 
-    def unused(self, text: str, taken: Container[str]) -> str:
-        plain = question_id(text)
+    def unused(self, text: str, taken: Container[str], beside: str = "") -> str:
+        plain = question_id(text, beside)
         if plain not in taken:
             return plain
         suffix = self._last_suffix.get(plain, 1)

@@ -15,7 +15,7 @@ from karenina.exceptions import InputError
 FILE_NAME = "<template>"
 
 _PLACEHOLDER_MARK = "Answer template for:"
-_TRACE_PRIMITIVES = frozenset({"TraceRegex", "TraceContains", "TraceLength"})
+_TRACE_PRIMITIVES = frozenset({"PassesTests", "TraceRegex", "TraceContains", "TraceLength"})
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,7 +38,7 @@ from karenina.files import (
     read_json,
     write_bytes,
 )
-from karenina.interfaces import CANNOT_JUDGE, DEEP_INTERFACES
+from karenina.interfaces import APPS, CANNOT_JUDGE, DEEP_INTERFACES
 from karenina.schemas.config.models import (
     NO_JUDGE,
     ErrorPatternConfig,
@@ -281,6 +281,7 @@ class VerificationConfig(Settings):
     agentic_rubric_strategy: Annotated[Literal["individual", "shared"], Affects.SCORES] = "individual"
     agentic_rubric_parallel: Annotated[bool, Affects.NOTHING] = False
 
+    allow_outside_files: Annotated[bool, Affects.PACE] = addition(False)
     workspace_copy: Annotated[bool, Affects.NOTHING] = True
     workspace_cleanup: Annotated[bool, Affects.NOTHING] = True
     workspace_output_mode: Annotated[Literal["none", "full", "produced"], Affects.NOTHING] = "none"
@@ -349,7 +350,7 @@ class VerificationConfig(Settings):
     def _give_system_prompts(cls, models: list[ModelConfig]) -> list[ModelConfig]:
         # Copied, because the caller may use the same object as a judge.
         default = {"system_prompt": DEFAULT_ANSWERING_SYSTEM_PROMPT}
-        return [model if model.system_prompt else model.model_copy(update=default) for model in models]
+        return [m if m.system_prompt or m.interface in APPS else m.model_copy(update=default) for m in models]
 
     @field_validator("parsing_models")
     @classmethod
@@ -357,6 +358,8 @@ class VerificationConfig(Settings):
         for model in models:
             if model.interface in CANNOT_JUDGE and model != NO_JUDGE:
                 raise ValueError(f'"{model.id}" cannot judge: the interface "{model.interface}" calls no model')
+            if model.prompt_template:
+                raise ValueError(f'"prompt_template" is for answerers. Remove it from the judge "{model.id}".')
         return models
 
     @model_validator(mode="after")
@@ -375,7 +378,7 @@ class VerificationConfig(Settings):
     def with_manual_traces(self, traces: ManualTraces) -> Self:
         """A copy whose manual answerers have these traces."""
         given = {"manual_traces": traces}
-        models = [m.model_copy(update=given) if m.interface == "manual" else m for m in self.answering_models]
+        models = [m.model_copy(update=given) if m.takes_traces else m for m in self.answering_models]
         return self.model_copy(update={"answering_models": models})
 
     def to_stored(self) -> dict[str, Any]:
@@ -432,7 +435,7 @@ def list_presets() -> dict[str, str]:
 
 
 def find_preset(name_or_location: Location) -> str:
-    """The file itself if there is one, else the preset of that name in the presets folder."""
+    """The file itself if there is one, else the preset of that name in the presets folder, else the shipped one."""
     name, folder = os.fspath(name_or_location), presets_folder()
     if _is_file(name):
         return name
@@ -441,9 +444,16 @@ def find_preset(name_or_location: Location) -> str:
     for file_name in (name, f"{name}.json", f"{_stem(name)}.json"):
         if _is_file(location := posixpath.join(folder, file_name)):
             return location
+    if shipped := shipped_presets().get(name):
+        return shipped
     known = list_presets()
     fix = f"It has: {', '.join(known)}." if known else "Give the file's path, or set KARENINA_PRESETS_DIR."
+    fix += f" These come with karenina: {', '.join(shipped_presets())}."
     raise MissingFileError(f'{name}: no such preset file, here or in the folder "{folder}". {fix}')
+
+
+def shipped_presets() -> dict[str, str]:
+    return {file.stem: str(file) for file in sorted((Path(__file__).parents[2] / "presets").glob("*.json"))}
 
 
 def read_preset_config(name_or_location: Location) -> tuple[str, dict[str, Any]]:
@@ -468,6 +478,8 @@ def load_preset(name_or_location: Location) -> VerificationConfig:
 def find_to_delete(name_or_location: Location) -> str:
     """Outside the presets folder, only a file that reads as a preset: the name may as well be that of results."""
     location = find_preset(name_or_location)
+    if location in shipped_presets().values():
+        raise InputError(f"{name_or_location}: comes with karenina, so it cannot be deleted")
     if not any(is_same(location, listed) for listed in list_presets().values()):
         read_preset_config(location)
     return location

@@ -54,11 +54,7 @@ def _named_in_short(lineup: Lineup) -> dict[str, str]:
 
 
 def require_models(models: ModelOptions, lineup: Lineup) -> None:
-    if "answering" not in (short := _named_in_short(lineup)) and not models.given():
-        raise InputError(
-            "name what answers, as in --model openai:gpt-6-luna or --model app.py:answer. Or give --preset."
-        )
-    if "answering" in short:
+    if "answering" in _named_in_short(lineup):
         return
     roles = ROLES if _describes_a_judge(models) else ROLES[:1]
     needed = ["interface", *(f"{role}_model" for role in roles if _interface_for(models, role) != "manual")]
@@ -66,7 +62,9 @@ def require_models(models: ModelOptions, lineup: Lineup) -> None:
         f"{role}_provider" for role in roles if _interface_for(models, role) in ("langchain", "langchain_deep_agents")
     ]
     if missing := [f"--{name.replace('_', '-')}" for name in needed if not getattr(models, name)]:
-        raise InputError(f"without --preset, these options are required: {', '.join(missing)}")
+        problem = f"without --preset, these options are required: {', '.join(missing)}"
+        in_short = "name what answers, as in --model openai:gpt-6-luna or --model app.py:answer. Otherwise, and "
+        raise InputError(problem if models.given() else in_short + problem)
 
 
 def _describes_a_judge(models: ModelOptions) -> bool:

@@ -28,7 +28,7 @@ from karenina.storage.saved_run import is_finished, load_saved_run
 
 def start_run(benchmark: str | None, wizard: Wizard, options: RunOptions) -> None:
     if benchmark is None:
-        raise InputError("name a table or a benchmark: karenina verify quiz.csv --model MODEL. Or give --resume STATE.")
+        raise InputError("name a benchmark or a table: karenina verify quiz.csv --model MODEL. Or give --resume STATE.")
     if benchmark.endswith(STATE_SUFFIX):
         raise InputError(f"{benchmark}: is a run's state, not a benchmark. Put --resume before it.")
     if wizard.interactive:

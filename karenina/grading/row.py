@@ -46,7 +46,7 @@ def build_row(
         deep_judgment=findings.deep,
         deep_judgment_rubric=findings.scores.deep if findings.scores else None,
         used_full_trace=unit.setup.config.use_full_trace_for_template,
-        fingerprints=unit.setup.fingerprints(unit.question, unit.fingerprint, unit.answerer, judge),
+        fingerprints=unit.setup.fingerprints(unit.fingerprint, unit.answerer, judge, unit.question),
         decided_by=findings.decided_by,
         bought=purchase_of(meter),
         cost=_cost(answer, meter),

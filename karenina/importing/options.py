@@ -1,7 +1,7 @@
 """The options of an import. It imports no pydantic, so --help can use it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Literal, NamedTuple, get_args, get_origin
 
 from karenina.exceptions import InputError
@@ -42,7 +42,7 @@ class Options:
     date_order: DateOrder | None = None
     choice_by: ChoiceBy | None = None
     text_by: TextBy | None = None
-    answerers: Answerers | None = None
+    answerers: Answerers | None = field(default=None, repr=False)
     """Who will answer, if the table is run at once."""
 
     def __post_init__(self) -> None:

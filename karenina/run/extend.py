@@ -239,7 +239,7 @@ class Regrade(Extension):
         answerers, judges = ({model.identity: model for model in models} for models in (setup.answerers, setup.judges))
 
         def is_outdated(row: PriorRow, entry: StoredQuestion) -> bool:
-            now = setup.fingerprints(entry, marks[entry.id], answerers[row.answerer], judges[row.judge])
+            now = setup.fingerprints(marks[entry.id], answerers[row.answerer], judges[row.judge], entry)
             is_current = row.template_id == template_id(entry.template) and _is_alike(row.fingerprints, now)
             return is_all or not is_current or row.outcome in (Outcome.UNSCORED, Outcome.PENDING)
 

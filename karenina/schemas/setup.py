@@ -169,11 +169,13 @@ class Setup:
     def models(self) -> list[RunModel]:
         return self.answerers + self.judges + self.trait_models
 
-    def fingerprints(self, entry: StoredQuestion, mark: str, answerer: RunModel, judge: RunModel) -> dict[str, str]:
-        """What a row says of all that shaped it. `mark` is the question's fingerprint."""
+    def fingerprints(
+        self, question: str, answerer: RunModel, judge: RunModel, entry: StoredQuestion | None = None
+    ) -> dict[str, str]:
+        """What a row says of all that shaped it. `question` is the fingerprint of the question, `entry`."""
         own = {"answerer": answerer.fingerprint, "judge": judge.fingerprint}
-        given = {"input": given_mark} if (given_mark := input_fingerprint(entry, answerer.config)) else {}
-        return own | self._shared_fingerprints | {"question": mark} | given
+        given = {"input": mark} if (mark := entry and input_fingerprint(entry, answerer.config)) else {}
+        return own | self._shared_fingerprints | {"question": question} | given
 
     @property
     def checks(self) -> str:

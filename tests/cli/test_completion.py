@@ -24,5 +24,11 @@ def test_bash_completes_commands_options_and_presets(folder):
         Path(f"mine/{name}.json").write_text("{}")
     env = os.environ | {"HOME": str(folder), "PATH": f"{Path(COMMAND[0]).parent}:{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-c", SCRIPT], env=env, capture_output=True, text=True, check=True)
-    assert done.stdout.splitlines() == ["verify verify-status", "--interactive", "advanced", "quick", "quick slow"]
+    assert done.stdout.splitlines() == [
+        "verify verify-status",
+        "--interactive",
+        "advanced",
+        "quick",
+        "quick slow anthropic compare ollama openai openrouter vllm",
+    ]
     assert done.stderr == ""

@@ -13,7 +13,7 @@ from typing import get_args
 import pytest
 
 from karenina.encoding import md5_hex
-from karenina.interfaces import INTERFACES, InterfaceName
+from karenina.interfaces import APPS, INTERFACES, InterfaceName
 from karenina.schemas import RegexRubricTrait, Rubric, VerificationResultSet
 from tests.support.embeddings import embedder_folder  # noqa: F401 - a fixture
 from tests.support.model_server import default_reply, status, text
@@ -88,7 +88,11 @@ OPTIONS = [
     ("--temperature 2.0", "parsing.temperature", 0.1, 0.1),
     ("--parsing-temperature 2.0", "parsing.temperature", 0.1, 2.0),
     ("--parsing-temperature 2.0", "answering.temperature", 0.1, 0.1),
-    *((f"--interface {name}", "answering.interface", "langchain", name) for name in INTERFACES if name != "manual"),
+    *(
+        (f"--interface {name}", "answering.interface", "langchain", name)
+        for name in INTERFACES
+        if name not in ("manual", *APPS)
+    ),
     ("--replicate-count 3", "replicate_count", 1, 3),
     (RUBRICS, "evaluation_mode", "template_only", "template_and_rubric"),
     ("--evaluation-mode rubric_only", "evaluation_mode", "template_only", "rubric_only"),

@@ -28,6 +28,9 @@ def test_a_run_says_what_it_did(server):
     preset(server, ["adder", "adder-wrong"], ["judge", "judge-2"])
     done = karenina(*verify_arguments())
     assert done.stderr == ""
+    too_close = (
+        "adder and adder-wrong are too close to call: adder leads by 100.0 points (95% CI -10.1 to 100.0, p = 0.25)."
+    )
     assert [line.rstrip() for line in done.stdout.splitlines()] == [
         "Plan  12 triples: 0 saved, 12 to run inline, 2 workers",
         "",
@@ -42,6 +45,8 @@ def test_a_run_says_what_it_did(server):
         "adder-wrong  answerer        300         150  unknown",
         "judge        judge           600         300  unknown",
         "judge-2      judge           600         300  unknown",
+        "",
+        *(f"{too_close} (Judge: {judge})" for judge in ("judge", "judge-2")),
         "",
         "Saved 12 results to out.json.",
         "Next: karenina report out.json --html report.html",

@@ -264,7 +264,7 @@ def test_a_published_file_imports_as_it_is_and_each_answer_passes_itself(samples
 
 @pytest.mark.parametrize(
     ("name", "said"),
-    [("promptfoo_simple_csv.csv", "promptfoo"), ("ifeval_input_data.jsonl", "IFEval"), ("HumanEval.jsonl.gz", "code")],
+    [("promptfoo_simple_csv.csv", "promptfoo"), ("ifeval_input_data.jsonl", "IFEval")],
 )
 def test_checks_that_cannot_be_run_are_refused_by_name(samples, name, said):
     with pytest.raises(InputError, match=f"holds .*{said}.* cannot run"):

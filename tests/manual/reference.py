@@ -12,10 +12,11 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from unittest import mock
 
 import typer.main
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, JsonValue, SecretStr
 
 from karenina.cli.app import app
 from karenina.schemas import VerificationConfig
+from karenina.schemas.config.functions import FunctionFiles, LiveFunction
 from karenina.schemas.validation import Settings
 from tests.manual.python_reference import sections
 
@@ -103,6 +104,8 @@ def cli_page():
 def type_name(kind, found, constraints=()):
     """Adds to `found` the classes of settings that it names. Python's own names differ by version."""
     origin, arguments = get_origin(kind), get_args(kind)
+    if kind in (JsonValue, LiveFunction, FunctionFiles):
+        return "JSON" if kind is JsonValue else "callable"
     if origin is Annotated:
         return type_name(arguments[0], found, [*constraints, *arguments[1:]])
     if origin in (Union, UnionType):

@@ -56,7 +56,10 @@ def provide(server, example):
         Path(path).parent.mkdir(exist_ok=True)
         preset(server, path=path)
     preset(server, judges=("judge", "judge-2"), path="two-judges.json")
-    if "quiz.csv" in example:
+    if re.search("quiz.csv|tickets.csv", example):
+        Path("tickets.csv").write_text("question,reply\nWhere is my parcel?,On its way.\n")
+        for name in ("terse", "chatty"):
+            Path(f"{name}.txt").write_text(f"Be {name}.")
         Path("quiz.csv").write_text("question,answer,topic,old\nWhat is 1 plus 1?,2,sums,2\n")
         Path("app.py").write_text(ADDER)
         Path(".env").write_text(f"OPENAI_API_KEY=dummy\nOPENAI_BASE_URL={server.url}/v1\nOLLAMA_HOST={server.url}")

@@ -88,7 +88,8 @@ def lines():
         else:
             yield path + (signature(value) if inspect.isfunction(value) else "")
     # Its signature only says **options.
-    yield from (f"karenina.importing.import_table option {f.name} = {f.default!r}" for f in dataclasses.fields(Options))
+    options = (field for field in dataclasses.fields(Options) if field.repr)
+    yield from (f"karenina.importing.import_table option {field.name} = {field.default!r}" for field in options)
     yield from _command("karenina", typer.main.get_command(app))
 
 

@@ -235,7 +235,7 @@ class BenchmarkData:
     # Multi-turn scenarios of biocypher/karenina: kept as they were read, and never run.
     scenarios: list[dict[str, Any]] | None = field(default=None, repr=False)
     unknown: Unknown = field(default_factory=dict, repr=False)
-    folder: str | None = None
+    folder: str | None = field(default=None, compare=False)
     """That of the checkpoint that it was read from, outside which its attachments may not reach unasked."""
 
 

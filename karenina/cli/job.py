@@ -264,14 +264,16 @@ def _idle_deep_rubric_flags(deep: DeepRubric, config: VerificationConfig) -> Idl
 def _idle_model_flags(options: RunOptions, config: VerificationConfig) -> Idle:
     models, evaluated, answerers = options.models, options.evaluated, config.answering_models
     if all(model.interface == "manual" for model in answerers):
-        variants = evaluated.flags("temperatures", "system_prompts", "prompts")
+        variants = evaluated.flags("temperatures", "max_tokens", "system_prompts", "prompts")
         yield models.flags("answering_provider", "answering_base_url") + variants, "on manual answers"
     if all(model.interface in CANNOT_JUDGE for model in answerers):
-        yield evaluated.flags("temperatures"), "on a function or an endpoint"
+        yield evaluated.flags("temperatures", "max_tokens"), "on a function or an endpoint"
     if any(model.interface in APPS and not model.system_prompt for model in answerers):
         yield evaluated.flags("system_prompts"), "on a function or an endpoint that does not ask for messages"
     if not any(model.interface in APPS for model in answerers):
         yield options.saving.flags("rerun_edited"), "without a function or an endpoint"
+    if any({"max_tokens", "max_completion_tokens"} & options_of(model).keys() for model in answerers):
+        yield evaluated.flags("max_tokens"), "on a model whose extra_kwargs have such a limit"
     for flags, listed in (
         (evaluated.flags("temperatures"), answerers),
         (models.flags("parsing_temperature"), config.parsing_models),

@@ -95,16 +95,19 @@ def preset_names() -> list[str]:
 
 @dataclass(frozen=True)
 class Evaluated(OptionGroup):
-    title = "What to evaluate (each may be repeated)"
+    title = "What to evaluate"
 
     models: list[str] | None = option(
         "--model",
-        "What answers: PROVIDER:NAME, NAME@URL for an OpenAI-compatible server, or your function, as app.py:answer.",
+        "What answers: PROVIDER:NAME, NAME@URL for an OpenAI-compatible server, or your function, as app.py:answer. "
+        "Several are compared.",
         short="-m",
         metavar="MODEL",
     )
     judges: list[str] | None = option(
-        "--judge", "A model that reads the answers which code cannot settle, and scores criteria.", metavar="MODEL"
+        "--judge",
+        "A model that reads the answers which code cannot settle, and scores criteria. Repeatable.",
+        metavar="MODEL",
     )
     system_prompts: list[str] | None = option(
         "--system-prompt", "The answerers' instructions, or a file of them. Several are compared.", metavar="TEXT"
@@ -117,8 +120,11 @@ class Evaluated(OptionGroup):
     temperatures: list[float] | None = option(
         "--temperature", "From 0 to 2. Default: 0.1. Several are compared.", metavar="NUMBER", min=0.0, max=2.0
     )
+    max_tokens: int | None = option(
+        "--max-tokens", "The longest answer, reasoning included. Default: 16384.", metavar="N", min=1
+    )
     response_columns: list[str] | None = option(
-        "--response-column", "A column of answers that you already have, to grade.", metavar="NAME"
+        "--response-column", "A column of answers that you already have, to grade. Repeatable.", metavar="NAME"
     )
 
 
@@ -127,7 +133,7 @@ class Criteria(OptionGroup):
     title = Evaluated.title
 
     criteria: list[str] | None = option(
-        "--criteria", 'What a good answer does, such as "Is polite", for a judge to score.', metavar="TEXT"
+        "--criteria", 'What a good answer does, such as "Is polite", for a judge to score. Repeatable.', metavar="TEXT"
     )
 
 

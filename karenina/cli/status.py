@@ -128,7 +128,7 @@ def show_estimate(job: Job) -> None:
     if backlog.given:
         say(f"      Reuses {counted(backlog.given, 'answer')}.")
     show_unscored_rubric(job, plan)
-    for warning in [*backlog.warnings, *problems_of_models(plan, backlog, need_keys=True)]:
+    for warning in dict.fromkeys([*backlog.warnings, *problems_of_models(plan, backlog, need_keys=True)]):
         warn(warning)
     if estimates := estimate(plan, reader, backlog, backlog.calls + backlog.possible_calls):
         _show(estimates)
@@ -389,7 +389,7 @@ def _token_advice(run: Run) -> str:
     if job.prior or is_in_options or (check_format(str(job.output)) == "csv" and not run.tally.pending):
         return "A higher max_tokens gives more room. Here that takes a new run, which buys every answer again."
     repeat = "repeat the command" + " without --overwrite" * job.overwrite
-    return f"Raise max_tokens and {repeat} to ask again only those that ran out of tokens."
+    return f"Raise max_tokens (--max-tokens) and {repeat} to ask again only those that ran out of tokens."
 
 
 def _scores(setup: Setup, tally: Tally, *, counts_unrated: bool) -> Iterator[list[object]]:

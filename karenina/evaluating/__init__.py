@@ -24,6 +24,7 @@ def evaluate(
     system_prompts: str | Sequence[str] = (),
     prompts: str | Sequence[str] = (),
     temperatures: float | Sequence[float] = (),
+    max_tokens: int | None = None,
     response_columns: str | Sequence[str] = (),
     criteria: str | Sequence[str] = (),
     preset: files.Location | None = None,
@@ -46,6 +47,7 @@ def evaluate(
         system_prompts=_listed(system_prompts),
         prompts=_listed(prompts),
         temperatures=_listed(temperatures),
+        max_tokens=max_tokens,
     )
     if not (lineup.models or lineup.response_columns or preset or "answering_models" in settings):
         raise InputError('name what answers, as in evaluate("quiz.csv", models=["openai:gpt-6-luna", my_function])')

@@ -45,6 +45,7 @@ class Lineup:
     system_prompts: Sequence[str] = ()
     prompts: Sequence[str] = ()
     temperatures: Sequence[float] = ()
+    max_tokens: int | None = None
 
     def with_models(self, settings: Settings) -> Settings:
         changes: Settings = {}
@@ -62,6 +63,7 @@ class Lineup:
             "system_prompt": _texts(self.system_prompts, "--system-prompt", "system prompt"),
             "prompt_template": _texts(self.prompts, "--prompt", "prompt"),
             "temperature": [_Choice(value, f"temperature {value:g}") for value in dict.fromkeys(self.temperatures)],
+            "max_tokens": [] if self.max_tokens is None else [_Choice(self.max_tokens, "")],
         }
         listed = settings.get("answering_models")
         if not (any(axes.values()) and isinstance(listed, list) and all(isinstance(model, dict) for model in listed)):
@@ -204,6 +206,6 @@ def _heeds(model: Settings, setting: str) -> bool:
     interface = model.get("interface")
     if interface not in CANNOT_JUDGE:
         return True
-    if interface in RECORDED or setting == "temperature":
+    if interface in RECORDED or setting in ("temperature", "max_tokens"):
         return False
     return setting == "prompt_template" or with_function(parse(ModelConfig, model, "the model")).takes("messages")

@@ -212,7 +212,10 @@ class TestChanges:
     @pytest.mark.parametrize(
         ("command", "advice"),
         [
-            (VERIFY, "Raise max_tokens and repeat the command to ask again only those that ran out of tokens."),
+            (
+                VERIFY,
+                "Raise max_tokens (--max-tokens) and repeat the command to ask again only those that ran out of tokens.",
+            ),
             (f"{VERIFY} --overwrite", "repeat the command without --overwrite to ask again only those"),
             (VERIFY.replace("out.json", "out.csv"), "that takes a new run, which buys every answer again."),
         ],

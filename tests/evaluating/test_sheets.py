@@ -92,6 +92,12 @@ def test_variants_are_answerers_with_readable_names(quiz, server):
     assert server.calls() == 16
 
 
+def test_max_tokens_limits_the_answers_and_is_no_variant(quiz, server):
+    karenina("verify", quiz, *at(server, "m"), "--max-tokens", 77)
+    assert {call.body["max_tokens"] for call in server.requests} == {77}
+    assert set(outcomes()) == {"m"}
+
+
 def test_a_prompt_takes_cells_as_text(folder, server):
     Path("quiz.csv").write_text(
         'text,Language,answer\n"{language} {0.__class__}",French,x\nsame,German,y\nsame,Dutch,z\n'

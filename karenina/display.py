@@ -19,6 +19,13 @@ def opening(text: str, most: int = 140) -> str:
     return line if len(line) <= most else f"{line[: most - 3]}..."
 
 
+def shortened(text: str, most: int) -> str:
+    """A long text less its middle, since an answer's conclusion is at its end."""
+    if len(text) <= most * 1.1 + 30:
+        return text
+    return f"{text[: most // 2]} [… {len(text) - most:,} characters left out …] {text[-most // 2 :]}"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -29,6 +36,26 @@ def percent(fraction: float | None) -> str:
 
 def span(low: float | None, high: float | None, dash: str = "-") -> str:
     return "-" if low is None or high is None else f"{100 * low:.1f}{dash}{100 * high:.1f}"
+
+
+def shown_p(p: float) -> str:
+    return "< 0.0001" if p < 0.0001 else f"= {p:.3g}"
+
+
+def lead_of(fraction: float) -> str:
+    """A gap between two rates."""
+    return f"{100 * fraction:.1f} points" if round(100 * fraction, 1) or not fraction else "under 0.1 points"
+
+
+def evidence_of(low: float, high: float, p: float, *, is_adjusted: bool = False, is_share: bool = True) -> str:
+    ends = (f"{100 * end:z.1f}" if is_share else f"{end:z,.2f}" for end in (low, high))
+    return f"(95% CI {' to '.join(ends)}, {'adjusted ' * is_adjusted}p {shown_p(p)})"
+
+
+def pace(per_second: float, noun: str) -> str:
+    """By the second, the minute or the hour: the first in which it comes to one or more."""
+    seconds, unit = next((item for item in ((1, "s"), (60, "min")) if not 0 < per_second * item[0] < 1), (3600, "h"))
+    return f"{per_second * seconds:,.1f} {noun}/{unit}"
 
 
 def amount(count: int | None, *, is_estimate: bool = False) -> str:

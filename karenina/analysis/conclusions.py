@@ -1,30 +1,32 @@
 """All that can be concluded from one or more runs."""
 
 import math
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import combinations
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from karenina.analysis.rows import PooledRows, ReportRow
+from karenina.analysis.gate import Gate
+from karenina.analysis.labels import CorrectedGap, JudgeErrors, Label, Labelled, Relabelled
+from karenina.analysis.rows import PooledRows, ReportRow, Unit, short_names
 from karenina.analysis.scores import (
     KeywordScore,
     ModelUsage,
     QuestionCounts,
     Score,
-    TraitScore,
     Unanswered,
+    by_pair,
+    counts_by_pair,
     keyword_scores,
     score_of,
-    trait_scores,
     unanswered_of,
     usage_of,
 )
-from karenina.analysis.stats import ALPHA, Count, Paired, holm, kappa, paired_difference
-from karenina.display import counted
+from karenina.analysis.stats import ALPHA, Count, Paired, holm, kappa, paired_difference, questions_to_settle
+from karenina.analysis.traits import TraitComparison, TraitScore, trait_comparisons, trait_scores
+from karenina.display import counted, evidence_of, lead_of
 from karenina.schemas.results.failure import traits_without_scores
 from karenina.schemas.validation import some_of
 
@@ -37,6 +39,17 @@ class Dispute:
     answerer: str
     replicate: int
     passed_by: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class DisputedAnswer:
+    """An answer on which the judges differ, however many they are."""
+
+    question_id: str
+    answerer: str
+    replicate: int
+    passed_by: list[str]
+    failed_by: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +77,7 @@ class Suspect:
 
 
 def agreement_of(rows: Sequence[ReportRow]) -> Iterator[Agreement]:
-    verdicts: dict[str, dict[tuple[str, str, int], bool]] = defaultdict(dict)
+    verdicts: dict[str, dict[Unit, bool]] = defaultdict(dict)
     for row in rows:
         if row.is_scored:
             verdicts[row.judge][row.unit] = row.passed
@@ -77,6 +90,19 @@ def agreement_of(rows: Sequence[ReportRow]) -> Iterator[Agreement]:
             ]
             rate = fmean(first == second for first, second in both.values())
             yield Agreement(a=a, b=b, answers=len(both), rate=rate, kappa=kappa(both.values()), disputed=disputed)
+
+
+def _disputes(agreement: Sequence[Agreement]) -> Iterator[DisputedAnswer]:
+    verdicts: dict[Unit, dict[str, bool]] = defaultdict(dict)
+    for pair in agreement:
+        for found in pair.disputed:
+            unit = found.question_id, found.answerer, found.replicate
+            verdicts[unit] |= {judge: judge == found.passed_by for judge in (pair.a, pair.b)}
+    for (question, answerer, replicate), own in verdicts.items():
+        passed, failed = ([judge for judge in own if own[judge] is side] for side in (True, False))
+        yield DisputedAnswer(
+            question_id=question, answerer=answerer, replicate=replicate, passed_by=passed, failed_by=failed
+        )
 
 
 def suspects_of(rows: Sequence[ReportRow], marks: Mapping[tuple[str, str], QuestionCounts]) -> list[Suspect]:
@@ -145,6 +171,23 @@ class Comparison:
     """The difference if the rows without a verdict all went against `a`, and if they all went its way."""
     is_settled: bool = True
     """False if those rows could change whether there is a winner. There is then none."""
+    more_questions: int | None = None
+    """If it is too close to call: about how many more questions would show a gap of this size."""
+    corrected: CorrectedGap | None = None
+
+    @property
+    def is_tie(self) -> bool:
+        return math.isclose(self.difference, 0, abs_tol=1e-12)
+
+    @property
+    def what_would_settle(self) -> str:
+        more = counted(self.more_questions or 0, "more question")
+        return f"If the gap is as large as it looks, about {more} would settle it." if self.more_questions else ""
+
+    @property
+    def sequels(self) -> list[str]:
+        """The sentences that follow the conclusion."""
+        return list(filter(None, [self.what_would_settle, self.corrected.conclusion if self.corrected else ""]))
 
     @property
     def allowed_gap(self) -> str | None:
@@ -200,6 +243,9 @@ def comparisons_of(judge: str, marks: Mapping[str, QuestionCounts], labels: Mapp
             difference_max=best.difference.value,
             is_settled=has_won or min(adjusted, strongest) >= ALPHA,
         )
+        if comparison.is_settled and not has_won:
+            more = questions_to_settle(test, len(pairs), sum(map(bool, leads)), ALPHA / len(contests))
+            comparison = replace(comparison, more_questions=more)
         yield replace(comparison, conclusion=_conclusion(labels[a], labels[b], comparison))
 
 
@@ -226,18 +272,14 @@ def _conclusion(a: str, b: str, found: Comparison) -> str:
     if not found.is_settled:
         gap = f" They allow {a} a lead of {found.allowed_gap}." if found.allowed_gap else ""
         return f"Whether {a} or {b} is better depends on rows that are unscored or pending.{gap}"
-    points, p = 100 * found.difference, "p" if found.p_adjusted == found.p_value else "adjusted p"
-    evidence = f"(95% CI {100 * found.low:z.1f} to {100 * found.high:.1f}, {p} {shown_p(found.p_adjusted)})"
+    evidence = evidence_of(found.low, found.high, found.p_adjusted, is_adjusted=found.p_adjusted != found.p_value)
     if found.winner:
-        return f"{a} beats {b} by {points:.1f} points {evidence}."
+        return f"{a} beats {b} by {lead_of(found.difference)} {evidence}."
     if found.allowed_gap and found.difference_min <= 0:
         return f"{a} and {b} are too close to call: unscored and pending rows allow {a} a lead of {found.allowed_gap}."
-    lead = f"{a} leads by {points:.1f} points" if round(points, 1) else "they are level"
-    return f"{a} and {b} are too close to call: {lead} {evidence}."
-
-
-def shown_p(p: float) -> str:
-    return "< 0.0001" if p < 0.0001 else f"= {p:.3g}"
+    if found.is_tie:
+        return f"{a} and {b} are tied {evidence}."
+    return f"{a} and {b} are too close to call: {a} leads by {lead_of(found.difference)} {evidence}."
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -258,12 +300,29 @@ class Conclusions:
     """A shorter name for each model."""
     pool: PooledRows = field(compare=False)
     unanswered: list[Unanswered] = field(default_factory=list)
+    disputes: list[DisputedAnswer] = field(default_factory=list)
+    trait_comparisons: list[TraitComparison] = field(default_factory=list)
+    judge_errors: list[JudgeErrors] = field(default_factory=list)
+    overruled: list[Relabelled] = field(default_factory=list)
+    gate: Gate | None = None
+    benchmark: str | None = None
+    dates: str = ""
+    """The day or days on which the rows were made."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `karenina report --json` prints."""
         parts = {part.name: getattr(self, part.name) for part in fields(self) if part.name != "pool"}
         tables = {name: part for name, part in parts.items() if isinstance(part, list) and name != "notes"}
-        return parts | {name: list(map(asdict, table)) for name, table in tables.items()}
+        gate = {"gate": asdict(self.gate)} if self.gate else {}
+        return parts | {name: list(map(asdict, table)) for name, table in tables.items()} | gate
+
+    def findings(self) -> Iterator[str]:
+        """A sentence for each comparison."""
+        has_judges = len({score.judge for score in self.scores}) > 1
+        for pair in self.comparisons:
+            yield " ".join([pair.conclusion, *pair.sequels]) + f" (Judge: {self.labels[pair.judge]})" * has_judges
+        for scored in self.trait_comparisons:
+            yield scored.conclusion + f" (Judge: {self.labels[scored.judge]})" * has_judges
 
     def __repr__(self) -> str:
         heading = f"<Report: {self.rows:,} rows, {self.questions:,} questions>"
@@ -271,19 +330,20 @@ class Conclusions:
 
 
 def conclusions_from(pooled: PooledRows) -> Conclusions:
-    pairs = _by_pair(pooled)
-    marks = _marks(pooled, pairs)
-    labels = _labels(name for pair in pairs for name in pair)
+    pairs = by_pair(pooled)
+    marks = counts_by_pair(pooled, pairs)
+    labels = short_names(name for pair in pairs for name in pair)
     scores = [score_of(*pair, rows, marks[pair], pooled.untried.get(pair, 0)) for pair, rows in pairs.items()]
     comparisons = list(_comparisons(marks, labels))
-    traits = list(trait_scores(pairs, pooled.untried))
+    traits, agreement = list(trait_scores(pairs, pooled.untried)), list(agreement_of(pooled.rows))
+    days = sorted({row.timestamp[:10] for row in pooled.rows} - {""})
     return Conclusions(
         rows=len(pooled.rows),
         questions=len({row.question.id for row in pooled.rows}),
         notes=[*pooled.notes, *_caveats(scores, comparisons, traits)],
         scores=scores,
         comparisons=comparisons,
-        agreement=list(agreement_of(pooled.rows)),
+        agreement=agreement,
         keywords=[score for pair, rows in pairs.items() for score in keyword_scores(*pair, rows, marks[pair].untried)],
         traits=traits,
         usage=list(usage_of(pooled.rows)),
@@ -291,33 +351,27 @@ def conclusions_from(pooled: PooledRows) -> Conclusions:
         labels=labels,
         pool=pooled,
         unanswered=list(unanswered_of(pooled.rows)),
+        disputes=list(_disputes(agreement)),
+        trait_comparisons=list(trait_comparisons(pairs, traits, labels)),
+        benchmark=", ".join(dict.fromkeys(filter(None, (source.benchmark for source in pooled.sources)))) or None,
+        dates=" to ".join(dict.fromkeys(days[:1] + days[-1:])),
     )
 
 
-def _by_pair(pooled: PooledRows) -> dict[tuple[str, str], list[ReportRow]]:
-    pairs: dict[tuple[str, str], list[ReportRow]] = defaultdict(list)
-    for row in pooled.rows:
-        pairs[row.answerer, row.judge].append(row)
-    every = [*pairs, *pooled.untried]
-    answerers = list(dict.fromkeys(answerer for answerer, _ in every))
-    return {pair: pairs[pair] for pair in sorted(every, key=lambda pair: answerers.index(pair[0]))}
-
-
-def _marks(pooled: PooledRows, pairs: dict[tuple[str, str], list[ReportRow]]) -> dict[tuple[str, str], QuestionCounts]:
-    """Each pair's counts. A triple without a row is taken to be like its models' rows, or else like anyone's."""
-    replicates = max((row.replicate for row in pooled.rows), default=1)
-    marks = {}
-    for pair, rows in pairs.items():
-        is_rated = not pooled.rows or any(row.is_rated for row in rows or pooled.rows)
-        marks[pair] = QuestionCounts.of(rows, pooled.untried.get(pair, 0) if is_rated else 0, replicates)
-    return marks
-
-
-def _labels(names: Iterable[str]) -> dict[str, str]:
-    """Each name less its interface and the command line's default id, unless only those tell two apart."""
-    short = {name: re.sub(r" \((answering|parsing)-1\)", "", name.partition(":")[2]) for name in names}
-    uses = Counter(short.values())
-    return {name: label if uses[label] == 1 else name for name, label in short.items()}
+def conclusions_with_labels(pooled: PooledRows, labels: Sequence[Label]) -> Conclusions:
+    """Labels that were picked by hand overrule their rows. Those drawn at random correct the judge's figures."""
+    labelled = Labelled(pooled, labels)
+    labelled.check()
+    found = conclusions_from(labelled.overruling())
+    gaps = labelled.corrected_gaps([(pair.a, pair.b, pair.judge) for pair in found.comparisons], found.labels)
+    return replace(
+        found,
+        notes=[*found.notes, *labelled.notes(found.labels)],
+        scores=[replace(score, corrected=labelled.corrected(score.answerer, score.judge)) for score in found.scores],
+        comparisons=[replace(pair, corrected=gaps.get((pair.a, pair.b, pair.judge))) for pair in found.comparisons],
+        judge_errors=list(labelled.judge_errors()),
+        overruled=labelled.overruled(),
+    )
 
 
 def _comparisons(marks: dict[tuple[str, str], QuestionCounts], labels: dict[str, str]) -> Iterator[Comparison]:

@@ -1,11 +1,13 @@
 """Reading the rows of exports and saved runs, and pooling those of several files."""
 
 import json
+import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +18,7 @@ from karenina import files
 from karenina.display import counted
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
+from karenina.schemas.messages import AI_HEADER
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.failure import fields_read, traits_without_scores
 from karenina.schemas.run import ANSWER_STAGE
@@ -48,6 +51,7 @@ class RowSource:
     untried: Sequence[Untried] = ()
     head: Callable[[], Head] = dict
     """Gives all that is known of the rows' run, which may be nothing."""
+    benchmark: str | None = None
 
 
 def source_at(location: files.Location) -> RowSource:
@@ -59,10 +63,14 @@ def source_at(location: files.Location) -> RowSource:
         saved = load_saved_run(name)
         plan, reader = saved.outline(), saved.read()
         info = export_info(plan, reader)
-        return RowSource(name, lambda: reader.all_lines(plan.order), info.untried, lambda: head_of_run(info))
+        return RowSource(
+            name, lambda: reader.all_lines(plan.order), info.untried, lambda: head_of_run(info), info.benchmark_name
+        )
     name = name.removesuffix(STATE_SUFFIX)
-    missing = parse(RootModel[list[Untried]], read_head_metadata(name).get("untried") or [], f"{name}, untried").root
-    return RowSource(name, lambda: read_lines(name), missing, lambda: read_all_but_rows(name))
+    known = read_head_metadata(name)
+    missing = parse(RootModel[list[Untried]], known.get("untried") or [], f"{name}, untried").root
+    benchmark = str(known.get("benchmark_name") or "") or None
+    return RowSource(name, lambda: read_lines(name), missing, lambda: read_all_but_rows(name), benchmark)
 
 
 def source_of(rows: Sequence[VerificationResult]) -> RowSource:
@@ -71,6 +79,10 @@ def source_of(rows: Sequence[VerificationResult]) -> RowSource:
 
 # Leaves out NaN, infinity, and numbers whose sum would overflow.
 _LARGEST_SCORE = 1e300
+
+
+Unit = tuple[str, str, int]
+"""An answer by name: its question's id, its answerer and its replicate."""
 
 
 class ReportQuestion(msgspec.Struct, frozen=True, gc=False):
@@ -94,7 +106,7 @@ class ReportRow(msgspec.Struct, gc=False):
     cause: str | None
     """Why the answerer gave no answer."""
     answer: int
-    """Tells one answer from another, or is 0 for none."""
+    """A digest of the answer's text, or 0 for none."""
     reading: str | None
     """What the judge read in a wrong answer."""
     traits: dict[str, bool | float | str | None] | None
@@ -110,9 +122,11 @@ class ReportRow(msgspec.Struct, gc=False):
     run: str | None
     source: int
     line: int
+    is_overruled: bool = False
+    """Whether a person's label has taken the place of the judge's verdict."""
 
     @property
-    def unit(self) -> tuple[str, str, int]:
+    def unit(self) -> Unit:
         return self.question.id, self.answerer, self.replicate
 
     @property
@@ -129,41 +143,63 @@ class ReportRow(msgspec.Struct, gc=False):
         return self.outcome is Outcome.PASSED
 
 
+def answer_text(trace: str) -> str:
+    """An answer as people are shown it. Headers tell a trace's messages apart, so a lone message does without."""
+    rest = trace.removeprefix(AI_HEADER)
+    return (trace if AI_HEADER in rest else rest).replace("\r\n", "\n").strip()
+
+
+def digest_of(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(errors="surrogatepass"), digest_size=7).digest())
+
+
 def rows_in(source: RowSource, number: int) -> Iterator[ReportRow]:
     questions: dict[ReportQuestion, ReportQuestion] = {}
     for index, line in enumerate(source.lines()):
         if (detail := read_summary(line, RowDetail)) is None:
             raise InputError(f"{source.name}, row {index + 1}: is not a whole result row")
-        about, part = detail.metadata, detail.template or TemplateDetail()
-        question = ReportQuestion(
+        row = report_row(detail, number, index)
+        row.question = questions.setdefault(row.question, row.question)
+        yield row
+
+
+def report_row(detail: RowDetail, source: int = 0, line: int = 0) -> ReportRow:
+    about, part = detail.metadata, detail.template or TemplateDetail()
+    outcome, is_rated = detail.standing
+    cause = about.failure.cause if about.failure else None
+    ended_early = cause is not None or outcome in (Outcome.UNSCORED, Outcome.PENDING)
+    answering, earlier = detail.stages.get(ANSWER_STAGE, detail.lost), detail.earlier_tries
+    judging = [*detail.judging, *filter(None, [earlier.get("judge")])]
+    return ReportRow(
+        ReportQuestion(
             about.question_id, about.question_text, about.raw_answer, about.keywords or (), about.template_id
-        )
-        outcome, is_rated = detail.standing
-        cause = about.failure.cause if about.failure else None
-        ended_early = cause is not None or outcome in (Outcome.UNSCORED, Outcome.PENDING)
-        answering, earlier = detail.stages.get(ANSWER_STAGE, detail.lost), detail.earlier_tries
-        judging = [*detail.judging, *filter(None, [earlier.get("judge")])]
-        yield ReportRow(
-            questions.setdefault(question, question),
-            _name(about.answering),
-            _name(about.parsing),
-            about.replicate or 1,
-            outcome,
-            is_rated,
-            cause,
-            hash(part.raw_llm_response),
-            _reading(about, part) if outcome is Outcome.WRONG and not cause else None,
-            _traits(detail.rubric) if detail.rubric else None,
-            ended_early and not detail.rubric and about.evaluation_mode != "template_only",
-            Spend.of(answering) if answering else None,
-            Spend.of(*judging) if judging else None,
-            Spend.of(earlier["answerer"]) if "answerer" in earlier else None,
-            about.execution_time,
-            sys.intern(about.timestamp),
-            about.run_name and sys.intern(about.run_name),
-            number,
-            index,
-        )
+        ),
+        _name(about.answering),
+        _name(about.parsing),
+        about.replicate or 1,
+        outcome,
+        is_rated,
+        cause,
+        digest_of(answer_text(detail.answer)) if detail.answer else 0,
+        _reading(about, part) if outcome is Outcome.WRONG and not cause else None,
+        _traits(detail.rubric) if detail.rubric else None,
+        ended_early and not detail.rubric and about.evaluation_mode != "template_only",
+        Spend.of(answering) if answering else None,
+        Spend.of(*judging) if judging else None,
+        Spend.of(earlier["answerer"]) if "answerer" in earlier else None,
+        about.execution_time,
+        sys.intern(about.timestamp),
+        about.run_name and sys.intern(about.run_name),
+        source,
+        line,
+    )
+
+
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """Each model's name less its interface and the command line's default id, unless only those tell two apart."""
+    short = {name: re.sub(r" \((answering|parsing)-1\)", "", name.partition(":")[2]) for name in names}
+    uses = Counter(short.values())
+    return {name: label if uses[label] == 1 else name for name, label in short.items()}
 
 
 @cache

@@ -1,21 +1,24 @@
 """How each answerer did before each judge."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, count
 from statistics import fmean, median
 from typing import Literal, Self
 
-from karenina.analysis.rows import ReportRow
+from karenina.analysis.rows import PooledRows, ReportRow
 from karenina.analysis.stats import Count, consistency, pass_at, pass_rate
-from karenina.display import amount, money, percent
+from karenina.display import amount, money
 from karenina.schemas.results import Outcome
-from karenina.schemas.results.failure import CAUSES, traits_without_scores
+from karenina.schemas.results.failure import CAUSES
 from karenina.schemas.usage import Spend
 
 # What the rows without a verdict allow. Nothing is assumed of them, since they may be the hardest or the easiest.
 RANGE_LEGEND = "A range is the rate if all unscored and pending rows were wrong, up to the rate if they all passed."
+
+Pair = tuple[str, str]
+"""An answerer and a judge."""
 
 
 def allowed(passed: int, scored: int, missing: int) -> tuple[float, float] | tuple[None, None]:
@@ -88,6 +91,25 @@ class QuestionCounts:
         return counts
 
 
+def by_pair(pooled: PooledRows) -> dict[Pair, list[ReportRow]]:
+    pairs: dict[Pair, list[ReportRow]] = defaultdict(list)
+    for row in pooled.rows:
+        pairs[row.answerer, row.judge].append(row)
+    every = [*pairs, *pooled.untried]
+    answerers = list(dict.fromkeys(answerer for answerer, _ in every))
+    return {pair: pairs[pair] for pair in sorted(every, key=lambda pair: answerers.index(pair[0]))}
+
+
+def counts_by_pair(pooled: PooledRows, pairs: dict[Pair, list[ReportRow]]) -> dict[Pair, QuestionCounts]:
+    """Each pair's counts. A triple without a row is taken to be like its models' rows, or else like anyone's."""
+    replicates = max((row.replicate for row in pooled.rows), default=1)
+    marks = {}
+    for pair, rows in pairs.items():
+        is_rated = not pooled.rows or any(row.is_rated for row in rows or pooled.rows)
+        marks[pair] = QuestionCounts.of(rows, pooled.untried.get(pair, 0) if is_rated else 0, replicates)
+    return marks
+
+
 def consistency_allowed(worst: Iterable[Count], best: Iterable[Count]) -> tuple[float, float] | tuple[None, None]:
     """The least and the most that consistency can be. `worst` and `best` are the same questions, completed each way."""
     several = [(low, high) for low, high in zip(worst, best, strict=True) if low.scored > 1]
@@ -121,6 +143,16 @@ class Rate:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CorrectedRate:
+    """A pass rate as people would have found it, estimated from so many `labels`. Its interval allows for the judge."""
+
+    rate: float
+    low: float
+    high: float
+    labels: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Score(Rate):
     """One answerer's pass rate under one judge, with the rows that it leaves out."""
 
@@ -135,6 +167,7 @@ class Score(Rate):
     pass_at_k_max: dict[int, float] = field(default_factory=dict)
     consistency_min: float | None = None
     consistency_max: float | None = None
+    corrected: CorrectedRate | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -264,75 +297,3 @@ def _usage(model: str, role: Literal["answerer", "judge"], spends: list[Spend]) 
     return ModelUsage(
         model=model, role=role, **(figures if spends else dict.fromkeys(figures) | {"is_estimate": False})
     )
-
-
-_Pair = tuple[str, str]
-_Values = list[tuple[str, bool | float | str]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class TraitScore:
-    """One answerer's results on a trait. A yes-or-no trait's `mean` is its share of yes; classes give `labels`."""
-
-    answerer: str
-    judge: str
-    trait: str
-    scored: int
-    mean: float | None = None
-    low: float | None = None
-    high: float | None = None
-    labels: dict[str, int] | None = None
-    missing: int = 0
-    """The rows that have no score for it: the trait failed there, or the row has not reached its rubric."""
-    mean_min: float | None = None
-    mean_max: float | None = None
-    """The share of yes if the missing scores were all no, and if they were all yes."""
-
-    @property
-    def in_words(self) -> str:
-        if not self.scored:
-            return "-"
-        if self.labels:
-            return ", ".join(f"{label} {count / self.scored:.0%}" for label, count in self.labels.items())
-        return f"{self.mean:.2f}" if self.low is None else percent(self.mean)
-
-
-def trait_scores(pairs: Mapping[_Pair, Sequence[ReportRow]], untried: Mapping[_Pair, int]) -> Iterator[TraitScore]:
-    # A row that ended before its rubric does not name its traits, so the other rows say which it would have had.
-    of_question: dict[str, dict[str, None]] = defaultdict(dict)
-    for row in (row for rows in pairs.values() for row in rows if row.traits or not row.missed_rubric):
-        of_question[row.question.id] |= dict.fromkeys(map(_whole, row.traits or ()))
-    uses = Counter(trait for traits in of_question.values() for trait in traits)
-    of_all = [trait for trait, questions in uses.items() if questions == len(of_question)]
-    for pair, rows in pairs.items():
-        found: dict[str, _Values] = defaultdict(list)
-        missing = Counter(dict.fromkeys(of_all, untried[pair]) if untried.get(pair) else {})
-        for row in rows:
-            if row.missed_rubric and not row.traits:
-                missing.update(list(of_question.get(row.question.id, of_all)))
-            for trait, value in (row.traits or {}).items():
-                if value is None:
-                    missing[trait] += 1
-                else:
-                    found[trait].append((row.question.id, value))
-        for trait in [*found, *traits_without_scores(missing, found)]:
-            lacking = sum(missing[name] for name in {trait, _whole(trait)})
-            values = found.get(trait, [])
-            score = TraitScore(answerer=pair[0], judge=pair[1], trait=trait, scored=len(values), missing=lacking)
-            yield _with_figures(score, values) if values else score
-
-
-def _whole(name: str) -> str:
-    """The trait that a metric or a field is part of."""
-    return name.partition(".")[0]
-
-
-def _with_figures(score: TraitScore, values: _Values) -> TraitScore:
-    if any(isinstance(value, str) for _, value in values):
-        return replace(score, labels=dict(Counter(str(value) for _, value in values).most_common()))
-    if not all(isinstance(value, bool) for _, value in values):
-        return replace(score, mean=fmean(float(value) for _, value in values))
-    counts = counts_of((question, bool(value)) for question, value in values).values()
-    mean, low, high = pass_rate(counts) or (None, None, None)
-    least, most = allowed(sum(count.passed for count in counts), score.scored, score.missing)
-    return replace(score, mean=mean, low=low, high=high, mean_min=least, mean_max=most)

@@ -1,11 +1,10 @@
 """Rates, paired differences and agreement. The question is the unit, since its replicates are not independent."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cache
 from itertools import count
-from statistics import NormalDist, fmean, multimode
+from statistics import NormalDist, fmean, linear_regression, multimode
 from typing import NamedTuple
 
 ALPHA = 0.05
@@ -14,7 +13,10 @@ _Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 _FEW_GAPS = 50
 # Gaps are counted in these parts of one, which is exact for up to ten replicates.
 _STEPS = 2520
+_SCORE_STEPS = 120
 _MOST_KS = 5
+# The chance of a significant result that "would settle it" stands for.
+_POWER = 0.8
 
 
 class Count(NamedTuple):
@@ -64,11 +66,23 @@ def _effective_size(questions: Collection[Count], rate: float, scored: int) -> f
 def paired_difference(pairs: Collection[tuple[Count, Count]]) -> Paired:
     """The mean over questions of the first's pass rate less the second's."""
     gaps = [a.passed / a.scored - b.passed / b.scored for a, b in pairs]
-    mean, size = fmean(gaps), len(gaps)
-    error = math.sqrt(math.fsum((gap - mean) ** 2 for gap in gaps) / (size - 1) / size) if size > 1 else None
-    steps = [step for gap in gaps if (step := round(gap * _STEPS))]
+    return _paired(gaps, _STEPS, is_single=all(a.scored == b.scored == 1 for a, b in pairs))
+
+
+def paired_scores(gaps: Collection[float]) -> Paired:
+    """The same for scores on any scale, given the gap on each question."""
+    scale = max(map(abs, gaps)) or 1.0
+    found = _paired([gap / scale for gap in gaps], _SCORE_STEPS, is_single=False)
+    error = found.standard_error
+    return found._replace(
+        difference=Interval(*(scale * figure for figure in found.difference)), standard_error=error and scale * error
+    )
+
+
+def _paired(gaps: list[float], parts: int, *, is_single: bool) -> Paired:
+    mean, error, size = fmean(gaps), standard_error(gaps), len(gaps)
+    steps = [step for gap in gaps if (step := round(gap * parts))]
     if len({abs(step) for step in steps}) <= 1:
-        is_single = all(a.scored == b.scored == 1 for a, b in pairs)
         p_value = sign_test(sum(step > 0 for step in steps), sum(step < 0 for step in steps))
         return Paired(_padded(gaps, p_value), error, p_value, "exact McNemar" if is_single else "exact sign-flip")
     if len(steps) <= _FEW_GAPS or error is None:
@@ -90,6 +104,72 @@ def _padded(gaps: list[float], p_value: float) -> Interval:
     if p_value >= ALPHA:
         return Interval(mean, min(low, 0.0), max(high, 0.0))
     return Interval(mean, max(low, 0.0), high) if mean > 0 else Interval(mean, low, min(high, 0.0))
+
+
+def standard_error(values: Collection[float]) -> float | None:
+    mean, size = fmean(values), len(values)
+    return math.hypot(*(value - mean for value in values)) / math.sqrt(size * (size - 1)) if size > 1 else None
+
+
+def mean_score(questions: Collection[Sequence[float]]) -> Interval | None:
+    """The mean of all the questions' scores, with Student's interval. None unless the questions show some spread."""
+    scores = [score for question in questions for score in question]
+    mean, usual = fmean(scores), len(scores) / len(questions)
+    if not (error := standard_error([(math.fsum(own) - mean * len(own)) / usual for own in questions])):
+        return None
+    margin = t_critical(ALPHA, len(questions) - 1) * error
+    return Interval(mean, mean - margin, mean + margin)
+
+
+def questions_to_settle(found: Paired, questions: int, differing: int, alpha: float) -> int | None:
+    """About how many more questions would show the gap, if it is as large as it looks. None if there is no gap."""
+    if abs(gap := found.difference.value) < _PRECISION:
+        return None
+    z = NormalDist().inv_cdf(1 - alpha / 2) + NormalDist().inv_cdf(_POWER)
+    # However one-sided they are, an exact test needs so many questions on which the two differ.
+    fewest = math.ceil(math.log2(2 / alpha))
+    growth = max((z * (found.standard_error or 0) / gap) ** 2, fewest / differing)
+    return max(1, math.ceil(float(f"{questions * (growth - 1):.2g}")))
+
+
+class Rectified(NamedTuple):
+    estimate: Interval
+    centre: float
+    standard_error: float
+    """With the `centre`, it gives the interval before that is cut to the possible values."""
+
+
+# Made-up pairs of a verdict and a label. A small sample often shows no error of a judge that does err, so the interval
+# is worked out as if it held one error each way, as Agresti and Coull's is for a rate.
+RATE_PADDING = ((0.0, 1.0), (1.0, 0.0), (0.0, 0.0), (1.0, 1.0))
+GAP_PADDING = ((0.0, 1.0), (0.0, -1.0), (1.0, 1.0), (-1.0, -1.0))
+
+
+def rectified(
+    verdicts: Collection[float], labelled: Sequence[tuple[float, float]], padding: Sequence[tuple[float, float]]
+) -> Rectified:
+    """The mean that labels on every question would give, by prediction-powered inference (PPI++).
+
+    `verdicts` has the judge's figure for each question. `labelled` has the judge's and people's for a random few.
+    """
+    judged, least = fmean(verdicts), min(label for _, label in padding)
+    padded = [*labelled, *padding]
+    value, centre = (_weight(pairs) * judged + fmean(_residuals(pairs)) for pairs in (labelled, padded))
+    error = math.hypot(standard_error(_residuals(padded)) or 0, _weight(padded) * (standard_error(verdicts) or 0))
+    margin = t_critical(ALPHA, len(padded) - 2) * error
+    value, low, high = (min(1.0, max(least, figure)) for figure in (value, centre - margin, centre + margin))
+    return Rectified(Interval(value, min(low, value), max(high, value)), centre, error)
+
+
+def _weight(pairs: Sequence[tuple[float, float]]) -> float:
+    """How far to trust the judge: the weight that gives the narrowest interval, from 0 (labels alone) to 1."""
+    verdicts, labels = zip(*pairs, strict=True)
+    return min(1.0, max(0.0, linear_regression(verdicts, labels).slope)) if len(set(verdicts)) > 1 else 1.0
+
+
+def _residuals(pairs: Sequence[tuple[float, float]]) -> list[float]:
+    weight = _weight(pairs)
+    return [label - weight * verdict for verdict, label in pairs]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -137,13 +217,14 @@ def sign_test(wins: int, losses: int) -> float:
 
 def sign_flip_test(gaps: Sequence[int]) -> float:
     """The exact two-sided p-value of the gaps' sum, if each was as likely to have gone the other way."""
-    ways = Counter([0])
+    unit = math.gcd(*gaps) or 1
+    # The number of ways in which the gaps that go one way can add up to each total.
+    ways = [1]
     for gap in gaps:
-        ways = Counter({total + gap: n for total, n in ways.items()}) + Counter(
-            {total - gap: n for total, n in ways.items()}
-        )
-    seen = abs(sum(gaps))
-    return sum(n for total, n in ways.items() if abs(total) >= seen) / ways.total()
+        shift = [0] * (abs(gap) // unit)
+        ways = [a + b for a, b in zip(ways + shift, shift + ways, strict=True)]
+    seen, whole = abs(sum(gaps)) // unit, len(ways) - 1
+    return sum(n for total, n in enumerate(ways) if abs(2 * total - whole) >= seen) / sum(ways)
 
 
 def t_test(t: float, freedom: int) -> float:

@@ -14,8 +14,12 @@ from typer.core import TyperGroup
 import karenina
 from karenina.cli.options import (
     AnswerOptions,
+    Choosing,
     Criteria,
+    Gating,
+    LabelSheets,
     Layout,
+    ReportOutput,
     Resuming,
     RunOptions,
     Wizard,
@@ -32,7 +36,9 @@ _SUMMARIES = {
     "import": "Make a benchmark from a table of questions and answers.",
     "verify": "Have models answer a table or a benchmark, and grade them.",
     "verify-status": "Show how far a saved run has got.",
-    "report": "Compare the models, in the terminal or on a page.",
+    "show": "Read the answers, and why they passed or failed.",
+    "report": "Compare the models, or gate a build on a baseline.",
+    "review": "Draw answers for people to label, to check the judge.",
     "extend": "Add judges, answerers, replicates or rubrics to a run.",
     "regrade": "Grade a run's answers again, after correcting a template.",
     "export": "Convert results to Parquet, CSV or JSON.",
@@ -202,12 +208,12 @@ def regrade(
 
 @app.command()
 def verify_status(
-    state: Annotated[str, typer.Argument(help="The run's .state file.")],
+    state: Annotated[str, typer.Argument(help="The run's .state file, or its output.")],
     show_tasks: Annotated[bool, typer.Option("--show-tasks", "-t", help="List the pending triples.")] = False,
     show_questions: Annotated[bool, typer.Option("--show-questions", "-q", help="List the pending questions.")] = False,
     as_json: Annotated[bool, typer.Option("--json", "-j", help="Print JSON.")] = False,
 ) -> None:
-    """Show how far a saved run has got. It may still be running.
+    """Show how far a saved run has got, and whether it is still running.
 
     karenina verify-status results.json.state
     """
@@ -233,21 +239,67 @@ def submit_(
     raise typer.Exit(submit.submit(app, address, arguments, wait=not no_wait))
 
 
-@app.command()
-def report(
-    results: Annotated[list[str], typer.Argument(help="Exports, or the .state file of a run that is going on.")],
-    as_json: Annotated[bool, typer.Option("--json", "-j", help="Print JSON.")] = False,
-    html: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Also write a page that works offline, to a path or URL.")
+Results = Annotated[list[str], typer.Argument(help="Exports, or the .state file of a run that is going on.")]
+
+
+@app.command("show")
+@with_groups
+def show_(
+    results: Results,
+    choosing: Choosing,
+    count: Annotated[
+        int | None, typer.Option("--limit", "-n", metavar="N", min=0, help="How many to show: 20, or 0 for all.")
     ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on showing a live run's new answers.")] = False,
 ) -> None:
-    """Say how the models did, which of them differ, and how far the judges agree.
+    """Show the question, the answer, what was read in it, what was expected, and why it passed or failed.
+
+    karenina show results.json --wrong
+    """
+    from karenina.analysis.selection import Selection
+    from karenina.cli.show import show
+
+    show(results, Selection(**choosing.given()), count, follow=follow)
+
+
+@app.command()
+@with_groups
+def report(results: Results, written: ReportOutput, gating: Gating, labels: LabelSheets) -> None:
+    """Say how the models did, which of them differ, and how far the judges can be trusted.
 
     karenina report results.json --html report.html
+
+    karenina report now.json --baseline last.json --markdown summary.md
     """
     from karenina.cli.report import report as show
 
-    show(results, as_json=as_json, html=html)
+    show(results, written, gating, labels)
+
+
+@app.command()
+@with_groups
+def review(
+    results: Annotated[str, typer.Argument(help="An export, or the .state file of a run. It is never changed.")],
+    choosing: Choosing,
+    sample: Annotated[int | None, typer.Option(metavar="N", min=1, help="How many answers. Default: 100.")] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="The sheet. Default: RESULTS-labels.csv.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Another number draws another sample.")] = None,
+    interactive: Annotated[
+        bool, typer.Option("--interactive", "-i", help="Ask for each missing label here, and save it at once.")
+    ] = False,
+    encoding: Annotated[str | None, typer.Option(help="For going on with a sheet that is not UTF-8.")] = None,
+) -> None:
+    """Draw a random sample of answers for people to label, without the verdicts. Then: report --labels.
+
+    karenina review results.json --sample 100 --output labels.csv
+    """
+    from karenina.analysis.selection import Selection
+    from karenina.cli.review import review as draw
+
+    selection = Selection(**choosing.given())
+    draw(results, output, selection, sample=sample, seed=seed, is_interactive=interactive, encoding=encoding)
 
 
 @app.command()

@@ -388,9 +388,51 @@ class Resuming(OptionGroup):
 class Feedback(OptionGroup):
     title = "Output"
 
-    verbose: bool = option("--verbose", "Show progress even when not on a terminal.", False)
+    verbose: bool = option("--verbose", "Off a terminal, show progress every 5 seconds, and not each minute.", False)
     dry_run: bool = option("--dry-run", "Show the calls, tokens and cost ahead, and call nothing.", False)
     strict: bool = option("--strict", "Exit 1 if any triple is still pending.", False)
+
+
+@dataclass(frozen=True)
+class Choosing(OptionGroup):
+    title = "Which answers"
+
+    wrong: bool = option("--wrong", "Those that a judge failed.", False)
+    unscored: bool = option("--unscored", "Those without a verdict: unscored, or pending after a try.", False)
+    disputed: bool = option("--disputed", "Those on which the judges differ.", False)
+    ids: list[str] | None = option("--id", "Those to this question. The id's end will do. Repeatable.", metavar="ID")
+    models: list[str] | None = option("--model", "Those of this answerer. Repeatable.", short="-m", metavar="NAME")
+    search: str | None = option(
+        "--search", 'Those with these words or "phrases" in the question or the answers.', metavar="TEXT"
+    )
+
+
+@dataclass(frozen=True)
+class ReportOutput(OptionGroup):
+    title = "What to write"
+
+    as_json: bool = option("--json", "Print JSON.", False, short="-j")
+    html: str | None = option("--html", "Also write a page that works offline, to a path or URL.", metavar="FILE")
+    markdown: str | None = option("--markdown", "Also write a summary for a pull request. - prints it.", metavar="FILE")
+
+
+@dataclass(frozen=True)
+class Gating(OptionGroup):
+    title = "The gate, which exits 3 if it fails"
+
+    baseline: str | None = option("--baseline", "Earlier results. A significant fall since them fails.", metavar="FILE")
+    max_drop: str | None = option("--max-drop", "Fail on a larger fall than this, and on no other.", metavar="POINTS")
+    min_pass_rate: str | None = option("--min-pass-rate", "Fail under this pass rate, such as 90%.", metavar="RATE")
+
+
+@dataclass(frozen=True)
+class LabelSheets(OptionGroup):
+    title = "People's labels"
+
+    labels: list[str] | None = option(
+        "--labels", "A sheet from karenina review, filled in. Repeatable.", metavar="FILE"
+    )
+    encoding: str | None = option("--encoding", "For a sheet that was saved as UTF-16: utf-16.")
 
 
 @dataclass(frozen=True)

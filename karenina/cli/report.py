@@ -3,56 +3,111 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
-from karenina.analysis.conclusions import Conclusions, conclusions_from
+import typer
+
+from karenina import files
+from karenina.analysis.conclusions import Conclusions, DisputedAnswer, Suspect, conclusions_from
 from karenina.analysis.html import check_destination
-from karenina.analysis.report import build_report
+from karenina.analysis.labels import Relabelled
+from karenina.analysis.report import Report, build_report
 from karenina.analysis.rows import RowSource, pool, source_at
-from karenina.analysis.scores import RANGE_LEGEND, Rate, TraitScore, replicate_rates
+from karenina.analysis.scores import RANGE_LEGEND, Rate, replicate_rates
+from karenina.analysis.traits import TraitScore
+from karenina.cli.options import Gating, LabelSheets, ReportOutput
 from karenina.cli.terminal import note, say, table
 from karenina.display import counted, opening, percent, span
 from karenina.encoding import to_json
+from karenina.exceptions import InputError
+from karenina.importing import read_labels
 from karenina.schemas.results.failure import CAUSES
 from karenina.storage.export_json import Untried
 
+_GATE_FAILED = 3
+_STDOUT = "-"
 _MOST_LISTED = 10
 _MOST_KEYWORDS = 20
 _LONGEST_CELL = 60
 _IF_ANY = ("range", "no score")
 
 
-def report(locations: Sequence[str], *, as_json: bool, html: str | None) -> None:
-    if html is not None:
-        check_destination(html, locations)
-    found = build_report([source_at(location) for location in dict.fromkeys(locations)])
-    if html is not None:
-        found.to_html(html)
-    if as_json:
+def report(locations: Sequence[str], written: ReportOutput, gating: Gating, labels: LabelSheets) -> None:
+    _check_output(written, [*locations, *filter(None, [gating.baseline]), *(labels.labels or ())])
+    if labels.encoding and not labels.labels:
+        raise InputError("--encoding is for the sheet of --labels")
+    found = build_report(
+        [source_at(location) for location in dict.fromkeys(locations)],
+        max_drop=_fraction(gating.max_drop, "--max-drop", in_points=True),
+        min_pass_rate=_fraction(gating.min_pass_rate, "--min-pass-rate"),
+        baseline=None if gating.baseline is None else source_at(gating.baseline),
+        labels=[label for sheet in dict.fromkeys(labels.labels or ()) for label in read_labels(sheet, labels.encoding)],
+    )
+    _write(found, written)
+    if found.gate and not found.gate.passed:
+        if written.as_json or written.markdown == _STDOUT:
+            note(" ".join([f"{found.gate.headline}.", *found.gate.failures]))
+        raise typer.Exit(_GATE_FAILED)
+
+
+def _check_output(written: ReportOutput, inputs: Sequence[str]) -> None:
+    if written.markdown == _STDOUT and written.as_json:
+        raise InputError("--json and --markdown - would both print. Name a file for --markdown.")
+    if written.html is not None:
+        check_destination(written.html, inputs)
+    if written.markdown is not None and written.markdown != _STDOUT:
+        check_destination(written.markdown, [*inputs, *filter(None, [written.html])], "summary.md")
+
+
+def _write(found: Report, written: ReportOutput) -> None:
+    saved = []
+    if written.html is not None:
+        found.to_html(written.html)
+        saved.append(f"the page to {written.html}")
+    if written.markdown is not None and written.markdown != _STDOUT:
+        files.write_bytes(written.markdown, found.to_markdown().encode())
+        saved.append(f"the summary to {written.markdown}")
+    if written.markdown == _STDOUT:
+        sys.stdout.buffer.write(found.to_markdown().encode())
+    elif written.as_json:
         sys.stdout.buffer.write(to_json(found.to_dict(), indent=2) + b"\n")
     else:
         _print(found)
-    if html is not None:
-        note(f"Saved the page to {html}.")
+    if saved:
+        note(f"Saved {' and '.join(saved)}.")
+
+
+def _fraction(given: str | None, flag: str, *, in_points: bool = False) -> float | None:
+    """A rate may be typed as 90%, 90 or 0.9."""
+    if given is None:
+        return None
+    with suppress(ValueError):
+        if 0 <= (number := float(given.strip().removesuffix("%"))) <= 100:
+            return number / 100 if in_points or "%" in given or number > 1 else number
+    raise InputError(f'{flag}: should be a number from 0 to 100, such as {5 if in_points else "90%"}, not "{given}"')
 
 
 def show_conclusions(lines: Callable[[], Iterable[bytes]], untried: Sequence[Untried]) -> None:
     """What a run's own summary lacks: which answerer is better, and the rubric's scores."""
     found = conclusions_from(pool([RowSource("the run", lines, untried)]))
-    has_judges = len({pair.judge for pair in found.comparisons}) > 1
-    for pair in found.comparisons[:_MOST_LISTED]:
-        say(f"{pair.conclusion} (Judge: {found.labels[pair.judge]})" if has_judges else pair.conclusion)
-    if (more := len(found.comparisons) - _MOST_LISTED) > 0:
+    findings = list(found.findings())
+    for sentence in findings[:_MOST_LISTED]:
+        say(sentence)
+    if (more := len(findings) - _MOST_LISTED) > 0:
         say(f"and {counted(more, 'more comparison')} in the report")
     _traits(found)
-    if found.comparisons or found.traits:
+    if findings or found.traits:
         say()
 
 
 def _print(found: Conclusions) -> None:
-    say(f"{counted(found.rows, 'row')} on {counted(found.questions, 'question')}")
+    about = ", ".join(filter(None, [found.benchmark, found.dates]))
+    say(f"{counted(found.rows, 'row')} on {counted(found.questions, 'question')}" + f" ({about})" * bool(about))
     for remark in found.notes:
         say(remark)
-    for section in (_scores, _unanswered, _comparisons, _replicates, _agreement, _keywords, _traits, _suspects, _usage):
+    for section in (_scores, _labels, _unanswered, _comparisons, _replicates, _agreement, _keywords, _traits):
+        section(found)
+    for section in (_trait_comparisons, _suspects, _usage, _gate):
         section(found)
 
 
@@ -66,14 +121,66 @@ def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]
             # Model names are long, and a terminal is narrow.
             title, names = f"{title}, as judged by {judges.pop()}", names - 1
             header, rows = [*header[:at], *header[at + 1 :]], [[*row[:at], *row[at + 1 :]] for row in rows]
-        say()
-        say(title, "bold underline")
+        _heading(title)
         table(header, rows, names=names)
 
 
-def _more(count: int, shown: int, noun: str) -> None:
+def _more(count: int, shown: int, noun: str, where: str = "--html or --json") -> None:
     if count > shown:
-        say(f"and {counted(count - shown, f'more {noun}')}: see --json or --html")
+        say(f"and {counted(count - shown, f'more {noun}')}: see {where}")
+
+
+def _heading(title: str) -> None:
+    say()
+    say(title, "bold underline")
+
+
+def _listed(title: str, lines: Sequence[tuple[str, str]], noun: str, where: str = "--html or --json") -> None:
+    """Questions' ids, each with a remark. A table would fold the ids, which people need to copy."""
+    if lines:
+        _heading(title)
+    for question, remark in lines[:_MOST_LISTED]:
+        say(f"{question}  {remark}")
+    _more(len(lines), _MOST_LISTED, noun, where)
+
+
+def _whose(found: Conclusions, row: DisputedAnswer | Relabelled) -> str:
+    return found.labels[row.answerer] + f", replicate {row.replicate}" * (row.replicate > 1)
+
+
+def _labels(found: Conclusions) -> None:
+    corrected = (
+        [*_pair(found, s), percent(s.rate), percent(c.rate), span(c.low, c.high), c.labels]
+        for s in found.scores
+        if (c := s.corrected)
+    )
+    header = ["answerer", "judge", "pass rate", "corrected", "95% CI", "labels"]
+    _section("Corrected by people's labels", header, corrected, names=2)
+    errors = ([found.labels[e.judge], *e.false_passes.cells(), *e.false_fails.cells()] for e in found.judge_errors)
+    header = ["judge", "false passes", "rate", "95% CI", "false fails", "rate", "95% CI"]
+    _section("Judges against people's labels", header, errors, names=1)
+    if found.judge_errors:
+        say("False passes are out of the answers that people call wrong, and false fails out of the rest.", "dim")
+    misjudged = [row for errors in found.judge_errors for row in errors.rows]
+    for title, rows, words in (
+        ("Misjudged in the sample", misjudged, ("false pass", "false fail")),
+        ("Overruled by a label", found.overruled, ("now wrong", "now passed")),
+    ):
+        remarks = (f"{words[row.correct]}: {_whose(found, row)}, judged by {found.labels[row.judge]}" for row in rows)
+        _listed(title, [(row.question_id, remark) for row, remark in zip(rows, remarks, strict=True)], "row")
+
+
+def _gate(found: Conclusions) -> None:
+    if not (gate := found.gate):
+        return
+    for change in gate.changes:
+        whose = f": {', judged by '.join(found.labels[name] for name in (change.answerer, change.judge))}"
+        for flips, word in ((change.fell, "Worse"), (change.rose, "Better")):
+            title = f"{word} than the baseline on {counted(len(flips), 'question')}{whose * (len(gate.changes) > 1)}"
+            _listed(title, [(flip.question_id, _short(flip.question)) for flip in flips], "question")
+    _heading(gate.headline)
+    for sentence in gate.sentences:
+        say(sentence)
 
 
 def _pair(found: Conclusions, score: Rate | TraitScore) -> list[str]:
@@ -118,8 +225,7 @@ def _unanswered(found: Conclusions) -> None:
 
 def _comparisons(found: Conclusions) -> None:
     for judge in dict.fromkeys(comparison.judge for comparison in found.comparisons):
-        say()
-        say(f"Comparisons, as judged by {found.labels[judge]}", "bold underline")
+        _heading(f"Comparisons, as judged by {found.labels[judge]}")
         for pair in (pair for pair in found.comparisons if pair.judge == judge):
             say(pair.conclusion)
             wins = f"{pair.a_better:,} to {pair.b_better:,}"
@@ -132,6 +238,8 @@ def _comparisons(found: Conclusions) -> None:
             )
             if pair.allowed_gap and pair.allowed_gap not in pair.conclusion:
                 say(f"  unscored and pending rows allow a lead of {pair.allowed_gap}", "dim")
+            for sequel in pair.sequels:
+                say(f"  {sequel}")
 
 
 def _replicates(found: Conclusions) -> None:
@@ -161,21 +269,13 @@ def _agreement(found: Conclusions) -> None:
         for p in found.agreement
     )
     _section("Judges", ["judge", "and judge", "agree", "kappa", "answers", "disputed"], rows, names=2)
-    disputes = [
-        [
-            _short(d.question_id),
-            labels[d.answerer],
-            labels[d.passed_by],
-            labels[p.b if d.passed_by == p.a else p.a],
-            d.replicate,
-        ]
-        for p in found.agreement
-        for d in p.disputed
-    ]
-    _section(
-        "Disputed", ["question", "answerer", "passed by", "failed by", "replicate"], disputes[:_MOST_LISTED], names=4
-    )
-    _more(len(disputes), _MOST_LISTED, "dispute")
+
+    def sides(dispute: DisputedAnswer) -> str:
+        passed, failed = (", ".join(map(labels.__getitem__, side)) for side in (dispute.passed_by, dispute.failed_by))
+        return f"{_whose(found, dispute)}: passed by {passed}; failed by {failed}"
+
+    disputes = [(dispute.question_id, sides(dispute)) for dispute in found.disputes]
+    _listed("Disputed", disputes, "dispute", "karenina show --disputed")
 
 
 def _keywords(found: Conclusions) -> None:
@@ -196,7 +296,7 @@ def _traits(found: Conclusions) -> None:
             _short(s.trait),
             *_pair(found, s),
             _short(s.in_words),
-            span(s.low, s.high),
+            s.interval,
             s.scored,
             s.missing,
             _range(s.mean_min, s.mean_max),
@@ -206,20 +306,20 @@ def _traits(found: Conclusions) -> None:
     _section("Rubric", ["trait", "answerer", "judge", "score", "95% CI", "rows", "no score", "range"], rows, names=3)
 
 
+def _trait_comparisons(found: Conclusions) -> None:
+    pairs = sorted(found.trait_comparisons, key=lambda pair: pair.higher is None)
+    has_judges = len({pair.judge for pair in pairs}) > 1
+    for pair in pairs[:_MOST_KEYWORDS]:
+        say(pair.conclusion + f" (Judge: {found.labels[pair.judge]})" * has_judges)
+    _more(len(pairs), _MOST_KEYWORDS, "comparison")
+
+
 def _suspects(found: Conclusions) -> None:
-    rows = (
-        [
-            _short(s.question_id),
-            _short(s.question),
-            _short(s.expected),
-            _short(s.commonest),
-            f"{s.agreeing:,} of {s.answers:,}" if s.commonest else "-",
-        ]
-        for s in found.failed_by_all[:_MOST_LISTED]
-    )
-    header = ["id", "question", "expected", "commonest answer", "given by"]
-    _section("Failed by every answerer", header, rows, names=4)
-    _more(len(found.failed_by_all), _MOST_LISTED, "question")
+    def remark(s: Suspect) -> str:
+        commonest = f'; {s.agreeing:,} of {s.answers:,} answered "{_short(s.commonest)}"' * bool(s.commonest)
+        return f'{_short(s.question)}\n  expected "{_short(s.expected)}"{commonest}'
+
+    _listed("Failed by every answerer", [(s.question_id, remark(s)) for s in found.failed_by_all], "question")
     if any(suspect.agreeing > 1 for suspect in found.failed_by_all):
         say("Where the answers agree, check the ground truth. To apply a correction: karenina regrade --help")
 

@@ -5,25 +5,17 @@ import posixpath
 import shlex
 import sys
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import timedelta
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import compress
-from typing import Any, NamedTuple
-
-from rich.console import Group, RenderableType
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
+from typing import Any
 
 from karenina import files
 from karenina.analysis.scores import RANGE_LEGEND, allowed
 from karenina.analysis.stats import Count, pass_rate
-from karenina.cli.terminal import err, note, plain, say, table, warn
+from karenina.cli.terminal import note, say, table, warn
 from karenina.display import amount, counted, money, opening, percent, span
 from karenina.encoding import to_json
-from karenina.engine.messages import PoolStatus, Status
 from karenina.grading.reading import NEEDS_A_JUDGE
 from karenina.interfaces import APPS, transport_name
 from karenina.models.providers import options_of
@@ -51,6 +43,7 @@ from karenina.schemas.verification import ModelIdentity, VerificationResult
 from karenina.schemas.verification.result_components import TaskKey
 from karenina.storage.exports import ExportStatus, check_format
 from karenina.storage.index import JournalReader, Tally
+from karenina.storage.journal import STATE_SUFFIX, is_claimed
 from karenina.storage.saved_run import SavedRun, load_saved_run, status_at, untried
 
 _MANY_CALLS = 200
@@ -169,79 +162,6 @@ def _show(estimates: list[Estimate]) -> None:
         )
 
 
-_BAR_SECONDS = 0.2
-_LINE_SECONDS = 5.0
-_RATE_WINDOW_SECONDS = 30.0
-
-
-class _Sample(NamedTuple):
-    at: float
-    done: int
-    pools: list[PoolStatus]
-
-
-class _Progress:
-    """A run's progress. Rates are recent ones, which say more about the time left than those since the start."""
-
-    def __init__(self, run: Run, seconds: float, show: Callable[["_Progress"], None]) -> None:
-        self._run, self._seconds, self._show = run, seconds, show
-        self._samples: deque[_Sample] = deque()
-
-    def update(self, status: Status) -> None:
-        now, samples = time.monotonic(), self._samples
-        if samples and now - samples[-1].at < self._seconds and not (status.finished and samples[-1].done < self.done):
-            return
-        samples.append(_Sample(now, self.done, status.pools))
-        while now - samples[0].at > _RATE_WINDOW_SECONDS and samples[1].done < self.done:
-            samples.popleft()
-        self._show(self)
-
-    @property
-    def done(self) -> int:
-        return self._run.tally.done
-
-    def headline(self) -> str:
-        tally, rate = self._run.tally, self._rate(self.done - self._samples[0].done)
-        left = timedelta(seconds=round(tally.pending / rate)) if rate else "?"
-        return f"{tally.done:,}/{tally.total:,} ({tally.done / tally.total:.0%})  {rate:,.1f} rows/s  {left} left"
-
-    def models(self) -> Iterator[str]:
-        setup = self._run.plan.setup
-        for index, (pool, now) in enumerate(zip(setup.pools, self._samples[-1].pools, strict=True)):
-            if now.replies or now.in_flight or now.throttled:
-                rate = self._rate(now.replies - self._samples[0].pools[index].replies)
-                limit = f" of {now.limit:,}" if now.limit else ""
-                spent = money(now.dollars, is_estimate=self._run.tally.has_estimates)
-                cost = spent if pool.models[0] in setup.prices else "cost unknown"
-                name = setup.models[pool.models[0]].config.model_name
-                load = f"{now.in_flight:,}{limit} in flight, {now.throttled:,} throttled"
-                yield f"  {name}: {rate:,.1f} calls/s, {load}, {cost}"
-
-    def bar(self) -> RenderableType:
-        line = Table.grid(padding=(0, 2))
-        line.add_row(ProgressBar(self._run.tally.total, self.done, width=30), plain(self.headline()))
-        return Group(line, *(plain(model, "dim") for model in self.models()))
-
-    def _rate(self, count: int) -> float:
-        return max(count, 0) / max(self._samples[-1].at - self._samples[0].at, 1e-3)
-
-
-@contextmanager
-def showing_progress(run: Run, *, verbose: bool) -> Iterator[Callable[[Status], None]]:
-    """Yields the function to give each status."""
-    if err.is_terminal:
-        with Live(console=err, auto_refresh=False, transient=True) as live:
-            yield _Progress(run, _BAR_SECONDS, lambda progress: live.update(progress.bar(), refresh=True)).update
-    elif verbose:
-        yield _Progress(run, _LINE_SECONDS, _print).update
-    else:
-        yield lambda _: None
-
-
-def _print(progress: _Progress) -> None:
-    note("\n".join([f"Progress  {progress.headline()}", *progress.models()]))
-
-
 _MOST_CAUSES = 3
 _MOST_FLIPS = 50
 # Conclusions need every row in memory, so those of a larger run are left to `karenina report`.
@@ -257,6 +177,8 @@ def show_summary(run: Run, ending: Ending) -> None:
         _show_flips(run)
     if run.tally.done and run.tally.kept + run.tally.total <= _MOST_CONCLUDED:
         _show_conclusions(run)
+    if run.tally.first_wrong:
+        _show_failures(run)
     show_causes(run.tally, ending.problems)
     _show_tracebacks(run)
     if len(ending.nodes) > 1:
@@ -269,6 +191,13 @@ def _show_conclusions(run: Run) -> None:
         from karenina.cli.report import show_conclusions
 
         show_conclusions(run.lines, untried(run.plan, run.reader))
+
+
+def _show_failures(run: Run) -> None:
+    from karenina.cli.show import show_failures
+
+    output, wrong = str(run.job.output), sum(counts[Outcome.WRONG] for counts in run.tally.outcomes().values())
+    show_failures(run.reader.lines(run.tally.first_wrong), wrong, None if check_format(output) == "csv" else output)
 
 
 def _show_tracebacks(run: Run) -> None:
@@ -434,12 +363,16 @@ def _commonest(label: str, causes: Counter[str]) -> Iterator[str]:
 
 
 def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: bool) -> None:
+    if not state_location.endswith(STATE_SUFFIX) and files.exists(state_location + STATE_SUFFIX):
+        state_location += STATE_SUFFIX
     saved = load_saved_run(state_location)
-    reader = saved.read()
+    is_running, reader = is_claimed(saved.output or saved.journal.base), saved.read()
     if as_json:
-        sys.stdout.buffer.write(to_json(_as_data(state_location, saved, reader), indent=2) + b"\n")
+        data = {"is_running": is_running} | _as_data(state_location, saved, reader)
+        sys.stdout.buffer.write(to_json(data, indent=2) + b"\n")
         return
     state, tally = saved.state, reader.tally
+    say(f"Status     {'running' if is_running else 'stopped: no process is working on it'}")
     say(f"Progress   {tally.done:,} of {tally.total:,} triples ({_percent(reader):g}%), {tally.pending:,} pending")
     say(f"Benchmark  {state.benchmark_path or 'not saved'}\nOutput     {saved.output or 'none'}")
     say(f"Started    {state.created_at}\nUpdated    {state.last_updated_at}\nReplicates {state.replicate_count}")
@@ -449,8 +382,10 @@ def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: b
         say("\n  ".join(["Pending questions:", *dict.fromkeys(key.question for key in _pending(reader))]) + "\n")
     if tasks:
         say("\n  ".join(["Pending triples:", *map(task_id, _pending(reader))]) + "\n")
-    needs_preset = lacks_secrets(state.config)
-    say(resume_hint(state_location, ["--preset", "PRESET.json"] if needs_preset else []))
+    if is_running:
+        say(f"To watch its answers: karenina show {shlex.quote(state_location)} --follow")
+    else:
+        say(resume_hint(state_location, ["--preset", "PRESET.json"] if lacks_secrets(state.config) else []))
 
 
 def _as_data(state_location: str, saved: SavedRun, reader: JournalReader) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from karenina.schemas.config.secrets import masked_address
 
 # Printing. Text from users and models is shown as it is, and never acts on the terminal.
 _PIPE_WIDTH = 10_000
+_INDENT = " " * 12
 
 
 class _Console(Console):
@@ -57,6 +58,14 @@ def warn(text: str) -> None:
 
 def complain(text: str) -> None:
     err.print(Text("Error: ", "bold red") + plain(text), soft_wrap=True)
+
+
+def labelled(label: str, text: str, style: str = "") -> None:
+    """A text beside its label, or nothing if it is empty. Its lines are indented, so none can pass for a label."""
+    width = len(_INDENT)
+    lines = plain(text, style).wrap(out, max(20, out.width - width)) if out.is_terminal else plain(text).split()
+    for at, line in enumerate(lines if text else ()):
+        out.print(Text(_INDENT if at else f"  {label}".ljust(width)) + line, soft_wrap=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, names: int = 1) -> None:

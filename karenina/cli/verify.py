@@ -12,7 +12,8 @@ from karenina import files
 from karenina.cli.config import access_flags, resumed_config, warn_of_masked_options, with_recorded
 from karenina.cli.job import DEFAULT_RUN_NAME, destination, new_job, read_job
 from karenina.cli.options import Feedback, RunOptions, Wizard
-from karenina.cli.status import resume_hint, show_estimate, show_plan, show_summary, showing_progress, suggest_a_judge
+from karenina.cli.progress import showing_progress
+from karenina.cli.status import resume_hint, show_estimate, show_plan, show_summary, suggest_a_judge
 from karenina.cli.terminal import complain, note, say, warn
 from karenina.display import counted
 from karenina.exceptions import InputError, KareninaError

@@ -57,7 +57,7 @@ def _file_name(location: files.Location) -> str:
     return posixpath.basename(text if files.local_path(text) else text.partition("?")[0])
 
 
-def read_table(location: files.Location, options: Options) -> Table:
+def read_table(location: files.Location, options: Options, errors: str = "strict") -> Table:
     """The messages of InputErrors from here are to follow the location."""
     suffix = posixpath.splitext(table_name(location))[1].lower()
     with files.reading(location) as file, files.explained(location, "read"):
@@ -76,7 +76,7 @@ def read_table(location: files.Location, options: Options) -> Table:
         raise InputError("has no sheets. Leave out --sheet.")
     if suffix == ".parquet":
         return read_parquet(data)
-    text = _decoded(data, options.encoding)
+    text = _decoded(data, options.encoding, errors)
     if suffix == ".json" or (suffix == ".jsonl" and re.match(r"\s*\[\s*\{", text)):
         return read_json(text, options)
     return read_json_lines(text) if suffix in (".jsonl", ".ndjson") else read_delimited(text, options)
@@ -91,10 +91,10 @@ def _unzipped(data: bytes) -> bytes:
     return data
 
 
-def _decoded(data: bytes, encoding: str) -> str:
+def _decoded(data: bytes, encoding: str, errors: str) -> str:
     fix = "Name its encoding, such as --encoding cp1252 or --encoding utf-16."
     try:
-        text = data.decode(encoding).removeprefix("\ufeff")
+        text = data.decode(encoding, errors).removeprefix("\ufeff")
     except LookupError as error:
         raise InputError(f'cannot be read as "{encoding}", which is not an encoding. {fix}') from error
     except UnicodeError as error:

@@ -163,6 +163,7 @@ def _state(job: Job, setup: Setup, questions: Sequence[StoredQuestion], grid: Gr
         run_name=setup.run_name,
         benchmark_path=masked(benchmark),
         benchmark_nearby=_nearby(benchmark, job.journal),
+        benchmark_name=job.checkpoint.name,
         table_options=job.table_options,
         output_path=job.output,
         beside_output=job.output is not None and job.journal == job.output,

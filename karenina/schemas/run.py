@@ -201,6 +201,7 @@ class RunState(BaseModel):
     benchmark_path: str | None
     benchmark_nearby: str | None = None
     """The benchmark's path from the state's folder, which still holds when both are moved."""
+    benchmark_name: str | None = addition(None)
     table_options: dict[str, Any] | None = addition(None)
     """How the benchmark is read, if it is a sheet or was given criteria."""
     output_path: str | None

@@ -48,6 +48,7 @@ class ExportInfo:
     """Tells this run from any other that might be written to the same place."""
     fingerprints: dict[str, str]
     untried: Sequence[Untried] = ()
+    benchmark_name: str | None = None
 
 
 def export_timestamp() -> str:
@@ -74,6 +75,7 @@ def head_of_run(info: ExportInfo) -> Head:
             "total_duration": info.end_time - info.start_time,
             "is_complete": info.is_complete,
         },
+        **({"benchmark_name": info.benchmark_name} if info.benchmark_name else {}),
         "run_fingerprint": info.run_fingerprint,
         "fingerprints": info.fingerprints,
         **({"untried": [item.model_dump() for item in info.untried]} if info.untried else {}),

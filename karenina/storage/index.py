@@ -121,14 +121,14 @@ class JournalReader:
                 if self.index.is_open(triple) and not is_sound(self.journal.prior.read(span), check_row):
                     raise self.journal.prior.damaged(span, _START_AFRESH)
 
-    def follow(self) -> None:
+    def follow(self, on_row: Callable[[int, bytes], None] | None = None) -> None:
         """Count all that was stored since the last call. It needs no claim, so it can follow a live run."""
         self.journal.refresh()
         if not self._prior:
             self._index_prior()
         # Rows are measured first: each is written after its answer, so none is then read without it.
         rows_end = self.journal.rows.size()
-        self.read_up_to(self.journal.answers.size(), rows_end)
+        self.read_up_to(self.journal.answers.size(), rows_end, on_row)
 
     def read_up_to(self, answers_end: int, rows_end: int, on_row: Callable[[int, bytes], None] | None = None) -> None:
         for _, answer in self.index.follow_answers(self.journal.answers, answers_end):
@@ -231,6 +231,9 @@ def _read(log: Log, span: Span, advice: str) -> bytes:
 _MOST_MESSAGES = 1000
 
 
+_FIRST_WRONG = 3
+
+
 class Tally:
     """The counts of a run's outcomes and tokens, kept up as its journal grows."""
 
@@ -241,6 +244,8 @@ class Tally:
         self.answers_bought = 0
         self.spend = [Spend() for _ in (*grid.answerers, *grid.judges)]
         """By model. An answer counts once, however many judges read it, and only if this run bought it."""
+        self.first_wrong: list[int] = []
+        """A triple for each of the first few answers that are wrong."""
         self.unscored: Counter[str] = Counter()
         self.warnings: Counter[str] = Counter()
         self.pending_reasons: dict[int, str] = {}
@@ -309,6 +314,8 @@ class Tally:
         self._done_by_pair[pair] += 1
         if self.before.get(triple, outcome) is not outcome:
             self.changed_outcomes[triple] = outcome
+        if outcome is Outcome.WRONG and all(self._grid.split(other)[0] != unit for other in self.first_wrong):
+            self.first_wrong = sorted([*self.first_wrong, triple])[:_FIRST_WRONG]
         if outcome is Outcome.UNSCORED:
             _count(self.unscored, reason)
         for warning in head.metadata.warnings:

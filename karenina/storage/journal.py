@@ -148,15 +148,19 @@ class FileClaim:
 
     def _lock(self) -> bool:
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        # Whoever asks if a run is alive holds the lock for an instant, which is no reason to refuse this one.
+        if not any(_locks(self._descriptor, fcntl.LOCK_EX, after=seconds) for seconds in (0, 0.02, 0.1)):
             os.close(self._descriptor)
             raise OutputBusyError(
                 f"{self._output}: another run is writing to it. Wait for that run, or choose another output."
-            ) from None
+            )
         # The last holder may have removed the file between our opening and locking it.
         return os.fstat(self._descriptor).st_nlink > 0
+
+    def is_held(self) -> bool:
+        with explained(self._path, "read"), suppress(FileNotFoundError), self._path.open("rb") as file:
+            return not _locks(file.fileno(), fcntl.LOCK_SH)
+        return False
 
     def check(self) -> None:
         """Raise if the claim was lost, which a lock cannot be."""
@@ -166,14 +170,31 @@ class FileClaim:
         os.close(self._descriptor)
 
 
+def _locks(descriptor: int, kind: int, after: float = 0) -> bool:
+    time.sleep(after)
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 Claim: TypeAlias = FileClaim | Lease
+
+
+def _claim_of(output: str) -> Claim:
+    return FileClaim(path) if (path := local_path(output)) else Lease(output)
+
+
+def is_claimed(output: str) -> bool:
+    """Whether a run that writes to `output` is alive."""
+    return _claim_of(output).is_held()
 
 
 @contextmanager
 def claimed(output: str) -> Iterator[Claim]:
     """Be the only run that writes to `output`. Taking the claim also shows that it can be written."""
-    path = local_path(output)
-    claim = FileClaim(path) if path else Lease(output)
+    claim = _claim_of(output)
     claim.acquire()
     try:
         yield claim

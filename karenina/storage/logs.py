@@ -226,6 +226,10 @@ class Lease:
         if self.is_lost:
             raise OutputBusyError(f"{self._output}: {TAKEN_OVER}")
 
+    def is_held(self) -> bool:
+        """Whether anyone has renewed it lately, by the holder's clock."""
+        return (held := files.read(self._url)) is not None and _age(held) < LAPSE_SECONDS
+
     def release(self) -> None:
         self._released.set()
         # If the store is down, the lease lapses by itself, and nobody should wait for that here.
@@ -248,9 +252,7 @@ class Lease:
         if held is None:
             return None
         # Its holder's clock can only shorten the wait to a few renewals, since that clock may be wrong.
-        renewed_at = _read(held).get("renewed_at")
-        age = max(time.time() - renewed_at, 0) if isinstance(renewed_at, int | float) else LAPSE_SECONDS
-        left = max(LAPSE_SECONDS - age, 3 * _RENEW_SECONDS)
+        left = max(LAPSE_SECONDS - _age(held), 3 * _RENEW_SECONDS)
         log.info("Another run has claimed %s. Waiting up to %.0f s to see if it is still alive.", self._output, left)
         deadline = time.monotonic() + left
         while time.monotonic() < deadline:
@@ -269,6 +271,11 @@ class Lease:
 
     def _is_ours(self, held: Version | None) -> bool:
         return held is not None and _read(held).get("owner") == self._owner["owner"]
+
+
+def _age(held: Version) -> float:
+    renewed_at = _read(held).get("renewed_at")
+    return max(time.time() - renewed_at, 0) if isinstance(renewed_at, int | float) else LAPSE_SECONDS
 
 
 def _read(held: Version) -> dict[str, object]:

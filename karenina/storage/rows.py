@@ -81,6 +81,10 @@ class RowSummary(msgspec.Struct):
         return TaskKey(about.question_id, _key_of(about.answering), _key_of(about.parsing), about.replicate)
 
     @property
+    def answerer(self) -> ModelIdentity:
+        return identity_of(self.metadata.answering)
+
+    @property
     def standing(self) -> Standing:
         return standing_of(self.metadata.failure, self.metadata.evaluation_mode, self.template)
 
@@ -111,6 +115,7 @@ class TemplateDetail(TemplateSummary):
     abstention_reasoning: str | None = None
     sufficiency_override_applied: bool | None = None
     sufficiency_reasoning: str | None = None
+    dynamic_decision_reasoning: str | None = None
 
 
 class RubricDetail(msgspec.Struct):
@@ -132,6 +137,21 @@ class RowDetail(RowSummary):
     @property
     def answer(self) -> str:
         return self.template.raw_llm_response if self.template else ""
+
+
+class DeepDetail(msgspec.Struct):
+    attribute_reasoning: dict[str, str] | None = None
+    extracted_excerpts: dict[str, list[dict[str, Any]]] | None = None
+    rubric_trait_reasoning: dict[str, str] | None = None
+    extracted_rubric_excerpts: dict[str, list[dict[str, Any]]] | None = None
+
+
+class RowInFull(RowDetail):
+    """What a person is shown of a row, which includes the judge's reasoning."""
+
+    deep_judgment: DeepDetail | None = None
+    deep_judgment_rubric: DeepDetail | None = None
+    readings: dict[str, Any] | None = None
 
 
 def read_summary(line: bytes, kind: type[H]) -> H | None:

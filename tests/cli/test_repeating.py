@@ -214,7 +214,7 @@ class TestChanges:
         [
             (
                 VERIFY,
-                "Raise max_tokens (--max-tokens) and repeat the command to ask again only those that ran out of tokens.",
+                "Raise max_tokens (--max-tokens) and repeat the command to ask again only those that ran out of tokens",
             ),
             (f"{VERIFY} --overwrite", "repeat the command without --overwrite to ask again only those"),
             (VERIFY.replace("out.json", "out.csv"), "that takes a new run, which buys every answer again."),

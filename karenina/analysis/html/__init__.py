@@ -15,42 +15,63 @@ from typing import NamedTuple
 
 import karenina
 from karenina import files
-from karenina.analysis.conclusions import Comparison, Conclusions, conclusions_from, shown_p
-from karenina.analysis.html.answers import PageAnswers, ReportUnit
+from karenina.analysis.conclusions import Comparison, Conclusions, conclusions_from
 from karenina.analysis.html.markup import Html, joined, span, tag
+from karenina.analysis.html.questions import PageQuestions
 from karenina.analysis.html.sections import Sections
+from karenina.analysis.rows import Unit
 from karenina.analysis.scores import Score, surest_first
-from karenina.display import counted, percent
+from karenina.display import counted, evidence_of, lead_of, percent
 from karenina.exceptions import InputError
 from karenina.storage.journal import STATE_SUFFIX
 
+_MOST_SENTENCES = 3
+
 
 def page_of(report: Conclusions) -> bytes:
-    answers = PageAnswers(report)
-    sections = list(Sections(report, answers))
-    headline, evidence = conclusion(report)
-    style, script, omissions = _asset("page.css"), _asset("page.js"), answers.omissions()
+    questions = PageQuestions(report)
+    sections = list(Sections(report, questions))
+    headline, evidence = _with_corrections(report, *conclusion(report))
+    style, script, omissions = _asset("page.css"), _asset("page.js"), questions.omissions()
+    # The page is for passing on, so it names no folder or bucket.
+    sources = ", ".join(PurePosixPath(source.name).name for source in report.pool.sources)
+    gate = report.gate
+    alarm = [" ".join([f"{gate.headline}.", *gate.failures[:_MOST_SENTENCES]])] if gate and not gate.passed else []
     parts = {
         "style": style,
         "style_hash": _hash(style),
         "script": script,
         "script_hash": _hash(script),
         "version": karenina.__version__,
+        "subject": " · ".join(filter(None, [report.benchmark or sources, report.dates])),
         "headline": headline,
         "evidence": joined(tag("p.evidence", sentence) for sentence in evidence),
         "extent": _extent(report),
-        "cautions": joined(tag("p.caution", note) for note in report.notes),
+        "cautions": joined(tag("p.caution", note) for note in [*alarm, *report.notes]),
         "links": joined(tag("a", section.title, href=f"#{section.id}") for section in sections),
         "sections": joined(
             tag("section", tag("h2", section.title), tag("p.lead", section.lead), section.body, id=section.id)
             for section in sections
         ),
         "omissions": tag("p.caution", omissions, id="omissions") if omissions else "",
-        "data": answers.to_json(),
-        # The page is for passing on, so it names no folder or bucket.
-        "sources": ", ".join(PurePosixPath(source.name).name for source in report.pool.sources),
+        "data": questions.to_json(),
+        "sources": sources,
     }
     return Template(_asset("page.html")).substitute({key: joined([part]) for key, part in parts.items()}).encode()
+
+
+def _with_corrections(report: Conclusions, headline: str, evidence: list[str]) -> tuple[str, list[str]]:
+    """The headline is the judge's, unless people's labels show another winner."""
+    gaps = [(pair, pair.corrected) for pair in report.comparisons if pair.corrected]
+    sentences = [gap.conclusion for _, gap in gaps] or [
+        f"Corrected by people's labels, {report.labels[score.answerer]} has a pass rate of {percent(found.rate)} "
+        f"(95% CI {span(found.low, found.high)})."
+        for score in report.scores
+        if (found := score.corrected)
+    ]
+    if upsets := [gap.conclusion for pair, gap in gaps if gap.winner not in (None, pair.winner)]:
+        return "People's labels change the result", [*upsets[:_MOST_SENTENCES], *evidence]
+    return headline, evidence + sentences * (len(sentences) == 1)
 
 
 def _extent(report: Conclusions) -> str:
@@ -71,22 +92,22 @@ def _hash(text: str) -> str:
 _DATA_SUFFIXES = (".json", ".jsonl", ".jsonld", ".csv", ".parquet", STATE_SUFFIX)
 
 
-def check_destination(location: files.Location, inputs: Iterable[str]) -> None:
-    """Refuse a place that cannot be written, or where the page would replace results."""
+def check_destination(location: files.Location, inputs: Iterable[str], example: str = "report.html") -> None:
+    """Refuse a place that cannot be written, or where a page or a summary would replace results."""
     if any(files.is_same(location, name) for given in inputs for name in (given, given.removesuffix(STATE_SUFFIX))):
-        raise InputError(f"{location}: is also an input of this report. Choose another name, such as report.html.")
+        raise InputError(f"{location}: is also an input of this report. Choose another name, such as {example}.")
     # With its value forgotten, --html would take the first of the results for it.
     if str(location).lower().endswith(_DATA_SUFFIXES):
-        raise InputError(f"{location}: is named like a data file. Give the page a name such as report.html.")
+        raise InputError(f"{location}: is named like a data file. Give it a name such as {example}.")
     with files.explained(location, "write"):
         if path := files.local_path(location):
             if path.exists() and not path.is_file():
-                raise InputError(f"{path}: is a folder or a device. Name a file, such as report.html.")
+                raise InputError(f"{path}: is a folder or a device. Name a file, such as {example}.")
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
         else:
             fs, inner = files.filesystem(location)
             if str(location).endswith("/") or "/" not in inner:
-                raise InputError(f"{location}: is a folder. Name a file in it, such as report.html.")
+                raise InputError(f"{location}: is a folder. Name a file in it, such as {example}.")
             fs.pipe_file(probe := f"{inner}.{uuid.uuid4().hex[:8]}.tmp", b"")
             # The page needs no right to delete.
             with suppress(PermissionError):
@@ -124,7 +145,7 @@ def conclusion(report: Conclusions) -> tuple[str, list[str]]:
 def _across_judges(report: Conclusions, findings: dict[str, Finding]) -> str:
     """Judges that read different answers can reach different claims without differing on any verdict."""
     settled = [judge for judge, found in findings.items() if found.claim != _UNSETTLED]
-    read: dict[str, set[ReportUnit]] = {judge: set() for judge in findings}
+    read: dict[str, set[Unit]] = {judge: set() for judge in findings}
     for row in report.pool.rows:
         if row.is_scored:
             read[row.judge].add(row.unit)
@@ -190,12 +211,12 @@ def _finding(report: Conclusions, scores: list[Score]) -> Finding:
             claim, claim, closest.conclusion, " ".join([*(_passes(report, s) for s in scores), closest.conclusion])
         )
     rates = {score.answerer: percent(score.rate) for score in scores}
+    standing = "they are tied" if closest.is_tie else f"it leads by {lead_of(closest.difference)}"
     sequel = (
-        f"The pass rate of {a} is {rates[closest.a]} against {rates[closest.b]}. Question by question, it leads by "
-        f"{100 * closest.difference:z.1f} points (95% CI {100 * closest.low:z.1f} to {100 * closest.high:.1f}, "
-        f"p {shown_p(closest.p_adjusted)})."
+        f"The pass rate of {a} is {rates[closest.a]} against {rates[closest.b]}. Question by question, {standing} "
+        f"{evidence_of(closest.low, closest.high, closest.p_adjusted)}. {closest.what_would_settle}"
     )
-    return Finding(claim, claim, closest.conclusion, sequel)
+    return Finding(claim, f"{a} and {b} are tied" if closest.is_tie else claim, closest.conclusion, sequel.strip())
 
 
 def _may_yet_have_a_winner(scores: list[Score], pairs: list[Comparison]) -> bool:

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 from itertools import islice
+from urllib.parse import urlencode
 
 from karenina import display
-from karenina.display import counted, percent, visible
+from karenina.display import counted, percent, shortened, visible
 
 # Building HTML. Every string is escaped unless it came from here.
 _LONGEST_TEXT = 1000
@@ -22,7 +23,7 @@ def joined(parts: Iterable[str]) -> Html:
 
 
 def _escaped(text: str) -> str:
-    return escape(visible(cut(text, _LONGEST_TEXT)))
+    return escape(visible(shortened(text, _LONGEST_TEXT)))
 
 
 def tag(name: str, *children: str, **attributes: object) -> Html:
@@ -43,8 +44,12 @@ def table(
     total: int | None = None,
     most: int = 500,
     kind: str = "stacked",
+    rest: Html | None = None,
 ) -> Html:
-    """A table whose rows have names, a chart if there is an `axis`, and figures. `total` includes rows left out."""
+    """A table whose rows have names, a chart if there is an `axis`, and figures.
+
+    `total` includes the rows left out, and `rest` is a link to all of them.
+    """
     if not rows:
         return Html()
     columns = [
@@ -66,7 +71,7 @@ def table(
         # A region that may scroll sideways must be within the keyboard's reach.
         tag("div.scroll", tag(f"table.{kind}", head, *bodies), role="group", aria_label=title, tabindex=0),
         tag("details", tag("summary", counted(len(lines) - _UNFOLDED, "more line"))) if is_folded else "",
-        tag("p.aside", f"Not listed: {missing:,} more. karenina report --json has them all.") if missing else "",
+        tag("p.aside", f"Not listed: {missing:,} more. ", rest or "") if missing else "",
     )
 
 
@@ -78,14 +83,12 @@ def _row(columns: Sequence[tuple[str, str]], cells: Sequence[str], *, is_labelle
     return tag("tr", tag("th.name", cells[0], scope="row"), *others)
 
 
+def link(*text: str, **view: object) -> Html:
+    """A link to the questions, as the page's script filters them by the `view`."""
+    return tag("a", *text, href=f"#questions?{urlencode(view)}")
+
+
 DASH, MINUS = "\N{EN DASH}", "\N{MINUS SIGN}"
-
-
-def cut(text: str, most: int) -> str:
-    """The middle goes, since an answer's conclusion is at its end."""
-    if len(text) <= most * 1.1:
-        return text
-    return f"{text[: most // 2]} [… {len(text) - most:,} characters left out …] {text[-most // 2 :]}"
 
 
 def span(low: float | None, high: float | None) -> str:

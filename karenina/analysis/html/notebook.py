@@ -30,10 +30,8 @@ def report_html(report: Conclusions) -> Html:
         for s in report.scores
         if s.scored or s.unscored or s.pending
     ]
-    traits = [
-        [s.trait, labels[s.answerer], labels[s.judge], s.in_words, span(s.low, s.high), s.scored] for s in report.traits
-    ]
-    remarks = [*(pair.conclusion for pair in report.comparisons), *report.notes][:_MOST_LINES]
+    traits = [[s.trait, labels[s.answerer], labels[s.judge], s.in_words, s.interval, s.scored] for s in report.traits]
+    remarks = [*(report.gate.sentences if report.gate else ()), *report.findings(), *report.notes][:_MOST_LINES]
     return tag(
         _AS_TEXT,
         _table(["answerer", "judge", "pass rate", "95% CI", "passed", "unscored", "pending"], scores[:_MOST_LINES]),

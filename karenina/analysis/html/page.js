@@ -1,210 +1,307 @@
-// The table of answers. Text only ever enters the page as text nodes.
+// The list of questions. Text only ever enters the page as text nodes. The view is kept in the address, after the "#".
 "use strict";
 
-const PAGE_SIZE = 25;
+const PAGE_SIZE = 20;
 const OUTCOMES = {
-  passed: "✓ Passed",
-  wrong: "✕ Wrong",
-  unscored: "! Unscored",
-  pending: "… Pending",
-  rubric_only: "◇ Rubric only",
+  p: { name: "passed", sign: "✓", title: "Passed" },
+  w: { name: "wrong", sign: "✕", title: "Wrong" },
+  u: { name: "unscored", sign: "!", title: "Unscored" },
+  n: { name: "pending", sign: "…", title: "Pending" },
+  r: { name: "rubric_only", sign: "◇", title: "Rubric only" },
 };
-const FLAGS = { disputed: "Disputed", suspect: "Failed by all" };
+const FILTERS = ["search", "only", "answerer", "judge", "outcome", "keyword"];
 
 const byId = (id) => document.getElementById(id);
 const distinct = (values) => [...new Set(values)];
-const { models, answers } = JSON.parse(byId("data").textContent);
-const inOrder = [...answers].sort((a, b) => a.question - b.question || a.answerer - b.answerer || a.replicate - b.replicate);
-const hasReplicates = answers.some((answer) => answer.replicate > 1);
-const judges = distinct(answers.flatMap((answer) => answer.verdicts.map((verdict) => verdict.judge)));
+const number = (count) => count.toLocaleString("en");
+const data = JSON.parse(byId("data").textContent);
+const { models, heads, answers, tags, tagged } = data;
+// The verdicts are a grid of letters, with a line for each question. A capital marks one that a person overruled.
+const columns = data.columns.map(([answerer, replicate, judge], at) => ({ answerer, replicate, judge, at }));
+const verdicts = data.verdicts.toLowerCase();
+const markOf = (question, column) => verdicts[question * columns.length + column.at];
+const questions = tagged.map((_, question) => question);
+const answerers = distinct(columns.map((column) => column.answerer));
+const judges = distinct(columns.map((column) => column.judge));
+const hasReplicates = columns.some((column) => column.replicate > 1);
+const units = groups(columns, (column) => `${column.answerer} ${column.replicate}`);
 const form = byId("filters");
-const filters = form.elements;
-const list = byId("list").tBodies[0];
-const state = { matches: inOrder, page: 0, question: null, open: new Set() };
+const list = byId("list");
+let view = new URLSearchParams();
+let matches = questions;
+let patterns = [];
 
-// `name` may carry classes, as in "td.name". Children that are empty are left out.
+function groups(items, key) {
+  const found = new Map();
+  for (const item of items) found.set(key(item), [...(found.get(key(item)) ?? []), item]);
+  return [...found.values()];
+}
+
+// `name` may carry classes, as in "p.passage". Children that are empty are left out.
 function element(name, ...children) {
   const [kind, ...classes] = name.split(".");
   const node = document.createElement(kind);
   if (classes.length) node.className = classes.join(" ");
-  node.append(...children.filter(Boolean));
+  node.append(...children.flat().filter(Boolean));
   return node;
 }
 
-const heading = (scope, ...children) => Object.assign(element("th", ...children), { scope });
-const outcome = (verdict) => element(`span.outcome.${verdict.outcome}`, OUTCOMES[verdict.outcome]);
+// Searching. The command line folds and searches by the same rules.
+
+const PLAIN = [[/[\u0300-\u036f]/g, ""], [/[‘’ʼ]/g, "'"], [/[“”„]/g, '"'], [/[‐‑–—−]/g, "-"], [/ß/g, "ss"], [/ς/g, "σ"]];
+// A letter or digit, unless it is of a script that puts no spaces between its words.
+const IN_A_WORD = "(?![\\u0e00-\\u0eff\\u3040-\\u30ff\\u3400-\\u9fff])[\\p{L}\\p{N}]";
+const isInAWord = (character) => new RegExp(IN_A_WORD, "u").test(character ?? "");
+const folded = (text) => PLAIN.reduce((so, [from, to]) => so.replace(from, to), text.normalize("NFKD").toLowerCase());
+
+function patternsOf(query) {
+  const terms = [...folded(query).matchAll(/"([^"]*)"?|([^\s"]+)/g)].map((found) => [...(found[1] ?? found[2]).trim()]);
+  return terms.filter((term) => term.length).map((term) => {
+    const isOpen = term.at(-1) === "*" && isInAWord(term.at(-2));
+    const literal = term.slice(0, isOpen ? -1 : undefined).join("").replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+    const start = isInAWord(term[0]) ? `(?<!${IN_A_WORD})` : "";
+    const end = isInAWord(term.at(-1)) ? `(?!${IN_A_WORD})` : "";
+    return new RegExp(start + literal.replace(/\s+/g, "\\s+") + end, "gu");
+  });
+}
+
+const searchable = [];
+function hasWords(question) {
+  const [id, ...texts] = heads[question] ?? [];
+  searchable[question] ??= folded([...texts, ...(answers[question] ?? []).map((cell) => cell?.answer)].join("\0"));
+  return id === view.get("search").trim() || patterns.every((pattern) => searchable[question].search(pattern) >= 0);
+}
+
+// Folding changes a text's length, so each folded character remembers the one that it came from.
+function highlighted(text) {
+  if (!patterns.length) return [text];
+  const characters = [...text];
+  const plain = characters.map(folded);
+  const origins = plain.flatMap((part, at) => Array(part.length).fill(at));
+  const isFound = characters.map(() => false);
+  for (const found of patterns.flatMap((pattern) => [...plain.join("").matchAll(pattern)])) {
+    isFound.fill(true, origins[found.index], origins[found.index + found[0].length] ?? characters.length);
+  }
+  const starts = isFound.flatMap((is, at) => (is === isFound[at - 1] ? [] : [at]));
+  return starts.map((start, at) => {
+    const part = characters.slice(start, starts[at + 1]).join("");
+    return isFound[start] ? element("mark", part) : part;
+  });
+}
 
 // Filtering
 
-function offer(select, values, label) {
-  for (const value of values) select.append(new Option(label(value), value));
-  select.parentElement.hidden = values.length < (select === filters.keyword ? 1 : 2);
+// The share of passes among the columns' verdicts, which is NaN if they have none.
+function share(question, among) {
+  let [passed, scored] = [0, 0];
+  for (const column of among) {
+    const mark = markOf(question, column);
+    passed += mark === "p";
+    scored += mark === "p" || mark === "w";
+  }
+  return passed / scored;
 }
 
-function searchable(answer) {
-  const verdicts = answer.verdicts.map((verdict) => [verdict.answer, verdict.reasons, verdict.fields?.map((field) => field.slice(0, 3))]);
-  return [answer.id, answer.text, answer.expected, answer.answer, answer.keywords, verdicts].flat(4).join("\n").toLowerCase();
+const isMixed = (question, among) => share(question, among) % 1 > 0;
+const contests = groups(columns, (column) => column.judge).map((own) => groups(own, (column) => column.answerer));
+const differ = (shares) => distinct(shares.filter((value) => value >= 0)).length > 1;
+const LISTS = {
+  split: { title: "Answerers differ", has: (q) => contests.some((sides) => differ(sides.map((side) => share(q, side)))) },
+  disputed: { title: "Disputed", isFlag: true, has: (q) => units.some((unit) => isMixed(q, unit)) },
+};
+for (const [key, { title, questions: listed }] of Object.entries(data.lists)) {
+  const members = new Set(listed);
+  LISTS[key] = { title, isFlag: true, has: (question) => members.has(question) };
 }
+
+const chosen = (name) => (view.has(name) ? Number(view.get(name)) : null);
+const isComparing = () => models[chosen("better")] !== undefined && models[chosen("than")] !== undefined;
 
 function filter() {
-  const words = filters.search.value.toLowerCase().split(/\s+/).filter(Boolean);
-  const [answerer, judge, wanted, keyword] = ["answerer", "judge", "outcome", "keyword"].map((name) => filters[name].value);
-  const flags = Object.keys(FLAGS).filter((flag) => filters[flag].checked);
-  const allows = (chosen, value) => chosen === "" || chosen === String(value);
-  state.matches = inOrder.filter(
-    (answer) =>
-      (state.question === null || answer.question === state.question) &&
-      allows(answerer, answer.answerer) &&
-      (keyword === "" || answer.keywords.includes(keyword)) &&
-      (!flags.length || flags.includes(answer.flag)) &&
-      answer.verdicts.some((verdict) => allows(judge, verdict.judge) && allows(wanted, verdict.outcome)) &&
-      words.every((word) => (answer.searchable ??= searchable(answer)).includes(word)),
-  );
-  state.page = 0;
+  const [answerer, judge, only] = [chosen("answerer"), chosen("judge"), chosen("question")];
+  const of = (who) => columns.filter((column) => (who ?? column.answerer) === column.answerer && (judge ?? column.judge) === column.judge);
+  const [among, better, worse] = [answerer, chosen("better"), chosen("than")].map(of);
+  const marks = Object.keys(OUTCOMES).filter((mark) => (view.get("outcome") ?? OUTCOMES[mark].name) === OUTCOMES[mark].name);
+  const keyword = view.get("keyword");
+  patterns = patternsOf(view.get("search") ?? "");
+  const tests = [
+    only !== null && ((question) => question === only),
+    (question) => among.some((column) => marks.includes(markOf(question, column))),
+    keyword !== null && ((question) => tags[tagged[question]].includes(keyword)),
+    isComparing() && ((question) => share(question, better) > share(question, worse)),
+    LISTS[view.get("only")]?.has,
+    patterns.length && hasWords,
+  ].filter(Boolean);
+  matches = questions.filter((question) => tests.every((test) => test(question)));
 }
 
-// An opened answer
+// An opened question
 
-function passage(title, text, kind = "") {
-  return text && element("div", element("h4", title), element(`p.passage${kind}`, text));
-}
+const passage = (title, text) => text && element("div", element("h4", title), element("p.passage", highlighted(text)));
+const outcomeOf = (question, column) => OUTCOMES[markOf(question, column)];
+const isOverruled = (question, column) => /[A-Z]/.test(data.verdicts[question * columns.length + column.at]);
+const present = (question, among) => among.filter((column) => outcomeOf(question, column));
 
-function sideBySide(verdicts) {
-  const line = (name, expected, cell) =>
-    element("tr", heading("row", name), element("td", expected), ...verdicts.map((verdict) => element("td", ...cell(verdict))));
-  const named = (verdict, part, name) => verdict[part]?.find((item) => item[0] === name);
-  const names = (part) => distinct(verdicts.flatMap((verdict) => (verdict[part] ?? []).map((item) => item[0])));
-  const fields = names("fields").map((name) => {
-    const expected = distinct(verdicts.map((verdict) => named(verdict, "fields", name)?.[1]).filter(Boolean));
-    return line(name, element("code", expected.join("\n")), (verdict) => {
-      const [, , found, passed] = named(verdict, "fields", name) ?? [];
-      const mark = passed != null && element(`span.mark.${passed ? "passed" : "wrong"}`, passed ? "✓ matches" : "✕ differs");
-      return [element("code", found ?? "–"), mark];
-    });
-  });
-  const traits = names("traits").map((name) => line(`Trait: ${name}`, "", (verdict) => [named(verdict, "traits", name)?.[1] ?? "–"]));
-  const reasons =
-    verdicts.some((verdict) => verdict.reasons) &&
-    line("Reasons", "", (verdict) => (verdict.reasons ?? []).map((reason) => element("p", reason)));
-  const titles = ["Field", "Expected", ...verdicts.map((verdict) => `Read by ${models[verdict.judge]}`)];
-  const table = element(
-    "table.readings",
-    element("thead", element("tr", ...titles.map((title) => heading("col", title)))),
-    element("tbody", ...fields, line("Outcome", "", (verdict) => [outcome(verdict)]), reasons, ...traits),
-  );
-  return Object.assign(element("div.scroll", table), { tabIndex: 0, role: "group", ariaLabel: "The judges' readings" });
-}
-
-function details(answer) {
-  const about = [`Id: ${answer.id}`, answer.keywords.length && `Keywords: ${answer.keywords.join(", ")}`];
-  const others = answer.verdicts.map((verdict) => passage(`Answer shown to ${models[verdict.judge]}`, verdict.answer, ".reply"));
-  const cell = element(
-    "td",
-    element(
-      "div.texts",
-      element("div", passage("Question", answer.text), passage("Expected", answer.expected), element("small", about.filter(Boolean).join(" · "))),
-      element("div", passage("Answer", answer.answer, ".reply") || passage("Answer", "None was given.", ".faint"), ...others),
+function reading(question, column) {
+  const { name, sign, title } = outcomeOf(question, column);
+  const { fields = [], reasons = [], reasoning = [], traits = [] } = answers[question]?.[column.at] ?? {};
+  const line = (term, ...content) => [element("dt", term), element("dd", ...content)];
+  const lines = [
+    ...fields.map(([field, expected, read, isMatch]) =>
+      line(
+        fields.length > 1 || field !== "answer" ? `Read: ${field}` : "Read",
+        element("code", read ?? "–"),
+        isMatch !== null && element(`span.mark.${isMatch ? "passed" : "wrong"}`, isMatch ? "✓ matches" : "✕ differs"),
+        !isMatch && expected !== null && element("small", "expected ", element("code", expected)),
+      ),
     ),
-    sideBySide(answer.verdicts),
+    reasons.length ? line("Why", reasons.map((reason) => element("p", reason))) : [],
+    ...reasoning.map(([subject, said]) => line(`Judge on ${subject}`, said)),
+    ...traits.map(([trait, score]) => line(`Trait: ${trait}`, score)),
+  ];
+  const by = isOverruled(question, column) ? `by a person, overruling ${models[column.judge]}` : `by ${models[column.judge]}`;
+  const verdict = element("p.verdict", element(`span.outcome.${name}`, `${sign} ${title}`), element("small", by));
+  return element("div.reading", verdict, element("dl", lines.flat()));
+}
+
+function answer(question, unit) {
+  const texts = distinct(unit.map((column) => answers[question]?.[column.at]?.answer).filter(Boolean));
+  const lack = answers[question] ? element("p.faint", "No answer.") : element("p.omitted", "This answer's text is left out of the page.");
+  return element(
+    "article.answer",
+    element("h4", element("bdi", models[unit[0].answerer]), hasReplicates && `, replicate ${unit[0].replicate}`),
+    texts.length ? texts.map((text) => element("p.passage.reply", highlighted(text))) : lack,
+    unit.map((column) => reading(question, column)),
   );
-  return element("tr.details", Object.assign(cell, { colSpan: 3 }));
+}
+
+function details(question) {
+  const [id, text, expected] = heads[question] ?? [];
+  const keywords = tags[tagged[question]];
+  const sides = isComparing() ? [chosen("better"), chosen("than")] : answerers;
+  const shown = sides.flatMap((side) => units.filter((unit) => unit[0].answerer === side)).map((unit) => present(question, unit));
+  const link = Object.assign(element("a", "Link to this question"), { href: `#questions?question=${question}` });
+  return element(
+    "div.details",
+    element("div.texts", passage("Question", text), passage("Expected", expected)),
+    element("div.answers", shown.filter((unit) => unit.length).map((unit) => answer(question, unit))),
+    element("small.about", id && `Id: ${id} · `, keywords.length && `Keywords: ${keywords.join(", ")} · `, link),
+  );
 }
 
 // The list
 
-function lines(answer) {
-  const button = Object.assign(element("button", element("span", answer.text.slice(0, 400) || answer.id)), { type: "button" });
-  const verdicts = answer.verdicts.map((verdict) =>
-    element("div.verdict", outcome(verdict), judges.length > 1 && element("small", models[verdict.judge])),
-  );
-  const row = element(
-    "tr.answer",
-    heading("row", button, answer.flag && element("span.flag", FLAGS[answer.flag])),
-    element("td", models[answer.answerer], hasReplicates && element("small", `replicate ${answer.replicate}`)),
-    element("td", ...verdicts),
-  );
-  let opened = state.open.has(answer) && details(answer);
-  button.ariaExpanded = Boolean(opened);
-  row.addEventListener("click", () => {
-    if (state.open.delete(answer)) {
-      opened.remove();
-    } else {
-      state.open.add(answer);
-      row.after((opened ||= details(answer)));
-    }
-    button.ariaExpanded = state.open.has(answer);
+function tally(question, answerer) {
+  const signs = present(question, columns.filter((column) => column.answerer === answerer)).map((column) => {
+    const { name, sign, title } = outcomeOf(question, column);
+    const said = `${title}, by ${isOverruled(question, column) ? "a person" : models[column.judge]}`;
+    return Object.assign(element(`span.outcome.${name}`, sign), { title: said, role: "img", ariaLabel: said });
   });
-  return opened ? [row, opened] : [row];
+  return signs.length && element("span.tally", element("bdi", models[answerer]), signs);
 }
 
-const pageCount = () => Math.max(1, Math.ceil(state.matches.length / PAGE_SIZE));
+// Where the reader came to see answers, they are open at first. The address lists the questions that are otherwise.
+const opensAtFirst = () => isComparing() || view.has("question") || view.has("search");
+const toggled = () => new Set((view.get("toggled") ?? "").split(".").filter(Boolean));
+
+function item(question) {
+  const [id, text] = heads[question] ?? [];
+  const title = id === undefined ? element("span.omitted", `Question ${number(question + 1)}: its text is left out of the page.`) : element("span", highlighted(text.slice(0, 400) || id));
+  const button = Object.assign(element("button", title), { type: "button" });
+  const flags = Object.values(LISTS).filter((own) => own.isFlag && own.has(question)).map((own) => element("span.flag", own.title));
+  const omitted = id !== undefined && !answers[question] && element("span.flag.omitted", "Answers' text left out");
+  const head = element("div.head", button, element("div.tallies", answerers.map((who) => tally(question, who)), flags, omitted));
+  const node = element("li.question", head);
+  const draw = () => {
+    const isOpen = opensAtFirst() !== toggled().has(String(question));
+    button.ariaExpanded = isOpen;
+    node.querySelector(".details")?.remove();
+    if (isOpen) node.append(details(question));
+  };
+  head.addEventListener("click", () => {
+    const others = toggled();
+    if (!others.delete(String(question))) others.add(question);
+    change({ toggled: [...others].join(".") });
+    draw();
+  });
+  draw();
+  return node;
+}
+
+const pageCount = () => Math.max(1, Math.ceil(matches.length / PAGE_SIZE));
+const page = () => Math.min(Math.max(Math.floor(chosen("page")) || 1, 1), pageCount());
 
 function render() {
-  const start = state.page * PAGE_SIZE;
-  const number = (count) => count.toLocaleString("en");
-  list.replaceChildren(...state.matches.slice(start, start + PAGE_SIZE).flatMap(lines));
-  const scope = state.question === null ? "" : " (one question only)";
-  byId("count").textContent = `${number(state.matches.length)} of ${number(answers.length)} answers${scope}`;
-  byId("position").textContent = `Page ${number(state.page + 1)} of ${number(pageCount())}`;
+  list.replaceChildren(...matches.slice((page() - 1) * PAGE_SIZE, page() * PAGE_SIZE).map(item));
+  const scope = isComparing() ? `, on which ${models[chosen("better")]} did better than ${models[chosen("than")]}` : "";
+  const hint = patterns.length && !matches.length ? ". The search is by whole words: end one with * for any ending." : "";
+  byId("count").textContent = `${number(matches.length)} of ${number(questions.length)} questions${scope}${hint}`;
+  byId("position").textContent = `Page ${number(page())} of ${number(pageCount())}`;
   byId("pager").hidden = pageCount() === 1;
   // A button that is really disabled would drop the keyboard's focus.
-  byId("previous").ariaDisabled = state.page === 0;
-  byId("next").ariaDisabled = state.page === pageCount() - 1;
+  byId("previous").ariaDisabled = page() === 1;
+  byId("next").ariaDisabled = page() === pageCount();
 }
 
-function turn(step) {
-  state.page = Math.min(Math.max(state.page + step, 0), pageCount() - 1);
-  render();
-  byId("pager").scrollIntoView({ block: "nearest" });
+function lookAtList() {
+  list.querySelector("button")?.focus({ preventScroll: true });
+  byId("count").scrollIntoView();
 }
 
-function clear() {
-  for (const control of filters) {
-    if (control.type === "checkbox") control.checked = false;
-    else if (control.name) control.value = "";
-  }
-  state.question = null;
+// The address
+
+// Some browsers refuse more than a hundred changes of address in ten seconds, so the view changes first.
+function change(changes, section = "questions") {
+  for (const [name, value] of Object.entries(changes)) value === "" ? view.delete(name) : view.set(name, value);
+  queueMicrotask(() => history.replaceState(null, "", `#${section}?${view}`));
 }
 
-// A link from a dispute opens that answer, and one from a question opens the first answer to it.
-function follow(link) {
-  clear();
-  state.question = Number(link.dataset.question);
+// A link to a section has no "?", and leaves the view as it is.
+function arrive() {
+  const [, section, query] = location.hash.match(/^#?([^?]*)(?:\?(.*))?$/);
+  if (query !== undefined) view = new URLSearchParams(query);
+  else if (view.size) change({}, section);
+  for (const name of FILTERS) form.elements[name].value = view.get(name) ?? "";
   filter();
-  const target = answers[link.dataset.answer] ?? state.matches[0];
-  const index = state.matches.indexOf(target);
-  state.open = new Set([target]);
-  state.page = Math.floor(index / PAGE_SIZE);
   render();
-  location.hash = "answers";
-  list.querySelectorAll(".answer button")[index % PAGE_SIZE].focus();
+  if (section === "questions" && query) lookAtList();
+  else if (section && query !== undefined) byId(section)?.scrollIntoView();
 }
 
-offer(filters.answerer, distinct(answers.map((answer) => answer.answerer)).sort((a, b) => a - b), (model) => models[model]);
-offer(filters.judge, judges, (model) => models[model]);
-const outcomes = new Set(answers.flatMap((answer) => answer.verdicts.map((verdict) => verdict.outcome)));
-offer(filters.outcome, Object.keys(OUTCOMES).filter((name) => outcomes.has(name)), (name) => OUTCOMES[name].slice(2));
-offer(filters.keyword, distinct(answers.flatMap((answer) => answer.keywords)).filter(Boolean).sort(), String);
-for (const flag of Object.keys(FLAGS)) filters[flag].parentElement.hidden = !answers.some((answer) => answer.flag === flag);
+function offer(name, values, label, fewest = 2) {
+  for (const value of values) form.elements[name].append(new Option(label(value), value));
+  form.elements[name].parentElement.hidden = values.length < fewest;
+}
+
+const outcomes = Object.entries(OUTCOMES).filter(([mark]) => verdicts.includes(mark)).map(([, outcome]) => outcome);
+offer("only", Object.keys(LISTS).filter((key) => questions.some(LISTS[key].has)), (key) => LISTS[key].title, 1);
+offer("answerer", answerers, (model) => models[model]);
+offer("judge", judges, (model) => models[model]);
+offer("outcome", outcomes.map((outcome) => outcome.name), (name) => outcomes.find((outcome) => outcome.name === name).title);
+offer("keyword", distinct(tags.flat()).filter(Boolean).sort().slice(0, 2000), String, 1);
 
 form.addEventListener("submit", (event) => event.preventDefault());
-form.addEventListener("input", () => {
-  state.question = null;
+form.addEventListener("input", ({ target }) => {
+  change({ [target.name]: target.value, page: "", question: "", toggled: "" });
   filter();
   render();
 });
 form.addEventListener("reset", () => {
-  clear();
+  view = new URLSearchParams();
+  change({});
   filter();
   render();
 });
-byId("previous").addEventListener("click", () => turn(-1));
-byId("next").addEventListener("click", () => turn(1));
-for (const link of document.querySelectorAll("a[data-question]")) {
-  link.addEventListener("click", (event) => {
-    event.preventDefault();
-    follow(link);
+for (const [id, step] of [["previous", -1], ["next", 1]]) {
+  byId(id).addEventListener("click", () => {
+    if (byId(id).ariaDisabled === "true") return;
+    change({ page: page() + step, toggled: "" });
+    render();
+    lookAtList();
   });
 }
-render();
+addEventListener("hashchange", arrive);
+// Following a link to the view that is already shown changes no address.
+addEventListener("click", ({ target }) => target.closest?.("a")?.href === location.href && arrive());
 byId("browser").hidden = false;
+arrive();

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from karenina.analysis.conclusions import Comparison, Conclusions, shown_p
-from karenina.analysis.html.answers import LISTED, PageAnswers
+from karenina.analysis.conclusions import Comparison, Conclusions
 from karenina.analysis.html.markup import (
     DASH,
     RATES,
@@ -14,6 +13,7 @@ from karenina.analysis.html.markup import (
     Scale,
     around_zero,
     joined,
+    link,
     points,
     range_note,
     rate_bar,
@@ -21,12 +21,20 @@ from karenina.analysis.html.markup import (
     table,
     tag,
 )
-from karenina.analysis.scores import RANGE_LEGEND, KeywordScore, Score, TraitScore, replicate_rates, surest_first
-from karenina.display import counted, opening, percent
+from karenina.analysis.html.questions import LISTED, PageQuestions
+from karenina.analysis.scores import RANGE_LEGEND, KeywordScore, Score, replicate_rates, surest_first
+from karenina.analysis.traits import TraitScore
+from karenina.display import counted, opening, percent, shown_p, visible
 from karenina.schemas.results.failure import CAUSES
 
 _HEADINGS = {
+    "gate": ("Gate", "Each count opens its questions."),
     "scores": ("Pass rates", "A dot is a pass rate, and its bar is the 95% interval."),
+    "labels": (
+        "People's labels",
+        "A corrected rate is the one that people would have found, estimated from their labels on a random sample. "
+        "False passes are out of the answers that they call wrong, and false fails out of the rest.",
+    ),
     "unanswered": (
         "No answer",
         "These answers count as wrong. Each is counted once, however many judges have a row for it.",
@@ -34,7 +42,7 @@ _HEADINGS = {
     "comparisons": (
         "Comparisons",
         "The gap in percentage points, paired by question. A filled dot is a significant gap, and a hollow one is too "
-        "close to call or undecided. The split counts the questions on which each did better.",
+        "close to call or undecided. The split counts the questions on which each did better, and opens them.",
     ),
     "replicates": (
         "Replicates",
@@ -42,7 +50,7 @@ _HEADINGS = {
     ),
     "judges": ("Judges", "Kappa is agreement beyond chance: 1 is perfect, and 0 is none."),
     "keywords": ("Keywords", "Pass rates with their 95% intervals."),
-    "rubric": ("Rubric", "A yes-or-no trait shows its share of yes, with a 95% interval."),
+    "rubric": ("Rubric", "A yes-or-no trait shows its share of yes, and a numeric one its mean, with 95% intervals."),
     "suspects": (
         "Failed by all",
         "No answerer passed these questions. Where the answers agree, check the ground truth. Once it is corrected, "
@@ -62,17 +70,19 @@ class Section(NamedTuple):
 @dataclass(frozen=True)
 class Sections:
     report: Conclusions
-    answers: PageAnswers
+    questions: PageQuestions
 
     def __iter__(self) -> Iterator[Section]:
         parts = {
+            "gate": self._gate(),
             "scores": self._scores(),
+            "labels": self._labels(),
             "unanswered": self._unanswered(),
             "comparisons": self._comparisons(),
             "replicates": self._replicates(),
             "judges": self._judges(),
             "keywords": self._by_judge(keywords),
-            "rubric": self._by_judge(traits),
+            "rubric": self._rubric(),
             "suspects": self._suspects(),
             "usage": self._usage(),
         }
@@ -93,6 +103,69 @@ class Sections:
     def _pair(self, score: Score) -> list[str]:
         return [self._name(score.answerer), self._name(score.judge)]
 
+    def _count(self, count: int, **view: object) -> Html:
+        """A figure that opens its questions. The view may name models."""
+        numbers = {key: self.questions.models.get(str(value), value) for key, value in view.items()}
+        return link(f"{count:,}", **numbers) if count else tag("span.faint", "0")
+
+    def _gate(self) -> Iterator[Html]:
+        if not (gate := self.report.gate):
+            return
+        yield tag("p", tag("b" if gate.passed else "b.warn", f"{gate.headline}. "))
+        yield joined(tag("p", sentence) for sentence in gate.sentences)
+        rows = [
+            [
+                *map(self._name, (c.answerer, c.judge)),
+                *map(percent, (c.before, c.now)),
+                self._count(len(c.fell), only=f"worse-{number}"),
+                self._count(len(c.rose), only=f"better-{number}"),
+            ]
+            for number, c in enumerate(gate.changes)
+            if c.questions
+        ]
+        yield table("Against the baseline", ["Answerer", "Judge"], ["Baseline", "Now", "Worse", "Better"], rows)
+
+    def _labels(self) -> Iterator[Html]:
+        rows = [
+            [
+                self._both(s.answerer, "by", s.judge),
+                rate_bar(c.rate, c.low, c.high),
+                *(tag("b", percent(c.rate)), span(c.low, c.high), percent(s.rate), f"{c.labels:,}"),
+            ]
+            for s in self.report.scores
+            if (c := s.corrected)
+        ]
+        yield table("Corrected", ["Answerer"], ["Corrected", "95% CI", "As judged", "Labels"], rows, axis=RATES.axis())
+        rows = [
+            [
+                self._name(errors.judge),
+                *(
+                    joined(
+                        [
+                            self._count(rate.count, only=f"false-{key}-{self.questions.models[errors.judge]}"),
+                            f" of {rate.of:,}",
+                            tag("small", f"{percent(rate.rate)}, 95% CI {span(rate.low, rate.high)}")
+                            if rate.of
+                            else "",
+                        ]
+                    )
+                    for key, rate in (("passes", errors.false_passes), ("fails", errors.false_fails))
+                ),
+            ]
+            for errors in self.report.judge_errors
+        ]
+        yield table("Judges' errors", ["Judge"], ["False passes", "False fails"], rows)
+        if overruled := self.report.overruled:
+            yield tag(
+                "p.aside", "Labels picked by hand overrule ", link(counted(len(overruled), "row"), only="overruled")
+            )
+
+    def _rubric(self) -> Iterator[Html]:
+        yield from self._by_judge(traits)
+        pairs = sorted(self.report.trait_comparisons, key=lambda pair: pair.higher is None)
+        rows = [[pair.conclusion, self._name(pair.judge), f"{pair.questions:,}"] for pair in pairs]
+        yield table("Comparisons of traits", ["Comparison, paired by question", "Judge"], ["Questions"], rows, most=200)
+
     def _scores(self) -> Iterator[Html]:
         has_ranges = any(score.is_open for score in self.report.scores)
         for judge, heading in self._judged():
@@ -104,12 +177,16 @@ class Sections:
                     tag("b", percent(s.rate)),
                     span(s.low, s.high),
                     f"{s.passed:,}/{s.scored:,}",
-                    *(tag("b.warn" if count else "span.faint", f"{count:,}") for count in (s.unscored, s.pending)),
+                    *(
+                        self._count(count, answerer=s.answerer, judge=judge, outcome=outcome)
+                        for outcome, count in (("wrong", s.scored - s.passed), ("unscored", s.unscored))
+                    ),
+                    tag("b.warn" if s.pending else "span.faint", f"{s.pending:,}"),
                     *([span(s.rate_min, s.rate_max) if s.is_open else DASH] if has_ranges else []),
                 ]
                 for s in surest_first(scores)
             ]
-            figures = ["Pass rate", "95% CI", "Passed", "Unscored", "Pending", *(["Range"] if has_ranges else [])]
+            figures = ["Pass rate", "95% CI", "Passed", "Wrong", "Unscored", "Pending", *["Range"] * has_ranges]
             yield from _headed(heading, table("Pass rates", ["Answerer"], figures, rows, axis=RATES.axis()))
         if has_ranges:
             yield tag("p.aside", f"{RANGE_LEGEND} It is drawn as a band, and its lower end sets the order.")
@@ -138,20 +215,25 @@ class Sections:
             yield from _headed(heading, table("Comparisons", ["Pair"], figures, rows, axis=scale.axis(), most=200))
 
     def _comparison(self, pair: Comparison, scale: Scale) -> list[str]:
-        verb, verdict = ("beats", "") if pair.winner else ("and", "Too close to call · ")
+        verb, verdict = ("beats", "") if pair.winner else ("and", "Tied · " if pair.is_tie else "Too close to call · ")
         if not pair.is_settled:
             verdict = "Depends on unscored or pending rows · "
         allowed = pair.difference_min, pair.difference_max
         gaps = tag("small", f"range {' to '.join(map(points, allowed))}") if pair.allowed_gap else ""
+        remarks = [f"{verdict}{pair.test} test", *pair.sequels]
+        wins = [
+            self._count(count, better=better, than=worse, judge=pair.judge)
+            for count, better, worse in ((pair.a_better, pair.a, pair.b), (pair.b_better, pair.b, pair.a))
+        ]
         return [
-            joined([self._both(pair.a, verb, pair.b), tag("small", f"{verdict}{pair.test} test")]),
+            joined([self._both(pair.a, verb, pair.b), *(tag("small", remark) for remark in remarks)]),
             scale.bar(
                 pair.difference, pair.low, pair.high, pair.conclusion, is_hollow=not pair.winner, allowed=allowed
             ),
             joined([tag("b", points(pair.difference)), gaps]),
             f"{points(pair.low)} to {points(pair.high)}",
             shown_p(pair.p_adjusted).removeprefix("= "),
-            f"{pair.a_better:,} to {pair.b_better:,}",
+            joined([wins[0], " to ", wins[1]]),
             f"{pair.questions:,}",
         ]
 
@@ -165,7 +247,7 @@ class Sections:
         yield table("Replicates", ["Answerer", "Judge"], [*(f"pass@{k}" for k in ks), "Consistent"], rows)
 
     def _judges(self) -> Iterator[Html]:
-        pairs, places = self.report.agreement, self.answers.places
+        pairs, disputes = self.report.agreement, self.report.disputes
         rows = [
             [
                 self._both(pair.a, "and", pair.b),
@@ -177,27 +259,20 @@ class Sections:
             for pair in pairs
         ]
         yield table("Agreement", ["Judges"], ["Agree", "Kappa", "Answers", "Disputed"], rows)
-        disputes = [(pair, dispute) for pair in pairs for dispute in pair.disputed]
-        held = [
-            (places[unit], p, d) for p, d in disputes if (unit := (d.question_id, d.answerer, d.replicate)) in places
-        ]
-        listed = sorted(held, key=lambda item: item[0])[:LISTED]
-        asked = {dispute.question_id for *_, dispute in listed}
-        texts = {row.question.id: row.question.text for row in self.report.pool.rows if row.question.id in asked}
         rows = [
             [
-                self._link(dispute.question_id, texts[dispute.question_id], data_answer=place),
-                *map(self._name, (dispute.answerer, dispute.passed_by, p.b if dispute.passed_by == p.a else p.a)),
+                self._link(found.question_id),
+                self._name(found.answerer),
+                *(", ".join(map(self.report.labels.__getitem__, side)) for side in (found.passed_by, found.failed_by)),
             ]
-            for place, p, dispute in listed
+            for found in disputes[:LISTED]
         ]
-        names = ["Question", "Answerer", "Passed by", "Failed by"]
-        yield from _headed(tag("h3", "Disputed answers"), table("Disputes", names, [], rows, total=len(disputes)))
+        names, rest = ["Question", "Answerer", "Passed by", "Failed by"], link("See them all.", only="disputed")
+        listed = table("Disputes", names, [], rows, total=len(disputes), rest=rest)
+        yield from _headed(tag("h3", "Disputed answers"), listed)
 
-    def _link(self, question: str, text: str, **attributes: object) -> Html:
-        if (number := self.answers.questions.get(question)) is None:
-            return joined([opening(text), tag("small", "Its rows are not in this page")])
-        return tag("a", opening(text) or question, href="#answers", data_question=number, **attributes)
+    def _link(self, question: str) -> Html:
+        return link(opening(self.questions.text_of(question)) or question, question=self.questions.numbers[question])
 
     def _by_judge(self, breakdown: Callable[[Conclusions, str], Html]) -> Iterator[Html]:
         for judge, heading in self._judged():
@@ -207,7 +282,7 @@ class Sections:
         suspects = self.report.failed_by_all
         rows = [
             [
-                self._link(s.question_id, s.question),
+                self._link(s.question_id),
                 opening(s.expected or DASH),
                 opening(s.commonest or DASH),
                 f"{s.agreeing:,} of {s.answers:,}" if s.commonest else DASH,
@@ -215,7 +290,9 @@ class Sections:
             for s in suspects[:LISTED]
         ]
         names = ["Question", "Expected", "Commonest answer"]
-        yield table("Failed by all", names, ["Given by"], rows, total=len(suspects))
+        yield table(
+            "Failed by all", names, ["Given by"], rows, total=len(suspects), rest=link("See them all.", only="suspect")
+        )
 
     def _usage(self) -> Iterator[Html]:
         rows = [[self._name(u.model), *u.cells()] for u in self.report.usage if u.input_tokens is not None]
@@ -258,8 +335,14 @@ def _matrix(report: Conclusions, noun: str, scores: Sequence[tuple[str, S]], cel
     ranked = surest_first(report.scores)
     answerers = [score.answerer for score in ranked if (score.answerer, score.judge) in pairs]
     is_charted = len(answerers) <= _MOST_CHARTS_ABREAST
+
+    def named(name: str) -> str:
+        return (
+            link(opening(name), keyword=visible(name)) if noun == "Keyword" and name == opening(name) else opening(name)
+        )
+
     rows = [
-        [opening(name), *(cell(found[name, by], is_charted) if (name, by) in found else DASH for by in answerers)]
+        [named(name), *(cell(found[name, by], is_charted) if (name, by) in found else DASH for by in answerers)]
         for name, _ in sizes.most_common(_MOST_CELLS // len(report.scores) or 1)
     ]
     columns = [tag("bdi", report.labels[answerer]) for answerer in answerers]
@@ -281,8 +364,9 @@ def _trait(score: TraitScore, is_charted: bool) -> Html:
         if len(shares) > _MOST_LABELS:
             shares[_MOST_LABELS:] = [f"and {counted(len(shares) - _MOST_LABELS, 'more label')}"]
         return joined([", ".join(shares), tag("small", rows)])
-    if score.low is None:
-        return joined([tag("b", f"{score.mean:,.2f}"), tag("small", f"mean of {rows}")])
+    if score.kind == "number":
+        interval = f"{score.interval} · " * (score.low is not None)
+        return joined([tag("b", score.in_words), tag("small", f"{interval}mean of {rows}")])
     bar = rate_bar(score.mean, score.low, score.high, (score.mean_min, score.mean_max)) if is_charted else ""
     figures = tag("small", f"{span(score.low, score.high)} · {rows}")
     return joined([tag("b", percent(score.mean)), figures, range_note(score.mean_min, score.mean_max), bar])

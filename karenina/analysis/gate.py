@@ -1,0 +1,242 @@
+"""The gate of a build: whether pass rates have fallen since a baseline, or are under a floor."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import NamedTuple
+
+from karenina.analysis.rows import PooledRows, ReportQuestion, short_names
+from karenina.analysis.scores import Pair, QuestionCounts, Score, by_pair, counts_by_pair
+from karenina.analysis.stats import Count, holm, paired_difference
+from karenina.display import counted, lead_of, percent, shown_p
+from karenina.exceptions import InputError
+from karenina.schemas.results import Outcome
+
+# The test is one-sided, as only a fall matters. Its level keeps false alarms under 5% even where it is approximate.
+_LEVEL = 0.04
+_PRECISION = 1e-9
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flip:
+    """A question on which a run did better or worse than its baseline. The figures are its shares of passes."""
+
+    question_id: str
+    question: str
+    before: float
+    now: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """One answerer before one judge, against the baseline, over the `questions` that both runs have scored."""
+
+    answerer: str
+    judge: str
+    baseline_answerer: str
+    questions: int
+    before: float | None
+    now: float | None
+    difference: float | None
+    low: float | None
+    high: float | None
+    unknown: int
+    """The baseline's questions on which a verdict is lacking, in either run."""
+    difference_min: float
+    """The difference if each lacking verdict went against the new run. The gate goes by this."""
+    p_value: float
+    """The one-sided chance of such a fall if nothing had changed, adjusted by Holm's method over the changes."""
+    fell: list[Flip]
+    rose: list[Flip]
+    fails: bool
+    conclusion: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gate:
+    passed: bool
+    failures: list[str]
+    changes: list[Change]
+    notes: list[str]
+
+    @property
+    def headline(self) -> str:
+        return "The gate passes" if self.passed else "The gate fails"
+
+    @property
+    def sentences(self) -> list[str]:
+        return [*self.failures, *(change.conclusion for change in self.changes if not change.fails), *self.notes]
+
+
+def gate_of(
+    now: PooledRows,
+    scores: Iterable[Score],
+    baseline: PooledRows | None,
+    max_drop: float | None,
+    min_pass_rate: float | None,
+) -> Gate:
+    """The thresholds are fractions. With a `max_drop`, the size of a fall decides, and not its significance."""
+    changes, notes = _Pairing(now, baseline).changes(max_drop) if baseline else ([], [])
+    failures = [change.conclusion for change in changes if change.fails]
+    if min_pass_rate is not None:
+        failures += _under(min_pass_rate, [score for score in scores if score.rate_min is not None])
+    return Gate(passed=not failures, failures=failures, changes=changes, notes=notes)
+
+
+def _titles(pairs: Iterable[Pair]) -> dict[Pair, str]:
+    pairs = list(pairs)
+    names, has_judges = short_names(name for pair in pairs for name in pair), len({judge for _, judge in pairs}) > 1
+    return {(a, judge): names[a] + f", as judged by {names[judge]}," * has_judges for a, judge in pairs}
+
+
+def _under(floor: float, scores: list[Score]) -> Iterator[str]:
+    if not scores:
+        raise InputError("--min-pass-rate: these results have no pass rate, as only a rubric was scored")
+    for score, name in zip(scores, _titles((s.answerer, s.judge) for s in scores).values(), strict=True):
+        if (score.rate_min or 0) < floor - _PRECISION:
+            rate = f"has a pass rate of {percent(score.rate)}"
+            if score.is_open:
+                rate = f"has rows without a verdict, and is sure of only {percent(score.rate_min)}"
+            yield f"{name} {rate}, which is under {percent(floor)}."
+
+
+def _share(count: Count) -> float:
+    return count.passed / count.scored
+
+
+class _Side(NamedTuple):
+    counts: QuestionCounts
+    unscored: set[str]
+    """The questions whose rows are all unscored."""
+
+
+class _Pairing:
+    """Two runs, with the baseline's questions under the ids that they have now."""
+
+    def __init__(self, now: PooledRows, baseline: PooledRows) -> None:
+        self._files = [", ".join(source.name for source in run.sources) for run in (now, baseline)]
+        self._questions = {row.question.id: row.question for row in now.rows}
+        self._ids = _ids_now({row.question.id: row.question for row in baseline.rows}, self._questions)
+        if self._questions.keys().isdisjoint(self._ids.values()):
+            raise InputError(f"{' and '.join(self._files)} share no question, so they cannot be compared")
+        self._now, self._before = _sides(now, {}), _sides(baseline, self._ids)
+
+    def changes(self, max_drop: float | None) -> tuple[list[Change], list[str]]:
+        answerers, judges = (_matched([p[at] for p in self._before], [p[at] for p in self._now]) for at in (0, 1))
+        for role, found in (("answerer", answerers), ("judge", judges)):
+            if self._before and self._now and not found:
+                raise InputError(f"{' and '.join(self._files)} share no {role}, so they cannot be compared")
+        paired = {(a, j): (answerers.get(a, a), judges[j]) for a, j in self._before if j in judges}
+        titles = _titles(paired.values())
+        changes = [change for old, new in paired.items() if (change := self._change(old, new))]
+        if not any(change.questions or change.unknown for change in changes):
+            raise InputError(f"{' and '.join(self._files)} share no question that has a verdict. The gate needs some.")
+        adjusted = [replace(c, p_value=p) for c, p in zip(changes, holm([c.p_value for c in changes]), strict=True)]
+        judged = [_judged(change, titles[change.answerer, change.judge], max_drop) for change in adjusted]
+        return judged, list(self._notes(paired))
+
+    def _change(self, old: Pair, new: Pair) -> Change | None:
+        before, now = self._before[old], self._now.get(new) or _Side(QuestionCounts.of([]), set())
+        best = before.counts.completed(passing=True, rival=now.counts)
+        worst = now.counts.completed(passing=False, rival=before.counts)
+        # A question that neither run can score, such as one that is too long, has not changed.
+        same = before.unscored & now.unscored
+        bounds = {key: (worst.get(key, Count(0, 1)), count) for key, count in best.items() if key not in same}
+        if not bounds:
+            return None
+        scored = {
+            key: (now.counts.scored[key], count)
+            for key, count in before.counts.scored.items()
+            if key in now.counts.scored
+        }
+        flips = [
+            Flip(question_id=key, question=self._questions[key].text, before=_share(was), now=_share(count))
+            for key, (count, was) in scored.items()
+            if _share(count) != _share(was)
+        ]
+        at_worst = paired_difference(bounds.values())
+        difference, low, high = paired_difference(scored.values()).difference if scored else (None, None, None)
+        return Change(
+            answerer=new[0],
+            judge=new[1],
+            baseline_answerer=old[0],
+            questions=len(scored),
+            before=fmean(_share(was) for _, was in scored.values()) if scored else None,
+            now=fmean(_share(count) for count, _ in scored.values()) if scored else None,
+            difference=difference,
+            low=low,
+            high=high,
+            unknown=sum(scored.get(key) != bound for key, bound in bounds.items()),
+            difference_min=at_worst.difference.value,
+            p_value=at_worst.p_value / 2 if at_worst.difference.value < 0 else 1 - at_worst.p_value / 2,
+            fell=[flip for flip in flips if flip.now < flip.before],
+            rose=[flip for flip in flips if flip.now > flip.before],
+            fails=False,
+            conclusion="",
+        )
+
+    def _notes(self, paired: Mapping[Pair, Pair]) -> Iterator[str]:
+        names = short_names(name for pair in (*self._before, *self._now) for name in pair)
+        renamed = {(was, now) for pair in paired.items() for was, now in zip(*pair, strict=True) if was != now}
+        for was, now in sorted(renamed):
+            yield f"{names[now]} is compared with the baseline's {names[was]}."
+        used = {name for pair in paired.items() for side in pair for name in side}
+        if idle := [short for name, short in names.items() if name not in used]:
+            yield f"In only one of the runs, and not compared: {', '.join(idle)}."
+        if new := len(self._questions.keys() - self._ids.values()):
+            yield f"Not in the baseline, and not compared: {counted(new, 'question')}."
+        both = (self._before[old].unscored & self._now[new].unscored for old, new in paired.items() if new in self._now)
+        if unscored := len(set[str]().union(*both)):
+            yield f"Unscored in both runs, and not compared: {counted(unscored, 'question')}."
+
+
+def _ids_now(before: Mapping[str, ReportQuestion], now: Mapping[str, ReportQuestion]) -> dict[str, str]:
+    """A question is the same if its text is. Its id only chooses among those that share a text."""
+    uses = Counter(question.text for questions in (before, now) for question in questions.values())
+    by_text = {question.text: key for key, question in now.items() if uses[question.text] == 2}
+    return {
+        key: key if key in now and now[key].text == question.text else by_text.get(question.text, f"\0 {key}")
+        for key, question in before.items()
+    }
+
+
+def _sides(run: PooledRows, ids: Mapping[str, str]) -> dict[Pair, _Side]:
+    sides, pairs = {}, by_pair(run)
+    for pair, counts in counts_by_pair(run, pairs).items():
+        if counts.scored or counts.is_open:
+            others = {row.question.id for row in pairs[pair] if row.outcome is not Outcome.UNSCORED}
+            scored = {ids.get(key, key): count for key, count in counts.scored.items()}
+            renamed = replace(counts, scored=scored, open=Counter({ids.get(k, k): n for k, n in counts.open.items()}))
+            sides[pair] = _Side(renamed, {ids.get(key, key) for key in counts.open if key not in others})
+    return sides
+
+
+def _matched(before: Iterable[str], now: Iterable[str]) -> dict[str, str]:
+    """Models pair by name. If that leaves one on each side, the new one has taken the old one's place."""
+    old, new = set(before), set(now)
+    replaced = dict(zip(old - new, new - old, strict=True)) if len(old - new) == len(new - old) == 1 else {}
+    return {name: name for name in old & new} | replaced
+
+
+def _judged(change: Change, name: str, max_drop: float | None) -> Change:
+    fall = -change.difference_min
+    fails = change.p_value < _LEVEL if max_drop is None else fall > max_drop + _PRECISION
+    limit = "chance explains" if max_drop is None else f"the {100 * max_drop:g} points allowed"
+    if change.difference is None:
+        said = f"{name} has no question with a verdict in both runs."
+    elif abs(change.difference) < _PRECISION:
+        said = f"{name} stays at {percent(change.now)}."
+    else:
+        move = f"{'fell' if change.difference < 0 else 'rose'} by {lead_of(abs(change.difference))}"
+        said = f"{name} {move}, from {percent(change.before)} to {percent(change.now)}"
+        if change.difference < 0 and not change.unknown:
+            evidence = f" (one-sided p {shown_p(change.p_value)})" * (max_drop is None)
+            said += f"{evidence}, which is {'no ' * (not fails)}more than {limit}"
+        said += "."
+    if change.unknown and fall > _PRECISION:
+        said += (
+            f" With {counted(change.unknown, 'question')} unscored, pending or missing, it may have fallen by "
+            f"{lead_of(fall)}, which is {'no ' * (not fails)}more than {limit}."
+        )
+    return replace(change, fails=fails, conclusion=said)

@@ -1,0 +1,167 @@
+"""`karenina show`: what was asked, what was answered, and why it passed or failed."""
+
+import shlex
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from karenina import files
+from karenina.analysis.rows import ReportRow, answer_text, pool, report_row, short_names, source_at
+from karenina.analysis.selection import Selection, answers_in, with_answer
+from karenina.analysis.verdicts import fields_of, in_full, reasoning_of, reasons_of, traits_of
+from karenina.cli.terminal import labelled, note, out, say
+from karenina.display import counted, opening, shortened
+from karenina.exceptions import InputError, StorageError
+from karenina.schemas.results import Outcome
+from karenina.storage.index import JournalReader
+from karenina.storage.journal import STATE_SUFFIX, is_claimed
+from karenina.storage.rows import RowInFull, read_summary
+from karenina.storage.saved_run import load_saved_run
+
+USUAL_COUNT = 20
+_LONGEST_TEXT = 2000
+_BRIEF = 160
+_ANSWERS_A_PASS = 2000
+_STYLES = {Outcome.PASSED: "bold blue", Outcome.WRONG: "bold red"}
+
+_Judged = Sequence[tuple[ReportRow, RowInFull]]
+"""An answer's rows, one for each judge."""
+
+
+def show(locations: Sequence[str], selection: Selection, count: int | None, *, follow: bool) -> None:
+    if follow and len(locations) > 1:
+        raise InputError("--follow watches one run, so name only its output")
+    if follow and files.exists(locations[0].removesuffix(STATE_SUFFIX) + STATE_SUFFIX):
+        _Follower(locations[0].removesuffix(STATE_SUFFIX), selection).follow(USUAL_COUNT if count is None else count)
+        return
+    pooled = pool([source_at(location) for location in dict.fromkeys(locations)])
+    chosen = selection.of(pooled)
+    names = short_names({name for row in pooled.rows for name in (row.answerer, row.judge)})
+    shown = chosen[: USUAL_COUNT if count is None else count or None]
+    for start in range(0, len(shown), _ANSWERS_A_PASS):
+        part = shown[start : start + _ANSWERS_A_PASS]
+        details = {id(row): detail for row, detail in in_full(pooled.sources, (row for rows in part for row in rows))}
+        for rows in part:
+            if out.quiet:
+                return
+            print_answer([(row, details[id(row)]) for row in rows], names, is_whole=bool(selection.ids))
+    total = counted(len(answers_in(pooled.rows)), "answer")
+    more = f" These are the first {len(shown):,}. For all, add: -n 0" * (len(shown) < len(chosen))
+    note(f"Found {len(chosen):,} of {total}.{more}" + " The run has ended, so there is nothing to follow." * follow)
+
+
+def print_answer(judged: _Judged, names: Mapping[str, str], *, is_whole: bool = False) -> None:
+    def text(whole: str) -> str:
+        return whole if is_whole else shortened(whole, _LONGEST_TEXT)
+
+    first = with_answer([row for row, _ in judged])
+    own = next(detail for row, detail in judged if row is first)
+    replicate = f", replicate {first.replicate}" * bool(own.metadata.replicate)
+    say(f"{first.question.id}  ({names[first.answerer]}{replicate})", "bold")
+    labelled("Question", text(first.question.text))
+    labelled("Expected", text(first.question.expected or ""))
+    labelled("Answer", text(answer_text(own.answer)) or "(none)")
+    for row, detail in judged:
+        labelled("Verdict", f"{row.outcome.replace('_', ' ')}, by {names[row.judge]}", _STYLES.get(row.outcome, "bold"))
+        labelled("Read", text("\n".join(_readings(row, detail))))
+        labelled("Why", text("\n".join(reasons_of(row, detail))))
+        labelled("Judge", text("\n".join(f"On {subject}: {said}" for subject, said in reasoning_of(detail))))
+        labelled("Traits", text("\n".join(f"{name}: {score}" for name, score in traits_of(row))))
+    say()
+
+
+def _readings(row: ReportRow, detail: RowInFull) -> Iterator[str]:
+    fields = list(fields_of(detail))
+    for field in fields:
+        is_news = field.expected not in (None, row.question.expected) and not field.matches
+        mark = {True: " (matches)", False: " (differs)", None: ""}[field.matches] * (len(fields) > 1)
+        if field.read not in (None, answer_text(detail.answer)) or len(fields) > 1:
+            name = f"{field.name}: " * (len(fields) > 1 or field.name != "answer")
+            yield f"{name}{field.read or 'nothing'}{mark}" + f", expected {field.expected}" * is_news
+
+
+def show_failures(lines: Iterable[bytes], wrong: int, output: str | None) -> None:
+    """A few wrong rows in brief, out of so many, and the command that shows the rest."""
+    details = [detail for line in lines if (detail := read_summary(line, RowInFull))]
+    say(
+        f"{'The first' if len(details) < wrong else 'All'} {len(details)} of {wrong:,} wrong:"
+        if wrong > 1
+        else "Wrong:"
+    )
+    for detail in details:
+        row, answer = report_row(detail), " ".join(answer_text(detail.answer).split())
+        say(f"{row.question.id}  ({detail.answerer.label})", "bold")
+        labelled("Question", opening(row.question.text, _BRIEF))
+        labelled("Expected", opening(row.question.expected or "", _BRIEF))
+        labelled("Answer", shortened(answer, _BRIEF) or "(none)")
+        labelled("Why", opening(next(reasons_of(row, detail), ""), _BRIEF))
+    if output:
+        say(f"To read them in full: karenina show {shlex.quote(output)} --wrong")
+    say()
+
+
+class _Follower:
+    """Prints a live run's answers as their rows are saved."""
+
+    def __init__(self, output: str, selection: Selection) -> None:
+        self._output, saved = output, load_saved_run(output + STATE_SUFFIX)
+        self._reader = JournalReader(saved.journal, grid := saved.state.grid(), saved.state.set_aside)
+        setup = saved.outline().setup
+        self._names = short_names(model.identity.display_string for model in setup.models)
+        self._selection = selection.among(grid.questions, (model.identity.display_string for model in setup.answerers))
+        self._waiting: dict[int, list[int]] = defaultdict(list)
+        """The saved triples of the answers that some judge has yet to grade."""
+
+    def follow(self, earlier: int) -> None:
+        journal = self._reader.journal
+        # A run that finishes deletes its journal, perhaps in the middle of a read.
+        with suppress(StorageError, OSError):
+            self._print(list(islice(self._chosen(reversed(self._new())), earlier or None))[::-1])
+            while is_claimed(self._output) and files.exists(journal.state_location) and not out.quiet:
+                time.sleep(max(0.5, journal.flush_seconds))
+                self._print(self._chosen(self._new()))
+        if out.quiet:
+            return
+        if files.exists(journal.state_location):
+            self._print(self._chosen(self._new()))
+            note(f"The run has stopped, with {counted(self._reader.tally.pending, 'triple')} pending.")
+        elif files.exists(self._output) and not self._output.lower().endswith(".csv"):
+            self._print_the_last()
+            note("The run has finished.")
+        else:
+            note("The run has ended, and its last rows cannot be shown.")
+
+    def _new(self) -> list[list[int]]:
+        """The triples of each answer that all its judges have graded since the last look."""
+        reader, grid = self._reader, self._reader.index.grid
+        reader.follow(lambda triple, _: self._waiting[grid.split(triple)[0]].append(triple))
+        return [self._waiting.pop(unit) for unit in list(self._waiting) if not reader.index.open_triples(unit)]
+
+    def _chosen(self, answers: Iterable[list[int]]) -> Iterator[_Judged]:
+        for triples in answers:
+            details = [detail for line in self._reader.lines(triples) if (detail := read_summary(line, RowInFull))]
+            if self._takes(judged := [(report_row(detail), detail) for detail in details]):
+                yield judged
+
+    def _takes(self, judged: _Judged) -> bool:
+        return (
+            bool(judged)
+            and self._selection.takes([row for row, _ in judged])
+            and self._selection.finds(judged[0][0], answer_text(judged[0][1].answer))
+        )
+
+    def _print_the_last(self) -> None:
+        """The rows that were saved after the last look are now only in the export."""
+        index, last = self._reader.index, defaultdict(list)
+        for line in source_at(self._output).lines():
+            detail = read_summary(line, RowInFull)
+            triple = index.grid.find_triple(detail.task_key) if detail else None
+            if detail and triple is not None and index.open_triples(index.grid.split(triple)[0]):
+                last[detail.task_key.unit].append((report_row(detail), detail))
+        self._print(filter(self._takes, last.values()))
+
+    def _print(self, answers: Iterable[_Judged]) -> None:
+        for judged in answers:
+            print_answer(judged, self._names, is_whole=bool(self._selection.ids))

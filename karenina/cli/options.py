@@ -368,7 +368,7 @@ class Saving(OptionGroup):
         "--overwrite", "Start afresh, and keep no copy of the export that this run replaces.", False
     )
     rerun_edited: bool = option(
-        "--rerun-edited", "Ask an edited function or endpoint again, and keep the output's other rows.", False
+        "--rerun-edited", "Ask your function or endpoint again, and keep the output's other rows.", False
     )
     run_name: str | None = option(
         "--run-name", "The name in each row. Default: cli-verification, or an extended run's own.", metavar="NAME"

@@ -173,7 +173,7 @@ def _labels(found: Conclusions) -> None:
 def _gate(found: Conclusions) -> None:
     if not (gate := found.gate):
         return
-    for change in gate.changes:
+    for change in (change for change in gate.changes if change.questions):
         whose = f": {', judged by '.join(found.labels[name] for name in (change.answerer, change.judge))}"
         for flips, word in ((change.fell, "Worse"), (change.rose, "Better")):
             title = f"{word} than the baseline on {counted(len(flips), 'question')}{whose * (len(gate.changes) > 1)}"

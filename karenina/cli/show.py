@@ -85,11 +85,7 @@ def _readings(row: ReportRow, detail: RowInFull) -> Iterator[str]:
 def show_failures(lines: Iterable[bytes], wrong: int, output: str | None) -> None:
     """A few wrong rows in brief, out of so many, and the command that shows the rest."""
     details = [detail for line in lines if (detail := read_summary(line, RowInFull))]
-    say(
-        f"{'The first' if len(details) < wrong else 'All'} {len(details)} of {wrong:,} wrong:"
-        if wrong > 1
-        else "Wrong:"
-    )
+    say(f"Wrong, {len(details)} of {counted(wrong, 'row')}:" if len(details) < wrong else "Wrong:")
     for detail in details:
         row, answer = report_row(detail), " ".join(answer_text(detail.answer).split())
         say(f"{row.question.id}  ({detail.answerer.label})", "bold")

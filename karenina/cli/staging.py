@@ -160,7 +160,7 @@ def _attachments_of_table(copy: Path, top: str, typed: dict[str, list[str]]) -> 
     reading = {name: typed[name][-1] for name in ("sheet", "encoding") if name in typed}
     options = Options(image_column=typed.get("image_column", ()), **reading)  # type: ignore[arg-type]
     table = read_table(copy, options)
-    cells = (row.cells.get(name) for name in file_columns(table, options) for row in table.rows)
+    cells = (row.cells.get(name) for name in file_columns(table, options, top) for row in table.rows)
     return [name for cell in cells for name in attachments_in(cell, top)]
 
 

@@ -169,7 +169,7 @@ _MOST_CONCLUDED = 10_000
 _LONGEST_QUESTION = 50
 
 
-def show_summary(run: Run, ending: Ending) -> None:
+def show_summary(run: Run, ending: Ending, output: str) -> None:
     show_tally(run.plan.setup, run.tally)
     if any(counts[SPENT_TOKENS] for counts in run.tally.causes().values()):
         say(_token_advice(run))
@@ -178,7 +178,7 @@ def show_summary(run: Run, ending: Ending) -> None:
     if run.tally.done and run.tally.kept + run.tally.total <= _MOST_CONCLUDED:
         _show_conclusions(run)
     if run.tally.first_wrong:
-        _show_failures(run)
+        _show_failures(run, output)
     show_causes(run.tally, ending.problems)
     _show_tracebacks(run)
     if len(ending.nodes) > 1:
@@ -193,11 +193,12 @@ def _show_conclusions(run: Run) -> None:
         show_conclusions(run.lines, untried(run.plan, run.reader))
 
 
-def _show_failures(run: Run) -> None:
+def _show_failures(run: Run, output: str) -> None:
     from karenina.cli.show import show_failures
 
-    output, wrong = str(run.job.output), sum(counts[Outcome.WRONG] for counts in run.tally.outcomes().values())
-    show_failures(run.reader.lines(run.tally.first_wrong), wrong, None if check_format(output) == "csv" else output)
+    wrong = sum(counts[Outcome.WRONG] for counts in run.tally.outcomes().values())
+    lines = run.reader.lines(sorted(run.tally.first_wrong.values()))
+    show_failures(lines, wrong, None if check_format(output) == "csv" else output)
 
 
 def _show_tracebacks(run: Run) -> None:

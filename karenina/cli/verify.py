@@ -121,7 +121,7 @@ def run_in_terminal(job: Job, feedback: Feedback, typed: Sequence[str] = (), acc
             return
         hint = resume_hint(f"{job.journal or job.output}{STATE_SUFFIX}", access)
         try:
-            ending, is_exported = _see_through(run, feedback)
+            ending, is_exported = _see_through(run, feedback, str(job.output))
         except KareninaError as error:
             raise _with_what_is_left(error, run, hint) from error
         except KeyboardInterrupt:
@@ -145,14 +145,14 @@ def _leave_finished(job: Job) -> None:
         raise KareninaError(_NOTHING_SCORED)
 
 
-def _see_through(run: Run, feedback: Feedback) -> tuple[Ending, bool]:
+def _see_through(run: Run, feedback: Feedback, output: str) -> tuple[Ending, bool]:
     """How the run ended, and whether it was exported."""
     show_plan(run)
     with showing_progress(run, verbose=feedback.verbose) as update:
         ending = run.execute(on_progress=update, on_waiting=_offer_to_wait if _is_attended() else None)
     if ending.signal:
         return ending, False
-    show_summary(run, ending)
+    show_summary(run, ending, output)
     return ending, run.finish(ending)
 
 

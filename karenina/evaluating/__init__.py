@@ -51,6 +51,8 @@ def evaluate(
     )
     if not (lineup.models or lineup.response_columns or preset or "answering_models" in settings):
         raise InputError('name what answers, as in evaluate("quiz.csv", models=["openai:gpt-6-luna", my_function])')
+    for name in sorted(settings.keys() & {"model", "judge", "system_prompt", "prompt", "temperature"}):
+        raise InputError(f'evaluate takes no "{name}". Did you mean "{name}s"?')
     of_table = {item.name: settings.pop(item.name) for item in fields(Options) if item.name in settings}
     of_table |= {"criteria": _listed(criteria)} if criteria else {}
     given = (without_default_mode(read_preset_config(preset)[1]) if preset else {}) | settings

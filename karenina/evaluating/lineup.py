@@ -30,7 +30,7 @@ ModelLike: TypeAlias = str | ModelConfig | Callable[..., Any]
 _OWN_SERVERS = {"ollama": ("OLLAMA_HOST", 11434), "vllm": ("VLLM_BASE_URL", 8000)}
 _KNOWN = sorted({*PROVIDERS, *_OWN_SERVERS})
 _FORMS = "Write PROVIDER:NAME (openai:gpt-6-luna), NAME@URL (qwen3@http://localhost:8000/v1) or app.py:answer."
-_LOOKS_LIKE_A_FILE = re.compile(r"[^\s{}]+\.(txt|md|prompt|j2|jinja2?|tmpl)", re.IGNORECASE)
+_LOOKS_LIKE_A_FILE = re.compile(r"[^\s{}]+\.(txt|md|prompt|j2|jinja2?|tmpl|ya?ml|json)|[^\s{}]+/[\w.-]+", re.IGNORECASE)
 _LONGEST_PROMPT = 1 << 20
 _LONGEST_LABEL = 28
 

@@ -1,10 +1,12 @@
 """Grading code: finding it in a reply, running it against its tests, and saying why it failed."""
 
+import ast
 import re
 import textwrap
 import warnings
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from types import CodeType
 
 from karenina import failures
@@ -19,7 +21,10 @@ _LONGEST_REPLY = 200_000
 _FENCED = re.compile(r"^([ \t]*)(`{3,}|~{3,})[ \t]*(\w*)[^\n`]*\n(.*?)(?:\2[ \t]*$|\Z)", re.MULTILINE | re.DOTALL)
 _DEFINES = re.compile(r"^(?:(?:async )?def \w+ *\(|class \w+|\w+ *= *lambda\b)", re.MULTILINE)
 _STARTS_CODE = re.compile(rf"{_DEFINES.pattern}|^(?:import \w|from [\w.]+ import |@\w)", re.MULTILINE)
+_DEFINES_NO_TEST = re.compile(rf"(?!(?:async )?def test|class Test)(?:{_DEFINES.pattern})", re.MULTILINE)
 _ONLY_IMPORTS = re.compile(r"(?:(?:import|from) .*\n|\s)+")
+_SETS_A_NAME = re.compile(r"^(\w+)(?:: [^=\n]+)? *=[^=]", re.MULTILINE)
+_INLINE = re.compile(r"`(def \w+ *\([^`]+)`")
 _PYTHON = ("", "python", "python3", "py", "py3")
 
 
@@ -36,7 +41,7 @@ async def tests_run(case: Case, template: Template) -> AsyncIterator[str | None]
 
 async def _fault_of(reply: str, tests: PassesTests) -> str | None:
     try:
-        checks = _compiled(tests.tests, "tests")
+        checks = _watched(tests.tests)
     except SyntaxError as error:
         raise GradingError(failures.invalid_template(f"its tests are not valid Python: {error}")) from None
     if len(reply) > _LONGEST_REPLY:
@@ -58,9 +63,39 @@ async def _fault_of(reply: str, tests: PassesTests) -> str | None:
     return ending and _reason(ending, tests)
 
 
+def is_check(node: ast.AST) -> bool:
+    """Whether it is an assert, a raise, or a call such as `self.assertEqual`."""
+    called = getattr(node.func, "attr", getattr(node.func, "id", "")) if isinstance(node, ast.Call) else ""
+    return isinstance(node, ast.Assert | ast.Raise) or called.startswith(("assert", "fail", "raises"))
+
+
+@lru_cache(maxsize=64)
+def _watched(tests: str) -> CodeType:
+    """The tests, made to record that a function with a check in it was entered. Unchecked code must not pass."""
+
+    def mark(scope: ast.Module | ast.FunctionDef | ast.AsyncFunctionDef, node: ast.AST) -> None:
+        for child in list(ast.iter_child_nodes(node)):
+            if is_check(child):
+                scopes[id(scope)] = scope
+            mark(child if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef) else scope, child)
+
+    _compiled(tests, "tests")
+    scopes: dict[int, ast.Module | ast.FunctionDef | ast.AsyncFunctionDef] = {}
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(tests)
+    mark(tree, tree)
+    for scope in scopes.values():
+        scope.body.insert(len(scope.body) if scope is tree else 0, ast.parse("__checked__.add(1)").body[0])
+    # Tests that check by means unknown here are taken at their word.
+    tree.body += [] if scopes else ast.parse("__checked__.add(1)").body
+    return _compiled(tree, "tests")
+
+
 def _reason(error: Raised, tests: PassesTests) -> str:
     if error.kind == "ModuleNotFoundError" and error.part == "tests":
         raise GradingError(failures.invalid_template(f"its tests need a package: {error.message}"))
+    if error.kind == "NothingCheckedError":
+        raise GradingError(failures.invalid_template("its tests ran no check. Add a line that calls them."))
     if error.kind == "MemoryError":
         return f"the code needed more than {tests.megabytes:,} MB of memory"
     if error.kind == "SystemExit":
@@ -102,12 +137,21 @@ def code_in(reply: str) -> Iterator[str]:
     """What may be the reply's code, the likeliest first. A block that only shows how to use it is left out."""
     found = [match for match in _FENCED.finditer(reply) if match[3].lower() in _PYTHON]
     if blocks := [textwrap.dedent(match[4]).strip() + "\n" for match in found]:
-        kept = [block for block in blocks if _DEFINES.search(block) or _ONLY_IMPORTS.fullmatch(block)]
+        defines = _DEFINES_NO_TEST if any(map(_DEFINES_NO_TEST.search, blocks)) else _DEFINES
+        defining = "".join(filter(defines.search, blocks))
+        needed = set(re.findall(r"\w+", defining)) - set(re.findall(r"(\w+)(?:: [^=\n]+)? *=[^=]", defining))
+        needed -= set(re.findall(r"\w+", " ".join(re.findall(r"\b(?:def \w+ *\(.*|for .* in )", defining))))
+        kept = [
+            block
+            for block in blocks
+            if defines.search(block) or _ONLY_IMPORTS.fullmatch(block) or needed & set(_SETS_A_NAME.findall(block))
+        ]
         # A later definition replaces an earlier one, so a first attempt need not even compile.
         yield from ("\n".join(kept[first:]) for first in range(min(len(kept), 10)))
         yield from [] if any(map(_DEFINES.search, kept)) else blocks[:1]
         return
     yield reply
+    yield from _INLINE.findall(reply)[:1]
     if start := _STARTS_CODE.search(reply):
         code = reply[start.start() :]
         yield code
@@ -116,7 +160,7 @@ def code_in(reply: str) -> Iterator[str]:
         yield from (code[:end] for end in ends[:10])
 
 
-def _compiled(source: str, part: str) -> CodeType:
+def _compiled(source: str | ast.Module, part: str) -> CodeType:
     try:
         with warnings.catch_warnings(action="ignore"):
             return compile(source, part, "exec", dont_inherit=True, optimize=0)

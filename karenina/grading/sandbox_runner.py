@@ -22,16 +22,37 @@ _SET_DUMPABLE, _SET_SECCOMP, _BY_FILTER = 4, 22, 2
 _IDLE_SECONDS = 10
 
 
-def _run_tests_defined_in(names: dict[str, object]) -> None:
+class NothingCheckedError(Exception):
+    """The tests ended without reaching any check."""
+
+
+def _run_tests_defined_in(names: dict[str, Any]) -> None:
     """Tests in the style of pytest or unittest do nothing until they are called."""
     for name, test in list(names.items()):
         if isinstance(test, type) and test.__module__ == "__main__":
             if (unittest := sys.modules.get("unittest")) and issubclass(test, unittest.TestCase):
-                unittest.defaultTestLoader.loadTestsFromTestCase(test).debug()
-            elif name.startswith("Test"):
-                _run_tests_defined_in({method: getattr(test(), method) for method in vars(test)})
+                _run_test_case(unittest, test)
+            elif "Test" in name:
+                for method in filter(lambda method: method.startswith("test"), dir(test)):
+                    _run_method(test(), method)
         elif name.startswith("test") and callable(test) and getattr(test, "__module__", None) == "__main__":
             _finish(test())
+
+
+def _run_test_case(unittest: Any, case: type) -> None:
+    errors: list[BaseException] = []
+    result = unittest.TestResult()
+    result.addError = result.addFailure = lambda _, error: errors.append(error[1])
+    result.addSubTest = lambda _, __, error: errors.extend(error[1:2] if error else ())
+    unittest.defaultTestLoader.loadTestsFromTestCase(case).run(result)
+    if errors:
+        raise errors[0]
+
+
+def _run_method(holder: object, name: str) -> None:
+    for hook in filter(None, (getattr(holder, hook, None) for hook in ("setup_class", "setup_method", "setUp"))):
+        hook(*[getattr(holder, name)] * (hook.__code__.co_argcount - 1))
+    _finish(getattr(holder, name)())
 
 
 def _finish(result: object) -> None:
@@ -42,15 +63,23 @@ def _finish(result: object) -> None:
 def _run(programs: list[tuple[str, CodeType]]) -> None:
     # So that tests can also say `from solution import ...`.
     module = sys.modules["solution"] = type(sys)("solution")
-    names = vars(module)
+    names, checked = vars(module), set[int]()
     for part, code in programs:
         if part == "tests":
             # The tests' own `if __name__ == "__main__"` must hold, and the reply's must not.
             names["__name__"] = "__main__"
             if "unittest" in code.co_names:
                 vars(__import__("unittest"))["main"] = lambda *_, **__: None
-        exec(code, names)
+            names["__checked__"] = checked
+        try:
+            exec(code, names)
+        except EOFError:
+            # A reply may end with a demonstration that asks for input, and there is nobody to type it.
+            if part != "reply":
+                raise
     _run_tests_defined_in(names)
+    if not checked:
+        raise NothingCheckedError
 
 
 def _account_of(error: BaseException) -> tuple[str, str, str, int]:

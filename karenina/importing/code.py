@@ -8,6 +8,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+from karenina.grading.code import is_check
 from karenina.importing.cells import CellError, text_of, unpacked
 
 _CHECKS = re.compile(r"^\s*(?:assert\b|raise\b|[\w.]*\.assert\w*\()", re.MULTILINE)
@@ -50,9 +51,9 @@ def code_task(question: str, cell: Any, setup: list[Any], entry_point: str | Non
     stub = given.body[-1] if given and given.body and isinstance(given.body[-1], ast.FunctionDef) else None
     entry_point = entry_point or (stub.name if stub else None)
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    for node in tree.body:
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name not in used:
-            tests += _call_of(node, entry_point)
+    defined = [node for node in tree.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+    checking = _checking(defined)
+    tests += "".join(_call_of(node, entry_point) for node in defined if node.name in checking - used)
     if stub:
         return CodeTask(f"{_ASK_TO_COMPLETE}\n\n```python\n{question}\n```", tests, question, entry_point)
     if isinstance(listed := unpacked(cell), list):
@@ -62,12 +63,19 @@ def code_task(question: str, cell: Any, setup: list[Any], entry_point: str | Non
     return CodeTask(f"{question}\n\nYour Python code should define: {', '.join(unsaid)}" if unsaid else question, tests)
 
 
+def _checking(functions: list[ast.FunctionDef | ast.AsyncFunctionDef]) -> set[str]:
+    """The names of those that check something, by themselves or through another."""
+    found = {function.name for function in functions if any(map(is_check, ast.walk(function)))}
+    uses = {f.name: {node.id for node in ast.walk(f) if isinstance(node, ast.Name)} for f in functions}
+    while more := {name for name, used in uses.items() if used & found} - found:
+        found |= more
+    return found
+
+
 def _call_of(test: ast.FunctionDef | ast.AsyncFunctionDef, entry_point: str | None) -> str:
     """The line that runs a function which the tests never call. Those named test_... are run in any case."""
     wanted = len(test.args.args) - len(test.args.defaults)
-    if not any(isinstance(node, ast.Assert) for node in ast.walk(test)) or (
-        test.name.startswith("test") and not wanted
-    ):
+    if test.name.startswith("test") and not wanted:
         return ""
     if wanted > 1 or test.name.startswith("test") or isinstance(test, ast.AsyncFunctionDef):
         raise CellError(f"its tests never call {test.name}. Add a line that does: pytest's fixtures are not offered.")

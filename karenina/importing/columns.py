@@ -1,5 +1,6 @@
 """Which column is which."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -109,7 +110,7 @@ def _given(columns: Sequence[str], name: str | None, usual: Sequence[str]) -> li
     return [name] if name in columns else named(columns, [key(name)])
 
 
-def find_roles(table: Table, options: Options) -> Roles:
+def find_roles(table: Table, options: Options, folder: str) -> Roles:
     columns = table.columns
     tests = [name for name in _given(columns, options.tests_column, _TESTS) if _is_of_tests(table, name, options)]
     _refuse_foreign_checks(columns, options)
@@ -148,7 +149,7 @@ def find_roles(table: Table, options: Options) -> Roles:
         tolerance=_first(named(rest, ["tolerance"])),
         choices=_first(named(rest, CHOICES)),
         options=_option_columns(rest),
-        files=[name for name in file_columns(table, options) if name in rest],
+        files=[name for name in file_columns(table, options, folder) if name in rest],
         tests=_first(tests),
         test_setup=named(rest, _TEST_SETUP) if tests else [],
         entry_point=_first(named(rest, ["entrypoint"])) if tests else None,
@@ -168,15 +169,23 @@ def _is_of_tests(table: Table, column: str, options: Options) -> bool:
     return bool(options.tests_column) or (not options.answer_column and mostly(table, column, looks_like_tests))
 
 
-def file_columns(table: Table, options: Options) -> list[str]:
+def file_columns(table: Table, options: Options, folder: str) -> list[str]:
     given = [column for name in options.image_column for column in _given(table.columns, name, [])[:1]]
-    return given or [name for name in table.columns if _is_of_files(table, name)]
+    return given or [name for name in table.columns if _is_of_files(table, name, folder)]
 
 
-def _is_of_files(table: Table, column: str) -> bool:
+def _is_of_files(table: Table, column: str, folder: str) -> bool:
     """An "image" may be a description, and a "file" the source of a question."""
+
+    def is_there(cell: Any) -> bool:
+        return os.path.isfile(os.path.join(folder, text_of(cell)))  # noqa: PTH113, PTH118 (any text)
+
     is_of_images = bool(_IMAGES.fullmatch(key(column)))
-    return holds_files(column) and mostly(table, column, partial(looks_like_files, any_url=is_of_images))
+    named_as_files = partial(looks_like_files, any_url=is_of_images)
+    if is_of_images:
+        return mostly(table, column, lambda cell: named_as_files(cell) or is_there(cell))
+    cells = [row.cells[column] for row in table.rows if column in row.cells] if holds_files(column) else []
+    return bool(cells) and (mostly(table, column, named_as_files) or any(map(is_there, filter(named_as_files, cells))))
 
 
 def _refuse_foreign_checks(columns: Sequence[str], options: Options) -> None:

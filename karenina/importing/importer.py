@@ -16,7 +16,7 @@ from karenina.files import Location, folder_of, relative_to
 from karenina.importing.answers import AnswerCell, Check, Column, final_answer, tolerance_of, with_accepted
 from karenina.importing.cells import CellError, Rounded, Row, Table, as_json, quoted, text_of, unpacked
 from karenina.importing.code import CodeTask, code_task
-from karenina.importing.columns import Roles, choices_beside, find_roles, mostly, named, with_choices
+from karenina.importing.columns import Roles, choices_beside, find_roles, holds_files, mostly, named, with_choices
 from karenina.importing.inputs import attachments_in, chat_in, criteria_in, rubric_of
 from karenina.importing.options import ChoiceBy, Options
 from karenina.importing.tables import read_table, table_name
@@ -81,7 +81,7 @@ def import_with(location: Location, options: Options, table: Table | None = None
         tolerance_of(options.tolerance)
     try:
         table = table or read_table(location, options)
-        roles = find_roles(table, options)
+        roles = find_roles(table, options, folder_of(location))
     except InputError as error:
         raise InputError(f"{location}: {error.message.removeprefix(f'{location}: ')}") from error
     except RecursionError as error:
@@ -263,6 +263,8 @@ class _Import:
         passages = [name for name in named(self._kept, ["context", "passage"]) if name not in self._named]
         if passages and not self._roles.context:
             yield f'models will not see the column "{passages[0]}". --context-column puts it before the question.'
+        for name in (name for name in self._kept if holds_files(name) and name not in self._named):
+            yield f'models will not see the column "{name}". If it names images or PDFs, give it to --image-column.'
         checks = (example.check for example in self._examples.values())
         if self._options.tolerance is not None and not any(check and check.match.tolerance for check in checks):
             yield "--tolerance changed nothing, since no answer is a single number."

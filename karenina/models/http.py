@@ -1,6 +1,7 @@
 """A user's own endpoint in a model's place: a JSON body goes in, and the answer is at a path in the reply."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -46,7 +47,9 @@ class HttpTransport:
             await self._session.close()
 
     def _answer_in(self, body: str, content_type: str) -> str:
-        if self._path is None and content_type in ("text/plain", "text/markdown"):
+        # Flask calls any text that a view returns HTML. A whole page is from some other address.
+        is_text = content_type == "text/html" and not re.match(r"(?i)\s*<(!doctype|html|head|body)", body)
+        if self._path is None and (is_text or content_type in ("text/plain", "text/markdown")):
             return body
         try:
             # With "" for null, an answer that is null can be told from a path that leads nowhere.

@@ -28,6 +28,7 @@ from karenina.schemas.verification import ModelIdentity, VerificationConfig, Ver
 from karenina.storage.journal import Journal
 
 _UP_TO_DATE = "up to date with: karenina regrade"
+_REPEAT = "repeat the verify command with the same output. That keeps the answers which still stand."
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Extension(ABC):
         unknown = [name for name in ids if name not in job.checkpoint.entries]
         if unknown and (job.question_ids is None or len(unknown) == len(ids)):
             raise InputError(
-                f'{prior.source}: is not of the benchmark "{job.checkpoint.name}", which lacks {some_of(unknown)}'
+                f'{prior.source}: is not of the benchmark "{job.checkpoint.name}", which lacks {some_of(unknown)}.'
+                + f" If you have reworded or removed questions, {_REPEAT}" * (len(unknown) < len(ids))
             )
         chosen = [*ids, *self._added_questions(job, ids)] if job.question_ids is None else job.question_ids
         return replace(
@@ -117,7 +119,8 @@ class Extension(ABC):
                 fix = "List every model of these rows, under the id that it has there."
                 yield f"the config's {field} lacks {_names(missing)}. {fix}"
             if (extra := listed - known) and not may_grow:
-                yield f"has no rows of {_names(extra)}, which {field} lists. Extend the template with new models first."
+                fix = "To add a model, and with a new judge any criteria, use: karenina extend template"
+                yield f"has no rows of {_names(extra)}, which {field} lists. {fix}"
         count = setup.config.replicate_count
         if count < prior.fan_out or (count > prior.fan_out and not may_grow):
             yield f"replicate_count is {count}, and must be {'at least ' * may_grow}{prior.fan_out}, as in these rows"
@@ -140,7 +143,7 @@ class Extension(ABC):
             if row.fingerprints.get("input") != input_fingerprint(entry, model)
         }
         if changed:
-            yield f"its answers were given to other messages, files or cells, in the questions {some_of(changed)}"
+            yield f"the messages, files or cells of {some_of(changed)} have changed. Set that back, or {_REPEAT}"
 
     def _model_setting_problems(self, setup: Setup) -> Iterator[str]:
         models = {(model.role, model.identity): model for model in setup.models}
@@ -155,7 +158,7 @@ class Extension(ABC):
                     changed[str(model)].update(compare(dict(marks).get(role, model.fingerprint), model.fingerprint))
         for who, names in changed.items():
             if FUNCTION_CODE in names:
-                yield f"the code of {who} has been edited since its rows were made. Set that back, or run it afresh."
+                yield f"the code of {who} has been edited since its rows were made. Set that back, or {_REPEAT}"
             elif names:
                 yield f"when its rows were made, {who} had another {', '.join(sorted(names))}. Set that back."
 

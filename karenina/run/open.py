@@ -17,7 +17,7 @@ from karenina.run.extend import as_saved
 from karenina.run.job import Job
 from karenina.run.plan import Plan, make_plan
 from karenina.run.preflight import Backlog, check_readiness, check_rubrics, find_backlog
-from karenina.run.resume import Takeover, check_earlier_rows, from_export, from_journal
+from karenina.run.resume import Takeover, check_earlier_rows, from_export, from_journal, has_apps
 from karenina.run.workspaces import Capture, Workspaces, capture_folder
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import RunState
@@ -99,7 +99,7 @@ def _read(job: Job, journal: Journal) -> _SavedWork | None:
     if job.output and not job.overwrite:
         check_no_stray_rows(plan, journal)
         status = status_at(job.output, plan)
-        if status.is_finished_run and job.is_progressive:
+        if status.is_finished_run and job.is_progressive and not (job.reruns_edited and has_apps(plan)):
             if has_only_whole_rows(job.output):
                 return None
             status = replace(status, is_cut=True)

@@ -1,7 +1,8 @@
 """Going on from saved work: whether a run is the same one, and which of its answers and rows still stand.
 
-A new plan takes them over from the journal at its output, or else from the export. Three changes leave saved work
-standing: questions were added, a model has another `max_tokens`, or a user's function or endpoint is asked again.
+A new plan takes them over from the journal at its output, or else from the export. A journal stands three changes:
+questions were added, a model has another `max_tokens`, or a user's function or endpoint is asked again. From an export,
+whatever a change does not touch is kept.
 """
 
 import json
@@ -33,6 +34,7 @@ from karenina.schemas.setup import (
     grading_settings,
     grading_stands,
     has_other_limit,
+    input_fingerprint,
     judge_settings,
     other_changes,
     row_answer_stands,
@@ -47,6 +49,7 @@ from karenina.storage.logs import Log, mark_of, verified
 from karenina.storage.rows import AnswerSummary, RowSummary, read_summary
 
 _ASK_AGAIN = "To ask it everything again and keep the other answerers' rows, add --rerun-edited.\n"
+_EDIT_LATER = "Once the run has finished, you can edit the questions and repeat it, which keeps the answers.\n"
 
 
 def with_access_from(config: VerificationConfig, preset: VerificationConfig) -> VerificationConfig:
@@ -89,6 +92,7 @@ def check_same_run(plan: Plan, saved: RunState, journal: Journal, redone: Collec
     changes = [*_question_changes(plan, saved, journal), *_setting_changes(before, plan.setup, redone)]
     if changes := changes or list(_input_changes(plan.state, saved)):
         again = _ASK_AGAIN if _edited_apps(before, plan.setup) - set(redone) else ""
+        again += _EDIT_LATER * any(change.startswith("questions") for change in changes)
         raise InputError(
             f"{journal.state_location}: the saved run cannot go on, or its rows would not be comparable:\n"
             + listing([f"  {change}" for change in changes])
@@ -292,20 +296,19 @@ def _set_aside_reshaped(lines: SavedLines, plan: Plan, before: Setup) -> int:
 
 
 def from_export(job: Job, plan: Plan, output: str, standing: ExportStatus) -> Takeover | None:
-    """What an export holds of the plan. None for another run's, for this one's if finished, and for CSV."""
-    if check_format(output) == "csv":
+    """What an export holds of the plan. None if that is nothing, for this very run's if finished, and for CSV."""
+    if check_format(output) == "csv" or not (standing.says_complete or standing.says_incomplete):
         return None
-    if standing.is_finished_run or not (standing.says_complete or standing.says_incomplete):
+    if standing.is_finished_run and not (job.reruns_edited and has_apps(plan)):
         return None
     marks, earlier = read_head_metadata(output).get("fingerprints"), plan
-    if not isinstance(marks, dict) or marks.get("grading") != plan.fingerprints["grading"]:
+    if not isinstance(marks, dict):
         return None
     if marks.get("questions") != plan.fingerprints["questions"]:
         earlier = _without_added(job, plan, {row.metadata.question_id for row in _whole_rows(output)}, None)
-    if any(marks.get(name) != mark for name, mark in earlier.fingerprints.items() if name != "models"):
-        return None
-    found = _Exported(plan, output, reruns_edited=job.reruns_edited)
-    if not found.sort_out(has_same_models=marks.get("models") == plan.fingerprints["models"]):
+    differing = {name for name, mark in earlier.fingerprints.items() if marks.get(name) != mark}
+    found = _Exported(plan, output, differing, is_finished=standing.says_complete and not standing.is_cut)
+    if not found.sort_out():
         return None
     warnings = [
         f"{output} is cut short or damaged. Its whole rows are kept, and the rest is done again."
@@ -318,55 +321,98 @@ def from_export(job: Job, plan: Plan, output: str, standing: ExportStatus) -> Ta
     return Takeover(output, found.rows, found.answers, added, len(found.final - found.kept), warnings)
 
 
-class _Exported:
-    """The part of an export that still stands. Only the numbers of its triples stay in memory."""
+def has_apps(plan: Plan) -> bool:
+    return any(model.config.interface in APPS for model in plan.setup.answerers)
 
-    def __init__(self, plan: Plan, output: str, *, reruns_edited: bool) -> None:
-        self._plan, self._output, self._reruns_edited = plan, output, reruns_edited
+
+class _Exported:
+    """The part of an export that still stands. Only the numbers of its triples stay in memory.
+
+    `differing` are the run's fingerprints that are not the export's. Each row's own then say what has changed for it.
+    """
+
+    def __init__(self, plan: Plan, output: str, differing: set[str], *, is_finished: bool) -> None:
+        self._plan, self._output, self._differing, self._is_finished = plan, output, differing, is_finished
         self.final, self.kept, self.rules = set[int](), set[int](), set[str]()
         self._answered: set[int] = set()
+        self._given = {unit: hash(answer.trace) for unit, answer in plan.given()}
 
-    def sort_out(self, *, has_same_models: bool) -> bool:
-        """Find the rows that stand. Returns False if their models differ in more than their limit."""
-        plan = self._plan
-        given, reshaped = {unit for unit, _ in plan.given()}, set[int]()
-        for triple, row in _exported(plan, self._output):
-            unit, answerer, judge = _unit_and_models(plan, triple)
-            marks = {"answerer": answerer.fingerprint, "judge": judge.fingerprint} | (row.fingerprints or {})
-            if self._reruns_edited and answerer.config.interface in APPS and marks["answerer"] != answerer.fingerprint:
+    def sort_out(self) -> bool:
+        """Find the answers and rows that stand, and say whether there is anything to go on from."""
+        plan, reshaped = self._plan, set[int]()
+        # Rows do not say which answers came from a prior run or a replay, or what a workspace held.
+        is_opaque = plan.prior or plan.setup.has_workspaces or ("given" in self._differing and not self._given)
+        if is_opaque and self._differing - {"models"}:
+            return False
+        for row in _whole_rows(self._output):
+            if (unit := plan.grid.find_unit(row.task_key.unit)) is None or not self._is_asked_alike(row, unit):
                 continue
-            has_changed = any(other_changes(marks[model.role], model.fingerprint) for model in (answerer, judge))
-            if has_changed or not (row.fingerprints or has_same_models):
-                return False
-            if unit not in given and not row_answer_stands(row, marks["answerer"], answerer):
+            answerer = plan.setup.answerers[plan.grid.place(unit).answerer]
+            mark = (row.fingerprints or {}).get("answerer", answerer.fingerprint)
+            if unit not in self._given and not row_answer_stands(row, mark, answerer):
                 reshaped.add(unit)
             # A row does not hold what its answer did to a workspace, which grading it again would need.
             if not plan.setup.has_workspaces and Answer.from_row(row, bought=True):
                 self._answered.add(unit)
-            if row.outcome is not Outcome.PENDING:
-                self.final.add(triple)
-                self.rules.add(marks.get("rules", RULES))
-                if grading_stands(row, marks["judge"], judge):
-                    self.kept.add(triple)
+            self._sort_grading(row)
+        unfinished = {plan.grid.split(triple)[0] for triple in plan.order if triple not in self.kept}
+        self._answered &= {plan.grid.split(triple)[0] for triple in plan.order}
+        has_work = bool(self.final or self._answered - self._given.keys() or not self._differing)
         self._answered -= reshaped
         # All judges of a unit grade one answer, so where that is bought again, none of its rows is kept.
-        unfinished = {plan.grid.split(triple)[0] for triple in plan.order if triple not in self.kept}
         bought_again = reshaped | (unfinished - self._answered)
         self.kept = {triple for triple in self.kept if plan.grid.split(triple)[0] not in bought_again}
-        return True
+        return has_work
+
+    def _is_asked_alike(self, row: VerificationResult, unit: int) -> bool:
+        """Whether the same answerer would be sent the same as it was for this row, leaving aside its limit."""
+        plan, marks = self._plan, row.fingerprints
+        question, number, _ = plan.grid.place(unit)
+        entry, answerer = plan.questions[question], plan.setup.answerers[number]
+        # An application may have changed in ways that cannot be seen from here, and a new run is to show how it does.
+        if answerer.config.interface in APPS and self._is_finished:
+            return False
+        if not marks:
+            return not self._differing
+        if unit in self._given and "given" in self._differing:
+            is_same_answer = row.template is not None and hash(row.template.raw_llm_response) == self._given[unit]
+            if not is_same_answer or plan.setup.config.replay_store:
+                return False
+        is_edited = marks.get("question") != plan.state.questions[entry.id]
+        return (
+            not other_changes(marks.get("answerer", ""), answerer.fingerprint)
+            and (row.metadata.question_text, marks.get("input"))
+            == (entry.text, input_fingerprint(entry, answerer.config))
+            and not (is_edited and plan.setup.config.few_shot_config)
+        )
+
+    def _sort_grading(self, row: VerificationResult) -> None:
+        plan, triple = self._plan, self._plan.grid.find_triple(row.task_key)
+        if triple is None or not plan.grid.planned[triple] or row.outcome is Outcome.PENDING:
+            return
+        _, answerer, judge = _unit_and_models(plan, triple)
+        now = plan.setup.fingerprints(plan.state.questions[row.metadata.question_id] or "", answerer, judge)
+        marks = now | (row.fingerprints or {})
+        is_edited = any(marks[name] != now[name] for name in ("question", "checks", "grading"))
+        if not (is_edited and self._differing - {"models"}) and not other_changes(marks["judge"], judge.fingerprint):
+            self.final.add(triple)
+            self.rules.add(marks["rules"])
+            if grading_stands(row, marks["judge"], judge):
+                self.kept.add(triple)
 
     def rows(self) -> Iterator[VerificationResult]:
         for triple, row in _exported(self._plan, self._output):
             if triple in self.kept:
                 row.metadata.run_name = self._plan.setup.run_name
+                row.metadata.replicate = self._plan.grid.task_key(triple).replicate
                 yield row
 
     def answers(self) -> Iterator[tuple[int, Answer]]:
         seen: set[int] = set()
-        for triple, row in _exported(self._plan, self._output):
-            unit = self._plan.grid.split(triple)[0]
+        for row in _whole_rows(self._output):
+            unit, triple = self._plan.grid.find_unit(row.task_key.unit), self._plan.grid.find_triple(row.task_key)
             is_wanted = unit not in seen and (unit in self._answered or triple in self.kept)
-            if is_wanted and (answer := Answer.from_row(row, bought=True)):
+            if unit is not None and is_wanted and (answer := Answer.from_row(row, bought=True)):
                 seen.add(unit)
                 yield unit, answer
 

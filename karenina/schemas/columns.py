@@ -17,6 +17,10 @@ ANSWER = [
     *("output", "correctanswers", "acceptedanswers", "a"),
 ]
 _NAMES_THE_TRUTH = re.compile(r"(answers?|solutions?|explanation|rationale|aliases|tests|testlist|criteria)\d*$")
+_WORD_OF_TRUTH = re.compile(
+    r"\b(expected|gold|golden|truth|correct|ideal|solutions?|answers?(?! (type|format))"
+    r"|(reference|target) (output|response|reply|text|label))\b"
+)
 
 _NAME = r"[^\W\d][\w .-]{0,79}?"
 _IN_DOUBLE_BRACES, _IN_BRACES = re.compile(rf"\{{\{{ *({_NAME}) *\}}\}}"), re.compile(rf"\{{({_NAME})\}}")
@@ -36,7 +40,9 @@ def find_column(columns: Collection[str], name: str) -> str | None:
 def gives_away(column: str) -> bool:
     """Whether a column's name says that it holds an answer, or the way to one. "A" is likelier an option."""
     names = key(column), key(column.rpartition(".")[2])
-    return any((name != "a" and name in ANSWER) or _NAMES_THE_TRUTH.search(name) for name in names)
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", column).lower()
+    is_named = any((name != "a" and name in ANSWER) or _NAMES_THE_TRUTH.search(name) for name in names)
+    return is_named or bool(_WORD_OF_TRUTH.search(words))
 
 
 def as_text(value: Any) -> str:
@@ -73,9 +79,12 @@ def lack_of(name: str, columns: Collection[str], template: str = "the prompt") -
     if gives_away(name):
         return f'{template} names "{name}", and an answerer is never shown the ground truth. {as_text}'
     fix = instead(name, columns)
-    return f'{template} names the column "{name}", which the sheet lacks. {fix}' + f" {as_text}" * fix.endswith(".")
+    return (
+        f'{template} names the column "{name}", which the sheet lacks or uses for grading. {fix}'
+        + f" {as_text}" * fix.endswith(".")
+    )
 
 
 def instead(name: str, columns: Collection[str]) -> str:
     close = difflib.get_close_matches(name, columns, n=1)
-    return f'Did you mean "{close[0]}"?' if close else f"It has {some_of(columns, 20)}."
+    return f'Did you mean "{close[0]}"?' if close else f"You can name {some_of(columns, 20)}."

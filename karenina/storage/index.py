@@ -244,8 +244,8 @@ class Tally:
         self.answers_bought = 0
         self.spend = [Spend() for _ in (*grid.answerers, *grid.judges)]
         """By model. An answer counts once, however many judges read it, and only if this run bought it."""
-        self.first_wrong: list[int] = []
-        """A triple for each of the first few answers that are wrong."""
+        self.first_wrong: dict[int, int] = {}
+        """A triple for each of the first few questions that were answered wrongly."""
         self.unscored: Counter[str] = Counter()
         self.warnings: Counter[str] = Counter()
         self.pending_reasons: dict[int, str] = {}
@@ -314,8 +314,8 @@ class Tally:
         self._done_by_pair[pair] += 1
         if self.before.get(triple, outcome) is not outcome:
             self.changed_outcomes[triple] = outcome
-        if outcome is Outcome.WRONG and all(self._grid.split(other)[0] != unit for other in self.first_wrong):
-            self.first_wrong = sorted([*self.first_wrong, triple])[:_FIRST_WRONG]
+        if outcome is Outcome.WRONG and len(self.first_wrong) < _FIRST_WRONG:
+            self.first_wrong.setdefault(self._grid.place(unit).question, triple)
         if outcome is Outcome.UNSCORED:
             _count(self.unscored, reason)
         for warning in head.metadata.warnings:

@@ -167,7 +167,7 @@ def test_a_models_text_does_not_act_on_the_terminal(server):
     benchmark.save("sums.jsonld")
     preset(server, ["[red]a"])
     server.script = lambda request: text({"thing": NASTY})
-    said = karenina(*verify_arguments()).said + karenina("report", "out.json").said
-    assert said.count("\\x1b[2J[bold red]</script>\\u202e") == 3
+    said = karenina(*verify_arguments()).said + karenina("report", "out.json").said + karenina("show", "out.json").said
+    assert said.count("\\x1b[2J[bold red]</script>\\u202e") == 10
     assert "[red]a" in said
     assert not {"\x1b", "\u202e"} & set(said)

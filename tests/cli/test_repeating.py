@@ -186,8 +186,16 @@ class TestChanges:
         said = typed(f"{VERIFY} --temperature 1", code=1).err
         assert ("temperature" in said, "were added" in said, server.calls()) == (True, False, 0)
 
-    @pytest.mark.parametrize("change", ["--temperature 1", "--abstention", "--replicate-count 2", "template"])
-    def test_an_export_of_other_settings_is_not_taken_over(self, server, typed, change):
+    @pytest.mark.parametrize(
+        ("change", "asked", "judged"),
+        [
+            ("--temperature 1", [0, 1, 2, 3, 4], 5),
+            ("--abstention", [4], 10),
+            ("--replicate-count 2", [0, 1, 2, 3, 4, 4], 6),
+            ("template", [4], 2),
+        ],
+    )
+    def test_of_an_export_only_what_a_change_touches_is_done_again(self, server, typed, change, asked, judged):
         typed(VERIFY)
         bought(server)
         benchmark = sums(5)
@@ -195,7 +203,7 @@ class TestChanges:
             benchmark.add_answer_template("q0", sum_template(7))
         benchmark.save("sums.jsonld")
         typed(f"{VERIFY} {change.removeprefix('template')}")
-        assert set(bought(server)[0]) == set(range(5))
+        assert bought(server) == (asked, judged)
 
     def test_raising_the_answerers_limit_asks_only_what_was_cut_off(self, server, typed, first_run):
         with_limits(server)

@@ -4,6 +4,7 @@ import json
 import pickle
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import karenina as package
 from karenina.exceptions import InputError
 from karenina.models import function
+from karenina.schemas.config.functions import LiveFunction
 from tests.support.model_server import raw, status
 from tests.support.runs import QUICK_RETRIES, karenina, preset, rows, start, wait_for
 from tests.support.sheets import ADDER, outcomes
@@ -36,7 +38,9 @@ def asked():
 
 
 def test_a_function_gets_what_it_asks_for_and_never_the_truth():
-    Path("quiz.csv").write_text("id,question,answer,solution,Wrong answers,user,old\n7,1+1?,2,1+1=2,3,ann,2\n")
+    Path("quiz.csv").write_text(
+        "id,question,answer,solution,Wrong answers,goldLabel,answer_idx,user,old\n7,1+1?,2,1+1=2,3,2,1,ann,2\n"
+    )
     Path("app.py").write_text("import json\nasync def f(text, metadata, *, messages): return json.dumps(locals())")
     verify("--model", "app.py:f", "--system-prompt", "Add.", "--response-column", "old")
     assert json.loads(answers()[1]) == {
@@ -130,6 +134,38 @@ def test_an_edit_refuses_a_resume_unless_the_function_is_asked_again(quiz, serve
     assert len(list(Path().glob("quiz-results*.json"))) == 2
 
 
+def test_a_finished_run_asks_its_function_again_and_keeps_the_models_rows(quiz, server):
+    Path("app.py").write_text("def f(question): return open('reply').read()")
+    for reply, flags in (("1", []), ("2", ["--rerun-edited"]), ("3", ["--questions", "1-3"])):
+        Path("reply").write_text(reply)
+        verify("--model", "app.py:f", "--model", f"m@{server.url}", *flags)
+        said = {
+            row["template"]["raw_llm_response"][-1]
+            for row in rows("quiz-results.json")
+            if "app" in str(row["metadata"])
+        }
+        assert (said, server.calls()) == ({reply}, 4)
+
+
+def test_a_callable_counts_as_edited_when_what_it_uses_is():
+    def digest(source):
+        names = {"__name__": "__main__", "partial": partial}
+        exec(source, names)
+        before = LiveFunction(names["bot"]).digest
+        names["bot"]("A question?")
+        assert LiveFunction(names["bot"]).digest == before
+        return before
+
+    for source in (
+        "def helper(q): return 'old'\ndef bot(q): return helper(q)",
+        "PROMPT, calls, seen = 'old', 0, []\ndef bot(q):\n    global calls\n    calls += 1\n    seen.append(PROMPT)",
+        "bot = (lambda reply: lambda q: reply)('old')",
+        "bot = partial(lambda q, reply: reply, reply='old')",
+        "class Bot:\n    def __init__(self, text): self.text = text\n    def ask(self, q): pass\nbot = Bot('old').ask",
+    ):
+        assert digest(source) == digest(f"unused = 1\n{source}") != digest(source.replace("old", "new"))
+
+
 def test_a_dry_run_does_not_run_the_function(quiz):
     Path("app.py").write_text(f"open('ran', 'w')\n{ADDER}")
     assert "4 calls ahead" in verify("--model", "app.py:answer", "--dry-run").stdout
@@ -142,20 +178,20 @@ def test_a_budget_holds_beside_a_function(quiz):
 
 
 def test_a_callable_keeps_its_limit_and_is_resumed(quiz):
-    lock, calls, is_down = threading.Lock(), [], True
+    lock, calls, outages = threading.Lock(), [], ["3"]
 
     def answer(question):
         assert lock.acquire(blocking=False)
         calls.append(question)
         lock.release()
-        return 1 / ("3" not in question or not is_down)
+        return 1 / (question[8] not in outages)
 
     settings = {"output": "out.json", "async_max_workers": 1, "retry_policy": {"server_error": {"max_attempts": 0}}}
     assert len(package.evaluate(quiz, answer, **settings).errors) == 1
     assert "Resume from Python" in karenina("verify", "--resume", "out.json.state", code=1).stderr
     with pytest.raises(InputError, match="cannot be sent to Ray"):
         package.evaluate(quiz, answer, engine="ray", **settings)
-    is_down = False
+    outages.clear()
     assert (package.evaluate(quiz, answer, **settings).errors, len(calls)) == (None, 5)
 
 

@@ -75,7 +75,7 @@ def test_a_changed_file_refuses_a_resume_and_a_regrade(server):
     Path("a.png").write_bytes(PNG + b"a")
     karenina("verify", *flags)
     Path("a.png").write_bytes(PNG)
-    assert "other messages, files" in karenina("regrade", "quiz-results.json", *flags, "-o", "2.json", code=1).stderr
+    assert "messages, files or cells" in karenina("regrade", "quiz-results.json", *flags, "-o", "2.json", code=1).stderr
     assert server.calls() == 3
 
 
@@ -130,3 +130,14 @@ def test_a_function_must_ask_for_the_messages_that_hold_them():
 
 def test_a_column_of_descriptions_is_only_kept():
     assert 'Also kept  "image"' in karenina("import", sheet("a red square"), "-o", "b.jsonld").stdout
+
+
+def test_files_that_are_there_are_never_left_unsent(server):
+    Path("a").write_bytes(PNG)
+    karenina("verify", sheet("a"), "--model", f"m@{server.url}")
+    assert received(server.requests[0]) == [PNG]
+    for name in ("a.png", "b.mp3", "c.mp3"):
+        Path(name).write_bytes(PNG if name == "a.png" else b"ID3")
+    Path("mixed.csv").write_text("question,file_name,answer\nA?,a.png,1\nB?,b.mp3,1\nC?,c.mp3,1\n")
+    assert "b.mp3" in karenina("verify", "mixed.csv", "--model", f"m@{server.url}", code=1).stderr
+    assert server.calls() == 1

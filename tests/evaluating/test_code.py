@@ -54,6 +54,10 @@ def test_code_is_found_however_it_is_wrapped():
         f"{RIGHT}\nif __name__ == '__main__':\n    print(add(*input()))",
         f"```python\r\n{RIGHT}\ndef test_add():\n    assert False\n```\n```bash\npytest\n```",
         f"from threading import Thread\nThread(target=__import__('time').sleep, args=[99]).start()\n{RIGHT}",
+        f"```python\nZERO = 0\n```\n```python\n{RIGHT.replace('a + b', 'a + b + ZERO')}```\n```python\na = add(c)\n```",
+        f"```python\n{RIGHT}```\n```python\nimport absent\ndef test_add():\n    pass\n```",
+        f"```python\n{RIGHT}print(add(int(input()), 1))\n```",
+        "Use `def add(a, b): return a + b` for that.",
     ]
     assert reasons(*replies) == [None] * len(replies)
 
@@ -124,11 +128,24 @@ def test_code_has_no_network_keys_or_files_and_leaves_nothing_for_the_next(serve
         json.dumps(["assert add(0, 0) == 0", TESTS]),
         "import unittest\nclass T(unittest.TestCase):\n    def test(self):\n        self.assertEqual(add(1, 2), 3)\n"
         "unittest.main()",
+        "import unittest\nclass T(unittest.TestCase):\n    @unittest.skip('later')\n    def test_a(self): assert 0\n"
+        f"    def test_b(self):\n        with self.subTest():\n            {TESTS}",
+        f"class Base:\n    def test_it(self):\n        {TESTS}\nclass TestAdd(Base): pass",
+        "class AddTests:\n    def setup_method(s): s.n = 3\n    def test_it(s):\n        assert add(1, 2) == s.n",
+        "def eq(a, b):\n    assert a == b\ndef check():\n    eq(add(1, 2), 3)",
+        "def check():\n    if add(1, 2) != 3:\n        raise AssertionError",
     ],
 )
 def test_tests_in_any_style_really_run(tests):
     right, wrong = reasons(RIGHT, RIGHT.replace("+", "-"), question="Write add.", tests=tests)
     assert (right, wrong[:13]) == (None, "a test failed")
+
+
+@sandboxed
+def test_tests_that_reach_no_check_pass_nothing():
+    record = {"question": "Write add.", "tests": f"class Cases:\n    def first(self):\n        {TESTS}", "reply": RIGHT}
+    [row] = package.evaluate([record], response_columns="reply")
+    assert (row.outcome, "ran no check" in row.metadata.failure.reason) == ("unscored", True)
 
 
 @sandboxed

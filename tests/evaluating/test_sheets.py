@@ -64,7 +64,10 @@ def test_a_model_in_short(name, settings):
         (["--model", "vllm:m", "--judge", "app.py:answer"], "cannot judge"),
         (["--model", "vllm:m", "--answering-model", "m"], "cannot be combined with --answering-model"),
         (["--judge", "vllm:m"], "name what answers"),
-        (["--model", "vllm:m", "--prompt", "{topc}: {question}"], 'the sheet lacks. Did you mean "topic"?'),
+        (
+            ["--model", "vllm:m", "--prompt", "{topc}: {question}"],
+            'the sheet lacks or uses for grading. Did you mean "topic"?',
+        ),
         (["--model", "vllm:m", "--prompt", "{question} {answer}"], "never shown the ground truth"),
         (["--model", "vllm:m", "--prompt", "Think hard."], "Put {question} where the question goes"),
         (["--model", "vllm:m", "--system-prompt", "terse.txt"], "terse.txt: there is no such file"),
@@ -131,12 +134,34 @@ def test_a_sheet_is_resumed_extended_and_corrected(folder, server):
     assert server.calls() - refused == 6
 
 
+def test_a_finished_run_keeps_the_answers_that_an_edit_does_not_touch(quiz, server):
+    sheet, both = Path(quiz).read_text(), at(server, "m", "n")
+    wrong = sheet.replace("?,3,", "?,30,")
+    for table, flags, bought, passes in (
+        (wrong, at(server, "m"), 4, [True, True, False, True]),
+        (wrong, both, 4, [True, True, False, True]),
+        (sheet, both, 0, [True] * 4),
+        (
+            sheet.replace("What is 0 plus 1?,1,t0\n", "").replace("is 3 plus 1?", "is 3 plus 1 now?"),
+            both,
+            2,
+            [True] * 3,
+        ),
+        (None, [*both, "--replicate-count", 2], 6, [True] * 6),
+        (None, [*at(server, "m"), "--temperature", 1], 3, [True] * 3),
+    ):
+        Path(quiz).write_text(table or Path(quiz).read_text())
+        before = server.calls()
+        karenina("verify", quiz, *flags)
+        assert (server.calls() - before, outcomes()["m"]) == (bought, passes)
+
+
 def test_a_changed_cell_of_a_prompt_is_not_mixed_with_old_answers(quiz, server):
     flags = [quiz, *at(server, "m"), "--prompt", "{topic}: {question}"]
     karenina("verify", *flags)
     Path(quiz).write_text(Path(quiz).read_text().replace("t2", "other"))
     said = karenina("regrade", "quiz-results.json", *flags, "-o", "again.json", code=1).stderr
-    assert "given to other messages, files or cells" in said
+    assert "the messages, files or cells of" in said
 
 
 def test_a_key_in_a_models_address_is_not_stored_and_can_be_given_again(quiz, server):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import runpy
+import shlex
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -77,10 +78,12 @@ def provide(server, example):
         assert run(*verify, "results.json") == 1
         server.script = None
         return
-    for name in ("june.json", "results.json", "results.parquet"):
+    for name in ("june.json", "now.json", "last.json", "results.json", "results.parquet"):
         is_written = re.search(rf'(--output |FileSink\("|^export \S+ ){name}', example)
         if name in example and not is_written:
             assert run(*verify, name) == 0
+    if re.search(r'labels[ (]"?labels.csv', example):
+        Path("labels.csv").write_text("question_id,correct,picked\nq0,yes,random\n")
 
 
 def execute(page):
@@ -97,6 +100,21 @@ def test_python_runs_and_prints_what_its_comments_say(page, server, capsys):
     execute(page)
     printed = capsys.readouterr().out.splitlines()
     assert [line for line in re.findall(r"^print\(.*\)  # (.+)", code, re.MULTILINE) if line not in printed] == []
+
+
+def test_the_job_that_gates_a_build():
+    [job] = blocks("docs/deciding.md", "yaml")
+    verify, report = (shlex.split(line) for line in re.findall(r"run: karenina (.+)", job))
+    Path("evals").mkdir()
+    Path("evals/quiz.csv").write_text("question,answer\n" + "".join(f"What is {n} plus 1?,{n + 1}\n" for n in range(9)))
+    for source, code in ((ADDER, 0), ("def answer(question): return '1'", 3)):
+        Path("app.py").write_text(source)
+        assert run(*verify) == 0
+        if not code:
+            Path("now.json").replace("evals/baseline.json")
+            assert run(*verify) == 0
+        assert run(*report) == code
+    assert "The gate fails" in Path("$GITHUB_STEP_SUMMARY").read_text()
 
 
 def test_the_query_of_a_database(server):

@@ -23,7 +23,8 @@ def _in_the_checkout(folder):
 
 def test_the_demo_prints_what_the_readme_shows():
     assert commands("configs/demo/README.md") == [DEMO]
-    assert [line.rstrip() for line in karenina(*DEMO).said.splitlines()] == blocks("README.md", "")[0].splitlines()
+    shown = re.escape(blocks("README.md", "")[0]).replace(re.escape("[...]"), ".+")
+    assert re.fullmatch(shown, re.sub(r" +\n", "\n", karenina(*DEMO).said), re.DOTALL)
 
 
 @pytest.fixture

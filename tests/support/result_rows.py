@@ -1,5 +1,7 @@
 """Result rows made to order."""
 
+from pathlib import Path
+
 from karenina.schemas.results import Failure
 from karenina.schemas.verification import (
     ModelIdentity,
@@ -10,6 +12,28 @@ from karenina.schemas.verification import (
 )
 
 TIMESTAMP = "2026-01-02 03:04:05"
+
+
+def save_rows(name, rows):
+    Path(name).write_bytes(b"[%s]" % b",".join(row.to_line() for row in rows))
+    return name
+
+
+def marked(verdicts, *, answerer="small", first=0, **about):
+    """A row for each character: passed, wrong, unscored or pending. A space is a question with no row."""
+    failures = {"+": None, "-": "content", "?": "parsing", ".": "timeout"}
+    return [
+        make_row(
+            f"q{n}",
+            answerer=answerer,
+            failure=failures[mark],
+            answer="" if mark == "." else f"{answerer} answers no. {n}.",
+            metadata={"question_text": f"Question {n}?", "raw_answer": "five"},
+            **about,
+        )
+        for n, mark in enumerate(verdicts, first)
+        if mark != " "
+    ]
 
 
 def make_row(

@@ -216,7 +216,12 @@ def _finding(report: Conclusions, scores: list[Score]) -> Finding:
         f"The pass rate of {a} is {rates[closest.a]} against {rates[closest.b]}. Question by question, {standing} "
         f"{evidence_of(closest.low, closest.high, closest.p_adjusted)}. {closest.what_would_settle}"
     )
-    return Finding(claim, f"{a} and {b} are tied" if closest.is_tie else claim, closest.conclusion, sequel.strip())
+    return Finding(
+        claim,
+        f"{' and '.join(sorted([a, b]))} are tied" if closest.is_tie else claim,
+        closest.conclusion,
+        sequel.strip(),
+    )
 
 
 def _may_yet_have_a_winner(scores: list[Score], pairs: list[Comparison]) -> bool:

@@ -2,10 +2,11 @@
 
 import ast
 import difflib
+import dis
 import inspect
-import marshal
 import os
 import pickle
+import re
 import site
 import sys
 import sysconfig
@@ -17,6 +18,7 @@ from functools import partial
 from importlib.machinery import PathFinder
 from itertools import takewhile
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
 from karenina.encoding import fingerprint
@@ -25,6 +27,7 @@ from karenina.files import explained
 from karenina.schemas.validation import some_of
 
 _MAY_ASK_FOR = ("messages", "metadata")
+_NAMES_A_KEY = re.compile(r"(?i)(key|token|secret|password)$|^__(?!call|init|wrapped)")
 
 
 @dataclass(frozen=True)
@@ -60,14 +63,7 @@ class LiveFunction:
 
     @property
     def digest(self) -> str:
-        """Of its file. A script or notebook also holds the run's own settings, so there only the function counts."""
-        code = _innermost(self.call)
-        if path := _own_file(code):
-            return _digest_of(_imported_from(path, [path.parent, Path.cwd()]))
-        with suppress(OSError, TypeError):
-            return fingerprint(inspect.getsource(code))
-        compiled = getattr(code, "__code__", None)
-        return fingerprint(marshal.dumps(compiled.replace(co_filename=""), 0).hex() if compiled else name_of(code))
+        return fingerprint(list(_parts_of(self.call, set())))
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
@@ -84,6 +80,63 @@ class LiveFunction:
 
     def __deepcopy__(self, _memo: object) -> "LiveFunction":
         return self
+
+
+def _parts_of(value: Any, seen: set[int]) -> Iterator[object]:
+    """What shapes a callable's answers: its code, and the plain values and code of the user's that it refers to.
+
+    A script or notebook also holds the run's own settings, so of such a file only what the callable uses counts.
+    Lists, dicts and other objects are left out, since they may be caches and counters that a run itself changes.
+    """
+    if value is None or isinstance(value, str | bytes | int | float):
+        yield repr(value)
+    elif isinstance(value, tuple):
+        yield from (part for item in value for part in _parts_of(item, seen))
+    elif id(value) not in seen and (callable(value) or inspect.ismodule(value)):
+        seen.add(id(value))
+        yield from _code_of(value)
+        for name, used in _used_by(value):
+            if not _NAMES_A_KEY.search(name):
+                yield from _parts_of(used, seen)
+
+
+def _code_of(value: Any) -> Iterator[object]:
+    if path := _own_file(value):
+        yield _digest_of(_imported_from(path, [path.parent, Path.cwd()]))
+    elif inspect.isfunction(value):
+        for code in _nested(value.__code__):
+            constants = (sorted(map(repr, c)) if isinstance(c, frozenset) else c for c in code.co_consts)
+            yield code.co_code.hex(), code.co_names, [repr(c) for c in constants if not isinstance(c, CodeType)]
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    yield from (inner for item in code.co_consts if isinstance(item, CodeType) for inner in _nested(item))
+
+
+def _used_by(value: Any) -> Iterator[tuple[str, object]]:
+    if isinstance(value, partial):
+        yield from [("", value.func), ("", value.args), *value.keywords.items()]
+    elif inspect.isfunction(value):
+        yield from _names_in(value)
+    elif inspect.isclass(value):
+        yield from (vars(value).items() if value.__module__ == "__main__" else ())
+    elif not inspect.ismodule(value):
+        holder = getattr(value, "__self__", value)
+        # An object's whole numbers are as likely to be counters as settings, and None is often filled in later.
+        own = (item for item in getattr(holder, "__dict__", {}).items() if not isinstance(item[1], int | None))
+        yield from [("", getattr(value, "__func__", None)), ("", type(holder)), *own]
+
+
+def _names_in(function: FunctionType) -> Iterator[tuple[str, object]]:
+    steps = [step for code in _nested(function.__code__) for step in dis.get_instructions(code)]
+    changing = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    read = (step.argval for step in steps if step.opname == "LOAD_GLOBAL" and function.__module__ == "__main__")
+    found = {name: function.__globals__.get(name) for name in read} | (function.__kwdefaults__ or {})
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # It has no value yet.
+            found[name] = cell.cell_contents
+    yield from [("", function.__defaults__), *(item for item in found.items() if item[0] not in changing)]
 
 
 def _unpickled(data: bytes) -> LiveFunction:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import combinations
 from statistics import fmean
@@ -14,6 +14,7 @@ from karenina.analysis.rows import PooledRows, ReportRow, Unit, short_names
 from karenina.analysis.scores import (
     KeywordScore,
     ModelUsage,
+    Pair,
     QuestionCounts,
     Score,
     Unanswered,
@@ -24,6 +25,7 @@ from karenina.analysis.scores import (
     unanswered_of,
     usage_of,
 )
+from karenina.analysis.sequential import bonferroni, sequential_difference, sequential_rate
 from karenina.analysis.stats import ALPHA, Count, Paired, holm, kappa, paired_difference, questions_to_settle
 from karenina.analysis.traits import TraitComparison, TraitScore, trait_comparisons, trait_scores
 from karenina.display import counted, evidence_of, lead_of
@@ -211,12 +213,18 @@ class _Contest(NamedTuple):
     best: Paired
 
 
-def comparisons_of(judge: str, marks: Mapping[str, QuestionCounts], labels: Mapping[str, str]) -> Iterator[Comparison]:
+_Test = Callable[[Collection[tuple[Count, Count]]], Paired]
+
+
+def comparisons_of(
+    judge: str, marks: Mapping[str, QuestionCounts], labels: Mapping[str, str], *, stopped_early: bool = False
+) -> Iterator[Comparison]:
     """Each pair of answerers, compared before one judge. `marks` are by answerer."""
-    contests = [contest for a, b in combinations(marks, 2) if (contest := _contest(a, b, marks))]
-    as_seen = iter(holm([c.seen.p_value for c in contests if c.seen]))
-    at_worst = holm([c.worst.p_value if c.worst.difference.value > 0 else 1.0 for c in contests])
-    at_best = holm([min(c.worst.p_value, c.best.p_value) for c in contests])
+    paired, adjust = (sequential_difference, bonferroni) if stopped_early else (paired_difference, holm)
+    contests = [contest for a, b in combinations(marks, 2) if (contest := _contest(a, b, marks, paired))]
+    as_seen = iter(adjust([c.seen.p_value for c in contests if c.seen]))
+    at_worst = adjust([c.worst.p_value if c.worst.difference.value > 0 else 1.0 for c in contests])
+    at_best = adjust([min(c.worst.p_value, c.best.p_value) for c in contests])
     for (a, b, pairs, test, worst, best), weakest, strongest in zip(contests, at_worst, at_best, strict=True):
         if test is None:
             continue
@@ -243,25 +251,25 @@ def comparisons_of(judge: str, marks: Mapping[str, QuestionCounts], labels: Mapp
             difference_max=best.difference.value,
             is_settled=has_won or min(adjusted, strongest) >= ALPHA,
         )
-        if comparison.is_settled and not has_won:
+        if comparison.is_settled and not (has_won or stopped_early):
             more = questions_to_settle(test, len(pairs), sum(map(bool, leads)), ALPHA / len(contests))
             comparison = replace(comparison, more_questions=more)
         yield replace(comparison, conclusion=_conclusion(labels[a], labels[b], comparison))
 
 
-def _contest(a: str, b: str, marks: Mapping[str, QuestionCounts]) -> _Contest | None:
+def _contest(a: str, b: str, marks: Mapping[str, QuestionCounts], test: _Test) -> _Contest | None:
     """The leader comes first. None if the two can have no question in common."""
     pairs = _paired(marks[a].scored, marks[b].scored)
     if math.fsum(first.passed / first.scored - second.passed / second.scored for first, second in pairs) < 0:
         a, b, pairs = b, a, [(second, first) for first, second in pairs]
-    one, other, seen = marks[a], marks[b], paired_difference(pairs) if pairs else None
+    one, other, seen = marks[a], marks[b], test(pairs) if pairs else None
     if not (one.is_open or other.is_open):
         return _Contest(a, b, pairs, seen, seen, seen) if seen else None
     worst, best = (
         _paired(one.completed(passing=passing, rival=other), other.completed(passing=not passing, rival=one))
         for passing in (False, True)
     )
-    return _Contest(a, b, pairs, seen, paired_difference(worst), paired_difference(best)) if worst and best else None
+    return _Contest(a, b, pairs, seen, test(worst), test(best)) if worst and best else None
 
 
 def _paired(first: _Counts, second: _Counts) -> list[tuple[Count, Count]]:
@@ -334,7 +342,10 @@ def conclusions_from(pooled: PooledRows) -> Conclusions:
     marks = counts_by_pair(pooled, pairs)
     labels = short_names(name for pair in pairs for name in pair)
     scores = [score_of(*pair, rows, marks[pair], pooled.untried.get(pair, 0)) for pair, rows in pairs.items()]
-    comparisons = list(_comparisons(marks, labels))
+    if pooled.stopped_early:
+        ends = (sequential_rate(own.scored.values()) or (None, None, None) for own in marks.values())
+        scores = [replace(score, low=low, high=high) for score, (_, low, high) in zip(scores, ends, strict=True)]
+    comparisons = list(_comparisons(marks, labels, stopped_early=pooled.stopped_early))
     traits, agreement = list(trait_scores(pairs, pooled.untried)), list(agreement_of(pooled.rows))
     days = sorted({row.timestamp[:10] for row in pooled.rows} - {""})
     return Conclusions(
@@ -374,9 +385,12 @@ def conclusions_with_labels(pooled: PooledRows, labels: Sequence[Label]) -> Conc
     )
 
 
-def _comparisons(marks: dict[tuple[str, str], QuestionCounts], labels: dict[str, str]) -> Iterator[Comparison]:
+def _comparisons(
+    marks: dict[Pair, QuestionCounts], labels: dict[str, str], *, stopped_early: bool
+) -> Iterator[Comparison]:
     for judge in dict.fromkeys(judge for _, judge in marks):
-        yield from comparisons_of(judge, {pair[0]: found for pair, found in marks.items() if pair[1] == judge}, labels)
+        own = {pair[0]: found for pair, found in marks.items() if pair[1] == judge}
+        yield from comparisons_of(judge, own, labels, stopped_early=stopped_early)
 
 
 def _caveats(scores: list[Score], comparisons: list[Comparison], traits: list[TraitScore]) -> Iterator[str]:

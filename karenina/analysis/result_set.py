@@ -177,7 +177,7 @@ class VerificationResultSet(JsonModel):
         from karenina.analysis.report import build_report
         from karenina.analysis.rows import source_of
 
-        return build_report([source_of(self.results)])
+        return build_report([source_of(self.results, self.metadata)])
 
     def to_replay_store(self, **options: Any) -> "ReplayStore":
         """Capture the answers for replay. The options are those of `capture_from_result_set`."""

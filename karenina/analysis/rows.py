@@ -15,17 +15,17 @@ from msgspec.structs import replace
 from pydantic import RootModel, ValidationError
 
 from karenina import files
-from karenina.display import counted
+from karenina.display import counted, money
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
 from karenina.schemas.messages import AI_HEADER
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.failure import fields_read, traits_without_scores
-from karenina.schemas.run import ANSWER_STAGE
+from karenina.schemas.run import ANSWER_STAGE, EarlyStop
 from karenina.schemas.usage import Spend
 from karenina.schemas.validation import parse, some_of
 from karenina.schemas.verification import VerificationResult
-from karenina.storage.export_json import Head, Untried, head_of_rows, head_of_run, says_incomplete
+from karenina.storage.export_json import Head, Untried, early_stop_in, head_of_rows, head_of_run, says_incomplete
 from karenina.storage.exports import check_format, read_all_but_rows, read_head_metadata, read_lines, write_rows
 from karenina.storage.journal import STATE_SUFFIX
 from karenina.storage.rows import (
@@ -52,6 +52,7 @@ class RowSource:
     head: Callable[[], Head] = dict
     """Gives all that is known of the rows' run, which may be nothing."""
     benchmark: str | None = None
+    early_stop: EarlyStop | None = None
 
 
 def source_at(location: files.Location) -> RowSource:
@@ -70,11 +71,14 @@ def source_at(location: files.Location) -> RowSource:
     known = read_head_metadata(name)
     missing = parse(RootModel[list[Untried]], known.get("untried") or [], f"{name}, untried").root
     benchmark = str(known.get("benchmark_name") or "") or None
-    return RowSource(name, lambda: read_lines(name), missing, lambda: read_all_but_rows(name), benchmark)
+    return RowSource(
+        name, lambda: read_lines(name), missing, lambda: read_all_but_rows(name), benchmark, early_stop_in(known, name)
+    )
 
 
-def source_of(rows: Sequence[VerificationResult]) -> RowSource:
-    return RowSource("the result set", lambda: (row.to_line() for row in rows))
+def source_of(rows: Sequence[VerificationResult], metadata: Mapping[str, Any] | None = None) -> RowSource:
+    name = "the result set"
+    return RowSource(name, lambda: (row.to_line() for row in rows), early_stop=early_stop_in(metadata or {}, name))
 
 
 # Leaves out NaN, infinity, and numbers whose sum would overflow.
@@ -286,10 +290,21 @@ class PooledRows:
     """The triples without a row, by answerer and judge."""
     notes: list[str]
 
+    @property
+    def stopped_early(self) -> bool:
+        """Whether the results themselves may have decided how many rows there are."""
+        return any(source.early_stop for source in self.sources)
+
 
 def pool(sources: Sequence[RowSource]) -> PooledRows:
-    rows = [row for number, source in enumerate(sources) for row in rows_in(source, number)]
-    notes = list(_tell_questions_apart(sources, rows))
+    rows, notes = list[ReportRow](), list[str]()
+    for number, source in enumerate(sources):
+        own = list(rows_in(source, number))
+        if stop := source.early_stop:
+            counted_in = [row for row in own if stop.counts(row.answerer, row.question.id)]
+            own, notes = counted_in, [*notes, _early_stop_note(stop, counted_in, len(own) - len(counted_in))]
+        rows += own
+    notes += _tell_questions_apart(sources, rows)
     untried = _untried(sources, rows)
     if not rows and not untried:
         raise InputError(
@@ -307,6 +322,30 @@ def pool(sources: Sequence[RowSource]) -> PooledRows:
         notes.append(f"A judge's verdicts on the same answer differ in {counted(flips, 'case')}. The newer row counts.")
     rows = list(kept.values())
     return PooledRows(sources, rows, untried, [*notes, *_edited_templates(rows)])
+
+
+def _early_stop_note(stop: EarlyStop, rows: list[ReportRow], beyond: int) -> str:
+    """What was saved is what the other questions would have taken, at each answerer's own average."""
+    names, asked = short_names(stop.asked), set(stop.asked.values())
+    each = ", ".join(f"{count:,} for {names[name]}" for name, count in stop.asked.items())
+    spends = {(row.unit, None): row.answer_spend for row in rows} | {(r.unit, r.judge): r.judge_spend for r in rows}
+    scaled = [
+        (spend, stop.questions / stop.asked.get(unit[1], stop.questions) - 1)
+        for (unit, _), spend in spends.items()
+        if spend
+    ]
+    share = 1 - sum(stop.asked.values()) / (stop.questions * len(stop.asked))
+    dollars = sum(spend.dollars * factor for spend, factor in scaled)
+    saved = f"{share:.0%} of the answers" + f", or about {money(dollars)}" * bool(dollars)
+    outcome = f"The run stopped early, after {max(asked):,} of {counted(stop.questions, 'question')}"
+    outcome += f" ({each})" * (len(asked) > 1) + f". That saved {saved}."
+    return " ".join(
+        [
+            outcome if share else f"The run could have stopped early, but needed all {stop.questions:,} questions.",
+            "The intervals of its pass rates and comparisons are wider, so that they hold wherever it stops.",
+            *[f"They leave out {counted(beyond, 'row')} of later questions."] * bool(beyond),
+        ]
+    )
 
 
 def _worth(row: ReportRow) -> tuple[bool, bool, str]:

@@ -27,7 +27,7 @@ from karenina.schemas import VerificationConfig, VerificationResult
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import task_id
-from karenina.storage.export_json import api_json
+from karenina.storage.export_json import STOPPED_EARLY, api_json
 from karenina.storage.export_tables import api_csv
 from karenina.storage.exports import check_format, read_export_metadata, read_rows
 
@@ -160,6 +160,7 @@ def _execute(run: Run, listeners: Listeners, *, has_sink: bool) -> VerificationR
     with listeners.listening():
         ending = run.execute(listeners.on_line)
         results = VerificationResultSet(results=list(map(VerificationResult.model_validate_json, run.lines())))
+        results.metadata |= {STOPPED_EARLY: stop.model_dump()} if (stop := run.tally.early_stop) else {}
         listeners.on_pending(results)
         if not ending.signal:
             run.finish(ending)
@@ -176,6 +177,8 @@ def _report(run: Run, ending: Ending, results: VerificationResultSet, *, has_sin
     )
     if tally.pending:
         results.errors = list(_errors(run, message))
+        if ending.batches:
+            message += f" Batches that go on at their provider: {ending.batches:,}."
         if ending.dropped:
             message += f" Dropped {counted(ending.dropped, 'call')} in flight."
         if run.has_lost_journal(ending.problems):

@@ -189,7 +189,7 @@ def resumed_config(saved: VerificationConfig, options: RunOptions) -> Verificati
     models = options.models
     config = with_access_from(saved, preset_for(saved, models.preset, models)) if models.preset else saved
     config = _reached_as_named(config, lineup_of(options)) if options.evaluated.flags("models", "judges") else config
-    changes = _execution(options.execution)
+    changes = _execution(options.execution) | options.thrift.settings()
     for role in ROLES:
         if getattr(models, f"{role}_base_url"):
             listed = getattr(config, f"{role}_models")
@@ -233,6 +233,7 @@ def with_flags(settings: Settings, options: RunOptions, source: str) -> Verifica
         | _grading(options.grading, settings)
         | _deep_rubric(options.deep_rubric)
         | _execution(options.execution)
+        | options.thrift.settings()
         | _capture(options.workspaces, settings)
     )
     return parse(VerificationConfig, lineup.with_variants(settings | changes), source, context={"stored": True})

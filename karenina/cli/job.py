@@ -14,7 +14,7 @@ from typing import Any
 from karenina import files
 from karenina.cli.config import new_config
 from karenina.cli.importing import show_reading
-from karenina.cli.options import DeepRubric, RunOptions, Saving, Selection, WorkspaceOptions
+from karenina.cli.options import DeepRubric, RunOptions, Saving, Selection, Thrift, WorkspaceOptions
 from karenina.cli.terminal import ask, confirm, warn
 from karenina.evaluating.source import job_from
 from karenina.exceptions import InputError
@@ -42,6 +42,7 @@ def new_job(benchmark: str, options: RunOptions, prior: Prior | None = None) -> 
         question_ids=select_questions(job.checkpoint, options.selection),
         run_name=options.saving.run_name or (None if prior else DEFAULT_RUN_NAME),
         reruns_edited=options.saving.rerun_edited,
+        batches=options.thrift.mode,
         workspace_root=options.workspaces.workspace_root,
     )
     warn_of_idle_flags(options, job)
@@ -216,6 +217,7 @@ def warn_of_idle_flags(options: RunOptions, job: Job) -> None:
     for flags, circumstance in chain(
         _idle_model_flags(options, job.config),
         _idle_grading_flags(options, job),
+        _idle_thrift_flags(options.thrift, job.config),
         _idle_workspace_flags(options.workspaces, job.config),
     ):
         if unsaid := [flag for flag in flags if flag not in said]:
@@ -282,6 +284,13 @@ def _idle_model_flags(options: RunOptions, config: VerificationConfig) -> Idle:
             yield flags, "on claude_agent_sdk, which sends no temperature"
         if any("temperature" in options_of(model) for model in listed):
             yield flags, "on a model whose extra_kwargs have a temperature"
+
+
+def _idle_thrift_flags(thrift: Thrift, config: VerificationConfig) -> Idle:
+    if not config.stops_early:
+        yield thrift.flags("stop_seed"), "without --stop-when-decided or --stop-at-margin"
+    if not (config.batch or any(model.batch for model in (*config.answering_models, *config.parsing_models))):
+        yield thrift.flags("no_wait"), "on new calls without --batch"
 
 
 def _idle_workspace_flags(workspaces: WorkspaceOptions, config: VerificationConfig) -> Idle:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import typer
 
-from karenina.exceptions import KareninaError
+from karenina.exceptions import InputError, KareninaError
 from karenina.importing.options import ChoiceBy, TextBy
 from karenina.interfaces import InterfaceName
 from karenina.matching import Kind
@@ -352,6 +352,31 @@ class Execution(OptionGroup):
 
 
 @dataclass(frozen=True)
+class Thrift(OptionGroup):
+    title = "Spending less"
+
+    batch: bool = option("--batch", "Send the calls in batches, at half price. They may take a day.", False)
+    no_wait: bool = option("--no-wait", "Send the batches and exit. The same command collects them later.", False)
+    cancel_batches: bool = option("--cancel-batches", "End the run's batches, and keep what they have done.", False)
+    stop_when_decided: bool = option("--stop-when-decided", "Stop once it is known which answerer is better.", False)
+    stop_at_margin: float | None = option(
+        "--stop-at-margin", "Stop once each pass rate is known to within this many points.", metavar="POINTS"
+    )
+    stop_seed: int | None = option("--stop-seed", "Another number gives such a run another random order.", metavar="N")
+
+    def settings(self) -> dict[str, Any]:
+        if self.no_wait and self.cancel_batches:
+            raise InputError("--cancel-batches waits for what the batches have done, so leave out --no-wait")
+        if self.stop_at_margin is not None and not 0 < self.stop_at_margin <= 50:
+            raise InputError("--stop-at-margin should be a number of points, above 0 and up to 50, such as 3")
+        return {name: value for name, value in self.given().items() if name not in ("no_wait", "cancel_batches")}
+
+    @property
+    def mode(self) -> Literal["wait", "no_wait", "cancel"]:
+        return "cancel" if self.cancel_batches else "no_wait" if self.no_wait else "wait"
+
+
+@dataclass(frozen=True)
 class Saving(OptionGroup):
     title = "Output"
 
@@ -443,6 +468,7 @@ class RunOptions:
     criteria: Criteria
     saving: Saving
     feedback: Feedback
+    thrift: Thrift
     models: ModelOptions
     layout: Layout
     answers: AnswerOptions

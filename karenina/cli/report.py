@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import typer
@@ -22,7 +22,6 @@ from karenina.encoding import to_json
 from karenina.exceptions import InputError
 from karenina.importing import read_labels
 from karenina.schemas.results.failure import CAUSES
-from karenina.storage.export_json import Untried
 
 _GATE_FAILED = 3
 _STDOUT = "-"
@@ -87,10 +86,10 @@ def _fraction(given: str | None, flag: str, *, in_points: bool = False) -> float
     raise InputError(f'{flag}: should be a number from 0 to 100, such as {5 if in_points else "90%"}, not "{given}"')
 
 
-def show_conclusions(lines: Callable[[], Iterable[bytes]], untried: Sequence[Untried]) -> None:
+def show_conclusions(run: RowSource) -> None:
     """What a run's own summary lacks: which answerer is better, and the rubric's scores."""
-    found = conclusions_from(pool([RowSource("the run", lines, untried)]))
-    findings = list(found.findings())
+    found = conclusions_from(pool([run]))
+    findings = [*(found.pool.notes[:1] if run.early_stop else ()), *found.findings()]
     for sentence in findings[:_MOST_LISTED]:
         say(sentence)
     if (more := len(findings) - _MOST_LISTED) > 0:

@@ -12,6 +12,7 @@ from typing import Any
 
 from karenina import files
 from karenina.analysis.scores import RANGE_LEGEND, allowed
+from karenina.analysis.sequential import sequential_rate
 from karenina.analysis.stats import Count, pass_rate
 from karenina.cli.terminal import note, say, table, warn
 from karenina.display import amount, counted, money, opening, percent, span
@@ -41,6 +42,7 @@ from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.usage import Spend
 from karenina.schemas.verification import ModelIdentity, VerificationResult
 from karenina.schemas.verification.result_components import TaskKey
+from karenina.storage.batches import Ledger
 from karenina.storage.exports import ExportStatus, check_format
 from karenina.storage.index import JournalReader, Tally
 from karenina.storage.journal import STATE_SUFFIX, is_claimed
@@ -61,12 +63,21 @@ def show_plan(run: Run) -> None:
     if backlog.given or run.plan.prior:
         say(f"      {_reuse(run)}")
     show_unscored_rubric(job, run.plan)
-    if workers_of(job.config) == 2 and backlog.calls.total() >= _MANY_CALLS:
+    _show_thrift(run.plan.setup)
+    direct = sum(calls for model, calls in backlog.calls.items() if model not in run.plan.setup.batched)
+    if workers_of(job.config) == 2 and direct >= _MANY_CALLS:
         say("      Two workers are slow for a run of this size. Add: --async-workers auto")
     for warning in backlog.warnings:
         warn(warning)
     if job.output and not job.overwrite and not (run.tally.done or run.takeover.export) and files.size(job.output):
         _warn_of_earlier(job.output, status_at(job.output, run.plan))
+
+
+def _show_thrift(setup: Setup) -> None:
+    if batched := dict.fromkeys(model.identity.label for model in setup.models if model.number in setup.batched):
+        say(f"      In batches, at half price: {', '.join(batched)}.")
+    if setup.config.stops_early:
+        say("      Asks the questions in a random order, and stops once it knows enough.")
 
 
 def _taken_over(takeover: Takeover) -> str:
@@ -121,6 +132,7 @@ def show_estimate(job: Job) -> None:
     if backlog.given:
         say(f"      Reuses {counted(backlog.given, 'answer')}.")
     show_unscored_rubric(job, plan)
+    _show_thrift(plan.setup)
     for warning in dict.fromkeys([*backlog.warnings, *problems_of_models(plan, backlog, need_keys=True)]):
         warn(warning)
     if estimates := estimate(plan, reader, backlog, backlog.calls + backlog.possible_calls):
@@ -175,7 +187,7 @@ def show_summary(run: Run, ending: Ending, output: str) -> None:
         say(_token_advice(run))
     if run.plan.setup.extension == "regrade":
         _show_flips(run)
-    if run.tally.done and run.tally.kept + run.tally.total <= _MOST_CONCLUDED:
+    if run.tally.done and (run.tally.early_stop or run.tally.kept + run.tally.total <= _MOST_CONCLUDED):
         _show_conclusions(run)
     if run.tally.first_wrong:
         _show_failures(run, output)
@@ -187,10 +199,13 @@ def show_summary(run: Run, ending: Ending, output: str) -> None:
 
 def _show_conclusions(run: Run) -> None:
     setup = run.plan.setup
-    if len(setup.answerers) > 1 or setup.config.rubric_enabled:
+    if len(setup.answerers) > 1 or setup.config.rubric_enabled or run.tally.early_stop:
+        from karenina.analysis.rows import RowSource
         from karenina.cli.report import show_conclusions
 
-        show_conclusions(run.lines, untried(run.plan, run.reader))
+        show_conclusions(
+            RowSource("the run", run.lines, untried(run.plan, run.reader), early_stop=run.tally.early_stop)
+        )
 
 
 def _show_failures(run: Run, output: str) -> None:
@@ -326,7 +341,8 @@ def _scores(setup: Setup, tally: Tally, *, counts_unrated: bool) -> Iterator[lis
     models = _models(setup, tally)
     for (answerer, judge), counts in tally.outcomes().items():
         passes, scored = tally.passes[answerer, judge], tally.scored[answerer, judge]
-        rate, low, high = pass_rate([Count(passes[question], n) for question, n in scored.items()]) or (None,) * 3
+        interval = sequential_rate if setup.config.stops_early else pass_rate
+        rate, low, high = interval([Count(passes[question], n) for question, n in scored.items()]) or (None,) * 3
         missing = counts[Outcome.UNSCORED] + counts[Outcome.PENDING]
         yield [
             models[answerer].label,
@@ -368,8 +384,11 @@ def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: b
         state_location += STATE_SUFFIX
     saved = load_saved_run(state_location)
     is_running, reader = is_claimed(saved.output or saved.journal.base), saved.read()
+    names = {model.key: model.identity.label for model in saved.outline().setup.models}
+    running = Ledger(saved.journal.batches, reader.index.grid).open.values()
+    batches = [batch.described(names.get(batch.intent.model, batch.intent.model)) for batch in running]
     if as_json:
-        data = {"is_running": is_running} | _as_data(state_location, saved, reader)
+        data = {"is_running": is_running, "batches": batches} | _as_data(state_location, saved, reader)
         sys.stdout.buffer.write(to_json(data, indent=2) + b"\n")
         return
     state, tally = saved.state, reader.tally
@@ -379,6 +398,10 @@ def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: b
     say(f"Started    {state.created_at}\nUpdated    {state.last_updated_at}\nReplicates {state.replicate_count}")
     show_tally(saved.outline().setup, tally)
     show_causes(tally)
+    if batches:
+        lines = ([b["id"] or "not confirmed", b["model"], b["sent_at"], b["requests"]] for b in batches)
+        table(["batch not yet collected", "model", "sent", "requests"], lines, names=3)
+        say("Resuming collects them. With --cancel-batches, it ends them and keeps what is done.\n")
     if questions:
         say("\n  ".join(["Pending questions:", *dict.fromkeys(key.question for key in _pending(reader))]) + "\n")
     if tasks:

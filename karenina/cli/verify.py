@@ -65,6 +65,7 @@ def resume_run(state: str, benchmark: str | None, wizard: Wizard, options: RunOp
         # A state of biocypher/karenina does not hold its replayed and manual answers, so it takes them again.
         config=with_recorded(config, options.recorded) if saved.state.is_upgraded else config,
         reruns_edited=options.saving.rerun_edited,
+        batches=options.thrift.mode,
         run_name=saved.state.run_name or DEFAULT_RUN_NAME,
         output=output,
         journal=base,
@@ -101,7 +102,7 @@ def extend_run(kind: ExtensionKind, prior: str, benchmark: str, options: RunOpti
     # An extension is always safe to repeat, and exports what it has. The flag only says that pending rows are no error.
     progressive = replace(options, saving=replace(saving, progressive_save=True))
     with destination(job, progressive, also_read=prior) as placed:
-        feedback = replace(feedback, strict=feedback.strict or not saving.progressive_save)
+        feedback = replace(feedback, strict=feedback.strict or not (saving.progressive_save or job.batches != "wait"))
         run_in_terminal(placed, feedback, options.settings(), access_flags(options, job.config))
 
 
@@ -152,7 +153,8 @@ def _see_through(run: Run, feedback: Feedback, output: str) -> tuple[Ending, boo
         ending = run.execute(on_progress=update, on_waiting=_offer_to_wait if _is_attended() else None)
     if ending.signal:
         return ending, False
-    show_summary(run, ending, output)
+    if run.tally.done or not ending.batches:
+        show_summary(run, ending, output)
     return ending, run.finish(ending)
 
 
@@ -183,11 +185,12 @@ def _conclude(
             raise KareninaError(_NOTHING_SCORED)
         return
     pending = f"{run.tally.pending:,} still pending" + (": batch_timeout_seconds ran out" if ending.timed_out else "")
+    is_as_asked = bool(ending.batches and run.job.batches == "no_wait") or run.job.batches == "cancel"
     written = "is marked incomplete" if is_exported else "was not written"
     say(f"{_saved(run)} {pending}, so {output} {written}.{_dropped(ending)}\n{hint}")
-    if ending.problems or strict or not run.job.is_progressive:
+    if ending.problems or strict or not (run.job.is_progressive or is_as_asked):
         raise typer.Exit(1)
-    if _scored_nothing(run):
+    if _scored_nothing(run) and not is_as_asked:
         raise KareninaError(_NOTHING_SCORED)
 
 
@@ -207,7 +210,13 @@ def _export_scored_nothing(job: Job, output: str) -> bool:
 
 def _dropped(ending: Ending) -> str:
     calls = counted(ending.dropped, "call")
-    return f" Dropped {calls} in flight, which the provider may still bill." if ending.dropped else ""
+    running = (
+        f"\n{'1 batch goes' if ending.batches == 1 else f'{ending.batches:,} batches go'} on at the provider. "
+        "Repeat the command later to collect the replies, or add --cancel-batches to keep only what is done."
+    )
+    return f" Dropped {calls} in flight, which the provider may still bill." * bool(ending.dropped) + running * bool(
+        ending.batches
+    )
 
 
 def _lost(run: Run) -> str:

@@ -9,6 +9,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from karenina.engine.messages import (
     Assignment,
@@ -22,7 +23,9 @@ from karenina.engine.messages import (
 )
 from karenina.engine.quotas import Quotas
 from karenina.engine.writer import FULL_BYTES, JournalWriter
+from karenina.files import explained
 from karenina.schemas.run import RunState
+from karenina.storage.batches import ReplyIndex
 from karenina.storage.index import JournalIndex
 from karenina.storage.journal import Journal
 
@@ -61,6 +64,9 @@ class Dispatcher:
         self._deaths: Counter[int] = Counter()
         self._suspects: deque[int] = deque()
         self._emptying: set[int] = set()
+        self.add(units)
+
+    def add(self, units: Iterable[int]) -> None:
         for unit in units:
             self._enqueue(unit)
 
@@ -191,6 +197,21 @@ _OVER_BUDGET = "the budget is spent"
 
 
 @dataclass(frozen=True)
+class BatchRound:
+    """What a round of a batched run starts from."""
+
+    replies: ReplyIndex
+    wanted: Path
+    """On the driver's node: the file that takes the calls which the next batches are to hold."""
+    fallbacks: dict[int, list[dict[str, Any]]]
+    """For each model that may have replies: what its first call showed that it needs."""
+    batched: frozenset[int]
+    """Those of them that make no call themselves."""
+    stopped: dict[int, str]
+    spent: float
+
+
+@dataclass(frozen=True)
 class CoordinatorSetup:
     """All that a coordinator starts from, and restarts from. It holds no key."""
 
@@ -205,6 +226,7 @@ class CoordinatorSetup:
     """On the driver's node: the archive of each question's workspace, and each attachment by its digest."""
     spent: float = 0.0
     """The dollars that the journal held at the start."""
+    batches: BatchRound | None = None
 
 
 class Coordinator:
@@ -213,7 +235,8 @@ class Coordinator:
     def __init__(self, work: CoordinatorSetup) -> None:
         self._setup = setup = work.handler.setup
         self._writer = JournalWriter(work.journal, work.state, work.index)
-        self._open_work = OpenWork(work.handler, work.questions, self._writer)
+        self._open_work = OpenWork(work, self._writer)
+        self._wanted, self._wave = work.batches and work.batches.wanted, 0
         self._inputs = work.inputs
         self._flushing: asyncio.Task[None] | None = None
         self._watches = [OutageWatch() for _ in setup.models]
@@ -277,6 +300,10 @@ class Coordinator:
         for lane in control.spent.keys() - self._heard.keys():
             self._quotas.budget.note(lane, control.spent[lane])
         self._control = control
+        if control.units and control.wave != self._wave:
+            self._wave = control.wave
+            self._dispatcher.add(control.units)
+            self._dispatcher.prune()
         self._start_lending()
         return self._status()
 
@@ -294,10 +321,15 @@ class Coordinator:
         for answer in update.answers:
             self._writer.add_answer(answer)
         for row in update.rows:
-            self._writer.add_row(row)
-            if row.is_deferred:
+            if not row.awaits_batch:
+                self._writer.add_row(row)
+                self._nodes[update.node] += 1
+            if row.is_deferred or row.awaits_batch:
                 self._open_work.deferred.add(row.triple)
-        self._nodes[update.node] += len(update.rows)
+        if self._wanted and (calls := [row.data for row in update.rows if row.awaits_batch]):
+            with explained(self._wanted, "write"), self._wanted.open("ab") as file:
+                # The first line break ends whatever an earlier coordinator left torn.
+                file.writelines([b"\n", *calls])
         self._dropped[update.lane] = update.dropped
 
     def _lane_died(self, lane: int, *, with_node: bool) -> None:
@@ -371,6 +403,7 @@ class Coordinator:
             spent=dict(self._quotas.budget.by_lane),
             over_budget=self._is_over_budget(),
             dropped=sum(self._dropped.values()),
+            wave=self._wave,
             finished=self._is_idle() and not self._writer.unsaved_bytes,
         )
 
@@ -378,9 +411,10 @@ class Coordinator:
 class OpenWork:
     """What is left to do for each unit, given what the writer holds and which models have stopped."""
 
-    def __init__(self, handler: Handler, questions: dict[int, PackedQuestion], writer: JournalWriter) -> None:
-        self._handler, self._questions, self._writer, self._grid = handler, questions, writer, writer.index.grid
-        self.stopped: dict[int, str] = {}
+    def __init__(self, work: CoordinatorSetup, writer: JournalWriter) -> None:
+        self._handler, self._questions, self._writer, self._grid = work.handler, work.questions, writer, work.index.grid
+        self._replies, self._log = work.batches and work.batches.replies, work.journal.batches
+        self.stopped: dict[int, str] = dict(work.batches.stopped) if work.batches else {}
         """Why each model's model is called no more."""
         self.deferred: set[int] = set()
         """The pending triples that wait for the next resume."""
@@ -405,7 +439,10 @@ class OpenWork:
     def _assignment(self, unit: int, triples: dict[int, int], *, suspect: bool) -> Assignment:
         position, answer = self._grid.place(unit), self._writer.answer_of(unit)
         history = {judge: rows for judge, triple in triples.items() if any(rows := self._writer.history_of(triple))}
-        return Assignment(unit, position, self._questions[position.question], triples, answer, history, suspect)
+        replies = list(map(self._log.read, self._replies.of(unit))) if self._replies else ()
+        return Assignment(
+            unit, position, self._questions[position.question], triples, answer, history, suspect, replies
+        )
 
     def _open_triples(self, unit: int) -> dict[int, int]:
         triples = self._writer.index.open_triples(unit)

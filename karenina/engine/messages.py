@@ -34,6 +34,8 @@ class RowLine(NamedTuple):
     is_paid_for: bool = False
     is_deferred: bool = False
     """Pending, but not to be tried again before the next resume."""
+    awaits_batch: bool = False
+    """There is no row yet. `data` has the calls that its unit wants from a batch, if this line is the one to say."""
 
 
 @dataclass(slots=True)
@@ -140,6 +142,8 @@ class Assignment(NamedTuple):
     """By judge, where there is one: the row being extended, and the row of the last try."""
     suspect: bool
     """A lane died holding this unit."""
+    replies: Sequence[bytes] = ()
+    """What batches have given it so far."""
 
 
 class Output(Protocol):
@@ -204,6 +208,9 @@ class Control:
     """What each lane was last known to have spent, which a restarted coordinator could not learn from a dead one."""
     waits: bool = False
     """Whether a halt waits for the calls in flight."""
+    wave: int = 0
+    units: Sequence[int] = ()
+    """Those of the latest wave, until the coordinator has taken it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -226,6 +233,7 @@ class Status:
     over_budget: bool
     dropped: int = 0
     """The calls that lanes gave up at a halt."""
+    wave: int = 0
 
     @property
     def in_flight(self) -> int:

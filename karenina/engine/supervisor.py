@@ -3,17 +3,21 @@
 import asyncio
 import copy
 import itertools
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 from karenina.display import log
 from karenina.engine.coordinator import Coordinator, CoordinatorSetup
 from karenina.engine.lane import Lane
 from karenina.engine.messages import Control, Handler, Status
 from karenina.exceptions import KareninaError
+
+T = TypeVar("T")
 
 POLL_SECONDS = 0.05
 HALT_SECONDS = 2.0
@@ -48,6 +52,8 @@ class Supervisor:
     should_halt: Callable[[], bool]
     should_wait: Callable[[], bool] = lambda: False
     """Whether a halt is to wait for the calls in flight, however long they take."""
+    next_wave: Callable[[], Sequence[int]] = tuple
+    """Gives more units each time that those so far are done and saved."""
 
     def __post_init__(self) -> None:
         self._numbers = itertools.count()
@@ -58,6 +64,7 @@ class Supervisor:
         self._looked_at = self._awake_since = time.monotonic()
         self._stillborn = 0
         self._give_up_at: float | None = None
+        self._wave, self._wave_taken, self._units = 0, 0, list[int]()
 
     async def run(self, first_lanes: int) -> Status:
         """See the run to its end or its halt. All that reached the coordinator is durable once this ends."""
@@ -90,11 +97,20 @@ class Supervisor:
         if halt and self._give_up_at is None and not self.should_wait():
             self._give_up_at = time.monotonic() + HALT_SECONDS
         waits = halt and self._give_up_at is None
-        return Control(frozenset(self._heard), dict(self._dead), halt, self._spent, waits)
+        units = self._units if self._wave_taken != self._wave else ()
+        return Control(frozenset(self._heard), dict(self._dead), halt, self._spent, waits, self._wave, units)
 
     def _is_over(self, status: Status) -> bool:
-        out_of_time = self._give_up_at is not None and time.monotonic() > self._give_up_at
-        return status.finished or status.storage_error is not None or out_of_time
+        self._wave_taken = status.wave
+        if status.storage_error is not None or time.monotonic() > (self._give_up_at or math.inf):
+            return True
+        if not status.finished or status.wave != self._wave:
+            return False
+        if status.stopped or status.over_budget or self.should_halt():
+            return True
+        self.on_status(status)
+        self._wave, self._units = self._wave + 1, list(self.next_wave())
+        return not self._units
 
     def _note_silence(self, status: Status) -> None:
         now = time.monotonic()
@@ -151,3 +167,15 @@ class InlineEngine:
 
     async def close(self) -> Status:
         return await self._coordinator.close()
+
+
+def block_on(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        # A notebook's loop is running in this thread, and loops cannot nest.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, work).result()
+    return asyncio.run(work)

@@ -6,6 +6,7 @@ from typing import Any
 
 from karenina.encoding import object_of
 from karenina.grading.judge import _DATA, CachedReply, Judge, Prompt, UnreadableReplyError, Wording, fence
+from karenina.models.batched import EXAM_STAGE, AwaitingBatch
 
 _COMPARE = Wording.of(
     "comparison",
@@ -81,11 +82,16 @@ class Exam:
         return bool(self.known(judge))
 
     async def _sit(self, judge: Judge) -> bool:
-        try:
-            for pair in _WRONG_PAIRS:
-                if await says_same(judge, comparison_prompt(*pair), "judge_check"):
+        is_waiting = False
+        for pair in _WRONG_PAIRS:
+            try:
+                if await says_same(judge, comparison_prompt(*pair), EXAM_STAGE):
                     return False
-        except UnreadableReplyError:
-            self._was_unreadable = True
-            return False
+            except UnreadableReplyError:
+                self._was_unreadable = True
+                return False
+            except AwaitingBatch:  # The other pairs go in the same batch, since each batch may take a day.
+                is_waiting = True
+        if is_waiting:
+            raise AwaitingBatch
         return True

@@ -139,6 +139,7 @@ class Judge:
     system_prompt: str | None = None
     cache: ReplyCache = field(default_factory=ReplyCache)
     replacements: Mapping[JudgeTask, str] = field(default_factory=dict)
+    question_id: str = ""
 
     async def ask(
         self,
@@ -162,7 +163,7 @@ class Judge:
                 return self._accept(key, recalled, read_restored, stage)
         messages, calls, usages = opening, 0, []
         while True:
-            request = Request(messages, schema, temperature, stream=True, longest=longest)
+            request = Request(messages, schema, temperature, stream=True, longest=longest, subject=self.question_id)
             reply = await self.model.call(request, self.meter, stage)
             calls += 1 + reply.probes
             usages.append(reply.usage)

@@ -86,7 +86,8 @@ class Grader:
             findings = Findings(failure=template)
         elif answer:
             replacements, earlier = setup.prompts.replace or {}, history.earlier(setup, model)
-            asked = Judge(self._models[model.number], meter, model.config.system_prompt, cache, replacements)
+            caller, instructions = self._models[model.number], model.config.system_prompt
+            asked = Judge(caller, meter, instructions, cache, replacements, unit.question.id)
             case = Case(unit, answer, template, asked, self._user_code, self._trait_models, self._exams[judge], earlier)
             findings = await examine(case)
         row = build_row(unit, model, answer, findings, meter, time.monotonic() - started)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from anthropic import AsyncAnthropic, AsyncStream, transform_schema
+from anthropic import Anthropic, AsyncAnthropic, AsyncStream, transform_schema
 
 from karenina.models.openai import strict_schema
 from karenina.models.replies import TransportError, cut_if_running_on
@@ -36,13 +36,21 @@ class ClaudeTransport:
         if self._parser:
             draft.warnings += self._warnings
             return await self._parser.send(call, draft)
+        await self.exchange(self.body(call) | ({"stream": True} if call.stream else {}), draft)
+        return None
+
+    def body(self, call: Call) -> Json:
         system = "\n\n".join(message["content"] for message in call.messages if message["role"] == "system")
         messages = [message for message in call.with_files(_part) if message["role"] != "system"]
-        body = {"model": self._model, "messages": messages, **system_of(system), **settings_of(call)}
+        instructions = system_of(system, is_cached=call.cache != "nothing")
+        body = {"model": self._model, "messages": messages, **instructions, **settings_of(call)}
         if call.schema is not None and (strict := strict_schema(call.schema)):
             body["output_config"] = {"format": {"type": "json_schema", "schema": transform_schema(strict)}}
-        await self.exchange(body | ({"stream": True} if call.stream else {}), draft)
-        return None
+        return body
+
+    def sdk_client(self) -> Anthropic:
+        client = self.client
+        return Anthropic(api_key=client.api_key, base_url=client.base_url, default_headers=self._with_betas({}))
 
     async def exchange(self, body: Json, draft: PartialReply, headers: Mapping[str, str] | None = None) -> Json:
         """Post `body` as it is. Return the whole message or raise a TransportError. `headers` are lower case."""
@@ -92,9 +100,10 @@ def _part(file: File) -> Json:
     return {"type": "image" if file.is_image else "document", "source": source}
 
 
-def system_of(text: str) -> Json:
+def system_of(text: str, *, is_cached: bool = True) -> Json:
     """Marked for the cache, as the part that calls share. The API refuses a blank one."""
-    return {"system": [{"type": "text", "text": text, "cache_control": CACHED}]} if text.strip() else {}
+    mark = {"cache_control": CACHED} if is_cached else {}
+    return {"system": [{"type": "text", "text": text, **mark}]} if text.strip() else {}
 
 
 def settings_of(call: Call) -> Json:

@@ -14,7 +14,7 @@ from langchain_core.messages.ai import UsageMetadata
 from pydantic import ValidationError
 
 from karenina.encoding import to_json
-from karenina.models.openai import CompletionReader, response_format, strict_schema
+from karenina.models.openai import CompletionReader, cache_options, response_format, strict_schema, with_breakpoint
 from karenina.models.replies import (
     TransportError,
     billed_output,
@@ -24,7 +24,7 @@ from karenina.models.replies import (
     take_content,
     take_finish,
 )
-from karenina.models.sdk import NO_KEY, MessageReader, fault_of, http_client
+from karenina.models.sdk import NO_KEY, Json, MessageReader, fault_of, http_client
 from karenina.models.types import Call, File, PartialReply
 from karenina.schemas.usage import Usage
 
@@ -32,6 +32,7 @@ _MESSAGES: dict[str, type[BaseMessage]] = {"system": SystemMessage, "user": Huma
 # The providers whose clients we know well enough to tune, and the SDK under each.
 _SDKS = {"openai": "openai", "azure_openai": "openai", "anthropic": "anthropic"}
 _MAX_TOKENS_OPTIONS = {"ollama": "num_predict"}
+_FOR_THE_SDK = ("stream", "stream_options", "extra_headers", "extra_query", "timeout")
 _BARE_CALL = Call([], None, None, None, "max_tokens", stream=False, stream_usage=False)
 
 
@@ -103,10 +104,28 @@ class LangChainTransport:
         if self._http:
             await self._http.aclose()
 
+    def body(self, call: Call) -> Json:
+        """What the chat model would post. Only OpenAI's and Anthropic's are asked, which both have this method."""
+        chat: Any = self._chat_for(call)
+        payload: Json = chat._get_request_payload(self._messages(call), **self._structure(call))
+        if "messages" not in payload:
+            raise TransportError("stopped", "it uses OpenAI's Responses API, and batches here use chat completions")
+        payload |= payload.pop("extra_body", None) or {}
+        return {name: value for name, value in payload.items() if name not in _FOR_THE_SDK}
+
+    def sdk_client(self) -> Any:
+        chat: Any = self.chat
+        return chat.root_client if self._sdk == "openai" else chat._client
+
+    def _messages(self, call: Call) -> list[BaseMessage]:
+        mark = {"cache_control": {"type": "ephemeral"}} if self._sdk == "anthropic" else None
+        marked = with_breakpoint(call.with_files(_part), call, mark)
+        return [_MESSAGES[message["role"]](content=message["content"]) for message in marked]
+
     async def _send(self, call: Call, draft: PartialReply) -> None:
         try:
             chat = self._ready_for(call, draft)
-            messages = [_MESSAGES[message["role"]](content=message["content"]) for message in call.with_files(_part)]
+            messages = self._messages(call)
             if call.stream:
                 await self._stream(chat.astream(messages, **self._structure(call)), draft)
             else:
@@ -165,9 +184,9 @@ class LangChainTransport:
     def _structure(self, call: Call) -> dict[str, Any]:
         """Plain calls, because `with_structured_output` completes cut-off JSON."""
         if call.schema is None or self._sdk is None:
-            return {}
+            return cache_options(call) if self._sdk == "openai" else {}
         if self._sdk == "openai":
-            return {"response_format": response_format(call.schema)}
+            return {"response_format": response_format(call.schema), **cache_options(call)}
         # Anthropic's SDK would close a free-form object, leaving the judge only `{}` to say.
         strict = strict_schema(call.schema)
         return {"response_format": strict} if strict else {}

@@ -13,6 +13,7 @@ from typing import Any
 from karenina.encoding import quick_json
 from karenina.exceptions import InputError
 from karenina.interfaces import APPS, transport_name
+from karenina.models.caching import PromptCache
 from karenina.models.providers import (
     Redactor,
     base_url,
@@ -29,6 +30,7 @@ from karenina.models.providers import (
 from karenina.models.replies import TransportError, estimated, reply_of, was_truncated
 from karenina.models.types import (
     Backoff,
+    Caching,
     Call,
     CallError,
     Cause,
@@ -89,10 +91,11 @@ class ParameterFallbacks:
     max_tokens: int | None
     max_tokens_name: str
     needs_max_tokens: bool = False
-    _learned: list[Fallback] = field(default_factory=list)
+    learned: list[Fallback] = field(default_factory=list)
     _refused_schemas: set[str] = field(default_factory=set)
     _took_a_schema: bool = False
     _silences: int = 0
+    _is_fixed: bool = False
 
     @classmethod
     def of(cls, config: ModelConfig) -> "ParameterFallbacks":
@@ -110,7 +113,11 @@ class ParameterFallbacks:
             needs_max_tokens=is_claude(config) and not parser_url(config),
         )
 
-    def shape(self, request: Request) -> tuple[Call, list[Fallback]]:
+    def fix(self, learned: list[Fallback]) -> None:
+        """Take these as all that there is to learn."""
+        self.learned, self._is_fixed = learned, True
+
+    def shape(self, request: Request, cache: Caching | None = None) -> tuple[Call, list[Fallback]]:
         """The call for `request`, and the fallbacks that it already uses."""
         is_own = self.temperature is None or request.temperature is None
         call = Call(
@@ -123,8 +130,9 @@ class ParameterFallbacks:
             stream_usage=request.stream,
             files=request.files,
             metadata=request.metadata,
+            cache=cache,
         )
-        made = [fallback for fallback in self._learned if fallback.applies_to(call)]
+        made = [fallback for fallback in self.learned if fallback.applies_to(call)]
         for fallback in made:
             call = replace(call, **fallback.changes)
         return call, made
@@ -157,12 +165,14 @@ class ParameterFallbacks:
 
     def learn(self, call: Call, made: list[Fallback]) -> None:
         """Remember the fallbacks that made `call` work."""
+        if self._is_fixed:
+            return
         self._took_a_schema |= call.schema is not None
         for fallback in made:
             if fallback.schema:
                 self._refused_schemas.add(fallback.schema)
-            elif fallback.lasting and fallback not in self._learned:
-                self._learned.append(fallback)
+            elif fallback.lasting and fallback not in self.learned:
+                self.learned.append(fallback)
 
     def _about_a_parameter(self, call: Call, fault: TransportError) -> Fallback | None:
         text = fault.text
@@ -170,6 +180,8 @@ class ParameterFallbacks:
         is_ours = call.temperature != self.temperature or self.temperature == DEFAULT_TEMPERATURE
         if call.temperature is not None and is_ours and "temperature" in text.lower():
             return Fallback({"temperature": None}, "the model refuses a temperature, so none was sent")
+        if call.cache and "cache" in text:
+            return Fallback({"cache": None})
         if call.stream_usage and "stream_options" in text:
             return Fallback({"stream_usage": False})
         if call.stream and re.search(r"\bstream(ing)?\b", text, re.IGNORECASE):
@@ -280,7 +292,8 @@ class Model:
         self._patterns = run.custom_error_patterns
         self.key = key or find_key(config)
         self.guard = guard
-        self._fallbacks = ParameterFallbacks.of(config)
+        self.fallbacks = ParameterFallbacks.of(config)
+        self._cache = PromptCache.of(config, price)
         self.redactor = Redactor(config, self.key)
         self._transport: Transport | None = None
         self._unready: str | None = None
@@ -315,7 +328,7 @@ class Model:
         An agent's library makes its requests itself, in `send`. `backoff` replaces the retry policy.
         """
         send = send or (self._transport or await self.transport()).send
-        call, fallbacks = self._fallbacks.shape(request)
+        call, fallbacks = self.fallbacks.shape(request, self._cache.mark(request) if self._cache else None)
         retries: Counter[str] = Counter()
         probes, was_billed = 0, False
         while True:
@@ -324,7 +337,7 @@ class Model:
                 await self._attempt(request, send, as_sent(call, request), draft, retries["timeout"])
                 meter.add(stage, self.name, draft.usage)
                 reply = reply_of(draft, probes)
-                if not (fallback := self._fallbacks.fallback_for_silence(call, reply)):
+                if not (fallback := self.fallbacks.fallback_for_silence(call, reply)):
                     break
             except _RefusedError as refusal:
                 fallback = refusal.fallback
@@ -341,19 +354,14 @@ class Model:
             call, probes = replace(call, **fallback.changes), probes + 1
             fallbacks.append(fallback)
         if reply.text:
-            self._fallbacks.learn(call, fallbacks)
+            self.fallbacks.learn(call, fallbacks)
         for warning in filter(None, [*(fallback.warning for fallback in fallbacks), *draft.warnings]):
             meter.warn(f"{self.name}: {warning}")
         _check_room(call, draft, reply, fallbacks)
         return reply
 
     def priced(self, usage: Usage | None, service_tier: str | None = None) -> Usage | None:
-        """The usage with its cost. What the server says that it charged stands."""
-        if usage is None or usage.cost is not None or self._price is None:
-            return usage
-        price = self._price.by_service.get(str(service_tier), self._price)
-        cost = price.of(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens)
-        return replace(usage, cost=cost)
+        return priced(usage, self._price and self._price.by_service.get(str(service_tier), self._price))
 
     async def _wait_or_raise(self, error: CallError, retries: Counter[str], backoff: Backoff | None) -> None:
         if not error.transient:
@@ -413,7 +421,7 @@ class Model:
     def _error(self, call: Call, fault: TransportError) -> CallError:
         message = self.redactor.line(fault.text)
         chosen = fault.kind_under(self._patterns)
-        if not chosen and (fallback := self._fallbacks.fallback_for(call, fault)):
+        if not chosen and (fallback := self.fallbacks.fallback_for(call, fault)):
             return _RefusedError(message, fallback)
         kind, cause = (chosen, None) if chosen else (fault.kind, fault.cause)
         if kind == "stopped" or cause in ("allowance", "spent_tokens"):
@@ -436,6 +444,14 @@ class Model:
         if "temperature" in fault.text:
             return 'Set "temperature" to null to send none.'
         return _ADVICE.get(fault.cause, "Check the model's settings and its extra_kwargs.")
+
+
+def priced(usage: Usage | None, price: Price | None) -> Usage | None:
+    """The usage with its cost. What the server says that it charged stands."""
+    if usage is None or usage.cost is not None or price is None:
+        return usage
+    cost = price.of(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens)
+    return replace(usage, cost=cost)
 
 
 def _check_room(call: Call, draft: PartialReply, reply: Reply, fallbacks: list[Fallback]) -> None:

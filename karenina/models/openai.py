@@ -149,6 +149,7 @@ CLIENT_OPTIONS = frozenset(
 
 class EndpointTransport:
     def __init__(self, model: str, base_url: str, key: str | None, options: dict[str, Any]) -> None:
+        self._base_url, self._key = base_url, key
         self._url = _url(base_url, options.get("default_query") or {})
         # Looked up once; aiohttp's `trust_env` would do it in a thread for every call, and by other rules.
         self._proxy = options.get("openai_proxy") or proxy_for(str(self._url))
@@ -165,7 +166,11 @@ class EndpointTransport:
         self._session = self._session or new_session()
         with transport_errors(draft):
             async with self._session.post(
-                self._url, data=self._encode(call), headers=self._headers, proxy=self._proxy, allow_redirects=False
+                self._url,
+                data=quick_json(self.body(call)),
+                headers=self._headers,
+                proxy=self._proxy,
+                allow_redirects=False,
             ) as response:
                 await _read(response, CompletionReader(draft))
 
@@ -173,8 +178,18 @@ class EndpointTransport:
         if self._session:
             await self._session.close()
 
-    def _encode(self, call: Call) -> bytes:
-        body = {**self._body, "messages": chat_messages(call)}
+    def sdk_client(self) -> Any:
+        from openai import OpenAI, omit
+
+        # The SDK would add the OpenAI account that the environment names, which is none of this server's business.
+        unsent = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), omit)
+        own = {name: value for name, value in self._headers.items() if name != "content-type"}
+        headers: dict[str, Any] = {name: value for name, value in unsent.items() if name.lower() not in own} | own
+        address, query = self._base_url.partition("?")[0], dict(self._url.query)
+        return OpenAI(base_url=address, api_key=self._key or "no-key", default_headers=headers, default_query=query)
+
+    def body(self, call: Call) -> dict[str, Any]:
+        body = {**self._body, "messages": with_breakpoint(chat_messages(call), call), **cache_options(call)}
         if call.temperature is not None:
             body["temperature"] = call.temperature
         if call.max_tokens is not None:
@@ -185,7 +200,23 @@ class EndpointTransport:
             body["stream"] = True
         if call.stream_usage:
             body["stream_options"] = {"include_usage": True}
-        return quick_json(body)
+        return body
+
+
+def cache_options(call: Call) -> dict[str, Any]:
+    """Left to itself, the cache is written up to the part that changes with every call, and so is never read."""
+    return {"prompt_cache_options": {"mode": "explicit"}} if call.cache else {}
+
+
+def with_breakpoint(
+    messages: list[dict[str, Any]], call: Call, mark: dict[str, Any] | None = None
+) -> list[dict[str, Any]]:
+    """The messages with the instructions marked for the cache, if they are to be: by OpenAI's `mark` or another."""
+    first, *rest = messages
+    if call.cache != "instructions" or first["role"] != "system":
+        return messages
+    part = {"type": "text", "text": first["content"], **(mark or {"prompt_cache_breakpoint": {"mode": "explicit"}})}
+    return [first | {"content": [part]}, *rest]
 
 
 def chat_messages(call: Call) -> list[dict[str, Any]]:

@@ -46,6 +46,14 @@ def is_claude(config: ModelConfig) -> bool:
     return transport_name(config.interface) == "anthropic"
 
 
+def batch_provider(config: ModelConfig) -> str | None:
+    """Whose batch API takes the model's calls, if one does."""
+    if config.is_agent or parser_url(config):
+        return None
+    provider = "openai" if config.interface == "openai_endpoint" else "anthropic" if is_claude(config) else None
+    return provider or next((name for name in ("openai", "anthropic") if name == provider_of(config)), None)
+
+
 def options_of(config: ModelConfig) -> dict[str, Any]:
     """The entries of `extra_kwargs` that the interface heeds."""
     options = config.extra_kwargs or {}

@@ -16,6 +16,8 @@ Cause = Literal[
     "key", "credit", "daily_quota", "model", "setting", "max_tokens", "system_role",
     "allowance", "length", "filter", "spent_tokens", "busy", "unknown",
 ]  # fmt: skip
+Caching = Literal["instructions", "nothing"]
+"""What of a prompt the provider is to keep in its cache."""
 
 
 class File(NamedTuple):
@@ -43,6 +45,8 @@ class Request:
     files: Sequence[File] = ()
     metadata: dict[str, Any] | None = None
     """What a user's own application may know of the question."""
+    subject: str | None = None
+    """The question that a judge is asked about. It shows whether the instructions serve other questions too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +120,7 @@ class Call:
     has_system_role: bool = True
     files: Sequence[File] = ()
     metadata: dict[str, Any] | None = None
+    cache: Caching | None = None
 
     def with_files(self, part: Callable[[File], dict[str, Any]]) -> list[dict[str, Any]]:
         """The messages, with each file as a `part` of the last. They go before its text, as the providers advise."""

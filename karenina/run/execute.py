@@ -1,25 +1,24 @@
 """Running a plan to its end, and finishing: the export, and what becomes of the journal."""
 
-import asyncio
 import math
 import os
 import pickle
 import signal
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from karenina import files
 from karenina.engine import start_ray
-from karenina.engine.coordinator import CoordinatorSetup, DispatchRules
+from karenina.engine.coordinator import BatchRound, CoordinatorSetup, DispatchRules
 from karenina.engine.messages import PackedQuestion, Status
-from karenina.engine.supervisor import Supervisor
+from karenina.engine.supervisor import POLL_SECONDS, Supervisor, block_on
 from karenina.exceptions import InputError, StorageError
 from karenina.files import patiently
 from karenina.models.providers import find_key, http_headers
@@ -27,6 +26,7 @@ from karenina.run.job import Job
 from karenina.run.plan import Plan
 from karenina.run.preflight import Backlog
 from karenina.run.resume import Takeover
+from karenina.run.stopping import Waves
 from karenina.run.workspaces import Capture, Workspaces
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.functions import LiveFunction
@@ -75,7 +75,7 @@ def with_cluster_defaults(config: VerificationConfig) -> VerificationConfig:
 
 @contextmanager
 def open_engine(name: EngineName, plan: Plan, backlog: Backlog, work: CoordinatorSetup) -> Iterator["Engine"]:
-    handler = _lanes_handler(plan, backlog)
+    handler = _lanes_handler(plan, backlog, work.batches)
     if name == "inline":
         from karenina.engine.supervisor import InlineEngine
 
@@ -136,7 +136,7 @@ def work_of(plan: Plan, backlog: Backlog, reader: JournalReader, inputs: dict[in
     )
 
 
-def _lanes_handler(plan: Plan, backlog: Backlog) -> "Verification":
+def _lanes_handler(plan: Plan, backlog: Backlog, batches: BatchRound | None) -> "Verification":
     from karenina.run.unit import Verification
 
     def lean(model: ModelConfig) -> ModelConfig:
@@ -147,9 +147,10 @@ def _lanes_handler(plan: Plan, backlog: Backlog) -> "Verification":
     unneeded = dict.fromkeys(["replay_store", "skip_triples", "db_config"])
     config = config.model_copy(update=unneeded | {"answering_models": list(map(lean, config.answering_models))})
     keys = {each.number: find_key(each.config) for each in plan.setup.models}
-    return Verification(
-        replace(plan.setup, config=config, search_key=os.environ.get("TAVILY_API_KEY")), keys, sorted(+backlog.calls)
-    )
+    setup = replace(plan.setup, config=config, search_key=os.environ.get("TAVILY_API_KEY"))
+    if batches is None:
+        return Verification(setup, keys, sorted(+backlog.calls))
+    return Verification(replace(setup, batched=batches.batched), keys, sorted(+backlog.calls), batches.fallbacks)
 
 
 T = TypeVar("T")
@@ -167,6 +168,8 @@ class Ending:
     """The rows that each node sent."""
     dropped: int = 0
     """The calls that were given up in flight, which a provider may still bill."""
+    batches: int = 0
+    """Those that are still running, or not yet collected."""
 
 
 @dataclass(frozen=True)
@@ -188,7 +191,8 @@ class Run:
 
     @property
     def engine(self) -> EngineName:
-        return choose_engine(self.job.config, self.backlog.triples)
+        # A batched run mostly waits, which is no work for Ray.
+        return choose_engine(self.job.config, 0 if self.plan.setup.batched else self.backlog.triples)
 
     def execute(
         self,
@@ -200,45 +204,26 @@ class Run:
 
         With `on_waiting`, Ctrl+C waits for the calls in flight. It is told how many there are, once.
         """
-        if not self.backlog.units:
-            return Ending()
-        if self.tally.dollars >= (self.plan.setup.config.max_cost or math.inf):
-            return Ending(problems=[self._over_budget()])
-
-        interrupts, workers = Interrupts(may_wait=on_waiting is not None), workers_of(self.job.config)
-
-        def on_status(status: Status) -> None:
-            nonlocal on_waiting
-            self.reader.read_up_to(status.answers_end, status.rows_end, partial(self._on_final, on_row))
-            if on_waiting and interrupts.is_waiting and status.in_flight:
-                on_waiting(status.in_flight)
-                on_waiting = None
-            on_progress(status)
-
-        first_lanes = min(len(self.backlog.units), 2 if workers == "auto" else workers)
-        inputs = dict[int | str, Path](
-            [*self.workspaces.archives(self.backlog).items(), *self.job.attachments.paths.items()]
+        config, has_batches = self.plan.setup.config, self.plan.setup.batched or self.reader.journal.has_batches()
+        workers = workers_of(config)
+        waves = (
+            Waves(self.plan, self.reader, self.backlog.units, 0 if workers == "auto" else workers)
+            if config.stops_early
+            else None
         )
-        work = work_of(self.plan, self.backlog, self.reader, inputs)
-        # Caught twice, because starting Ray replaces the handlers.
-        with interrupts.caught(), open_engine(self.engine, self.plan, self.backlog, work) as engine:
-            deadline = time.monotonic() + (self.job.config.batch_timeout_seconds or math.inf)
-
-            def must_leave() -> bool:
-                return self.claim.is_lost or time.monotonic() > deadline
-
-            def should_halt() -> bool:
-                return bool(interrupts.signal) or must_leave()
-
-            def should_wait() -> bool:
-                return interrupts.is_waiting and not must_leave()
-
-            with interrupts.caught():
-                status = _block_on(Supervisor(engine, on_status, should_halt, should_wait).run(first_lanes))
-            timed_out = time.monotonic() > deadline
+        sitting = _Sitting(self, partial(self._on_final, on_row), on_progress, on_waiting)
+        if not (units := waves.next() if waves else self.backlog.units):
+            ending = Ending()
+        elif self.tally.dollars >= (config.max_cost or math.inf) and not has_batches:
+            ending = Ending(problems=[self.over_budget()])
+        else:
+            with sitting.interrupts.caught():
+                ending = (sitting.in_batches if has_batches else sitting.directly)(units, waves.next if waves else list)
         if self.claim.is_lost:
             self.claim.check()
-        return self._ending(status, interrupts.signal, timed_out=timed_out)
+        if waves and not ending.batches:
+            waves.close()
+        return ending if self.tally.pending else Ending(ending.signal, nodes=ending.nodes)
 
     def _on_final(self, on_row: Callable[[bytes], None] | None, triple: int, line: bytes) -> None:
         if self.capture:
@@ -246,18 +231,7 @@ class Run:
         if on_row:
             on_row(line)
 
-    def _ending(self, status: Status, signal: int | None, *, timed_out: bool) -> Ending:
-        problems = [
-            f"{self.plan.setup.models[model]} was stopped: {reason}" for model, reason in status.stopped.items()
-        ]
-        if not self.tally.pending:
-            return Ending(signal, nodes=status.nodes)
-        problems += filter(None, [status.storage_error, self._over_budget() if status.over_budget else None])
-        # A lane that did not answer in time still shows its calls as in flight.
-        dropped = max(status.dropped, status.in_flight)
-        return Ending(signal, problems, timed_out, bool(status.storage_error), status.nodes, dropped)
-
-    def _over_budget(self) -> str:
+    def over_budget(self) -> str:
         about = "about " if self.tally.has_estimates else ""
         spent = f"{about}${self.tally.dollars:,.4f} of ${self.plan.setup.config.max_cost:,g}"
         return f"the budget is spent: {spent}. To go on, resume with a higher --max-cost (in Python, max_cost)."
@@ -283,6 +257,8 @@ class Run:
         if is_expected or tally.done or tally.answers_bought or any(spend.calls for spend in tally.spend):
             return False
         try:
+            if self.reader.journal.has_batches():
+                return False
             self.claim.check()
             self.reader.journal.delete()
         except StorageError:
@@ -329,16 +305,93 @@ class Run:
         return patiently(checked) if isinstance(self.claim, Lease) else checked()
 
 
-def _block_on(work: Coroutine[Any, Any, T]) -> T:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        # A notebook's loop is running in this thread, and loops cannot nest.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, work).result()
-    return asyncio.run(work)
+@dataclass
+class _Sitting:
+    """One start or resume of a run, from its first call until it ends or is left."""
+
+    run: Run
+    on_final: Callable[[int, bytes], None]
+    on_progress: Callable[[Status], None]
+    on_waiting: Callable[[int], None] | None
+
+    def __post_init__(self) -> None:
+        self.interrupts = Interrupts(may_wait=self.on_waiting is not None)
+        self._deadline: float | None = None
+        self._nodes: Counter[str] = Counter()
+
+    def directly(self, units: Sequence[int], next_wave: Callable[[], Sequence[int]]) -> Ending:
+        status = self._work_on(replace(self.run.backlog, units=list(units)), None, next_wave)
+        stopped = [f"{self.run.plan.setup.models[model]} was stopped: {why}" for model, why in status.stopped.items()]
+        return self._ending(status, stopped, is_over_budget=status.over_budget)
+
+    def in_batches(self, units: Sequence[int], next_wave: Callable[[], Sequence[int]]) -> Ending:
+        from karenina.run.batches import Rounds
+
+        run = self.run
+        self._start_the_clock()
+        rounds = Rounds(run.plan, run.reader, run.job.batches, self._round, self._rest)
+        ray = _on_ray(cluster_address(run.job.config)) if run.engine == "ray" else nullcontext()
+        with closing(run.reader.journal.batches), ray, self.interrupts.caught():
+            while units:
+                rounds.run(units)
+                units = next_wave() if rounds.may_go_on and self._rest(0) else ()
+        ending = self._ending(rounds.status, list(rounds.problems), is_over_budget=rounds.is_over_budget)
+        return replace(ending, batches=len(rounds.ledger.open))
+
+    def _round(self, units: Sequence[int], batches: BatchRound) -> Status:
+        backlog, grid = self.run.backlog, self.run.plan.grid
+        questions = {(at := grid.place(unit).question): backlog.questions[at] for unit in units}
+        return self._work_on(replace(backlog, units=list(units), questions=questions), batches, tuple)
+
+    def _work_on(self, backlog: Backlog, batches: BatchRound | None, next_wave: Callable[[], Sequence[int]]) -> Status:
+        run, workers = self.run, workers_of(self.run.job.config)
+        inputs = dict[int | str, Path]([*run.workspaces.archives(backlog).items(), *run.job.attachments.paths.items()])
+        work = work_of(run.plan, backlog, run.reader, inputs)
+        work = replace(work, batches=batches, spent=batches.spent) if batches else work
+        # Caught again, because starting Ray replaces the handlers.
+        with open_engine(run.engine, run.plan, backlog, work) as engine, self.interrupts.caught():
+            self._start_the_clock()
+            supervisor = Supervisor(engine, self._on_status, self._should_halt, self._should_wait, next_wave)
+            status = block_on(supervisor.run(min(len(backlog.units), 2 if workers == "auto" else workers)))
+        self._nodes.update(status.nodes)
+        return status
+
+    def _start_the_clock(self) -> None:
+        self._deadline = self._deadline or time.monotonic() + (self.run.job.config.batch_timeout_seconds or math.inf)
+
+    def _on_status(self, status: Status) -> None:
+        self.run.reader.read_up_to(status.answers_end, status.rows_end, self.on_final)
+        if self.on_waiting and self.interrupts.is_waiting and status.in_flight:
+            self.on_waiting(status.in_flight)
+            self.on_waiting = None
+        self.on_progress(status)
+
+    def _is_out_of_time(self) -> bool:
+        return time.monotonic() > (self._deadline or math.inf)
+
+    def _must_leave(self) -> bool:
+        return self.run.claim.is_lost or self._is_out_of_time()
+
+    def _should_halt(self) -> bool:
+        return bool(self.interrupts.signal) or self._must_leave()
+
+    def _should_wait(self) -> bool:
+        return self.interrupts.is_waiting and not self._must_leave()
+
+    def _rest(self, seconds: float) -> bool:
+        """Sleep, and say whether the run may go on. A halt ends the sleep."""
+        until = time.monotonic() + seconds
+        while not self._should_halt() and (left := until - time.monotonic()) > 0:
+            time.sleep(min(left, POLL_SECONDS))
+        return not self._should_halt()
+
+    def _ending(self, status: Status | None, stopped: list[str], *, is_over_budget: bool) -> Ending:
+        storage_error = status.storage_error if status else None
+        problems = [*stopped, *filter(None, [storage_error, self.run.over_budget() if is_over_budget else None])]
+        # A lane that did not answer in time still shows its calls as in flight.
+        dropped = max(status.dropped, status.in_flight) if status else 0
+        signal, nodes = self.interrupts.signal, dict(self._nodes)
+        return Ending(signal, problems, self._is_out_of_time(), bool(storage_error), nodes, dropped)
 
 
 # A second signal breaks in only after the first has had its time, as when the storage hangs.

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from pydantic import ValidationError
 
@@ -161,6 +161,10 @@ def _traits(row: VerificationResult) -> Iterator[str]:
         yield from row.rubric.dynamic_rubric_skipped_traits or ()
 
 
+BatchMode: TypeAlias = Literal["wait", "no_wait", "cancel"]
+"""What a run does about its batches: it waits for them, leaves them running, or ends them and sends no more."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """What the command line and the Python API ask of the driver."""
@@ -188,6 +192,7 @@ class Job:
     """None is the saved run's, or else the benchmark's folder."""
     retries_agents: bool = False
     """Whether an agent's timeout, or an answer that no judge could read, is left pending for the next resume."""
+    batches: BatchMode = "wait"
     keeps_journal: bool = False
     exports_partial: bool = True
     prior: Prior | None = None

@@ -18,10 +18,14 @@ from karenina.run.job import Job
 from karenina.run.plan import Plan, make_plan
 from karenina.run.preflight import Backlog, check_readiness, check_rubrics, find_backlog
 from karenina.run.resume import Takeover, check_earlier_rows, from_export, from_journal, has_apps
+from karenina.run.stopping import stopping_problems
 from karenina.run.workspaces import Capture, Workspaces, capture_folder
 from karenina.schemas.results import Outcome
-from karenina.schemas.run import RunState
-from karenina.storage.exports import check_format, has_only_whole_rows, read_rows
+from karenina.schemas.run import Grid, RunState
+from karenina.schemas.validation import refuse
+from karenina.storage.batches import Ledger
+from karenina.storage.export_json import early_stop_in
+from karenina.storage.exports import check_format, has_only_whole_rows, read_head_metadata, read_rows
 from karenina.storage.index import JournalReader
 from karenina.storage.journal import Claim, Journal, claimed
 from karenina.storage.saved_run import status_at
@@ -78,6 +82,7 @@ class _SavedWork(NamedTuple):
 
 
 def _read(job: Job, journal: Journal) -> _SavedWork | None:
+    _check_batches(job, journal)
     if saved := saved_state(job, journal):
         if saved.extension and job.resumes:
             job = as_saved(job, saved.extension, journal)
@@ -99,6 +104,8 @@ def _read(job: Job, journal: Journal) -> _SavedWork | None:
     if job.output and not job.overwrite:
         check_no_stray_rows(plan, journal)
         status = status_at(job.output, plan)
+        if status.is_finished_run and _stopped_otherwise(plan, job.output):
+            status = replace(status, is_of_run=False, says_complete=False, says_incomplete=True)
         if status.is_finished_run and job.is_progressive and not (job.reruns_edited and has_apps(plan)):
             if has_only_whole_rows(job.output):
                 return None
@@ -107,7 +114,28 @@ def _read(job: Job, journal: Journal) -> _SavedWork | None:
     return _SavedWork(plan, JournalReader(journal, plan.grid), taken or Takeover(), is_saved=False)
 
 
+def _check_batches(job: Job, journal: Journal) -> None:
+    """Starting afresh deletes the journal, and with it the only way to batches that are being paid for."""
+    is_afresh = job.overwrite or not files.exists(journal.state_location)
+    if job.batches == "cancel" and (is_afresh or not journal.has_batches()):
+        raise InputError(f"{journal.base}: has no batches to cancel")
+    if is_afresh and journal.has_batches() and (running := len(Ledger(journal.batches, Grid([], [], [], 1)).open)):
+        raise InputError(
+            f"{journal.batches.location}: names batches that are still running or not yet collected ({running:,}). "
+            "Collect them, or end them with --cancel-batches, before you start afresh."
+        )
+
+
+def _stopped_otherwise(plan: Plan, output: str) -> bool:
+    """Whether the export is of this run, stopped early by a rule that is not this one's. It then goes on."""
+    config = plan.setup.config
+    stop = early_stop_in(read_head_metadata(output), output) if check_format(output) != "csv" else None
+    rule = config.stop_when_decided, config.stop_at_margin, config.stop_seed
+    return stop is not None and (stop.when_decided, stop.margin, stop.seed) != rule
+
+
 def _check(plan: Plan) -> None:
+    refuse(stopping_problems(plan))
     check_rubrics(plan)
     check_earlier_rows(plan)
 
@@ -188,9 +216,9 @@ def saved_state(job: Job, journal: Journal) -> RunState | None:
 
 
 def holds_work(journal: Journal) -> bool:
-    """Whether it has an answer, a final row, or a try that was paid for."""
+    """Whether it has an answer, a batch, a final row, or a try that was paid for."""
     journal.answers.refresh()
-    if any(line.strip() for _, line in journal.answers.lines(0, journal.answers.size())):
+    if journal.has_batches() or any(line.strip() for _, line in journal.answers.lines(0, journal.answers.size())):
         return True
     return any(row.outcome is not Outcome.PENDING or row.bought or row.lost for row in journal.row_heads())
 

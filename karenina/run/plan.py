@@ -12,6 +12,7 @@ from karenina.answering import answers_in, given_answers
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
 from karenina.models.providers import find_price
+from karenina.run.batching import with_batches
 from karenina.run.extend import extension_of, to_save
 from karenina.run.inputs import input_problems, with_functions
 from karenina.run.job import Job, Prior
@@ -51,7 +52,7 @@ def make_plan(job: Job, saved: RunState | None) -> Plan:
         job = replace(job, config=job.config.model_copy(update={"parsing_models": [NO_JUDGE]}))
     chosen = _chosen(job.checkpoint, list(followed.questions) if followed else job.question_ids)
     job = replace(job, config=with_functions(_scoring_what_is_open(job.config, chosen)))
-    setup = _setup(job, saved)
+    setup = with_batches(_setup(job, saved), chosen)
     questions = job.attachments.attach(chosen, None if job.config.allow_outside_files else job.checkpoint.folder)
     refuse(input_problems(setup, questions, job.checkpoint.entries.values()))
     grid = followed.grid() if followed else _grid(job, setup, questions, saved)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from karenina.agents import prepare_agent
 from karenina.answering import NoAnswer, Unit, answerer_for
@@ -14,9 +15,10 @@ from karenina.grading.case import together
 from karenina.grading.pipeline import Grader
 from karenina.grading.row import History, crashed_row
 from karenina.grading.template import time_limits
+from karenina.models.batched import AwaitingBatch, BatchedModel, Tape
 from karenina.models.model import Model
 from karenina.models.types import Guard
-from karenina.schemas.results.failure import Failure
+from karenina.schemas.results.failure import Failure, Outcome
 from karenina.schemas.run import Answer
 from karenina.schemas.setup import Setup
 from karenina.schemas.verification.result_components import VerificationResult
@@ -29,6 +31,21 @@ class UnitRunner:
     def __init__(self, setup: Setup, models: Sequence[Model]) -> None:
         self._setup, self._models, self._grader = setup, models, Grader(setup, models)
         self._answerers = [answerer_for(model) for model in setup.answerers]
+
+    async def run_unit_in_batches(self, assignment: Assignment, out: Output) -> None:
+        """Run a unit as far as its replies go, and say which calls it wants next."""
+        tape = Tape.start(assignment.unit, assignment.replies)
+        try:
+            await self.run_unit(assignment, out)
+        except AwaitingBatch:
+            calls = b"".join(tape.lines())
+            for triple in assignment.triples.values() or [self._first_triple(assignment)]:
+                out.save_row(RowLine(triple, Outcome.PENDING, 0, calls, awaits_batch=True))
+                calls = b""
+
+    def _first_triple(self, assignment: Assignment) -> int:
+        """A unit is lent with no triple once all its judges have stopped, for its answer alone."""
+        return assignment.unit * len(self._setup.judges)
 
     async def run_unit(self, assignment: Assignment, out: Output) -> None:
         """Get one answer, save it, and have each open judge grade it."""
@@ -61,6 +78,8 @@ class Verification:
     """Each model's key by its number, where the driver has one."""
     called: Sequence[int] = ()
     """The models that the plan is sure to call."""
+    fallbacks: dict[int, list[dict[str, Any]]] = field(default_factory=dict)
+    """For each model that may have replies from batches: what its first call showed that it needs."""
 
     @asynccontextmanager
     async def running(self, guards: Sequence[Guard]) -> AsyncIterator[RunUnit]:
@@ -69,11 +88,15 @@ class Verification:
             Model(model.config, setup.config, self.keys.get(number), guards[number], prices.get(number), prepare_agent)
             for number, model in enumerate(setup.models)
         ]
+        for number, fallbacks in self.fallbacks.items():
+            direct = None if number in setup.batched else models[number]
+            models[number] = BatchedModel(setup, setup.models[number], guards[number], fallbacks, direct)
         try:
             for number in self.called:  # Before the lane's first update, so that slow imports never look like a hang.
                 await models[number].warm_up()
             with time_limits():
-                yield UnitRunner(setup, models).run_unit
+                runner = UnitRunner(setup, models)
+                yield runner.run_unit_in_batches if self.fallbacks else runner.run_unit
         finally:
             await asyncio.gather(*(model.close() for model in models))
 

@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 import msgspec
 from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 
-from karenina.encoding import quick_json
+from karenina.encoding import fingerprint, quick_json
 from karenina.exceptions import InputError
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
 from karenina.schemas.results.failure import ANSWERING_STAGE, GAVE_UP_STAGE, Outcome
@@ -183,6 +183,27 @@ class SavedExtension(BaseModel):
     rereads: bool = False
     global_rubrics: tuple[Rubric | None, DynamicRubric | None]
     question_rubrics: dict[str, tuple[Rubric | None, DynamicRubric | None]]
+
+
+def place_in_order(seed: int, question: str) -> str:
+    """What a run that may stop early sorts its questions by. Adding one leaves the order of the others as it was."""
+    return fingerprint([seed, question])
+
+
+class EarlyStop(BaseModel):
+    """What an export says of a run that could stop early, so that its report can allow for that."""
+
+    when_decided: bool
+    margin: float | None
+    seed: int
+    questions: int
+    """All that the run could have asked."""
+    asked: dict[str, int]
+    last: dict[str, str]
+    """By answerer: how many questions of the order count, and the place of the last."""
+
+    def counts(self, answerer: str, question: str) -> bool:
+        return answerer not in self.last or place_in_order(self.seed, question) <= self.last[answerer]
 
 
 def utc_now() -> str:

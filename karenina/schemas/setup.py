@@ -86,6 +86,11 @@ class RunModel:
     def is_no_judge(self) -> bool:
         return self.role == "judge" and self.config == NO_JUDGE
 
+    @property
+    def key(self) -> str:
+        """What a journal knows it by."""
+        return f"{self.role} {self.identity.canonical_key}"
+
     def __str__(self) -> str:
         return f'{self.role} "{self.identity.display_string}"'
 
@@ -114,6 +119,8 @@ class Setup:
     """The models that agentic traits name in place of the judge."""
     private_folders: tuple[str, ...] = ()
     """Those of the benchmark, the results and the workspaces, which a sandboxed agent must not read."""
+    batched: frozenset[int] = frozenset()
+    """The models whose calls go through batches."""
 
     @property
     def has_workspaces(self) -> bool:

@@ -59,6 +59,11 @@ class Price:
     by_service: dict[str, "Price"] = field(default_factory=dict)
     """The prices of the provider's service tiers, such as flex and priority, where they are known."""
 
+    def in_a_batch(self) -> "Price":
+        """OpenAI and Anthropic both charge half of their usual price."""
+        tiers = self.by_service.get("default", self).tiers
+        return Price(tuple(Rates(above, *(rate / 2 for rate in rates)) for above, *rates in tiers))
+
     def of(
         self, input_tokens: float, output_tokens: float, cached_tokens: float = 0, written_tokens: float = 0
     ) -> float:

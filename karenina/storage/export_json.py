@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
@@ -12,6 +12,8 @@ from pydantic import BaseModel
 import karenina
 from karenina.encoding import to_standard_json
 from karenina.schemas.results.failure import Outcome
+from karenina.schemas.run import EarlyStop
+from karenina.schemas.validation import parse
 from karenina.schemas.verification.model_identity import ModelIdentity
 from karenina.schemas.verification.result_components import VerificationResult
 
@@ -49,6 +51,7 @@ class ExportInfo:
     fingerprints: dict[str, str]
     untried: Sequence[Untried] = ()
     benchmark_name: str | None = None
+    early_stop: EarlyStop | None = None
 
 
 def export_timestamp() -> str:
@@ -59,6 +62,13 @@ def export_timestamp() -> str:
 FORMAT_VERSION = "2.2"
 
 Head: TypeAlias = dict[str, Any]
+
+
+STOPPED_EARLY = "stopped_early"
+
+
+def early_stop_in(metadata: Mapping[str, Any], source: str) -> EarlyStop | None:
+    return parse(EarlyStop, found, f"{source}, {STOPPED_EARLY}") if (found := metadata.get(STOPPED_EARLY)) else None
 
 
 def head_of_run(info: ExportInfo) -> Head:
@@ -76,6 +86,7 @@ def head_of_run(info: ExportInfo) -> Head:
             "is_complete": info.is_complete,
         },
         **({"benchmark_name": info.benchmark_name} if info.benchmark_name else {}),
+        **({STOPPED_EARLY: info.early_stop.model_dump()} if info.early_stop else {}),
         "run_fingerprint": info.run_fingerprint,
         "fingerprints": info.fingerprints,
         **({"untried": [item.model_dump() for item in info.untried]} if info.untried else {}),

@@ -8,7 +8,7 @@ from itertools import chain, compress, count
 from typing import TypeVar
 
 from karenina.schemas.results import Outcome
-from karenina.schemas.run import Answer, Grid
+from karenina.schemas.run import Answer, EarlyStop, Grid
 from karenina.schemas.usage import Spend, check_counts
 from karenina.schemas.verification import ModelIdentity, VerificationResult
 from karenina.schemas.verification.result_components import stages_of
@@ -244,6 +244,7 @@ class Tally:
         self.answers_bought = 0
         self.spend = [Spend() for _ in (*grid.answerers, *grid.judges)]
         """By model. An answer counts once, however many judges read it, and only if this run bought it."""
+        self.early_stop: EarlyStop | None = None
         self.first_wrong: dict[int, int] = {}
         """A triple for each of the first few questions that were answered wrongly."""
         self.unscored: Counter[str] = Counter()
@@ -320,6 +321,13 @@ class Tally:
             _count(self.unscored, reason)
         for warning in head.metadata.warnings:
             _count(self.warnings, warning)
+
+    def leave_out(self, triples: Iterable[int]) -> None:
+        """Take open triples out of the run."""
+        for triple in triples:
+            self._grid.planned[triple] = 0
+            self.total -= 1
+            self.pending_reasons.pop(triple, None)
 
     def keep_row(self, head: RowSummary) -> None:
         question, answerer, judge, _ = head.task_key

@@ -44,6 +44,7 @@ class Journal:
         self.rows, self.answers = self._log(ROWS_SUFFIX.removeprefix(".")), self._log("answers.jsonl")
         self.prior = self._log("prior.jsonl")
         """The rows that an extension starts from. They are written once, before the state."""
+        self.batches = self._log("batches.jsonl")
         # Each flush to an object store is an object, and a request to pay for.
         self.flush_seconds = 2.0 if self._spool else 0.25
         self.patience_seconds = PATIENCE_SECONDS if self._spool else _DISK_PATIENCE_SECONDS
@@ -106,14 +107,18 @@ class Journal:
             self.close()
 
     def close(self) -> None:
-        for log in self._logs:
+        for log in (*self._logs, self.batches):
             log.close()
 
     def delete(self) -> None:
         files.delete(self.state_location)
         files.remove_drafts(self.state_location)
-        for log in self._logs:
+        for log in (*self._logs, self.batches):
             log.delete()
+
+    def has_batches(self) -> bool:
+        self.batches.refresh()
+        return self.batches.size() > 0
 
 
 def append_all(log: Log, lines: Iterable[bytes]) -> None:

@@ -123,6 +123,7 @@ def export_info(plan: Outline, reader: JournalReader, rubric: Rubric | None = No
         run_fingerprint=plan.fingerprint,
         fingerprints=plan.fingerprints,
         untried=untried(plan, reader),
+        early_stop=tally.early_stop,
         benchmark_name=plan.state.benchmark_name,
     )
 

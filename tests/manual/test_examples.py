@@ -32,6 +32,7 @@ NEEDS_MORE = {
     "s3://": "a bucket: tests/faults/test_storage.py",
     "head:": "a cluster: tests/cli/test_submit.py",
     "--interactive": "a person: tests/cli/test_wizard.py",
+    "--batch": "a server that takes batches: tests/run/test_batches.py",
     "agentic.json": "agents: tests/run/test_workspaces.py",
 }
 COMMANDS = [

@@ -189,10 +189,13 @@ class ModelServer:
         self._thread.join()
         self._loop.close()
 
+    def routes(self, app):
+        app.router.add_get("/v1/models", self._list_models)
+
     async def _start(self):
         app = web.Application(client_max_size=2**28)
+        self.routes(app)
         app.router.add_post("/{path:.*}", self._handle)
-        app.router.add_get("/v1/models", self._list_models)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()

@@ -71,7 +71,8 @@ def _with_corrections(report: Conclusions, headline: str, evidence: list[str]) -
     ]
     if upsets := [gap.conclusion for pair, gap in gaps if gap.winner not in (None, pair.winner)]:
         return "People's labels change the result", [*upsets[:_MOST_SENTENCES], *evidence]
-    return headline, evidence + sentences * (len(sentences) == 1)
+    doubts = [gap.conclusion for pair, gap in gaps if pair.winner and not gap.winner]
+    return headline, evidence + (sentences if len(sentences) == 1 else doubts[:_MOST_SENTENCES])
 
 
 def _extent(report: Conclusions) -> str:

@@ -66,10 +66,11 @@ function patternsOf(query) {
 }
 
 const searchable = [];
-function hasWords(question) {
-  const [id, ...texts] = heads[question] ?? [];
-  searchable[question] ??= folded([...texts, ...(answers[question] ?? []).map((cell) => cell?.answer)].join("\0"));
-  return id === view.get("search").trim() || patterns.every((pattern) => searchable[question].search(pattern) >= 0);
+function hasWords(question, among) {
+  const [id, text = "", expected = ""] = heads[question] ?? [];
+  searchable[question] ??= [`${text}\0${expected}`, ...(answers[question] ?? []).map((cell) => cell?.answer ?? "")].map(folded);
+  const texts = [searchable[question][0], ...among.map((column) => searchable[question][column.at + 1] ?? "")];
+  return id === view.get("search").trim() || patterns.every((pattern) => texts.some((own) => own.search(pattern) >= 0));
 }
 
 // Folding changes a text's length, so each folded character remembers the one that it came from.
@@ -123,6 +124,8 @@ function filter() {
   const [among, better, worse] = [answerer, chosen("better"), chosen("than")].map(of);
   const marks = Object.keys(OUTCOMES).filter((mark) => (view.get("outcome") ?? OUTCOMES[mark].name) === OUTCOMES[mark].name);
   const keyword = view.get("keyword");
+  const sides = answerer !== null ? [answerer] : isComparing() ? [chosen("better"), chosen("than")] : answerers;
+  const searched = columns.filter((column) => sides.includes(column.answerer));
   patterns = patternsOf(view.get("search") ?? "");
   const tests = [
     only !== null && ((question) => question === only),
@@ -130,7 +133,7 @@ function filter() {
     keyword !== null && ((question) => tags[tagged[question]].includes(keyword)),
     isComparing() && ((question) => share(question, better) > share(question, worse)),
     LISTS[view.get("only")]?.has,
-    patterns.length && hasWords,
+    patterns.length && ((question) => hasWords(question, searched)),
   ].filter(Boolean);
   matches = questions.filter((question) => tests.every((test) => test(question)));
 }
@@ -152,7 +155,7 @@ function reading(question, column) {
         fields.length > 1 || field !== "answer" ? `Read: ${field}` : "Read",
         element("code", read ?? "–"),
         isMatch !== null && element(`span.mark.${isMatch ? "passed" : "wrong"}`, isMatch ? "✓ matches" : "✕ differs"),
-        !isMatch && expected !== null && element("small", "expected ", element("code", expected)),
+        !isMatch && ![null, heads[question][2]].includes(expected) && element("small", "expected ", element("code", expected)),
       ),
     ),
     reasons.length ? line("Why", reasons.map((reason) => element("p", reason))) : [],

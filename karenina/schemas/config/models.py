@@ -333,6 +333,8 @@ class ModelConfig(Settings):
     max_concurrency: Annotated[PositiveInt | None, Affects.PACE] = addition(None)
     requests_per_minute: Annotated[PositiveInt | None, Affects.PACE] = addition(None)
     tokens_per_minute: Annotated[PositiveInt | None, Affects.PACE] = addition(None)
+    batch: Annotated[bool | None, Affects.PACE] = addition(None)
+    batch_queued_tokens: Annotated[PositiveInt | None, Affects.PACE] = addition(None)
     input_price: Annotated[NonNegativeFloat | None, Affects.PACE] = addition(None)
     output_price: Annotated[NonNegativeFloat | None, Affects.PACE] = addition(None)
     """US dollars a million tokens."""

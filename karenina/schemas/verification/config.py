@@ -244,6 +244,10 @@ class VerificationConfig(Settings):
         Literal["auto", "prefix_cache", "distribute_answerers", "generation_order", "random"], Affects.PLAN
     ] = "auto"
     max_cost: Annotated[PositiveFloat | None, Affects.PACE] = addition(None)
+    batch: Annotated[bool, Affects.PACE] = addition(False)
+    stop_when_decided: Annotated[bool, Affects.PACE] = addition(False)
+    stop_at_margin: Annotated[Annotated[float, Field(gt=0, le=50)] | None, Affects.PACE] = addition(None)
+    stop_seed: Annotated[int, Affects.PACE] = addition(0)
     batch_timeout_seconds: Annotated[PositiveFloat | None, Affects.PACE] = None
     request_timeout: Annotated[PositiveFloat, Affects.PACE] = 600.0
     reply_timeout: Annotated[PositiveFloat, Affects.PACE] = addition(3600.0)
@@ -302,6 +306,10 @@ class VerificationConfig(Settings):
     @property
     def rubric_enabled(self) -> bool:
         return self.evaluation_mode != "template_only"
+
+    @property
+    def stops_early(self) -> bool:
+        return self.stop_when_decided or self.stop_at_margin is not None
 
     @model_validator(mode="before")
     @classmethod

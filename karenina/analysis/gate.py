@@ -4,14 +4,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from karenina.analysis.rows import PooledRows, ReportQuestion, short_names
+from msgspec import structs
+
+from karenina.analysis.rows import PooledRows, ReportQuestion, short_names, superseded
 from karenina.analysis.scores import Pair, QuestionCounts, Score, by_pair, counts_by_pair
 from karenina.analysis.stats import Count, holm, paired_difference
 from karenina.display import counted, lead_of, percent, shown_p
 from karenina.exceptions import InputError
 from karenina.schemas.results import Outcome
+from karenina.schemas.validation import some_of
+
+T = TypeVar("T")
 
 # The test is one-sided, as only a fall matters. Its level keeps false alarms under 5% even where it is approximate.
 _LEVEL = 0.04
@@ -44,7 +49,7 @@ class Change:
     unknown: int
     """The baseline's questions on which a verdict is lacking, in either run."""
     difference_min: float
-    """The difference if each lacking verdict went against the new run. The gate goes by this."""
+    """The lower of that and the difference with the lacking verdicts filled in. The gate goes by this."""
     p_value: float
     """The one-sided chance of such a fall if nothing had changed, adjusted by Holm's method over the changes."""
     fell: list[Flip]
@@ -77,6 +82,8 @@ def gate_of(
     min_pass_rate: float | None,
 ) -> Gate:
     """The thresholds are fractions. With a `max_drop`, the size of a fall decides, and not its significance."""
+    for source in (source for source in now.sources if source.is_superseded):
+        raise InputError(superseded(source))
     changes, notes = _Pairing(now, baseline).changes(max_drop) if baseline else ([], [])
     failures = [change.conclusion for change in changes if change.fails]
     if min_pass_rate is not None:
@@ -106,9 +113,10 @@ def _share(count: Count) -> float:
 
 
 class _Side(NamedTuple):
-    counts: QuestionCounts
-    unscored: set[str]
-    """The questions whose rows are all unscored."""
+    """One answerer's rows before one judge: those that have a verdict, and all with the unscored ones as wrong."""
+
+    scored: dict[str, Count]
+    sure: QuestionCounts
 
 
 class _Pairing:
@@ -120,43 +128,45 @@ class _Pairing:
         self._ids = _ids_now({row.question.id: row.question for row in baseline.rows}, self._questions)
         if self._questions.keys().isdisjoint(self._ids.values()):
             raise InputError(f"{' and '.join(self._files)} share no question, so they cannot be compared")
-        self._now, self._before = _sides(now, {}), _sides(baseline, self._ids)
+        # With more replicates on one side, the gaps would be lopsided even if nothing had changed.
+        self._replicates = sorted(max(row.replicate for row in run.rows) for run in (now, baseline))
+        self._now, self._before = (_sides(*run, self._replicates[0]) for run in ((now, {}), (baseline, self._ids)))
 
     def changes(self, max_drop: float | None) -> tuple[list[Change], list[str]]:
         answerers, judges = (_matched([p[at] for p in self._before], [p[at] for p in self._now]) for at in (0, 1))
-        for role, found in (("answerer", answerers), ("judge", judges)):
+        for at, (role, found) in enumerate((("answerer", answerers), ("judge", judges))):
             if self._before and self._now and not found:
-                raise InputError(f"{' and '.join(self._files)} share no {role}, so they cannot be compared")
+                now, before = (some_of(short_names(p[at] for p in side).values()) for side in (self._now, self._before))
+                raise InputError(
+                    f"{' and '.join(self._files)} share no {role}: one has {now}, and the other {before}. "
+                    "Models pair by name, and only one may have been replaced."
+                )
         paired = {(a, j): (answerers.get(a, a), judges[j]) for a, j in self._before if j in judges}
         titles = _titles(paired.values())
-        changes = [change for old, new in paired.items() if (change := self._change(old, new))]
-        if not any(change.questions or change.unknown for change in changes):
+        changes = [self._change(old, new) for old, new in paired.items()]
+        if not any(change.questions or change.difference_min < 0 for change in changes):
             raise InputError(f"{' and '.join(self._files)} share no question that has a verdict. The gate needs some.")
         adjusted = [replace(c, p_value=p) for c, p in zip(changes, holm([c.p_value for c in changes]), strict=True)]
         judged = [_judged(change, titles[change.answerer, change.judge], max_drop) for change in adjusted]
         return judged, list(self._notes(paired))
 
-    def _change(self, old: Pair, new: Pair) -> Change | None:
-        before, now = self._before[old], self._now.get(new) or _Side(QuestionCounts.of([]), set())
-        best = before.counts.completed(passing=True, rival=now.counts)
-        worst = now.counts.completed(passing=False, rival=before.counts)
-        # A question that neither run can score, such as one that is too long, has not changed.
-        same = before.unscored & now.unscored
-        bounds = {key: (worst.get(key, Count(0, 1)), count) for key, count in best.items() if key not in same}
-        if not bounds:
-            return None
-        scored = {
-            key: (now.counts.scored[key], count)
-            for key, count in before.counts.scored.items()
-            if key in now.counts.scored
-        }
+    def _change(self, old: Pair, new: Pair) -> Change:
+        before, now = self._before[old], self._now.get(new) or _Side({}, QuestionCounts.of([]))
+        best = before.sure.completed(passing=True, rival=now.sure)
+        worst = now.sure.completed(passing=False, rival=before.sure)
+        bounds = {key: (worst.get(key, Count(0, 1)), count) for key, count in best.items()}
+        scored = {key: (now.scored[key], count) for key, count in before.scored.items() if key in now.scored}
         flips = [
             Flip(question_id=key, question=self._questions[key].text, before=_share(was), now=_share(count))
             for key, (count, was) in scored.items()
             if _share(count) != _share(was)
         ]
-        at_worst = paired_difference(bounds.values())
-        difference, low, high = paired_difference(scored.values()).difference if scored else (None, None, None)
+        # Newly unscored rows could hide a fall from the first of these, and newly scored ones from the second.
+        tests = [
+            paired_difference(pairs.values()) for pairs in ([scored] if scored == bounds else [scored, bounds]) if pairs
+        ]
+        p_values = [test.p_value / 2 if test.difference.value < 0 else 1 - test.p_value / 2 for test in tests]
+        difference, low, high = tests[0].difference if scored else (None, None, None)
         return Change(
             answerer=new[0],
             judge=new[1],
@@ -168,8 +178,8 @@ class _Pairing:
             low=low,
             high=high,
             unknown=sum(scored.get(key) != bound for key, bound in bounds.items()),
-            difference_min=at_worst.difference.value,
-            p_value=at_worst.p_value / 2 if at_worst.difference.value < 0 else 1 - at_worst.p_value / 2,
+            difference_min=min(test.difference.value for test in tests),
+            p_value=min(1.0, len(tests) * min(p_values)),
             fell=[flip for flip in flips if flip.now < flip.before],
             rose=[flip for flip in flips if flip.now > flip.before],
             fails=False,
@@ -186,9 +196,8 @@ class _Pairing:
             yield f"In only one of the runs, and not compared: {', '.join(idle)}."
         if new := len(self._questions.keys() - self._ids.values()):
             yield f"Not in the baseline, and not compared: {counted(new, 'question')}."
-        both = (self._before[old].unscored & self._now[new].unscored for old, new in paired.items() if new in self._now)
-        if unscored := len(set[str]().union(*both)):
-            yield f"Unscored in both runs, and not compared: {counted(unscored, 'question')}."
+        if self._replicates[0] < self._replicates[1]:
+            yield f"The runs differ in their replicates, so only the first {self._replicates[0]:,} of each is compared."
 
 
 def _ids_now(before: Mapping[str, ReportQuestion], now: Mapping[str, ReportQuestion]) -> dict[str, str]:
@@ -201,15 +210,21 @@ def _ids_now(before: Mapping[str, ReportQuestion], now: Mapping[str, ReportQuest
     }
 
 
-def _sides(run: PooledRows, ids: Mapping[str, str]) -> dict[Pair, _Side]:
-    sides, pairs = {}, by_pair(run)
-    for pair, counts in counts_by_pair(run, pairs).items():
-        if counts.scored or counts.is_open:
-            others = {row.question.id for row in pairs[pair] if row.outcome is not Outcome.UNSCORED}
-            scored = {ids.get(key, key): count for key, count in counts.scored.items()}
-            renamed = replace(counts, scored=scored, open=Counter({ids.get(k, k): n for k, n in counts.open.items()}))
-            sides[pair] = _Side(renamed, {ids.get(key, key) for key in counts.open if key not in others})
-    return sides
+def _sides(run: PooledRows, ids: Mapping[str, str], replicates: int) -> dict[Pair, _Side]:
+    def renamed(counts: Mapping[str, T]) -> dict[str, T]:
+        return {ids.get(key, key): count for key, count in counts.items()}
+
+    rows = [row for row in run.rows if row.replicate <= replicates]
+    as_wrong = [structs.replace(row, outcome=Outcome.WRONG) if row.outcome is Outcome.UNSCORED else row for row in rows]
+    seen, sure = (counts_by_pair(own := replace(run, rows=each), by_pair(own)) for each in (rows, as_wrong))
+    return {
+        pair: _Side(
+            renamed(seen[pair].scored),
+            replace(counts, scored=renamed(counts.scored), open=Counter(renamed(counts.open))),
+        )
+        for pair, counts in sure.items()
+        if counts.scored or counts.is_open
+    }
 
 
 def _matched(before: Iterable[str], now: Iterable[str]) -> dict[str, str]:
@@ -236,7 +251,7 @@ def _judged(change: Change, name: str, max_drop: float | None) -> Change:
         said += "."
     if change.unknown and fall > _PRECISION:
         said += (
-            f" With {counted(change.unknown, 'question')} unscored, pending or missing, it may have fallen by "
+            f" With {counted(change.unknown, 'question')} unscored, pending or missing, it has fallen by up to "
             f"{lead_of(fall)}, which is {'no ' * (not fails)}more than {limit}."
         )
     return replace(change, fails=fails, conclusion=said)

@@ -10,6 +10,7 @@ import msgspec
 
 from karenina.analysis.rows import PooledRows, ReportRow, answer_text, digest_of, short_names
 from karenina.analysis.scores import CorrectedRate, Pair, counts_of
+from karenina.analysis.selection import questions_called
 from karenina.analysis.stats import ALPHA, GAP_PADDING, RATE_PADDING, Rectified, holm, pass_rate, rectified
 from karenina.display import counted, evidence_of, lead_of, percent, span
 from karenina.exceptions import InputError
@@ -149,6 +150,8 @@ class Labelled:
         self._random: dict[_Key, Label] = {}
         self._by_hand: dict[_Key, Label] = {}
         self._strays: list[Label] = []
+        self._unnamed: dict[Label, _Key] = {}
+        """The labels that give only a question, each with the answer that it is taken for."""
         self._drawn: dict[str, set[_Key]] = defaultdict(set)
         self._asked: dict[str, set[str]] = defaultdict(set)
         """By sheet: the answers and the questions of its random sample, whether or not they have a label yet."""
@@ -171,12 +174,24 @@ class Labelled:
                 f"{label.sheet}, {label.place}: contradicts {other.sheet}, {other.place}, which labels the same answer"
             )
         (self._random if label.is_random else self._by_hand)[key] = label
+        if not label.answer_id and label.answer is None:
+            self._unnamed[label] = key
+
+    def check_against(self, other: "Labelled") -> None:
+        """Raise if a label would be taken for one answer here, and for a different one in another run."""
+        for label, (_, answer) in self._unnamed.items():
+            if other._unnamed.get(label, ("", answer))[1] != answer:
+                raise InputError(
+                    f"{label.sheet}, {label.place}: does not say which answer it is of, and the two runs' answers "
+                    'differ. Add the text in a column "answer", or write the line with karenina review --id.'
+                )
 
     def check(self) -> None:
         sheets = ", ".join(dict.fromkeys(label.sheet for label in self._labels))
         if self._strays and not (self._random or self._by_hand):
             raise InputError(
-                f"{sheets}: no label is of an answer in these results. Draw a sample with karenina review."
+                f"{sheets}: no label is of an answer in these results. The one in {self._strays[0].place} has another "
+                "question_id, or not the very same answer. karenina review writes lines that fit."
             )
         if not (self._random or self._by_hand):
             raise InputError(f'{sheets}: has no label yet. Write yes or no in its column "correct".')
@@ -272,6 +287,9 @@ class Labelled:
                 f"Labels picked by hand: {len(self._by_hand):,}. They stay out of the corrected figures, and overrule "
                 f"{counted(len(self.overruled()), 'row')}."
             )
+        if self._unnamed:
+            unnamed = counted(len(self._unnamed), "label")
+            yield f"Taken to be of these very results, as the sheet does not give their answers: {unnamed}."
         if self._by_hand and not self._asked:
             yield 'Corrected figures need a random sample, whose lines say "random" in a column "picked".'
         if strays := self._strays:
@@ -282,7 +300,10 @@ class Labelled:
         covered = {answerer for (answerer, _), sample in self._samples.items() if len(sample.labelled) >= FEWEST_LABELS}
         lacking = dict.fromkeys(names[answerer] for answerer, _ in self._samples if answerer not in covered)
         if self._asked and lacking:
-            yield f"Not corrected, for want of {FEWEST_LABELS} labels drawn from their answers: {', '.join(lacking)}."
+            yield (
+                f"Not corrected: {', '.join(lacking)}. That takes {FEWEST_LABELS} labels from a sample of the "
+                "answerer's own answers, with no lines deleted. To skip a line, leave it blank."
+            )
 
 
 def _relabelled(row: ReportRow, label: Label) -> Relabelled:
@@ -342,6 +363,12 @@ class _Finder:
 
     def key_of(self, label: Label) -> _Key | None:
         rows = self._by_question.get(label.question_id, [])
+        if (
+            not rows
+            and not label.answer_id
+            and len(ends := questions_called(label.question_id, self._by_question)) == 1
+        ):
+            rows = self._by_question[ends[0]]
         if key := self._by_id.get(label.answer_id.lower()):
             if rows and key[0] != label.question_id and _number(key[0]) != _number(label.question_id):
                 raise InputError(

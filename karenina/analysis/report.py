@@ -47,6 +47,8 @@ def build_report(
     found = conclusions_with_labels(pool(sources), labels) if labels else conclusions_from(pool(sources))
     if baseline or min_pass_rate is not None:
         before = pool([baseline]) if baseline else None
-        before = Labelled(before, labels).overruling() if before and labels else before
+        if before and labels:
+            (earlier := Labelled(before, labels)).check_against(Labelled(found.pool, labels))
+            before = earlier.overruling()
         found = replace(found, gate=gate_of(found.pool, found.scores, before, max_drop, min_pass_rate))
     return Report(**vars(found))

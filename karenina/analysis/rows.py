@@ -6,7 +6,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -26,7 +26,14 @@ from karenina.schemas.usage import Spend
 from karenina.schemas.validation import parse, some_of
 from karenina.schemas.verification import VerificationResult
 from karenina.storage.export_json import Head, Untried, early_stop_in, head_of_rows, head_of_run, says_incomplete
-from karenina.storage.exports import check_format, read_all_but_rows, read_head_metadata, read_lines, write_rows
+from karenina.storage.exports import (
+    check_format,
+    is_complete_export,
+    read_all_but_rows,
+    read_head_metadata,
+    read_lines,
+    write_rows,
+)
 from karenina.storage.journal import STATE_SUFFIX
 from karenina.storage.rows import (
     IdentitySummary,
@@ -53,6 +60,8 @@ class RowSource:
     """Gives all that is known of the rows' run, which may be nothing."""
     benchmark: str | None = None
     early_stop: EarlyStop | None = None
+    is_superseded: bool = False
+    """Whether it is the export of an earlier run than the unfinished one that saves to the same place."""
 
 
 def source_at(location: files.Location) -> RowSource:
@@ -71,9 +80,9 @@ def source_at(location: files.Location) -> RowSource:
     known = read_head_metadata(name)
     missing = parse(RootModel[list[Untried]], known.get("untried") or [], f"{name}, untried").root
     benchmark = str(known.get("benchmark_name") or "") or None
-    return RowSource(
-        name, lambda: read_lines(name), missing, lambda: read_all_but_rows(name), benchmark, early_stop_in(known, name)
-    )
+    is_superseded = files.exists(name + STATE_SUFFIX) and not missing and is_complete_export(name)
+    lines, head = partial(read_lines, name), partial(read_all_but_rows, name)
+    return RowSource(name, lines, missing, head, benchmark, early_stop_in(known, name), is_superseded)
 
 
 def source_of(rows: Sequence[VerificationResult], metadata: Mapping[str, Any] | None = None) -> RowSource:
@@ -305,6 +314,7 @@ def pool(sources: Sequence[RowSource]) -> PooledRows:
             own, notes = counted_in, [*notes, _early_stop_note(stop, counted_in, len(own) - len(counted_in))]
         rows += own
     notes += _tell_questions_apart(sources, rows)
+    notes += (superseded(source) for source in sources if source.is_superseded)
     untried = _untried(sources, rows)
     if not rows and not untried:
         raise InputError(
@@ -322,6 +332,12 @@ def pool(sources: Sequence[RowSource]) -> PooledRows:
         notes.append(f"A judge's verdicts on the same answer differ in {counted(flips, 'case')}. The newer row counts.")
     rows = list(kept.values())
     return PooledRows(sources, rows, untried, [*notes, *_edited_templates(rows)])
+
+
+def superseded(source: RowSource) -> str:
+    return (
+        f"{source.name} is of an earlier run. A newer one is unfinished: to see that, name {source.name}{STATE_SUFFIX}."
+    )
 
 
 def _early_stop_note(stop: EarlyStop, rows: list[ReportRow], beyond: int) -> str:

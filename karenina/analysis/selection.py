@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -116,10 +116,15 @@ def with_answer(rows: Sequence[ReportRow]) -> ReportRow:
     return next((row for row in rows if row.answer), rows[0])
 
 
-def _questions(given: str, known: Mapping[str, None]) -> list[str]:
+def questions_called(given: str, known: Collection[str]) -> list[str]:
+    """The question with this id, or else those whose ids end so."""
     if given in known:
         return [given]
-    if found := [question for question in known if len(given) >= _SHORTEST_ENDING and question.endswith(given)]:
+    return [question for question in known if question.endswith(given)] if len(given) >= _SHORTEST_ENDING else []
+
+
+def _questions(given: str, known: Collection[str]) -> list[str]:
+    if found := questions_called(given, known):
         return found
     raise InputError(f'--id: no question has the id "{given}". The ids are {some_of(known, 3)}.')
 

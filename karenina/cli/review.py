@@ -43,8 +43,9 @@ class _Sheet:
         files.write_bytes(self.location, text.getvalue().encode("utf-8-sig"))
 
     def add(self, lines: Iterable[_Line]) -> None:
-        held = {line.get("answer_id") for line in self.lines}
-        new = [line for line in lines if line["answer_id"] not in held]
+        # An answer that was picked by hand is drawn all the same, or the sample would lack just those.
+        held = {(line.get("answer_id"), line.get("picked")) for line in self.lines}
+        new = [line for line in lines if (line["answer_id"], line["picked"]) not in held]
         self.columns += [name for name in COLUMNS if name not in self.columns]
         self.lines += new
         self.unlabelled += new

@@ -8,10 +8,10 @@ from contextlib import suppress
 from itertools import islice
 
 from karenina import files
-from karenina.analysis.rows import ReportRow, answer_text, pool, report_row, short_names, source_at
+from karenina.analysis.rows import ReportRow, answer_text, pool, report_row, short_names, source_at, superseded
 from karenina.analysis.selection import Selection, answers_in, with_answer
 from karenina.analysis.verdicts import fields_of, in_full, reasoning_of, reasons_of, traits_of
-from karenina.cli.terminal import labelled, note, out, say
+from karenina.cli.terminal import labelled, note, out, say, warn
 from karenina.display import counted, opening, shortened
 from karenina.exceptions import InputError, StorageError
 from karenina.schemas.results import Outcome
@@ -23,6 +23,7 @@ from karenina.storage.saved_run import load_saved_run
 USUAL_COUNT = 20
 _LONGEST_TEXT = 2000
 _BRIEF = 160
+_START_SECONDS = 10
 _ANSWERS_A_PASS = 2000
 _STYLES = {Outcome.PASSED: "bold blue", Outcome.WRONG: "bold red"}
 
@@ -33,8 +34,8 @@ _Judged = Sequence[tuple[ReportRow, RowInFull]]
 def show(locations: Sequence[str], selection: Selection, count: int | None, *, follow: bool) -> None:
     if follow and len(locations) > 1:
         raise InputError("--follow watches one run, so name only its output")
-    if follow and files.exists(locations[0].removesuffix(STATE_SUFFIX) + STATE_SUFFIX):
-        _Follower(locations[0].removesuffix(STATE_SUFFIX), selection).follow(USUAL_COUNT if count is None else count)
+    if follow and _has_begun(output := locations[0].removesuffix(STATE_SUFFIX)):
+        _Follower(output, selection).follow(USUAL_COUNT if count is None else count)
         return
     pooled = pool([source_at(location) for location in dict.fromkeys(locations)])
     chosen = selection.of(pooled)
@@ -47,9 +48,21 @@ def show(locations: Sequence[str], selection: Selection, count: int | None, *, f
             if out.quiet:
                 return
             print_answer([(row, details[id(row)]) for row in rows], names, is_whole=bool(selection.ids))
+    for source in (source for source in pooled.sources if source.is_superseded):
+        warn(superseded(source))
     total = counted(len(answers_in(pooled.rows)), "answer")
     more = f" These are the first {len(shown):,}. For all, add: -n 0" * (len(shown) < len(chosen))
     note(f"Found {len(chosen):,} of {total}.{more}" + " The run has ended, so there is nothing to follow." * follow)
+
+
+def _has_begun(output: str) -> bool:
+    """Whether the output has a journal. One that was started together with this command gets a moment to write it."""
+    deadline = time.monotonic() + _START_SECONDS
+    while not files.exists(output + STATE_SUFFIX):
+        if time.monotonic() > deadline or (files.exists(output) and not is_claimed(output)):
+            return False
+        time.sleep(0.2)
+    return True
 
 
 def print_answer(judged: _Judged, names: Mapping[str, str], *, is_whole: bool = False) -> None:

@@ -46,7 +46,7 @@ from karenina.storage.batches import Ledger
 from karenina.storage.exports import ExportStatus, check_format
 from karenina.storage.index import JournalReader, Tally
 from karenina.storage.journal import STATE_SUFFIX, is_claimed
-from karenina.storage.saved_run import SavedRun, load_saved_run, status_at, untried
+from karenina.storage.saved_run import SavedRun, is_finished, load_saved_run, status_at, untried
 
 _MANY_CALLS = 200
 
@@ -382,13 +382,18 @@ def _commonest(label: str, causes: Counter[str]) -> Iterator[str]:
 def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: bool) -> None:
     if not state_location.endswith(STATE_SUFFIX) and files.exists(state_location + STATE_SUFFIX):
         state_location += STATE_SUFFIX
+    elif _is_a_finished_export(state_location.removesuffix(STATE_SUFFIX)):
+        _show_finished(state_location.removesuffix(STATE_SUFFIX), as_json=as_json)
+        return
     saved = load_saved_run(state_location)
     is_running, reader = is_claimed(saved.output or saved.journal.base), saved.read()
     names = {model.key: model.identity.label for model in saved.outline().setup.models}
     running = Ledger(saved.journal.batches, reader.index.grid).open.values()
     batches = [batch.described(names.get(batch.intent.model, batch.intent.model)) for batch in running]
     if as_json:
-        data = {"is_running": is_running, "batches": batches} | _as_data(state_location, saved, reader)
+        data = {"is_running": is_running, "is_finished": False, "batches": batches} | _as_data(
+            state_location, saved, reader
+        )
         sys.stdout.buffer.write(to_json(data, indent=2) + b"\n")
         return
     state, tally = saved.state, reader.tally
@@ -410,6 +415,17 @@ def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: b
         say(f"To watch its answers: karenina show {shlex.quote(state_location)} --follow")
     else:
         say(resume_hint(state_location, ["--preset", "PRESET.json"] if lacks_secrets(state.config) else []))
+
+
+def _is_a_finished_export(output: str) -> bool:
+    return output.lower().endswith((".json", ".csv", ".parquet")) and is_finished(output + STATE_SUFFIX)
+
+
+def _show_finished(output: str, *, as_json: bool) -> None:
+    if as_json:
+        sys.stdout.buffer.write(to_json({"is_running": False, "is_finished": True, "output_path": output}) + b"\n")
+    else:
+        say(f"Status     finished\nOutput     {output}")
 
 
 def _as_data(state_location: str, saved: SavedRun, reader: JournalReader) -> dict[str, Any]:

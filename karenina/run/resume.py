@@ -20,7 +20,7 @@ from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.secrets import restored_options
 from karenina.schemas.entities.source import template_id
 from karenina.schemas.results import Outcome
-from karenina.schemas.run import Answer, Grid, RunState
+from karenina.schemas.run import ANSWER_STAGE, Answer, Grid, RunState
 from karenina.schemas.setup import (
     FUNCTION_CODE,
     MODEL_SETTINGS,
@@ -378,6 +378,8 @@ class _Exported:
             is_same_answer = row.template is not None and hash(row.template.raw_llm_response) == self._given[unit]
             if not is_same_answer or plan.setup.config.replay_store:
                 return False
+        elif "given" in self._differing and not (row.template and ANSWER_STAGE in (row.template.usage_metadata or ())):
+            return False  # An answer that used no tokens may have been replayed, and this run is to ask the model.
         is_edited = marks.get("question") != plan.state.questions[entry.id]
         return (
             not other_changes(marks.get("answerer", ""), answerer.fingerprint)
@@ -401,9 +403,11 @@ class _Exported:
                 self.kept.add(triple)
 
     def rows(self) -> Iterator[VerificationResult]:
+        keywords = {question.id: question.keywords for question in self._plan.questions}
         for triple, row in _exported(self._plan, self._output):
             if triple in self.kept:
                 row.metadata.run_name = self._plan.setup.run_name
+                row.metadata.keywords = keywords[row.metadata.question_id]
                 row.metadata.replicate = self._plan.grid.task_key(triple).replicate
                 yield row
 

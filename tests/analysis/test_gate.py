@@ -12,6 +12,7 @@ from karenina.analysis import load_report
 from karenina.analysis.gate import gate_of
 from karenina.analysis.rows import PooledRows, pool, source_of
 from karenina.schemas.results import Outcome
+from tests.support.model_server import status
 from tests.support.result_rows import make_row, marked, save_rows
 from tests.support.runs import karenina
 
@@ -49,8 +50,9 @@ def test_a_fall_exits_3_and_lists_the_questions_that_flipped():
         ("??" + "+" * 18, "+" * 20, ["--min-pass-rate", "91%"], 3, "is sure of only 90.0%"),
         *((mark * 8 + "+" * 12, "+" * 20, [], 3, "8 questions unscored, pending or missing") for mark in "?. "),
         ("?" * 20, "+" * 20, [], 3, "no question with a verdict in both runs"),
-        ("-" * 8 + "+" * 12, "." * 8 + "+" * 12, [], 3, "it may have fallen by 40.0 points"),
-        ("?" * 8 + "+" * 12, "?" * 8 + "+" * 12, [], 0, "Unscored in both runs, and not compared: 8 questions"),
+        ("-" * 8 + "+" * 12, "." * 8 + "+" * 12, [], 3, "it has fallen by up to 40.0 points"),
+        ("?" * 8 + "+" * 20, "+" * 20 + "?" * 8, [], 0, "stays at 100.0%"),
+        ("+" * 8 + "-" * 8, "?" * 8 + "+" * 8, [], 3, "fell by 100.0 points"),
         ("+" * 12 + "-" * 8, "+" * 12, [], 0, "Not in the baseline, and not compared: 8 questions"),
         ("+++", "   +++", [], 1, "share no question"),
         ("???", "???", [], 1, "share no question that has a verdict"),
@@ -82,13 +84,33 @@ def test_models_pair_by_name_and_questions_by_text():
     assert "share no question" in gate([make_row("q0")], "+", code=1).stderr
 
 
-@pytest.mark.parametrize(("before", "now", "least", "most"), [(0.7, 0.7, 0, 0.05), (0.55, 0.45, 0.9, 1)])
-def test_noise_seldom_trips_the_gate_and_a_fall_of_ten_points_does(before, now, least, most):
+def test_an_older_export_does_not_pass_for_a_run_that_is_unfinished(server):
+    Path("quiz.csv").write_text("question,answer\nWhat is 1 plus 1?,2\nWhat is 2 plus 1?,3\n")
+    command = ["verify", "quiz.csv", "--model", f"m@{server.url}", "-o", "now.json", "--no-async"]
+    karenina(*command)
+    assert karenina("verify-status", "now.json").stdout.startswith("Status     finished")
+    server.script = lambda request: status(401) if request.number > 2 else None
+    karenina(*command, code=1)
+    assert "A newer one is unfinished" in karenina("report", "now.json", "--min-pass-rate", 50, code=1).stderr
+    assert "A newer one is unfinished" in karenina("show", "now.json").stderr
+
+
+def test_runs_are_compared_on_as_many_replicates_as_both_have():
+    now = marked("+" * 9, replicate=1) + marked("-" * 9, replicate=2)
+    assert "only the first 1 of each is compared" in gate(now, "+" * 9, code=0).stdout
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "unscored", "least", "most"),
+    [(0.7, 0.7, 0, 0, 0.05), (0.7, 0.7, 0.05, 0, 0.05), (0.55, 0.45, 0, 0.9, 1)],
+)
+def test_noise_seldom_trips_the_gate_and_a_fall_of_ten_points_does(before, now, unscored, least, most):
     chance, wrong = random.Random(7), pool([source_of(marked("-" * 500))]).rows
-    rows = [(row, replace(row, outcome=Outcome.PASSED)) for row in wrong]
+    rows = [(row, replace(row, outcome=Outcome.PASSED), replace(row, outcome=Outcome.UNSCORED)) for row in wrong]
 
     def run(rate):
-        return PooledRows([], [either[chance.random() < rate] for either in rows], {}, [])
+        drawn = [each[2 if unscored and chance.random() < unscored else chance.random() < rate] for each in rows]
+        return PooledRows([], drawn, {}, [])
 
     trips = sum(not gate_of(run(now), [], run(before), None, None).passed for _ in range(300))
     assert least <= trips / 300 <= most

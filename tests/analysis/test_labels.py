@@ -132,6 +132,23 @@ def test_a_label_picked_by_hand_overrules_its_row_and_stays_out_of_the_estimate(
     assert f"q{first}  now passed" in karenina("report", "results.json", "--labels", "labels.csv").stdout
 
 
+def test_labelling_the_failures_first_leaves_the_sample_whole():
+    save_rows("results.json", marked("+----" * 8))
+    for flags in (["--wrong"], ["--sample", 20]):
+        karenina("review", "results.json", "-o", "labels.csv", "-i", *flags, entries="y\n" * 40)
+    corrected = report()["scores"][0]["corrected"]
+    assert (corrected["labels"], corrected["rate"]) == (20, 1)
+
+
+def test_a_label_that_names_no_answer_cannot_pass_a_new_runs_other_one():
+    for name, answer in (("last.json", "Ciudad de los Reyes"), ("results.json", "Paris")):
+        save_rows(name, [make_row("peru-84c4dcad", answer=answer, failure="content")])
+    Path("labels.csv").write_text("question_id,correct\n84c4dcad,yes\n")
+    assert "does not give their answers: 1 label" in report(results="last.json")["notes"][1]
+    said = karenina("report", "results.json", "--baseline", "last.json", "--labels", "labels.csv", code=1).stderr
+    assert "row 2: does not say which answer it is of" in said
+
+
 def test_answers_that_another_model_shares_are_no_sample_of_its_own():
     own, other = marked("+" * 60), marked("+" * 60, answerer="large")
     for row, twin in zip(own[:30], other, strict=False):
@@ -139,7 +156,9 @@ def test_answers_that_another_model_shares_are_no_sample_of_its_own():
     labelled(own + other, lambda *_: True, "--model", "small")
     found = report()
     assert [bool(score["corrected"]) for score in found["scores"]] == [True, False]
-    assert found["notes"] == ["Not corrected, for want of 10 labels drawn from their answers: large."]
+    assert found["notes"][0].startswith(
+        "Not corrected: large. That takes 10 labels from a sample of the answerer's own"
+    )
 
 
 @pytest.mark.parametrize(

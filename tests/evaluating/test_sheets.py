@@ -142,7 +142,7 @@ def test_a_finished_run_keeps_the_answers_that_an_edit_does_not_touch(quiz, serv
         (wrong, both, 4, [True, True, False, True]),
         (sheet, both, 0, [True] * 4),
         (
-            sheet.replace("What is 0 plus 1?,1,t0\n", "").replace("is 3 plus 1?", "is 3 plus 1 now?"),
+            sheet.replace("What is 0 plus 1?,1,t0\n", "").replace("What is 3", "Now: What is 3"),
             both,
             2,
             [True] * 3,
@@ -154,6 +154,22 @@ def test_a_finished_run_keeps_the_answers_that_an_edit_does_not_touch(quiz, serv
         before = server.calls()
         karenina("verify", quiz, *flags)
         assert (server.calls() - before, outcomes()["m"]) == (bought, passes)
+
+
+def test_a_kept_row_gets_its_new_keywords_and_a_replayed_answer_is_not_kept(quiz, server):
+    entry = {"key": {"question_id": "q"}, "entry": {"raw_trace": "It is 99."}}
+    Path("replay.json").write_text(json.dumps({"version": 1, "miss_policy": "fall_through", "entries": [entry]}))
+    sheet, flags = (
+        "id,question,answer,topic,old\nq,What is 1 plus 1?,2,easy,2\nr,What is 2 plus 1?,3,easy,3\n",
+        at(server, "m"),
+    )
+    Path(quiz).write_text(sheet)
+    karenina("verify", quiz, *flags, "--replay", "replay.json")
+    Path(quiz).write_text(sheet.replace("easy", "hard"))
+    karenina("verify", quiz, *flags, "--response-column", "old")
+    assert (outcomes()["m"], server.calls()) == ([True, True], 2)
+    karenina("verify", quiz, *flags, "--response-column", "old", "--model", f"n@{server.url}")
+    assert ({row["metadata"]["keywords"][0] for row in rows("quiz-results.json")}, server.calls()) == ({"hard"}, 4)
 
 
 def test_a_changed_cell_of_a_prompt_is_not_mixed_with_old_answers(quiz, server):

@@ -70,7 +70,8 @@ function hasWords(question, among) {
   const [id, text = "", expected = ""] = heads[question] ?? [];
   searchable[question] ??= [`${text}\0${expected}`, ...(answers[question] ?? []).map((cell) => cell?.answer ?? "")].map(folded);
   const texts = [searchable[question][0], ...among.map((column) => searchable[question][column.at + 1] ?? "")];
-  return id === view.get("search").trim() || patterns.every((pattern) => texts.some((own) => own.search(pattern) >= 0));
+  const typed = view.get("search").trim();
+  return id === typed || (typed.length >= 6 && id?.endsWith(typed)) || patterns.every((pattern) => texts.some((own) => own.search(pattern) >= 0));
 }
 
 // Folding changes a text's length, so each folded character remembers the one that it came from.

@@ -26,9 +26,10 @@ from karenina.files import Location, write_bytes
 from karenina.run.job import Job, Prior
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.results import VerificationResultSet
+from karenina.schemas.run import ExtensionKind
 from karenina.schemas.verification import VerificationConfig
 from karenina.schemas.verification.result_components import VerificationResult
-from karenina.storage.export_json import api_json, head_of_rows
+from karenina.storage.export_json import api_json, early_stop_in, head_of_rows
 from karenina.storage.export_tables import api_csv
 from karenina.storage.exports import check_format, write_rows
 from karenina.storage.saved_run import is_finished, journal_of
@@ -211,7 +212,7 @@ class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, 
     ) -> VerificationResultSet:
         """Add new questions, judges, answerers and replicates. Returns the prior rows, and then the new ones."""
         job = self._job(config, question_ids, run_name, async_enabled)
-        return self._extend(job, Prior("template", lambda: prior_results), sink, progress_callback, store)
+        return self._extend(job, _prior("template", prior_results), sink, progress_callback, store)
 
     def extend_rubric(
         self,
@@ -227,7 +228,7 @@ class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, 
     ) -> VerificationResultSet:
         """Score the prior answers with this benchmark's rubrics. Returns copies of the rows, with their verdicts."""
         job = self._job(config, question_ids, run_name, async_enabled)
-        return self._extend(job, Prior("rubric", lambda: prior_results), sink, progress_callback, store)
+        return self._extend(job, _prior("rubric", prior_results), sink, progress_callback, store)
 
     def regrade(
         self,
@@ -244,9 +245,7 @@ class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, 
     ) -> VerificationResultSet:
         """Grade the prior answers with today's templates and rules. Only with `reread` is a judge asked afresh."""
         job = self._job(config, question_ids, run_name, async_enabled)
-        return self._extend(
-            job, Prior("regrade", lambda: prior_results, rereads=reread), sink, progress_callback, store
-        )
+        return self._extend(job, _prior("regrade", prior_results, rereads=reread), sink, progress_callback, store)
 
     def _extend(
         self, job: Job, prior: Prior, sink: ResultSink | None, on_progress: ProgressCallback | None, store: bool
@@ -272,3 +271,8 @@ class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, 
             run_name=run_name,
             workspace_root=str(self.workspace_root) if self.workspace_root else None,
         )
+
+
+def _prior(kind: ExtensionKind, results: VerificationResultSet, *, rereads: bool = False) -> Prior:
+    stop = early_stop_in(getattr(results, "metadata", {}), "prior_results")
+    return Prior(kind, lambda: results, rereads=rereads, early_stop=stop)

@@ -141,6 +141,8 @@ def show_estimate(job: Job) -> None:
         warn("this would pass the budget, where the run would stop")
     if plan.setup.config.agentic_parsing or any(item.model.config.is_agent for item in estimates):
         warn("an agent is counted as one call. It makes one for each turn, with a longer prompt each time.")
+    if reader.journal.has_batches():
+        say("The run has sent batches. What they hold is counted here, but will not be bought again.")
     sure, possible = backlog.calls.total(), backlog.possible_calls.total()
     if possible:
         say(f"{possible:,} of these calls are made only where the judge's view has changed.")
@@ -341,7 +343,7 @@ def _scores(setup: Setup, tally: Tally, *, counts_unrated: bool) -> Iterator[lis
     models = _models(setup, tally)
     for (answerer, judge), counts in tally.outcomes().items():
         passes, scored = tally.passes[answerer, judge], tally.scored[answerer, judge]
-        interval = sequential_rate if setup.config.stops_early else pass_rate
+        interval = sequential_rate if setup.config.stops_early or tally.early_stop else pass_rate
         rate, low, high = interval([Count(passes[question], n) for question, n in scored.items()]) or (None,) * 3
         missing = counts[Outcome.UNSCORED] + counts[Outcome.PENDING]
         yield [

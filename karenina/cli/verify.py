@@ -22,7 +22,8 @@ from karenina.run.job import Job, Prior
 from karenina.run.open import open_run
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import ExtensionKind, RunState
-from karenina.storage.exports import check_format, read_rows
+from karenina.storage.export_json import early_stop_in
+from karenina.storage.exports import check_format, read_head_metadata, read_rows
 from karenina.storage.journal import STATE_SUFFIX
 from karenina.storage.saved_run import is_finished, load_saved_run
 
@@ -98,7 +99,8 @@ def extend_run(kind: ExtensionKind, prior: str, benchmark: str, options: RunOpti
         raise InputError("--output is required: the prior results are never changed")
     if files.exists(state := prior + STATE_SUFFIX):
         warn(f"{prior} is of an unfinished run, whose journal may hold more. See: karenina verify-status {state}")
-    job = new_job(benchmark, options, Prior(kind, lambda: read_rows(prior), prior, reread))
+    stop = early_stop_in(read_head_metadata(prior), prior) if files.exists(prior) else None
+    job = new_job(benchmark, options, Prior(kind, lambda: read_rows(prior), prior, reread, stop))
     # An extension is always safe to repeat, and exports what it has. The flag only says that pending rows are no error.
     progressive = replace(options, saving=replace(saving, progressive_save=True))
     with destination(job, progressive, also_read=prior) as placed:
@@ -180,6 +182,8 @@ def _conclude(
         say(f"Saved {counted(run.tally.kept + run.tally.done, 'result')} to {output}.")
         if check_format(output) != "csv":  # A CSV file does not hold whole rows, so nothing reads it back.
             suggest_a_judge(run, output, typed)
+            if run.tally.total < run.plan.state.total_tasks:
+                say("To ask the other questions too, repeat the command without its --stop flags.")
             say(f"Next: karenina report {shlex.quote(output)} --html report.html")
         if _scored_nothing(run):
             raise KareninaError(_NOTHING_SCORED)

@@ -129,7 +129,9 @@ def _route(text: str) -> tuple[str, Settings]:
             return text.removeprefix("./"), {"interface": "function"}
         raise InputError(_unknown(text, word if name else None))
     if provider in _OWN_SERVERS:
-        return name, {"interface": "openai_endpoint", "endpoint_base_url": url or _address(*_OWN_SERVERS[provider])}
+        # These servers take no batches, and have no price to halve.
+        address = url or _address(*_OWN_SERVERS[provider])
+        return name, {"interface": "openai_endpoint", "endpoint_base_url": address, "batch": False}
     route = {"interface": "openrouter"} if provider == "openrouter" else {"model_provider": provider}
     return name, route | ({"endpoint_base_url": url} if url else {})
 

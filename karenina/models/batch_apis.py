@@ -5,9 +5,12 @@ The SDKs' own retries are off: neither sends an idempotency key, so a creation t
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import chain
 from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast
+
+import httpx2
 
 from karenina.encoding import quick_json, to_json
 from karenina.models.model import open_transport
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 _SECONDS = 600
 # How far the provider's clock may be behind this machine's.
 _SKEW_SECONDS = {"openai": 86_400, "anthropic": 3600}
+_JSON_LINES = {"Accept": "application/binary"}
 _CHAT: Literal["/v1/chat/completions"] = "/v1/chat/completions"
 _NOT_RUN = TransportError("server_error", "the batch expired or was cancelled before this request was run")
 
@@ -109,6 +113,19 @@ def _read(
     return draft
 
 
+def _results(pieces: Iterable[bytes], read: Callable[[Json], Result]) -> Iterator[Result]:
+    """A line that cannot be read is a result for no request, and costs only its own."""
+    rest = b""
+    # The SDKs' iter_lines would also break at a line separator inside a string.
+    for piece in chain(pieces, [b"\n"]):
+        *lines, rest = (rest + piece).split(b"\n")
+        for line in filter(bytes.strip, lines):
+            try:
+                yield read(json.loads(line))
+            except (ValueError, LookupError, TypeError, AttributeError):
+                yield "", _NOT_RUN
+
+
 class _OpenAIBatches:
     most_requests, most_bytes = 50_000, 190_000_000
 
@@ -159,15 +176,9 @@ class _OpenAIBatches:
         found = self._client.batches.retrieve(batch)
         for file in filter(None, [found.output_file_id, found.error_file_id]):
             with self._client.files.with_streaming_response.content(file) as response:
-                rest = b""
-                # Not iter_lines, which also breaks at a line separator inside a string.
-                for piece in response.iter_bytes():
-                    *lines, rest = (rest + piece).split(b"\n")
-                    yield from (self._result(line) for line in lines if line.strip())
-                yield from [self._result(rest)] if rest.strip() else []
+                yield from _results(response.iter_bytes(), self._result)
 
-    def _result(self, text: bytes) -> Result:
-        line = json.loads(text)
+    def _result(self, line: Json) -> Result:
         response, error = line.get("response") or {}, line.get("error") or {}
         if response.get("status_code") == 200:
             return line["custom_id"], _read(CompletionReader, response.get("body"))
@@ -214,26 +225,28 @@ class _AnthropicBatches:
                 continue
             if batch.processing_status != "ended":
                 is_unsure = True
-            elif next(self.results(batch.id), [""])[0].startswith(token):
+            elif next((name for name, _ in self.results(batch.id) if name), "").startswith(token):
                 return Search(batch.id)
         return Search(None, is_unsure)
 
     def standing(self, batch: str) -> Standing:
-        status = self._client.messages.batches.retrieve(batch).processing_status
-        return Standing(status.replace("_", " "), status == "ended")
+        found = self._client.messages.batches.retrieve(batch)
+        status, counts = found.processing_status, found.request_counts
+        return Standing(status.replace("_", " "), status == "ended", counts.succeeded + counts.errored)
 
     def results(self, batch: str) -> Iterator[Result]:
-        lines = self._client.messages.batches.results(batch)
-        try:
-            for line in lines:
-                result: Json = line.result.to_dict(warnings=False, mode="json")
-                if result["type"] == "succeeded":
-                    yield line.custom_id, _read(MessageReader, result["message"])
-                else:
-                    error = result.get("error")
-                    yield line.custom_id, inner_error(error.get("error", error)) if error else _NOT_RUN
-        finally:
-            lines.close()
+        if url := self._client.messages.batches.retrieve(batch).results_url:
+            # Untyped, since the SDK's own reader stops at the first line that it cannot read.
+            response = self._client.get(url, cast_to=httpx2.Response, stream=True, options={"headers": _JSON_LINES})
+            with closing(response):
+                yield from _results(response.iter_bytes(), self._result)
+
+    def _result(self, line: Json) -> Result:
+        result = line["result"]
+        if result["type"] == "succeeded":
+            return line["custom_id"], _read(MessageReader, result["message"])
+        error = result.get("error")
+        return line["custom_id"], inner_error(error.get("error", error)) if error else _NOT_RUN
 
     def cancel(self, batch: str) -> None:
         self._client.messages.batches.cancel(batch)

@@ -7,7 +7,7 @@ the first that has none is noted for the next batch, which ends that try. So gra
 import itertools
 import json
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, replace
@@ -31,7 +31,7 @@ from karenina.models.types import (
     Request,
     Send,
 )
-from karenina.schemas.setup import RunModel, Setup
+from karenina.schemas.setup import TOKEN_LIMIT, RunModel, Setup
 from karenina.schemas.usage import Usage
 
 EXAM_STAGE = "judge_check"
@@ -63,7 +63,8 @@ def call_in(line: bytes) -> Call:
 
 def stored_reply(draft: PartialReply) -> dict[str, Any]:
     said = {"text": "".join(draft.text), "reasoning": "".join(draft.reasoning), "warnings": draft.warnings}
-    return said | {"finish": draft.finish, "declined": draft.has_declined, "usage": draft.usage and asdict(draft.usage)}
+    ending = {"finish": draft.finish, "odd_finish": draft.odd_finish, "declined": draft.has_declined}
+    return said | ending | {"usage": draft.usage and asdict(draft.usage)}
 
 
 def stored_fault(fault: TransportError, text: str) -> dict[str, Any]:
@@ -87,9 +88,9 @@ class Tape:
     asked: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def start(cls, unit: int, lines: Iterable[bytes]) -> "Tape":
+    def start(cls, unit: int, lines: Sequence[bytes]) -> "Tape":
         """It serves the calls of this task, and of those that it starts."""
-        _tape.set(tape := cls(unit, {entry["key"]: entry for entry in map(json.loads, lines)}))
+        _tape.set(tape := cls(unit, {entry["key"]: entry for entry in map(json.loads, reversed(lines))}))
         return tape
 
     def key(self, model: str, request: Request, *, is_shared: bool) -> str:
@@ -134,7 +135,9 @@ class Unguarded:
 
 
 class _AtOnce(NamedTuple):
-    max_attempts: int = 1
+    """A stored reply that was broken off is followed by the next. The driver says how many are bought."""
+
+    max_attempts: int = 1000
 
     def delay(self, n: int) -> float:
         return 0.0
@@ -155,7 +158,9 @@ class BatchedModel(Model):
     ) -> None:
         super().__init__(model.config, setup.config, None, Unguarded(guard), setup.prices.get(model.number))
         self._number, self._direct = model.number, direct
-        self._mark = fingerprint([model.key, model.fingerprint])[:8]
+        self._mark = fingerprint([model.key, [item for item in model.fingerprint.split() if TOKEN_LIMIT not in item]])[
+            :8
+        ]
         self._refused = _NoStreak()
         self.unreadable = direct.unreadable if direct else _NoStreak()
         # A try must go as it did before, so what the first call taught is all that is ever learned.
@@ -176,7 +181,8 @@ class BatchedModel(Model):
         key = tape.key(self._mark, request, is_shared=is_shared)
 
         async def replay(call: Call, draft: PartialReply) -> None:
-            if entry := tape.replies.get(numbered := f"{key}-{next(tries)}"):
+            entry = tape.replies.get(numbered := f"{key}-{next(tries)}")
+            if entry and _stands(entry, self.config.max_tokens):
                 return _play(entry, draft)
             if self._direct:
                 raise AwaitingBatch
@@ -193,10 +199,17 @@ class BatchedModel(Model):
         return await self._direct.call(request, meter, stage)
 
 
+def _stands(entry: dict[str, Any], max_tokens: int) -> bool:
+    """Whether the model's limit is what it was, or made no difference to the reply."""
+    if entry["max_tokens"] == max_tokens or not (reply := entry["reply"]):
+        return bool(entry["max_tokens"] == max_tokens)
+    return reply["finish"] != "length" and int((reply["usage"] or {}).get("output_tokens", 0)) <= max_tokens
+
+
 def _play(entry: dict[str, Any], draft: PartialReply) -> None:
     if entry["fault"]:
         raise TransportError(**entry["fault"])
     reply = entry["reply"]
     draft.text, draft.reasoning, draft.warnings = [reply["text"]], [reply["reasoning"]], list(reply["warnings"])
-    draft.finish, draft.has_declined = reply["finish"], reply["declined"]
+    draft.finish, draft.odd_finish, draft.has_declined = reply["finish"], reply["odd_finish"], reply["declined"]
     draft.usage = reply["usage"] and Usage(**reply["usage"])

@@ -1,6 +1,7 @@
 """One model's batches: the first ordinary call, sending, finding again, and collecting. Nothing is bought twice."""
 
 import math
+import random
 import re
 import secrets
 import tempfile
@@ -22,9 +23,11 @@ from karenina.models.providers import Redactor, base_url, find_key, find_price
 from karenina.models.replies import TransportError
 from karenina.models.types import Call, CallError, Meter, PartialReply, Request
 from karenina.run.plan import Plan
+from karenina.run.preflight import ANSWER_TOKENS
 from karenina.schemas.messages import Message
 from karenina.schemas.setup import RunModel
 from karenina.schemas.usage import Spend
+from karenina.schemas.verification.result_components import UnitKey
 from karenina.storage.batches import Closed, Created, Intent, Ledger, Missed, OpenBatch, Probed, Received
 from karenina.storage.logs import Log, Span
 
@@ -40,9 +43,9 @@ _MOST_REFUSALS = 6
 _SAVED_AT_ONCE = 2000
 _MEASURED_FROM = 30
 _SAFETY = 1.5
+_GROWTH = 10
 # The faults that a call may get round by leaving something out, which the unit's next try then does.
 _OF_A_PARAMETER = ("setting", "max_tokens", "system_role")
-_GIVE_UP = "Use the key that sent it. To give it up instead, add --cancel-batches."
 
 
 class Queued(Wanted):
@@ -52,7 +55,14 @@ class Queued(Wanted):
     length: int = 0
 
 
+def _request(unit: int | None, key: str) -> tuple[int | None, str]:
+    """A key less the number of its try."""
+    return unit, key.rpartition("-")[0]
+
+
 class Sender:
+    """`rest` sleeps, and says whether the run may go on."""
+
     def __init__(
         self, plan: Plan, model: RunModel, ledger: Ledger, wanted: Log, waiting: Waiting, rest: Callable[[float], bool]
     ) -> None:
@@ -68,6 +78,8 @@ class Sender:
         self._refusals, self._reached_at = 0, time.monotonic()
         self._told: dict[str, str] = {}
         self._lost: set[str] = set()
+        self._unsure: set[str] = set()
+        self._short_since: dict[str, float] = {}
         self._most_requests = math.inf
         self.given_up: Counter[str] = Counter()
         self.problem: str | None = None
@@ -87,6 +99,11 @@ class Sender:
     def is_waiting(self) -> bool:
         return any(batch.intent.token not in self._lost for batch in self._open())
 
+    @property
+    def is_searching(self) -> bool:
+        """Whether a batch may never have been made, which a short wait will tell."""
+        return any(not batch.id and batch.intent.token not in self._lost | self._unsure for batch in self._open())
+
     def _count(self, intent: Intent, change: int) -> None:
         for unit, key in intent.requests:
             self._note(unit and self._plan.grid.find_unit(unit), key, change)
@@ -100,7 +117,7 @@ class Sender:
     def enqueue(self, queued: Queued) -> None:
         if queued.is_erratic:
             self.given_up["its prompt is different on every try"] += 1
-        elif queued.key not in self._shared and self._failures.get((queued.unit, queued.key), 0) < _MOST_TRIES:
+        elif queued.key not in self._shared and self._failures.get(_request(queued.unit, queued.key), 0) < _MOST_TRIES:
             self._queue.append(queued)
             self._note(queued.unit, queued.key, 1)
 
@@ -168,6 +185,7 @@ class Sender:
 
     def _received(self, unit: int | None, key: str, outcome: PartialReply | TransportError) -> Received:
         received = Received(self.model.key, None if unit is None else self._plan.grid.unit_key(unit), key)
+        received.max_tokens = self.model.config.max_tokens
         if isinstance(outcome, PartialReply):
             received.reply = stored_reply(outcome)
         else:
@@ -179,6 +197,9 @@ class Sender:
     def send(self, funds: Callable[[], float | None]) -> None:
         """Send all that the provider's queue and the budget have room for."""
         self.lacks_funds = False
+        if funds() is not None:
+            # The first replies say what the rest will cost, so they must be a fair sample.
+            self._queue = deque(random.Random(0).sample(list(self._queue), len(self._queue)))
         while self._queue and not self.problem and self._rest(0):
             size = 0
             try:
@@ -195,13 +216,15 @@ class Sender:
     def _fill(self, lines: IO[bytes], funds: float | None) -> Intent | None:
         """Write the next batch's lines. Its requests stay in the queue until it is sent."""
         intent = Intent(f"k{secrets.token_hex(10)}", self.model.key, 0, self._account, None, 0, 0.0, [])
+        intent.max_tokens = self.model.config.max_tokens
         queued_tokens = sum(batch.intent.tokens for batch in self._open())
+        running = sum(len(batch.intent.requests) for batch in self._open())
         ceilings = self._ledger.ceilings.get(self.model.key), self.model.config.batch_queued_tokens
         ceiling, size = min(filter(None, ceilings), default=None), 0
         with faults():
             api = self._api
         for number, queued in enumerate(islice(self._queue, int(min(api.most_requests, self._most_requests)))):
-            tokens, dollars = intent.tokens + queued.tokens, intent.dollars + self._reserve(queued)
+            tokens, dollars = intent.tokens + queued.tokens, intent.dollars + self._reserve(queued, running + number)
             if funds is not None and dollars > funds:
                 self.lacks_funds = True
                 break
@@ -216,12 +239,13 @@ class Sender:
             intent.requests.append((None if queued.unit is None else self._plan.grid.unit_key(queued.unit), queued.key))
         return intent if intent.requests else None
 
-    def _reserve(self, queued: Queued) -> float:
-        """What a request may cost: all its max_tokens, until enough replies have shown their length."""
+    def _reserve(self, queued: Queued, ahead: int) -> float:
+        """What a request may cost. The replies so far speak for only so many more, and the rest may use every token."""
         spend = self._ledger.spend.get(self.model.key, Spend())
-        given, written = (count / max(spend.calls, 1) for count in (spend.input_tokens, spend.output_tokens))
+        given, mean = (count / max(spend.calls, 1) for count in (spend.input_tokens, spend.output_tokens))
+        likely = _SAFETY * mean if spend.calls >= _MEASURED_FROM else max(2 * _SAFETY * mean, ANSWER_TOKENS)
         most = queued.max_tokens or self.model.config.max_tokens
-        written = min(most, _SAFETY * written) if spend.calls >= _MEASURED_FROM else most
+        written = min(most, likely) if ahead < max(_MEASURED_FROM, _GROWTH * spend.calls) else most
         return self._price.in_a_batch().of(max(given, queued.tokens), written) if self._price else 0.0
 
     def _create(self, intent: Intent, lines: IO[bytes]) -> None:
@@ -249,7 +273,8 @@ class Sender:
             return
         self._refusals += 1
         if fault.status in (404, 405, 501):
-            self.problem = f"its server takes no batches (HTTP {fault.status}). Run it without --batch."
+            fix = 'Run it without --batch, or give it "batch": false in a preset.'
+            self.problem = f"its server takes no batches (HTTP {fault.status}). {fix}"
         elif self._refusals >= _MOST_REFUSALS or fault.kind in ("stopped", "rejected"):
             self._stop(fault)
         else:
@@ -303,9 +328,10 @@ class Sender:
             self._ledger.add([Created(intent.token, found.id)])
             log.info("Found batch %s again.", found.id)
         elif found.is_unsure:
+            self._unsure.add(intent.token)
             self._tell(batch, "A batch that is running may be one whose creation was not confirmed. Its end will tell.")
         elif intent.account != self._account:
-            raise TransportError("stopped", "it was sent with another key or address, and is not here", status=404)
+            raise TransportError("stopped", "it is not there", status=404)
         elif batch.missed_at is None:
             self._ledger.add([Missed(intent.token, time.time())])
             log.info("A batch's creation was not confirmed. Looking for it for %.0f s more.", LIST_LAG_SECONDS)
@@ -315,14 +341,20 @@ class Sender:
 
     def _not_reached(self, batch: OpenBatch, fault: TransportError, *, cancels: bool) -> bool:
         name, said = f"batch {batch.id or batch.intent.token}", self._redactor.line(fault.text).rstrip(".")
-        if fault.status == 404 and cancels:
+        is_gone, is_elsewhere = fault.status == 404, batch.intent.account != self._account
+        if is_gone and cancels and (batch.missed_at or not is_elsewhere):
             log.warning("%s is given up: %s", name, said)
             return self._close(batch)
+        if is_gone and cancels:
+            self._ledger.add([Missed(batch.intent.token, time.time())])
         if fault.kind in ("stopped", "rejected") or time.monotonic() - self._reached_at > _OUTAGE_SECONDS:
             self._lost.add(batch.intent.token)
-            self.problem = self.problem or f"its {name} cannot be collected: {said}." + f" {_GIVE_UP}" * (
-                fault.status == 404
-            )
+            cause = "It was sent with another key or address: use those." if is_elsewhere else "It may have expired."
+            way_out = "repeat this command" if cancels else "add --cancel-batches"
+            advice = f" {cause} To give it up and buy its calls again, {way_out}." * is_gone
+            self.problem = self.problem or f"its {name} cannot be collected: {said}.{advice}"
+        else:
+            self._tell(batch, f"Could not reach {name}, and will try again: {said}.")
         return False
 
     def _ceiling_after(self, intent: Intent, standing: Standing, fault: TransportError) -> int | None:
@@ -338,12 +370,15 @@ class Sender:
         return max(1, min(ceiling, self._ledger.ceilings.get(intent.model, ceiling)))
 
     def _save_results(self, batch: OpenBatch, standing: Standing) -> bool:
-        """Returns False if the run is to be left first. What was saved by then is not saved again."""
+        """Returns False if some are still to come. What was saved by then is not saved again."""
         requests, results = batch.intent.requests, self._api.results(str(batch.id))
-        unanswered: dict[int, TransportError] = {}
+        unanswered, lines = dict[int, TransportError](), 0
         while self._rest(0):
             with faults():
                 part = list(islice(results, _SAVED_AT_ONCE))
+            lines += len(part)
+            if not part and lines < standing.done and self._may_yet_come(batch):
+                return False
             if not part:
                 self._settle(batch, unanswered)
                 answered = f"{len(batch.received):,} of {counted(len(requests), 'request')}"
@@ -351,6 +386,12 @@ class Sender:
                 return True
             self._ledger.add(self._entries(batch, part, unanswered))
         return False
+
+    def _may_yet_come(self, batch: OpenBatch) -> bool:
+        """Whether to wait for results that the provider has counted, and so billed, but not given."""
+        self._tell(batch, f"Batch {batch.id} has ended, but not all its results are there yet.")
+        since = self._short_since.setdefault(batch.intent.token, time.monotonic())
+        return time.monotonic() - since < 20 * LIST_LAG_SECONDS
 
     def _entries(
         self, batch: OpenBatch, results: list[Result], unanswered: dict[int, TransportError]
@@ -367,15 +408,21 @@ class Sender:
                 continue
             if isinstance(outcome, TransportError):
                 unanswered[index] = outcome
-            elif outcome.odd_finish and outcome.odd_finish not in (self.model.config.normal_finish_reasons or ()):
-                unanswered[index] = TransportError("server_error", f'the reply ended with "{outcome.odd_finish}"')
-            else:
-                seen.add(index)
-                price = self._price and self._price.in_a_batch()
-                yield self._entry(intent, index, replace(outcome, usage=priced(outcome.usage, price)))
+                continue
+            if outcome.odd_finish and outcome.odd_finish not in (self.model.config.normal_finish_reasons or ()):
+                self._fail(*intent.requests[index], f'the reply ended with "{outcome.odd_finish}"')
+            seen.add(index)
+            price = self._price and self._price.in_a_batch()
+            yield self._entry(intent, index, replace(outcome, usage=priced(outcome.usage, price)))
+
+    def _fail(self, unit: UnitKey | None, key: str, reason: str) -> None:
+        self._failures[request := _request(unit and self._plan.grid.find_unit(unit), key)] += 1
+        if self._failures[request] == _MOST_TRIES:
+            self.given_up[self._redactor.line(reason)] += 1
 
     def _entry(self, intent: Intent, index: int, outcome: PartialReply | TransportError) -> Received:
         received = self._received(None, intent.requests[index][1], outcome)
+        received.max_tokens = intent.max_tokens
         received.unit, received.token, received.index = intent.requests[index][0], intent.token, index
         return received
 
@@ -396,9 +443,7 @@ class Sender:
             elif kind == "stopped":
                 self._stop(fault)
             else:
-                self._failures[failed := (unit and self._plan.grid.find_unit(unit), key)] += 1
-                self.given_up[self._redactor.line(fault.text)] += self._failures[failed] == _MOST_TRIES
-        self.given_up = +self.given_up
+                self._fail(unit, key, fault.text)
         self._ledger.add(final)
 
     def _close(self, batch: OpenBatch, ceiling: int | None = None) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import TypeAlias
 
 from karenina.display import counted, log
@@ -31,6 +32,7 @@ class Rounds:
 
     plan: Plan
     reader: JournalReader
+    ledger: Ledger
     mode: BatchMode
     run_round: RunRound
     rest: Callable[[float], bool]
@@ -40,7 +42,6 @@ class Rounds:
 
     def __post_init__(self) -> None:
         setup = self.plan.setup
-        self.ledger = Ledger(self.reader.journal.batches, self.plan.grid)
         self._wanted, self._read_to = Log(spool_folder(self) / "wanted.jsonl"), 0
         self._waiting: Waiting = Counter()
         known = {batch.intent.model for batch in self.ledger.open.values()} | {key for key, _ in self.ledger.probes}
@@ -61,7 +62,9 @@ class Rounds:
 
     @property
     def is_over_budget(self) -> bool:
-        return any(own.lacks_funds for own in self._senders.values()) or bool(self.status and self.status.over_budget)
+        """Money that is only reserved may yet come free, so it is not while a batch runs."""
+        is_short = any(own.lacks_funds for own in self._senders.values()) or (self.status and self.status.over_budget)
+        return bool(is_short and not self.ledger.open)
 
     @property
     def may_go_on(self) -> bool:
@@ -86,7 +89,7 @@ class Rounds:
                 continue
             for sender in senders if self.mode != "cancel" else ():
                 sender.send(self._funds)
-            if self.mode == "no_wait" or not self._wait_for_news():
+            if not self._wait_for_news():
                 break
         for sender in senders:
             while sender.given_up:
@@ -124,7 +127,8 @@ class Rounds:
     def _wait_for_news(self) -> bool:
         """Poll until a batch has ended. Returns False if there is none to wait for, or the run is to be left."""
         seconds, senders = batch_sender.FIRST_WAIT_SECONDS, self._senders.values()
-        while any(sender.is_waiting for sender in senders) and self.rest(seconds):
+        waits = attrgetter("is_searching" if self.mode == "no_wait" else "is_waiting")
+        while any(map(waits, senders)) and self.rest(seconds):
             if any([sender.collect(cancels=self.mode == "cancel") for sender in senders]):  # noqa: C419 (all are asked)
                 return True
             seconds = min(1.5 * seconds, _LONGEST_POLL_SECONDS)

@@ -26,8 +26,8 @@ def with_batches(setup: Setup, questions: Collection[StoredQuestion]) -> Setup:
             for why in _hindrance(setup, model, questions)
         ]
     )
-    if setup.config.batch and not called:
-        refuse(["--batch: this run calls no model"])
+    if setup.config.batch and not chosen:
+        refuse(["--batch: none of this run's models takes batches"])
     numbers = frozenset(model.number for model in chosen)
     prices = {number: price.in_a_batch() if number in numbers else price for number, price in setup.prices.items()}
     return replace(setup, batched=numbers, prices=prices) if numbers else setup

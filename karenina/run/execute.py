@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from karenina import files
+from karenina.display import log
 from karenina.engine import start_ray
 from karenina.engine.coordinator import BatchRound, CoordinatorSetup, DispatchRules
 from karenina.engine.messages import PackedQuestion, Status
@@ -31,6 +32,7 @@ from karenina.run.workspaces import Capture, Workspaces
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.functions import LiveFunction
 from karenina.schemas.verification.config import WORKERS_VARIABLE, VerificationConfig
+from karenina.storage.batches import Ledger
 from karenina.storage.index import JournalReader, Tally
 from karenina.storage.journal import Claim, config_of
 from karenina.storage.logs import TAKEN_OVER, Lease
@@ -204,26 +206,31 @@ class Run:
 
         With `on_waiting`, Ctrl+C waits for the calls in flight. It is told how many there are, once.
         """
-        config, has_batches = self.plan.setup.config, self.plan.setup.batched or self.reader.journal.has_batches()
-        workers = workers_of(config)
-        waves = (
-            Waves(self.plan, self.reader, self.backlog.units, 0 if workers == "auto" else workers)
-            if config.stops_early
-            else None
-        )
+        config, journal = self.plan.setup.config, self.reader.journal
+        ledger = Ledger(journal.batches, self.plan.grid) if self.plan.setup.batched or journal.has_batches() else None
+        waves = Waves(self.plan, self.reader, self.backlog.units, self._begun(ledger)) if config.stops_early else None
         sitting = _Sitting(self, partial(self._on_final, on_row), on_progress, on_waiting)
         if not (units := waves.next() if waves else self.backlog.units):
             ending = Ending()
-        elif self.tally.dollars >= (config.max_cost or math.inf) and not has_batches:
+        elif self.tally.dollars >= (config.max_cost or math.inf) and not ledger:
             ending = Ending(problems=[self.over_budget()])
         else:
             with sitting.interrupts.caught():
-                ending = (sitting.in_batches if has_batches else sitting.directly)(units, waves.next if waves else list)
+                ending = (partial(sitting.in_batches, ledger) if ledger else sitting.directly)(
+                    units, waves.next if waves else list
+                )
         if self.claim.is_lost:
             self.claim.check()
         if waves and not ending.batches:
             waves.close()
+        if ledger and not self.tally.pending and self.tally.dollars > (config.max_cost or math.inf):
+            log.warning("the batches cost more than was reserved for them, so the run has passed its budget")
         return ending if self.tally.pending else Ending(ending.signal, nodes=ending.nodes)
+
+    def _begun(self, ledger: Ledger | None) -> Iterator[int]:
+        given = {unit for unit, _ in self.plan.given()}
+        yield from (unit for unit in self.backlog.units if self.reader.index.has_answer(unit) and unit not in given)
+        yield from ledger.begun(self.backlog.units) if ledger else ()
 
     def _on_final(self, on_row: Callable[[bytes], None] | None, triple: int, line: bytes) -> None:
         if self.capture:
@@ -324,12 +331,12 @@ class _Sitting:
         stopped = [f"{self.run.plan.setup.models[model]} was stopped: {why}" for model, why in status.stopped.items()]
         return self._ending(status, stopped, is_over_budget=status.over_budget)
 
-    def in_batches(self, units: Sequence[int], next_wave: Callable[[], Sequence[int]]) -> Ending:
+    def in_batches(self, ledger: Ledger, units: Sequence[int], next_wave: Callable[[], Sequence[int]]) -> Ending:
         from karenina.run.batches import Rounds
 
         run = self.run
         self._start_the_clock()
-        rounds = Rounds(run.plan, run.reader, run.job.batches, self._round, self._rest)
+        rounds = Rounds(run.plan, run.reader, ledger, run.job.batches, self._round, self._rest)
         ray = _on_ray(cluster_address(run.job.config)) if run.engine == "ray" else nullcontext()
         with closing(run.reader.journal.batches), ray, self.interrupts.caught():
             while units:

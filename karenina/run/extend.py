@@ -287,8 +287,12 @@ def _is_alike(before: dict[str, str], now: dict[str, str]) -> bool:
 
 
 def to_save(prior: Prior, checkpoint: BenchmarkData, questions: Sequence[StoredQuestion]) -> SavedExtension:
+    stop = prior.early_stop
+    if stop and prior.kind == "template":  # It gives every answerer all the prior's questions, and perhaps more.
+        stop = stop.model_copy(update={"asked": dict.fromkeys(stop.asked, max(stop.asked.values())), "last": {}})
     return SavedExtension(
         kind=prior.kind,
+        early_stop=stop,
         rereads=prior.rereads,
         global_rubrics=(checkpoint.global_rubric, checkpoint.global_dynamic_rubric),
         question_rubrics={q.id: (q.rubric, q.dynamic_rubric) for q in questions if q.rubric or q.dynamic_rubric},
@@ -313,5 +317,5 @@ def as_saved(job: Job, saved: SavedExtension, journal: Journal) -> Job:
         global_rubric=saved.global_rubrics[0],
         global_dynamic_rubric=saved.global_rubrics[1],
     )
-    prior = Prior(saved.kind, rows, journal.prior.location, saved.rereads)
+    prior = Prior(saved.kind, rows, journal.prior.location, saved.rereads, saved.early_stop)
     return replace(job, checkpoint=checkpoint, prior=prior, config=extension_of(prior).effective(job.config))

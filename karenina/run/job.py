@@ -13,7 +13,7 @@ from karenina.exceptions import InputError
 from karenina.schemas.entities.question import BenchmarkData
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.results import FailureGroup, Outcome
-from karenina.schemas.run import Answer, ExtensionKind
+from karenina.schemas.run import Answer, EarlyStop, ExtensionKind
 from karenina.schemas.setup import Setup, changed_items, is_cut_off, item_names
 from karenina.schemas.usage import check_counts
 from karenina.schemas.validation import describe
@@ -64,6 +64,7 @@ class Prior:
     rows: Callable[[], Iterable[VerificationResult]]
     source: str = "prior_results"
     rereads: bool = False
+    early_stop: EarlyStop | None = None
     """Whether a regrade asks the judges afresh."""
 
     @cached_property

@@ -104,9 +104,11 @@ def _read(job: Job, journal: Journal) -> _SavedWork | None:
     if job.output and not job.overwrite:
         check_no_stray_rows(plan, journal)
         status = status_at(job.output, plan)
-        if status.is_finished_run and _stopped_otherwise(plan, job.output):
+        if status.is_finished_run and not plan.prior and _stopped_otherwise(plan, job.output):
             status = replace(status, is_of_run=False, says_complete=False, says_incomplete=True)
-        if status.is_finished_run and job.is_progressive and not (job.reruns_edited and has_apps(plan)):
+        # A batched run is collected by repeating its command, so one time too many must do no harm.
+        is_repeatable = job.is_progressive or bool(plan.setup.batched)
+        if status.is_finished_run and is_repeatable and not (job.reruns_edited and has_apps(plan)):
             if has_only_whole_rows(job.output):
                 return None
             status = replace(status, is_cut=True)
@@ -145,6 +147,7 @@ def _open(job: Job, journal: Journal, claim: Claim, stack: ExitStack) -> Run | N
         journal.delete()  # What a run that was killed while it tidied up left behind.
         return None
     plan, reader, takeover, saved = found
+    reader.tally.early_stop = plan.state.extension.early_stop if plan.state.extension else None
     if saved:
         reader.add_answers(reader.answers_only_in_rows())
     only = job.question_ids if job.resumes else None

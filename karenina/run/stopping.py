@@ -4,7 +4,7 @@ Only whole waves count, since short answers come back first and would flatter wh
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 
 from karenina.analysis.sequential import lead_p_value, sequential_rate
@@ -33,7 +33,8 @@ def stopping_problems(plan: Plan) -> Iterator[str]:
 class Waves:
     """Gives the units of each wave in turn, and drops each answerer once enough is known of it."""
 
-    def __init__(self, plan: Plan, reader: JournalReader, units: Sequence[int], workers: int) -> None:
+    def __init__(self, plan: Plan, reader: JournalReader, units: Sequence[int], begun: Iterable[int]) -> None:
+        """`begun` are the units with calls that are paid for. They are finished whatever is decided, or lost."""
         self._plan, self._tally, self._index, self._config = plan, reader.tally, reader.index, plan.setup.config
         grid, seed = plan.grid, self._config.stop_seed
         self._rated = {at for at, question in enumerate(plan.questions) if not question.is_open_ended}
@@ -42,6 +43,8 @@ class Waves:
         for unit in units:
             self._units[grid.place(unit).question].append(unit)
         fewest, self._growth = _BATCHED if plan.setup.batched else _DIRECT
+        workers = self._config.async_max_workers if isinstance(self._config.async_max_workers, int) else 0
+        self._begun, self._has_given_begun = set(begun), False
         self._fewest = max(fewest, workers // (len(grid.answerers) * grid.replicates))
         self._asked = [0] * len(grid.answerers)
         """How many questions of the order count for each answerer."""
@@ -65,7 +68,8 @@ class Waves:
             wanted = (unit for unit in wave if self._plan.grid.place(unit).answerer in self._active)
             if units := list(filter(self._index.open_triples, wanted)):
                 return units
-        return []
+        last, self._has_given_begun = [] if self._has_given_begun else sorted(self._begun), True
+        return list(filter(self._index.open_triples, last))
 
     def _bounds(self, answerer: int, judge: str, questions: int) -> Iterator[tuple[Count, Count]]:
         """Each question's count if its rows without a verdict are all wrong, and if they all pass."""
@@ -106,8 +110,8 @@ class Waves:
         ranks = {question: rank for rank, question in enumerate(self._order)}
         unasked: list[int] = []
         for triple in filter(self._index.is_open, self._plan.order):
-            place = grid.place(grid.split(triple)[0])
-            if ranks[place.question] < self._asked[place.answerer] or not self.is_over:
+            place = grid.place(unit := grid.split(triple)[0])
+            if ranks[place.question] < self._asked[place.answerer] or unit in self._begun or not self.is_over:
                 return
             unasked.append(triple)
         self._tally.leave_out(unasked)

@@ -176,15 +176,6 @@ Seconds: TypeAlias = Annotated[float, Field(ge=0, lt=1e11)]
 ExtensionKind: TypeAlias = Literal["template", "rubric", "regrade"]
 
 
-class SavedExtension(BaseModel):
-    """What resuming an extension needs. Its rubrics may exist only in the program that began it."""
-
-    kind: ExtensionKind
-    rereads: bool = False
-    global_rubrics: tuple[Rubric | None, DynamicRubric | None]
-    question_rubrics: dict[str, tuple[Rubric | None, DynamicRubric | None]]
-
-
 def place_in_order(seed: int, question: str) -> str:
     """What a run that may stop early sorts its questions by. Adding one leaves the order of the others as it was."""
     return fingerprint([seed, question])
@@ -204,6 +195,16 @@ class EarlyStop(BaseModel):
 
     def counts(self, answerer: str, question: str) -> bool:
         return answerer not in self.last or place_in_order(self.seed, question) <= self.last[answerer]
+
+
+class SavedExtension(BaseModel):
+    """What resuming an extension needs. Its rubrics may exist only in the program that began it."""
+
+    kind: ExtensionKind
+    rereads: bool = False
+    early_stop: EarlyStop | None = addition(None)
+    global_rubrics: tuple[Rubric | None, DynamicRubric | None]
+    question_rubrics: dict[str, tuple[Rubric | None, DynamicRubric | None]]
 
 
 def utc_now() -> str:

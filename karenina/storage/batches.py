@@ -40,6 +40,7 @@ class Intent(msgspec.Struct, tag="intent"):
     dollars: float
     requests: list[tuple[UnitKey | None, str]]
     """Each one's unit and key. One without a unit serves them all."""
+    max_tokens: int = 0
 
 
 class Created(msgspec.Struct, tag="created"):
@@ -48,7 +49,7 @@ class Created(msgspec.Struct, tag="created"):
 
 
 class Missed(msgspec.Struct, tag="missed"):
-    """The first look for a batch whose creation was never confirmed did not find it."""
+    """The first look for a batch did not find it."""
 
     token: str
     at: float
@@ -64,6 +65,8 @@ class Received(msgspec.Struct, tag="received"):
     fault: dict[str, Any] | None = None
     token: str | None = None
     index: int = 0
+    max_tokens: int = 0
+    """The model's limit at the time, which a resume may change."""
 
 
 class Closed(msgspec.Struct, tag="closed"):
@@ -104,7 +107,11 @@ class ReplyIndex:
         self._starts.append(span.start)
         self._lengths.append(span.length)
 
+    def __contains__(self, unit: int) -> bool:
+        return self._last[unit] >= 0
+
     def of(self, unit: int) -> Iterator[Span]:
+        """The newest come first."""
         for at in (self._last[unit], self._last[-1]):
             while at >= 0:
                 yield Span(self._starts[at], self._lengths[at])
@@ -128,6 +135,12 @@ class Ledger:
         for span, line in log.lines(0, log.size()):
             if entry := read_summary(verified(line) or b"", cast("type[Entry]", Entry)):
                 self._apply(entry, span)
+
+    def begun(self, units: Iterable[int]) -> Iterator[int]:
+        """Those of the units for which a call has been bought."""
+        sent = (unit for batch in self.open.values() for unit, _ in batch.intent.requests if unit)
+        running = set(map(self._grid.find_unit, sent))
+        return (unit for unit in units if unit in running or unit in self.replies)
 
     def add(self, entries: Iterable[Entry]) -> None:
         lines = [(entry, with_checksum(to_json(msgspec.to_builtins(entry)) + b"\n")) for entry in entries]

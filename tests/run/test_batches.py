@@ -10,8 +10,9 @@ import pytest
 from aiohttp import web
 
 from karenina.schemas import LLMRubricTrait, Rubric
+from tests.support import batch_server
 from tests.support.batch_server import Job
-from tests.support.model_server import default_reply, status, text
+from tests.support.model_server import cut_off, default_reply, status, text
 from tests.support.routes import KEY, ROUTES, on
 from tests.support.runs import check_whole, export, karenina, model, preset, rows, start, sums, verify_arguments
 from tests.support.sheets import ADDER, PNG
@@ -223,6 +224,56 @@ def test_the_estimate_and_the_budget_use_batch_prices(batches):
     assert 0.07 < (batches.calls() + len(batches.batched) / 2) * A_CALL <= 0.08
     verify()
     check_once(batches, 100, 200)
+
+
+def test_a_budget_holds_where_the_first_questions_are_the_cheap_ones(batches, monkeypatch):
+    def whole(seen, reply):
+        long = int(re.search(r"What is (\d+)", seen.prompt)[1]) >= 200
+        return usual(seen, reply) | {"usage": {"prompt_tokens": 100, "completion_tokens": 2000 if long else 50}}
+
+    usual = batch_server._openai_whole
+    monkeypatch.setattr(batch_server, "_openai_whole", whole)
+    Path("quiz.csv").write_text(
+        "question,answer\n" + "".join(f"What is {n} plus 1?,{n + 1}\n" for n in range(140, 440))
+    )
+    preset(batches, [model(batches, "adder", **PRICES)], [])
+    said = karenina("verify", "quiz.csv", "--preset", "preset.json", "--batch", "--max-cost", 1, code=1).stderr
+    assert 0.9 < float(re.search(r"spent: \$(\S+)", said)[1]) <= 1
+
+
+def test_a_new_limit_on_tokens_buys_only_what_the_old_one_cut_off_and_a_finished_run_buys_nothing(batches):
+    set_up(batches, count=5)
+    batches.script = lambda seen: (
+        cut_off("The") if seen.body["max_tokens"] == 60 and "is 3 plus" in seen.prompt else None
+    )
+    verify("--no-wait", "--max-tokens", 60)
+    verify("--max-tokens", 70)
+    assert sorted(batches.bought().values()) == [1] * 9 + [2]
+    assert {row["template"]["verify_result"] for row in rows()} == {True}
+    assert "Nothing was called" in verify("--max-tokens", 70, "--no-wait").stdout
+
+
+@on("endpoint", "claude")
+def test_results_that_are_late_damaged_or_broken_off_cost_only_their_own_lines(batches, route):
+    set_up(batches, route, count=6)
+    odd = [text("The", finish="error")]
+    batches.script = lambda seen: odd.pop() if odd and route == "endpoint" and "is 2 plus" in seen.prompt else None
+    batches.edits = [lambda lines: [], lambda lines: [lines[0][:30] + b"\n", *lines[1:]]]
+    verify()
+    assert sum(batches.bought().values()) == 13 + (route == "endpoint")
+    if route == "endpoint":
+        assert [row["cost"]["answer_usd"] for row in rows()][2] == pytest.approx(A_CALL)
+
+
+def test_a_batch_of_another_key_is_given_up_only_when_that_is_asked_twice(batches):
+    set_up(batches)
+    batches.at["before creation"] = web.HTTPServiceUnavailable
+    verify("--no-wait")
+    assert [len(job.lines) for job in batches.jobs] == [19]
+    batches.jobs = []
+    Path("preset.json").write_text(Path("preset.json").read_text().replace(KEY, "another-key"))
+    assert "sent with another key" in verify("--cancel-batches", code=1).stderr
+    assert "is given up" in verify("--cancel-batches").stderr
 
 
 def test_a_function_runs_directly_beside_a_batched_judge_and_is_refused_alone(batches):

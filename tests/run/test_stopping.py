@@ -79,6 +79,9 @@ def test_each_answerer_is_dropped_once_its_place_is_settled(server):
     assert (questions_of("p10"), server.calls()) == (order(counts[2], 5), 2 * sum(counts))
     assert f"Enough is known of p10 after {counts[2]} questions" in done.stderr
     assert [bool(pair["winner"]) for pair in report()["comparisons"]] == [True] * 3
+    models = [word for name in ("p95", "p78", "p10") for word in ("--model", f"{name}@{server.url}")]
+    karenina("regrade", "out.json", "quiz.csv", *models, "-o", "fixed.json")
+    assert json.loads(karenina("report", "fixed.json", "--json").stdout)["comparisons"] == report()["comparisons"]
 
 
 def test_a_run_stops_at_a_margin_and_a_close_one_keeps_the_method_to_its_end(server):
@@ -108,6 +111,10 @@ def test_batches_stop_early_too(batches):
     batches.script = lambda seen: text(str(asked(seen) + (seen.model == "p99")))
     verify(batches, "p99 p00", "--stop-when-decided", "--batch")
     assert (len(rows()), len(batches.batched), batches.calls()) == (400, 398, 2)
+    # Batches that a command without the flag has sent are collected and kept, though they decide nothing.
+    verify(batches, "p99 p00", "--batch", "--no-wait")
+    verify(batches, "p99 p00", "--stop-when-decided", "--batch")
+    assert (len(rows()), report()["rows"], set(batches.bought().values())) == (600, 400, {1})
 
 
 def test_results_in_python_are_reported_by_the_same_method():

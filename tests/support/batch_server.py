@@ -48,6 +48,8 @@ class BatchServer(ModelServer):
         self.at = {}
         """What to call at a step, once. It may return the response, or "drop" to break the connection."""
         self.queue_limit = None
+        self.edits = []
+        """What happens to the lines of each download in turn."""
 
     def bought(self):
         """How often each prompt was answered, directly or in a batch."""
@@ -199,11 +201,12 @@ class BatchServer(ModelServer):
         results = [result for worked, result in job.results if not kind or worked == (kind == "out")]
         response = web.StreamResponse(headers={"content-type": "application/binary"})
         await response.prepare(http)
-        for at, result in enumerate(results):
-            if at == len(results) // 2 and "half-way" in self.at:
+        lines = [json.dumps(result, ensure_ascii=False).encode() + b"\n" for result in results]
+        for at, line in enumerate(self.edits.pop(0)(lines) if self.edits else lines):
+            if at == len(lines) // 2 and "half-way" in self.at:
                 await asyncio.sleep(0.5)
                 await self._step("half-way", http)
-            await response.write(json.dumps(result, ensure_ascii=False).encode() + b"\n")
+            await response.write(line)
         return response
 
 

@@ -60,6 +60,8 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class Gate:
+    """Whether a run holds against its baseline and thresholds, and why."""
+
     passed: bool
     failures: list[str]
     changes: list[Change]

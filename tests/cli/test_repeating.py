@@ -190,7 +190,8 @@ class TestChanges:
         ("change", "asked", "judged"),
         [
             ("--temperature 1", [0, 1, 2, 3, 4], 5),
-            ("--abstention", [4], 10),
+            # This judge finds that every answer abstains, so none is read afterwards.
+            ("--abstention", [4], 5),
             ("--replicate-count 2", [0, 1, 2, 3, 4, 4], 6),
             ("template", [4], 2),
         ],

@@ -19,8 +19,9 @@ def summary(rows, kept=(), mode="template_only"):
         tally.keep_row(read_summary(row.to_line(), RowSummary))
     models = {model.canonical_key: model for row in rows for model in (row.metadata.answering, row.metadata.parsing)}
     models = [SimpleNamespace(identity=model) for model in models.values()]
+    config = SimpleNamespace(evaluation_mode=mode, stops_early=False)
     with out.capture() as said:
-        show_tally(SimpleNamespace(models=models, config=SimpleNamespace(evaluation_mode=mode), extension=None), tally)
+        show_tally(SimpleNamespace(models=models, config=config, extension=None), tally)
     return [" ".join(line.split()) for line in said.get().splitlines() if line]
 
 

@@ -30,8 +30,14 @@ def test_a_run_says_what_it_did(server):
     assert done.stderr == ""
     too_close = (
         "adder and adder-wrong are too close to call: adder leads by 100.0 points (95% CI -10.1 to 100.0, p = 0.25)."
+        " If the gap is as large as it looks, about 3 more questions would settle it."
     )
-    assert [line.rstrip() for line in done.stdout.splitlines()] == [
+    failures = [
+        f"q{n}  (adder-wrong)\n  Question  What is {n} plus 1?\n  Expected  {n + 1}\n"
+        f"  Answer    The sum is {n + 2}.\n  Why       read {n + 2}, expected {n + 1}"
+        for n in range(3)
+    ]
+    assert [line.partition(" [ref:")[0].rstrip() for line in done.stdout.splitlines()] == [
         "Plan  12 triples: 0 saved, 12 to run inline, 2 workers",
         "",
         "answerer     judge    passed  wrong  unscored  pending  pass rate      95% CI",
@@ -47,6 +53,10 @@ def test_a_run_says_what_it_did(server):
         "judge-2      judge           600         300  unknown",
         "",
         *(f"{too_close} (Judge: {judge})" for judge in ("judge", "judge-2")),
+        "",
+        "Wrong, 3 of 6 rows:",
+        *"\n".join(failures).splitlines(),
+        "To read them in full: karenina show out.json --wrong",
         "",
         "Saved 12 results to out.json.",
         "Next: karenina report out.json --html report.html",
@@ -218,7 +228,7 @@ def test_help_lists_every_command_whole_in_the_order_of_use(typed, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     lines = typed("").out.partition("Commands:\n")[2].splitlines()
     names = [line.split()[0] for line in lines]
-    assert names[:5] == ["init", "import", "verify", "verify-status", "report"]
+    assert names[:7] == ["init", "import", "verify", "verify-status", "show", "report", "review"]
     assert sorted(names) == sorted(get_command(app).commands)
     assert all(line.endswith(".") and "..." not in line for line in lines)
     assert ("rubric" in typed("extend").out, "delete" in typed("preset").out) == (True, True)

@@ -39,7 +39,7 @@ def test_the_readme_links_every_page():
 
 def test_every_kind_of_block_is_one_that_is_tested_or_only_shown():
     kinds = {kind for page in PAGES for kind, _ in FENCED.findall(read(page))}
-    assert kinds <= {"python", "json", "bash", "sql", "csv", "text", ""}
+    assert kinds <= {"python", "json", "bash", "sql", "yaml", "csv", "text", ""}
 
 
 @pytest.mark.parametrize("page", GENERATED)

@@ -1,17 +1,17 @@
 """Views of a result set as tables. Only making a data frame needs pandas."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from statistics import fmean, median, mode
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from karenina.exceptions import InputError, require
 from karenina.schemas.messages import NoFinalMessageError, final_message
 from karenina.schemas.results.failure import Outcome, fields_read, traits_without_scores
 from karenina.schemas.usage import Spend
 from karenina.schemas.verification import VerificationResult, VerificationResultRubric, VerificationResultTemplate
-from karenina.schemas.verification.result_components import has_passed, stages_of
+from karenina.schemas.verification.result_components import TRAIT_KINDS, has_passed, stages_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,6 +66,10 @@ class View:
         for row in self.results:
             groups[getattr(row.metadata, by)].append(row)
         return groups
+
+
+def _sizes(rows: Sequence[VerificationResult]) -> dict[str, Any]:
+    return {"num_results": len(rows), "num_questions": len({row.metadata.question_id for row in rows})}
 
 
 def check_choice(name: str, given: str, choices: Iterable[str]) -> None:
@@ -150,6 +154,9 @@ class JudgmentResults(View):
         """A line for each excerpt of each deeply judged field. A field with no excerpt has one line."""
         return self._frame(_JUDGMENT_COLUMNS, _lines)
 
+    def get_results_with_judgment(self) -> list[VerificationResult]:
+        return [row for row in self.results if row.deep_judgment and row.deep_judgment.deep_judgment_performed]
+
 
 def _lines(row: VerificationResult) -> Iterator[Line]:
     deep, part = row.deep_judgment, row.template or VerificationResultTemplate()
@@ -171,8 +178,7 @@ def _lines(row: VerificationResult) -> Iterator[Line]:
             yield attribute | {f"excerpt_{key}": value for key, value in excerpt.items()} | {"excerpt_index": index}
 
 
-_METHODS = ("llm", "regex", "callable", "metric", "agentic")
-_TRAIT_TYPES = ("all", *_METHODS, "llm_binary", "llm_score", "llm_literal", "llm_template")
+_TRAIT_TYPES = ("all", *TRAIT_KINDS, "llm_binary", "llm_score", "llm_literal", "llm_template")
 _RUBRIC_COLUMNS = "trait_name trait_score trait_label metric_name trait_type evaluation_method trait_provenance"
 _EVIDENCE = "trait_reasoning trait_excerpts trait_hallucination_risk"
 _UNRECOGNISED_CLASS = -1
@@ -226,6 +232,13 @@ class RubricResults(View):
 
         return self._frame(f"{_RUBRIC_COLUMNS} {_EVIDENCE}" if self.include_deep_judgment else _RUBRIC_COLUMNS, lines)
 
+    def get_trait_summary(self) -> dict[str, Any]:
+        """How many rows and questions had their rubric scored, and the names of the traits of each kind."""
+        rows = [row for row in self.results if row.rubric and row.rubric.rubric_evaluation_performed]
+        cells = [cell for row in rows for cell in scores_in(row)]
+        names = {f"{k}_traits": sorted({c.trait_name for c in cells if c.evaluation_method == k}) for k in TRAIT_KINDS}
+        return _sizes(rows) | names
+
     def aggregate_llm_traits(self, strategy: str = "mean", by: str = "question_id") -> dict[Any, dict[str, Any]]:
         return self._aggregate("llm", strategy, by)
 
@@ -255,7 +268,7 @@ class RubricResults(View):
 
 def scores_in(row: VerificationResult) -> Iterator[TraitCell]:
     rubric = row.rubric or VerificationResultRubric()
-    for method in _METHODS:
+    for method in TRAIT_KINDS:
         for name, value in (getattr(rubric, f"{method}_trait_scores") or {}).items():
             origin = (rubric.trait_provenance or {}).get(name.partition(".")[0])
             label = (rubric.llm_trait_labels or {}).get(name)
@@ -308,6 +321,46 @@ class TemplateResults(View):
     def to_usage_dataframe(self, totals_only: bool = False) -> "pd.DataFrame":
         """A line for each stage of each row, or for each row's total. All judges' rows repeat their answer's usage."""
         return self._frame(_USAGE, lambda row: _usage_lines(row, totals_only=totals_only))
+
+    def filter(
+        self,
+        question_ids: Collection[str] | None = None,
+        answering_models: Collection[str] | None = None,
+        parsing_models: Collection[str] | None = None,
+        replicates: Collection[int] | None = None,
+        passed_only: bool = False,
+        failed_only: bool = False,
+    ) -> Self:
+        """A view of the rows that fit. An empty list filters nothing, and a row without a verdict has not failed."""
+        wanted = dict(zip(_GROUPINGS, (question_ids, answering_models, parsing_models, replicates), strict=False))
+
+        def fits(row: VerificationResult) -> bool:
+            is_listed = all(getattr(row.metadata, name) in among for name, among in wanted.items() if among)
+            return is_listed and all(has_passed(row) is v for v in [True] * passed_only + [False] * failed_only)
+
+        return type(self)([row for row in self.results if fits(row)])
+
+    def get_template_summary(self) -> dict[str, Any]:
+        """The counts and the pass rate of the rows that have a verdict, and how many had each further check."""
+        rows = [row for row in self.results if has_passed(row) is not None]
+        passed, parts = sum(map(bool, map(has_passed, rows))), [row.template for row in rows if row.template]
+        return _sizes(rows) | {
+            "num_passed": passed,
+            "num_failed": len(rows) - passed,
+            "pass_rate": passed / len(rows) if rows else 0.0,
+            "num_with_embedding": sum(part.embedding_check_performed for part in parts),
+            "num_with_regex": sum(bool(part.regex_validation_results) for part in parts),
+            "num_with_abstention": sum(part.abstention_check_performed for part in parts),
+        }
+
+    def aggregate_embedding_scores(self, strategy: str = "mean", by: str = "question_id") -> dict[Any, Any]:
+        """Each group's similarity, over the rows that have one."""
+        check_choice("strategy", strategy, _STRATEGIES)
+        scores = {
+            key: [s for row in rows if row.template and (s := row.template.embedding_similarity_score) is not None]
+            for key, rows in self._groups(by).items()
+        }
+        return {key: _STRATEGIES[strategy](found) for key, found in scores.items() if found}
 
     def aggregate_pass_rate(self, by: str = "question_id") -> dict[Any, float]:
         """The share of each group's scored rows that passed. A group with none is left out."""

@@ -104,6 +104,7 @@ class ReportQuestion(msgspec.Struct, frozen=True, gc=False):
     expected: str | None
     keywords: tuple[str, ...]
     template_id: str
+    is_turn: bool = False
 
 
 class ReportRow(msgspec.Struct, gc=False):
@@ -183,9 +184,16 @@ def report_row(detail: RowDetail, source: int = 0, line: int = 0) -> ReportRow:
     ended_early = cause is not None or outcome in (Outcome.UNSCORED, Outcome.PENDING)
     answering, earlier = detail.stages.get(ANSWER_STAGE, detail.lost), detail.earlier_tries
     judging = [*detail.judging, *filter(None, [earlier.get("judge")])]
+    # A conversation may ask one question several times, and each turn has a row of its own.
+    turn = f" [{about.scenario_id}, turn {(about.scenario_turn or 0) + 1}]" if about.scenario_id else ""
     return ReportRow(
         ReportQuestion(
-            about.question_id, about.question_text, about.raw_answer, about.keywords or (), about.template_id
+            about.question_id + turn,
+            about.question_text,
+            about.raw_answer,
+            about.keywords or (),
+            about.template_id,
+            bool(turn),
         ),
         _name(about.answering),
         _name(about.parsing),
@@ -314,6 +322,8 @@ def pool(sources: Sequence[RowSource]) -> PooledRows:
             own, notes = counted_in, [*notes, _early_stop_note(stop, counted_in, len(own) - len(counted_in))]
         rows += own
     notes += _tell_questions_apart(sources, rows)
+    if any(row.question.is_turn for row in rows):
+        notes.append("Each turn of a conversation counts as a question here, so the intervals may be too narrow.")
     notes += (superseded(source) for source in sources if source.is_superseded)
     untried = _untried(sources, rows)
     if not rows and not untried:

@@ -18,11 +18,13 @@ from karenina.schemas import (
     VerificationResult,
     VerificationResultSet,
 )
+from karenina.schemas.verification.config import DBConfig
 
 __all__ = [
     "AgenticProgressiveFileSink",
     "Benchmark",
     "CompositeSink",
+    "DBConfig",
     "DBSink",
     "FinishedTemplate",
     "InMemorySink",

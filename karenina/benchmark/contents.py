@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any, Self, TypeAlias, TypeVar, overload
 
 from pydantic import BeforeValidator, model_validator
@@ -57,6 +59,15 @@ class _Detail:
         if self._required and not value:
             raise InputError(f"a benchmark's {self._name} cannot be empty")
         setattr(benchmark._checkpoint, self._name, value)
+
+
+class QuestionItem(dict[str, Any]):
+    """A question's dict, with the attributes of schema.org by which biocypher/karenina's tutorials read one."""
+
+    id = property(itemgetter("id"))
+    text = property(itemgetter("question"))
+    acceptedAnswer = property(lambda item: SimpleNamespace(text=item["raw_answer"]))  # noqa: N815
+    hasPart = property(lambda item: SimpleNamespace(text=item["answer_template"]))  # noqa: N815
 
 
 class BenchmarkContents:
@@ -126,6 +137,13 @@ class BenchmarkContents:
         """A copy of the question, with its `id`, `question`, `raw_answer`, `answer_template` and other details."""
         return as_dict(self._entry(question_id))
 
+    def get_question_as_object(self, question_id: str) -> Question:
+        """A copy of the question, as a Question."""
+        entry = self._entry(question_id)
+        fields = {name: value for name, value in as_dict(entry).items() if name != "id"}
+        rubrics = {"question_rubric": deepcopy(entry.rubric), "question_dynamic_rubric": deepcopy(entry.dynamic_rubric)}
+        return Question(**fields | rubrics)
+
     def get_question_ids(self) -> list[str]:
         return list(self._checkpoint.entries)
 
@@ -148,12 +166,12 @@ class BenchmarkContents:
     def __getitem__(self, key: str | int | slice) -> dict[str, Any] | list[dict[str, Any]]:
         """A question by id or by position, or a slice of them."""
         if isinstance(key, str):
-            return self.get_question(key)
+            return QuestionItem(self.get_question(key))
         if len(self._order) != len(self):
             self._order = self.get_question_ids()
         if isinstance(key, slice):
-            return [self.get_question(question_id) for question_id in self._order[key]]
-        return self.get_question(self._order[key])
+            return [self[question_id] for question_id in self._order[key]]
+        return self[self._order[key]]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} {self.version}: {self.finished_count} of {len(self)} finished>"
@@ -405,6 +423,11 @@ class Authoring(BenchmarkContents):
 
     def mark_unfinished(self, question_id: str) -> None:
         self._mark([question_id], finished=False)
+
+    def toggle_finished(self, question_id: str) -> bool:
+        """Change whether the question is finished, and return whether it is now."""
+        self._mark([question_id], finished=not self._entry(question_id).finished)
+        return self._entry(question_id).finished
 
     def mark_finished_batch(self, question_ids: Iterable[str]) -> None:
         self._mark(question_ids, finished=True)

@@ -23,7 +23,7 @@ from karenina.benchmark.contents import (
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
 from karenina.files import Location, write_bytes
-from karenina.schemas.entities.question import Question, StoredQuestion
+from karenina.schemas.entities.question import Question, StoredQuestion, now
 from karenina.schemas.entities.source import placeholder_template
 from karenina.schemas.validation import listing, parse
 from karenina.storage.export_tables import cell
@@ -61,6 +61,12 @@ class Queries(BenchmarkContents):
             )
 
         return self._where(fits)
+
+    def get_questions_by_author(self, author: str) -> list[dict[str, Any]]:
+        return self.filter_questions(author=author)
+
+    def get_questions_with_rubric(self) -> list[dict[str, Any]]:
+        return self.filter_questions(has_rubric=True)
 
     def filter_by_metadata(
         self, field_path: str, value: Any, match_mode: Literal["exact", "in", "contains", "regex"] = "exact"
@@ -145,14 +151,14 @@ def _matcher(wanted: Any, mode: str) -> Callable[[Any], bool]:
     match mode:
         case "exact":
             return lambda found: bool(found == wanted)
-        case "in" if isinstance(wanted, list | tuple | set | frozenset):
-            return lambda found: found in list(wanted)
+        case "in":
+            among = list(wanted) if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
+            return lambda found: found in among
         case "contains" | "regex" if isinstance(wanted, str):
             pattern = _pattern(wanted if mode == "regex" else re.escape(wanted))
             return lambda found: any(map(pattern.search, _texts(found)))
     raise InputError(
-        f'match_mode should be "exact", "in" with a list, or "contains" or "regex" with text, '
-        f"not {mode!r} with {wanted!r:.60}"
+        f'match_mode should be "exact", "in", or "contains" or "regex" with text, not {mode!r} with {wanted!r:.60}'
     )
 
 
@@ -281,6 +287,16 @@ def _as_saved(name: str, value: object) -> Any:
 _COLUMNS = ("id", "question", "raw_answer", "keywords", "finished", "has_template", "author", "answer_notes")
 
 
+_HEALTH = {90: "excellent", 75: "good", 50: "fair", 25: "poor", 0: "critical"}
+_ADVICE = {
+    "has_questions": "Add some questions.",
+    "all_have_templates": "Give every question a template.",
+    "all_finished": "Mark the questions that are ready as finished.",
+    "templates_valid": "Mend the templates that validate_templates() names.",
+    "rubrics_valid": "Mend the rubrics that validate_rubrics() names.",
+}
+
+
 class Overview(BenchmarkContents):
     """The methods that check and describe the whole benchmark. Checking templates runs their code."""
 
@@ -312,7 +328,30 @@ class Overview(BenchmarkContents):
             "rubric_errors": self.validate_rubrics()[1],
         }
         is_ready = bool(entries) and not any(obstacles.values())
-        return {"ready_for_verification": is_ready, "has_questions": bool(entries), **obstacles}
+        clear = ("all_have_templates", "all_finished", "templates_valid", "rubrics_valid")
+        counts = ("missing_templates_count", "unfinished_count", "template_errors_count", "rubric_errors_count")
+        return {
+            "ready_for_verification": is_ready,
+            "has_questions": bool(entries),
+            **obstacles,
+            **{name: not found for name, found in zip(clear, obstacles.values(), strict=True)},
+            **{name: len(found) for name, found in zip(counts, obstacles.values(), strict=True)},
+        }
+
+    def get_health_report(self) -> dict[str, Any]:
+        """How near the benchmark is to a run: a `health_score` up to 100, its word, and `recommendations`."""
+        ready = self.check_readiness()
+        points = {"templates_valid": 25, "rubrics_valid": 15, "all_finished": 10}
+        earned = 20 + 30 * self.finished_count // max(len(self), 1) + sum(points[key] for key in points if ready[key])
+        score = earned if ready["has_questions"] else 0
+        return {
+            "health_score": score,
+            "health_status": next(word for least, word in _HEALTH.items() if score >= least),
+            "recommendations": [advice for key, advice in _ADVICE.items() if not ready[key]],
+            "readiness": ready,
+            "statistics": self.get_summary(),
+            "timestamp": now(),
+        }
 
     def get_summary(self) -> dict[str, Any]:
         """The benchmark's details and counts. It runs no code."""

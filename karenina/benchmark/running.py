@@ -29,7 +29,7 @@ from karenina.schemas.results import Outcome
 from karenina.schemas.run import task_id
 from karenina.storage.export_json import STOPPED_EARLY, api_json
 from karenina.storage.export_tables import api_csv
-from karenina.storage.exports import check_format, read_export_metadata, read_rows
+from karenina.storage.exports import check_format, read_all_but_rows, read_export_metadata, read_rows
 
 ProgressCallback: TypeAlias = Callable[[float, str], object]
 
@@ -216,7 +216,10 @@ class ResultsIOManager:
 
     @staticmethod
     def load_result_set_from_json(file_path: Location) -> VerificationResultSet:
-        return VerificationResultSet(results=list(read_rows(file_path)), metadata=read_export_metadata(file_path))
+        rows = list(read_rows(file_path))
+        has_turns = any(row.metadata.scenario_id for row in rows)
+        scenarios = read_all_but_rows(file_path).get("scenario_results") if has_turns else None
+        return VerificationResultSet(results=rows, metadata=read_export_metadata(file_path), scenario_results=scenarios)
 
     @staticmethod
     def export_to_json(results: Rows) -> str:

@@ -26,6 +26,7 @@ from karenina.schemas.messages import Message, agent_metrics, render_trace, to_t
 from karenina.schemas.recorded import ReplayEntry, ReplayKey, ReplayStore
 from karenina.schemas.results import Outcome
 from karenina.schemas.validation import parse, some_of
+from karenina.schemas.verification.result_components import has_passed
 
 __all__ = ["LogEvent", "StepEval", "TaskEval", "TaskEvalResult"]
 
@@ -46,6 +47,10 @@ class LogEvent:
     level: str
     tags: list[str]
     timestamp: str = field(default_factory=now)
+
+    @property
+    def trace_messages(self) -> Sequence[Message] | None:
+        return self.messages
 
 
 @dataclass
@@ -116,6 +121,8 @@ class StepEval:
 
     verification_results: dict[str, list[VerificationResult]] = field(default_factory=dict)
     logs: list[LogEvent] = field(default_factory=list)
+    traits: dict[str, list[Trait]] = field(default_factory=dict, repr=False)
+    """By question id: those that it was scored with."""
 
     @property
     def rows(self) -> list[VerificationResult]:
@@ -129,6 +136,38 @@ class StepEval:
             if row.metadata.failure and row.outcome in (Outcome.UNSCORED, Outcome.PENDING):
                 failed.setdefault(row.metadata.question_id, []).append(row.metadata.failure.reason)
         return failed
+
+    def format_verification_results(self, indent: str = "  ") -> str:
+        """Each row's question, outcome, failure and scores, and the output that was scored."""
+        lines = []
+        for row in self.rows:
+            output = [f"output: {row.template.raw_llm_response}"] if row.template else []
+            lines += [f"{_name(row)}: {_verdict(row)}", *(f"  {fact}" for fact in [*_facts(row), *output])]
+        return "\n".join(indent + _line(line) for line in lines)
+
+    def get_summary_stats(self) -> dict[str, Any]:
+        """Counts of what passed. A question, or trace, passes if any replicate passes its template or else all traits.
+
+        A trait passes in the better half of its scale. One that has no better end, as a metric trait, is not counted.
+        """
+        templates, traits, traces = list[bool](), list[bool](), 0
+        for question, rows in self.verification_results.items():
+            verdicts = [list(_trait_verdicts(row, self.traits.get(question, ()))) for row in rows]
+            checked = [passed for passed in map(has_passed, rows) if passed is not None]
+            by_traits = (own and all(own) for row, own in zip(rows, verdicts, strict=True) if _verdict(row) == "scored")
+            traces += any(checked) or any(by_traits)
+            templates, traits = templates + checked, traits + [passed for own in verdicts for passed in own]
+        total = len(self.verification_results)
+        return {
+            "traces_total": total,
+            "traces_passed": traces,
+            "results_total": len(self.rows),
+            "template_verification_total": len(templates),
+            "template_verification_passed": sum(templates),
+            "rubric_traits_total": len(traits),
+            "rubric_traits_passed": sum(traits),
+            "success_rate": 100 * traces / total if total else 0.0,
+        }
 
     def to_dict(self) -> dict[str, Any]:
         rows = {key: [json.loads(row.to_line()) for row in own] for key, own in self.verification_results.items()}
@@ -148,6 +187,7 @@ class TaskEvalResult:
     metadata: dict[str, Any]
     global_eval: StepEval | None
     per_step: dict[str, StepEval]
+    timestamp: str = field(default_factory=now)
 
     def summary(self) -> str:
         """One line. Rows that have no verdict are counted apart from the wrong ones."""
@@ -171,12 +211,15 @@ class TaskEvalResult:
                 lines += [f"  {_line(_name(row))}: {_verdict(row)}", *(f"    {_line(fact)}" for fact in _facts(row))]
         return "\n".join(lines)
 
-    def export_json(self, indent: int | None = 2) -> str:
+    def export_json(self, indent: int | None = 2, *, include_logs: bool = True) -> str:
+        def exported(scope: StepEval) -> dict[str, Any]:
+            return {key: value for key, value in scope.to_dict().items() if include_logs or key != "logs"}
+
         document = {
             "task_id": self.task_id,
             "metadata": self.metadata,
-            "global_eval": self.global_eval.to_dict() if self.global_eval else None,
-            "per_step": {step: scope.to_dict() for step, scope in self.per_step.items()},
+            "global_eval": exported(self.global_eval) if self.global_eval else None,
+            "per_step": {step: exported(scope) for step, scope in self.per_step.items()},
         }
         return to_standard_json(document, indent=indent).decode()
 
@@ -207,6 +250,18 @@ def _verdict(row: VerificationResult) -> str:
 def _scores(row: VerificationResult) -> dict[str, Any]:
     scores = row.rubric.get_all_trait_scores() if row.rubric else {}
     return {name: score for name, score in scores.items() if score is not None}
+
+
+def _trait_verdicts(row: VerificationResult, traits: Iterable[Trait]) -> Iterator[bool]:
+    scores = _scores(row)
+    for trait in traits:
+        if isinstance(score := scores.get(trait.name), int | float) and trait.higher_is_better is not None:
+            has_classes = getattr(trait, "kind", None) == "literal"
+            low, high = (
+                (0, 1) if trait.top_score is None else (0 if has_classes else vars(trait)["min_score"], trait.top_score)
+            )
+            if score >= low:  # Below it is the mark of a class that was not recognised.
+                yield score > (low + high) / 2 if trait.higher_is_better else score < (low + high) / 2
 
 
 def _name(row: VerificationResult) -> str:
@@ -291,6 +346,7 @@ def score(
     evals = {item.scope.step_id: StepEval(logs=list(item.scope.logs)) for item in items.values()}
     for key, (scope, entry, _) in items.items():
         own = evals[scope.step_id].verification_results[entry.id] = rows.get(key, [])
+        evals[scope.step_id].traits[entry.id] = traits_of(entry)
         for row in own:
             row.metadata.question_id = entry.id
             if not traits_of(entry):
@@ -404,6 +460,14 @@ class TaskEval:
         self._scopes: dict[str | None, Scope] = {None: Scope(None)}
         for name, func in (callable_registry or {}).items():
             self.register_callable(name, func)
+
+    @property
+    def global_logs(self) -> list[LogEvent]:
+        return list(self._scopes[None].logs)
+
+    @property
+    def step_logs(self) -> dict[str, list[LogEvent]]:
+        return {step: list(scope.logs) for step, scope in self._scopes.items() if step is not None and scope.logs}
 
     def log(
         self,

@@ -225,7 +225,11 @@ def _problems(sources: list[ChosenTraits], fault_of: Callable[[bytes], str | Non
             if (first := homes.setdefault(trait.name, source)) is not source:
                 clash = f"the trait name {trait.name!r} is in both {_title(first)} and {_title(source)}. Rename one."
                 yield clash, first.is_global and source.is_global
-            if isinstance(trait, CallableRubricTrait) and (fault := fault_of(trait.callable_code)):
+            if (
+                isinstance(trait, CallableRubricTrait)
+                and trait.callable_code
+                and (fault := fault_of(trait.callable_code))
+            ):
                 yield f"the function of trait {trait.name!r}, in {_title(source)}, {fault}", source.is_global
 
 

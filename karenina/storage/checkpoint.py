@@ -22,6 +22,7 @@ from karenina.schemas.entities.rubric import (
     JudgedTrait,
     LLMRubricTrait,
     NonEmpty,
+    RegexRubricTrait,
     Rubric,
     Trait,
     trait_type,
@@ -201,6 +202,10 @@ _TYPES = {suffix: name for name, suffix in _SUFFIXES.items()} | {_SCALAR_LLM: "l
 _DYNAMIC_TYPE = "dynamic_trait_type"
 _STRUCTURES = ("classes", "metrics", "tp_instructions", "tn_instructions")
 _ON_THE_RATING = {"name", "description"}
+_BARE: dict[type[Trait], dict[str, Any]] = {
+    CallableRubricTrait: {"kind": "boolean", "callable_code": b""},
+    RegexRubricTrait: {"pattern": ""},
+}
 
 
 def _read_trait(rating: Rating, scope: Scope, source: str) -> tuple[Trait, dict[str, Any]]:
@@ -208,6 +213,9 @@ def _read_trait(rating: Rating, scope: Scope, source: str) -> tuple[Trait, dict[
     others = rating.properties()
     trait_class = _class_of(rating, others.pop(_DYNAMIC_TYPE, None), scope, source)
     settings = {name: others.pop(name) for name in trait_class.model_fields.keys() - _ON_THE_RATING & others.keys()}
+    if not rating.properties():
+        # biocypher/karenina loads such a trait. With nothing to run, it is left without a score.
+        settings = _BARE.get(trait_class, {}) | settings
     if issubclass(trait_class, JudgedTrait | CallableRubricTrait):
         settings |= _implied_by_scale(rating, settings)
     return parse_trait(trait_class, settings | {"name": rating.name, "description": rating.description}, source), others

@@ -141,10 +141,11 @@ class Database:
 
     def __init__(self, config: DBConfig) -> None:
         self._shown, self._url = config.shown, _url_of(config)
-        self._file = _file_of(self._url)
+        self._file, self._may_create = _file_of(self._url), config.auto_create
+        options = _options(self._url) | ({"poolclass": sql.QueuePool, **config.pool} if config.pool else {})
         try:
             # The JSON is text already.
-            self._engine = sql.create_engine(self._url, json_serializer=str, **_options(self._url))
+            self._engine = sql.create_engine(self._url, json_serializer=str, echo=config.echo, **options)
         except NoSuchModuleError:
             raise InputError(f"{self._shown}: SQLAlchemy knows no database {self._url.drivername!r}") from None
         except ImportError as error:
@@ -165,6 +166,8 @@ class Database:
     def _create(self) -> None:
         with self._transaction("write to") as connection:
             is_ours = self._has_our_tables(connection)
+            if not (is_ours or self._may_create):
+                raise InputError(f"{self._shown}: has no tables of karenina's, and auto_create is off")
             TABLES.create_all(connection)
             if not is_ours:
                 connection.execute(SCHEMA.insert().values(version=VERSION))

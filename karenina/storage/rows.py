@@ -47,6 +47,8 @@ class MetadataSummary(msgspec.Struct):
     execution_time: float = 0.0
     timestamp: str = ""
     evaluation_mode: str | None = None
+    scenario_id: str | None = None
+    scenario_turn: int | None = None
 
 
 class TemplateSummary(msgspec.Struct):

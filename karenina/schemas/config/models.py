@@ -4,7 +4,7 @@ import json
 import math
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
@@ -508,6 +508,7 @@ def _complete(example: dict[str, str]) -> dict[str, str]:
 
 Example: TypeAlias = Annotated[dict[str, str], AfterValidator(_complete)]
 ExampleReference: TypeAlias = Annotated[int | str, expecting("an example's index, or the MD5 of its question")]
+PoolMode: TypeAlias = Literal["all", "k-shot", "custom"]
 
 
 class QuestionFewShotConfig(Settings):
@@ -523,7 +524,7 @@ class FewShotConfig(Settings):
     """A question's pool is its own `few_shot_examples`; `global_examples` follow them."""
 
     source: Literal["disabled", "question_pool", "global", "both"] = "both"
-    pool_mode: Literal["all", "k-shot", "custom"] = "all"
+    pool_mode: PoolMode = "all"
     pool_k: NonNegativeInt = 3
     question_configs: dict[str, QuestionFewShotConfig] = Field(default_factory=dict)
     global_examples: list[Example] = Field(default_factory=list)
@@ -533,10 +534,55 @@ class FewShotConfig(Settings):
         own = self._from_pool(question_id, pool) if pool and self.source in ("question_pool", "both") else []
         return own + self.global_examples if self.source in ("global", "both") else own
 
-    def _from_pool(self, question_id: str, pool: Sequence[Example]) -> list[Example]:
+    def resolve_examples_for_question(
+        self, question_id: str, available_examples: Sequence[Example] | None = None, question_text: str | None = None
+    ) -> list[Example]:
+        """`resolve_examples`, as biocypher/karenina calls it. Examples are found by hash without `question_text`."""
+        return self.resolve_examples(question_id, available_examples)
+
+    def get_effective_config(self, question_id: str) -> QuestionFewShotConfig:
+        """A question's own choice, with whatever it inherits filled in."""
         own = self.question_configs.get(question_id) or QuestionFewShotConfig()
-        mode = self.pool_mode if own.mode == "inherit" else own.mode
-        k = self.pool_k if own.k is None else own.k
+        mode, k = self.pool_mode if own.mode == "inherit" else own.mode, self.pool_k if own.k is None else own.k
+        return own.model_copy(update={"mode": mode, "k": k})
+
+    @classmethod
+    def from_index_selections(
+        cls, selections: Mapping[str, Sequence[int | str]], pool_mode: PoolMode = "custom", **fields: Any
+    ) -> Self:
+        """A config in which each of these questions gets the examples listed for it, by index or by hash."""
+        own = {
+            key: QuestionFewShotConfig(mode="custom", selected_examples=[*chosen]) for key, chosen in selections.items()
+        }
+        return cls(pool_mode=pool_mode, question_configs=own, **fields)
+
+    @classmethod
+    def from_hash_selections(cls, selections: Mapping[str, Sequence[str]], **fields: Any) -> Self:
+        """As `from_index_selections`, with each example named by the MD5 hash of its question."""
+        return cls.from_index_selections(selections, **fields)
+
+    @classmethod
+    def k_shot_for_questions(cls, question_k_mapping: Mapping[str, int], pool_k: int = 3, **fields: Any) -> Self:
+        """A config in which each of these questions gets its own number of examples, and the others `pool_k`."""
+        own = {key: QuestionFewShotConfig(mode="k-shot", k=k) for key, k in question_k_mapping.items()}
+        return cls(pool_mode="k-shot", pool_k=pool_k, question_configs=own, **fields)
+
+    @staticmethod
+    def generate_example_hash(question_text: str) -> str:
+        return md5_hex(question_text)
+
+    def validate_selections(self, question_examples: Mapping[str, Sequence[Example]]) -> list[str]:
+        """A message for each selected or excluded example that its question's pool lacks."""
+        return [
+            f'question "{key}": it has no example {reference!r}'
+            for key, own in self.question_configs.items()
+            for reference in [*(own.selected_examples or ()), *(own.excluded_examples or ())]
+            if not _indices([reference], question_examples.get(key, ()))
+        ]
+
+    def _from_pool(self, question_id: str, pool: Sequence[Example]) -> list[Example]:
+        own = self.get_effective_config(question_id)
+        mode, k = own.mode, own.k or 0
         wanted = _indices(own.selected_examples, pool) if mode == "custom" else range(len(pool))
         excluded = set(_indices(own.excluded_examples, pool))
         examples = [pool[index] for index in wanted if index not in excluded]

@@ -5,6 +5,7 @@ import inspect
 import pickle
 import re
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -118,6 +119,10 @@ class MetricRubricTrait(Trait):
     def _null_is_empty(cls, instructions: object) -> object:
         return [] if instructions is None else instructions
 
+    def get_required_buckets(self) -> set[str]:
+        """The counts that its metrics are worked out from."""
+        return {"tp", "fn", "fp", *["tn"] * (self.evaluation_mode == "full_matrix")}
+
     @model_validator(mode="after")
     def _can_be_computed(self) -> Self:
         available = _METRICS[self.evaluation_mode]
@@ -211,6 +216,21 @@ class JudgedTrait(Trait):
     def top_score(self) -> int | None:
         return self.max_score if self.kind in ("score", "literal") else None
 
+    def validate_score(self, value: object) -> bool:
+        """Whether the trait could have this score. A class is scored by its index, or by -1 if none was named."""
+        if self.kind not in ("score", "literal"):
+            return self.is_template_kind or isinstance(value, bool)
+        if not isinstance(value, int) or isinstance(value, bool):
+            return False
+        return self.min_score <= value <= self.max_score or (self.kind == "literal" and value == -1)
+
+    def get_class_names(self) -> list[str]:
+        return list(self.classes or ()) if self.kind == "literal" else []
+
+    def get_class_index(self, class_name: str) -> int:
+        """The score that stands for a class, or -1 if there is no such class."""
+        return names.index(class_name) if class_name in (names := self.get_class_names()) else -1
+
 
 class LLMRubricTrait(JudgedTrait):
     """A quality that the judge reads from the answer. With `include_ground_truth` it also sees the raw answer.
@@ -272,6 +292,8 @@ class RegexRubricTrait(Trait):
         return pattern
 
     def evaluate(self, text: str) -> bool:
+        if not self.pattern:  # It would be found in every answer.
+            raise RuntimeError(f"trait {self.name!r} has no pattern")
         found = re.search(self.pattern, text, re.NOFLAG if self.case_sensitive else re.IGNORECASE)
         return bool(found) != self.invert_result
 
@@ -335,11 +357,22 @@ class CallableRubricTrait(Trait):
 
     def evaluate(self, text: str) -> bool | int | float:
         """Run the function: a bool, a score, or the index of a class. Anything else is a RuntimeError."""
+        if not self.callable_code:
+            raise RuntimeError(f"trait {self.name!r} has no function")
         try:
             result = pickle.loads(self.callable_code)(text)
         except (Exception, SystemExit) as error:
             raise RuntimeError(f"trait {self.name!r} failed: {type(error).__name__}: {error}") from error
         return self._value_of(result)
+
+    def deserialize_callable(self) -> Callable[[str], object]:
+        """The function. Unpickling it runs stored code, so this warns."""
+        warnings.warn(f"loading the function of trait {self.name!r} runs the code that was stored in it", stacklevel=2)
+        try:
+            function: Callable[[str], object] = pickle.loads(self.callable_code)
+        except (Exception, SystemExit) as error:
+            raise RuntimeError(f"trait {self.name!r} cannot be loaded: {type(error).__name__}: {error}") from error
+        return function
 
     def _value_of(self, result: object) -> bool | int | float:
         if self.kind == "boolean":

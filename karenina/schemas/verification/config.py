@@ -63,6 +63,7 @@ from karenina.schemas.validation import (
     parse,
 )
 from karenina.schemas.verification.model_identity import ModelIdentity
+from karenina.schemas.verification.overrides import overridden
 
 __all__ = [
     "DEFAULT_ANSWERING_SYSTEM_PROMPT",
@@ -150,6 +151,20 @@ class DBConfig(Settings):
     """A database, by its SQLAlchemy URL or the path of a SQLite file. It is printed and dumped without secrets."""
 
     storage_url: str = DEFAULT_DATABASE
+    auto_create: bool = addition(True)
+    auto_commit: bool = addition(True)
+    echo: bool = addition(False)
+    pool_size: PositiveInt = addition(5)
+    max_overflow: Annotated[int, Field(ge=0)] = addition(10)
+    pool_recycle: Annotated[int, Field(ge=-1)] = addition(3600)
+    pool_pre_ping: bool = addition(True)
+
+    @field_validator("auto_commit")
+    @classmethod
+    def _commits(cls, commits: bool) -> bool:
+        if not commits:
+            raise ValueError("cannot be off: a run has no session for you to commit, so its rows would be lost")
+        return commits
 
     @field_validator("storage_url", mode="before")
     @classmethod
@@ -169,6 +184,20 @@ class DBConfig(Settings):
     @property
     def is_path(self) -> bool:
         return not _SCHEME.match(self.storage_url)
+
+    @property
+    def dialect(self) -> str:
+        return "sqlite" if self.is_path else re.split("[+:]", self.storage_url)[0]
+
+    @property
+    def is_sqlite(self) -> bool:
+        return self.dialect == "sqlite"
+
+    @property
+    def pool(self) -> dict[str, Any]:
+        """SQLAlchemy's options for a pool of connections. There is none for SQLite, or unless one of them is set."""
+        options = {name: getattr(self, name) for name in ("pool_size", "max_overflow", "pool_recycle", "pool_pre_ping")}
+        return options if options.keys() & self.model_fields_set and not self.is_sqlite else {}
 
     @property
     def shown(self) -> str:
@@ -306,6 +335,23 @@ class VerificationConfig(Settings):
     @property
     def rubric_enabled(self) -> bool:
         return self.evaluation_mode != "template_only"
+
+    @classmethod
+    def from_overrides(cls, base: "VerificationConfig | None" = None, **overrides: Any) -> Self:
+        """A new config: `base`, or the defaults, with some settings changed. One that is None is left as it is.
+
+        `answering_model`, `_provider`, `_id` and `_interface`, and the same for `parsing`, make that role one model.
+        `temperature` is for all models. Other settings go by their own names, or by the short ones of
+        biocypher/karenina, such as `abstention` and `async_workers`.
+        """
+        settings = {name: getattr(base, name) for name in base.model_fields_set} if base else {}
+        return parse(cls, overridden(settings, overrides), "from_overrides")
+
+    def get_few_shot_config(self) -> FewShotConfig | None:
+        return self.few_shot_config
+
+    def is_few_shot_enabled(self) -> bool:
+        return self.few_shot_config is not None and self.few_shot_config.source != "disabled"
 
     @property
     def stops_early(self) -> bool:

@@ -148,6 +148,9 @@ class VerificationResultTemplate(JsonModel):
     agent_metrics: dict[str, Any] | None = None
 
 
+TRAIT_KINDS = ("llm", "regex", "callable", "metric", "agentic")
+
+
 class VerificationResultRubric(JsonModel):
     """Trait scores by trait name. A map with nothing in it is None."""
 
@@ -165,6 +168,11 @@ class VerificationResultRubric(JsonModel):
     dynamic_rubric_skipped_traits: dict[str, str] | None = None
     dynamic_rubric_promoted_traits: list[str] | None = None
     trait_provenance: dict[str, str] | None = None
+
+    def get_trait_by_name(self, name: str) -> tuple[Any, str] | None:
+        """A trait's score and its kind: llm, regex, callable, metric or agentic."""
+        kinds = ((getattr(self, f"{kind}_trait_scores") or {}, kind) for kind in TRAIT_KINDS)
+        return next(((scores[name], kind) for scores, kind in kinds if name in scores), None)
 
     def get_all_trait_scores(self) -> dict[str, Any]:
         """Every score by name. A metric trait's is a dict, and a template trait has one per `trait.field`."""

@@ -1,6 +1,8 @@
 """Writing, running and extending benchmarks from Python."""
 
+from karenina.benchmark.authoring.answers import TemplateProgressEvent
 from karenina.benchmark.benchmark import Benchmark
+from karenina.benchmark.post_hoc import PostHocJudgment, ResultRowKey, evaluate_rubric_on_results
 from karenina.benchmark.running import ResultsIOManager
 from karenina.benchmark.task_eval import TaskEval
 from karenina.benchmark.verification.sinks import (
@@ -29,11 +31,15 @@ __all__ = [
     "FinishedTemplate",
     "InMemorySink",
     "ModelConfig",
+    "PostHocJudgment",
     "ProgressiveFileSink",
+    "ResultRowKey",
     "ResultSink",
     "ResultsIOManager",
     "TaskEval",
+    "TemplateProgressEvent",
     "VerificationConfig",
     "VerificationResult",
     "VerificationResultSet",
+    "evaluate_rubric_on_results",
 ]

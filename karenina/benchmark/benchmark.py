@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from karenina.benchmark.contents import Authoring, Rubrics
+from karenina.benchmark.authoring.answers import Generating
+from karenina.benchmark.contents import Rubrics
 from karenina.benchmark.queries import Metadata, Overview, Queries
 from karenina.benchmark.running import (
     ProgressCallback,
@@ -35,7 +36,6 @@ from karenina.storage.exports import check_format, write_rows
 from karenina.storage.saved_run import is_finished, journal_of
 
 _NOT_OFFERED = {
-    r"generate_.*": "generate templates with a model. Write them, or make them from a table with `karenina import`",
     r"[a-z].*_db": "keep benchmarks in a database. Use save and load, and a DBSink for a run's rows",
     r"[a-z].*_scenarios?": "edit or run scenarios. Those of a file are kept when it is loaded and saved",
     r"optimize": "optimise prompts",
@@ -152,7 +152,7 @@ class StoredResults:
         return rows
 
 
-class Benchmark(Authoring, Metadata, Rubrics, Queries, Overview, StoredResults, ExplainsOmissions):
+class Benchmark(Generating, Metadata, Rubrics, Queries, Overview, StoredResults, ExplainsOmissions):
     """Questions with their templates and rubrics, and the ways to run them. Running one executes its code."""
 
     def run_verification(

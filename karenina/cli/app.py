@@ -34,6 +34,7 @@ from karenina.importing.options import Options
 _SUMMARIES = {
     "init": "Set up a folder to work in.",
     "import": "Make a benchmark from a table of questions and answers.",
+    "generate": "Have a model write templates for answers of several parts.",
     "verify": "Have models answer a table or a benchmark, and grade them.",
     "verify-status": "Show how far a saved run has got.",
     "show": "Read the answers, and why they passed or failed.",
@@ -139,6 +140,26 @@ def import_(
 
     options = Options(name=name, **layout.given(), **answers.given(), **criteria.given())
     import_to(table, output, options, overwrite=overwrite)
+
+
+@app.command()
+def generate(
+    benchmark_path: Annotated[str, typer.Argument(help="The checkpoint (.jsonld). It is never changed.")],
+    output: Annotated[str, typer.Option("--output", "-o", help="The new benchmark to write (.jsonld).")],
+    *,
+    model: Annotated[str | None, typer.Option(help="The model that writes: PROVIDER:NAME or NAME@URL.")] = None,
+    preset: Annotated[str | None, typer.Option(help="A preset, for its limits and its first judge.")] = None,
+    question_ids: Annotated[str | None, typer.Option(help="Only these questions, with commas between.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Also for questions that have a template.")] = False,
+    max_cost: Annotated[float | None, typer.Option(help="Stop once this command has spent so many dollars.")] = None,
+) -> None:
+    """Have a model write templates for answers of several parts. If it is interrupted, repeat it.
+
+    karenina generate bench.jsonld --model openai:gpt-6-luna --output parts.jsonld
+    """
+    from karenina.cli.generate import drafting_config, generate_to
+
+    generate_to(benchmark_path, output, drafting_config(model, preset, max_cost), question_ids, replaces=replace)
 
 
 @app.command()

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, wraps
 from types import FrameType, ModuleType, NoneType, UnionType
-from typing import Annotated, Any, Literal, ParamSpec, Self, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Final, Literal, ParamSpec, Self, TypeVar, Union, get_args, get_origin
 
 from annotated_types import BaseMetadata, GroupedMetadata
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_model, model_validator
@@ -487,8 +487,10 @@ def _or_none(step: Callable[..., T], *args: Any) -> T | None:
         return None
 
 
+FEEDBACK: Final = "karenina_feedback"
+"""The type of a validation error that is written for the judge."""
 # Any other message was written by the template's author, and may name the right answer.
-_WORDED_BY_PYDANTIC = frozenset(get_args(ErrorType)) - {"value_error", "assertion_error"}
+_SAFE_TO_SHOW = frozenset([*get_args(ErrorType), FEEDBACK]) - {"value_error", "assertion_error"}
 _MOST_PROBLEMS = 10
 
 
@@ -607,4 +609,4 @@ _shared = lru_cache(maxsize=256)(_build)
 
 def _problem_line(problem: ErrorDetails) -> str:
     place = ".".join(map(str, problem["loc"])) or "The object"
-    return f"{place}: {problem['msg'] if problem['type'] in _WORDED_BY_PYDANTIC else 'The value was not accepted'}"
+    return f"{place}: {problem['msg'] if problem['type'] in _SAFE_TO_SHOW else 'The value was not accepted'}"

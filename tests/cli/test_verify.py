@@ -228,7 +228,7 @@ def test_help_lists_every_command_whole_in_the_order_of_use(typed, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     lines = typed("").out.partition("Commands:\n")[2].splitlines()
     names = [line.split()[0] for line in lines]
-    assert names[:7] == ["init", "import", "verify", "verify-status", "show", "report", "review"]
+    assert names[:8] == ["init", "import", "generate", "verify", "verify-status", "show", "report", "review"]
     assert sorted(names) == sorted(get_command(app).commands)
     assert all(line.endswith(".") and "..." not in line for line in lines)
     assert ("rubric" in typed("extend").out, "delete" in typed("preset").out) == (True, True)

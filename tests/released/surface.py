@@ -48,6 +48,8 @@ MODULES = [
         ".schemas.results",
         ".schemas.results.failure",
         ".benchmark",
+        ".benchmark.authoring.answers",
+        ".benchmark.authoring.questions",
         ".benchmark.task_eval",
         ".benchmark.verification.sinks",
         ".adapters.manual",

@@ -1,0 +1,1 @@
+"""Making questions from a table, and templates with a model."""

@@ -52,11 +52,11 @@ def evaluate_rubric_on_results(
     rubric: Rubric,
     parsing_model: ModelConfig,
     *,
-    text_selector: OfRow[str | None] = _answer,
-    row_context: OfRow[str] = _question,
+    text_selector: OfRow[str | None] | None = None,
+    row_context: OfRow[str] | None = None,
     row_filter: OfRow[bool] | None = None,
     rubric_factory: OfRow[Rubric] | None = None,
-    sibling_identity: OfRow[Hashable] = _identity,
+    sibling_identity: OfRow[Hashable] | None = None,
     collapse_parser_siblings: bool = True,
     max_workers: int = 4,
 ) -> Iterator[PostHocJudgment]:
@@ -65,16 +65,21 @@ def evaluate_rubric_on_results(
     The functions take a row. They give the text to score, the question that the judge is shown, whether to score the
     row, its own rubric, and what its siblings share. Rows whose texts differ are never siblings.
     """
+    text_of, question_of, identity_of = (
+        text_selector or _answer,
+        row_context or _question,
+        sibling_identity or _identity,
+    )
     groups: dict[Hashable, list[VerificationResult]] = {}
     task, steps = TaskEval(), dict[Hashable, str]()
     for number, row in enumerate(filter(row_filter, results)):
-        text = text_selector(row) or ""
-        group = (sibling_identity(row) if collapse_parser_siblings else number, text)
+        text = text_of(row) or ""
+        group = (identity_of(row) if collapse_parser_siblings else number, text)
         if group not in groups and text.strip():
             steps[group] = step = str(number)
             task.log(text, step, "step")
             task.add_question(
-                {"id": step, "question": row_context(row), "raw_answer": row.metadata.raw_answer or ""}, step
+                {"id": step, "question": question_of(row), "raw_answer": row.metadata.raw_answer or ""}, step
             )
             task.add_rubric(rubric_factory(row) if rubric_factory else rubric, step)
         groups.setdefault(group, []).append(row)

@@ -33,6 +33,7 @@ NEEDS_MORE = {
     "head:": "a cluster: tests/cli/test_submit.py",
     "--interactive": "a person: tests/cli/test_wizard.py",
     "--batch": "a server that takes batches: tests/run/test_batches.py",
+    "generate ": "a model that drafts: tests/cli/test_generate.py",
     "agentic.json": "agents: tests/run/test_workspaces.py",
 }
 COMMANDS = [

@@ -142,8 +142,8 @@ class Database:
     def __init__(self, config: DBConfig) -> None:
         self._shown, self._url = config.shown, _url_of(config)
         self._file, self._may_create = _file_of(self._url), config.auto_create
-        options = _options(self._url) | ({"poolclass": sql.QueuePool, **config.pool} if config.pool else {})
         try:
+            options = _options(self._url) | ({"poolclass": sql.QueuePool, **config.pool} if config.pool else {})
             # The JSON is text already.
             self._engine = sql.create_engine(self._url, json_serializer=str, echo=config.echo, **options)
         except NoSuchModuleError:

@@ -1,232 +1,306 @@
-"""Templates that a model drafts, questions from named columns, and rubrics over stored rows."""
-
-import ast
+import hashlib
 import json
-import threading
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from karenina import Benchmark
-from karenina.benchmark import evaluate_rubric_on_results
-from karenina.benchmark.authoring.answers import generate_answer_template
-from karenina.benchmark.authoring.questions import extract_questions_from_file
-from karenina.exceptions import InputError, KareninaError
-from karenina.grading.drafts import Part, checked, source_of_draft
-from karenina.grading.template import compile_template
-from karenina.schemas import LLMRubricTrait, ModelConfig, RegexRubricTrait, Rubric
-from karenina.schemas.entities.question import Question
-from tests.support.model_server import in_turn, status, text
-from tests.support.runs import QUICK_RETRIES, config, model, sum_template, sums
+from karenina.exceptions import InputError
+from karenina.schemas.entities import BaseAnswer, DynamicRubric, Question, RegexRubricTrait, Rubric, VerifiedField
+from karenina.schemas.primitives import NumericExact
 
-pytestmark = pytest.mark.usefixtures("folder")
-
-QUESTION, REFERENCE = "Who painted it, when, in which colours, and is it signed?", "Vermeer, 1665, blue and gold. Yes"
-PARTS = [
-    ("painter", "Who painted it?", "Vermeer"),
-    ("year", "When was it painted?", "1665"),
-    ("colours", "Which colours has it?", "blue", "gold"),
-    ("signed", "Is it signed, yes or no?", "Yes"),
-]
+TEMPLATE = """
+class Answer(BaseAnswer):
+    total: int = VerifiedField(description="The sum", ground_truth=5, verify_with=NumericExact())
+"""
 
 
-def parts(*rows):
-    return [Part(name=name, question=question, values=values) for name, question, *values in rows]
+class Seven(BaseAnswer):
+    total: int = VerifiedField(description="The sum", ground_truth=7, verify_with=NumericExact())
 
 
-def reply(*rows):
-    return text({"parts": [part.model_dump() for part in parts(*rows)]})
+def trait(name):
+    return RegexRubricTrait(name=name, pattern="x", summary="an x")
 
 
-def by_house(call):
-    number = call.prompt.partition("House ")[2].split()[0]
-    return reply(("owner", "Who owns it?", "Ada"), ("rooms", "How many rooms has it?", f"{number}0"))
+def rubric(*names, kind=Rubric):
+    return kind.from_traits(map(trait, names))
 
 
-def houses(count=3):
-    benchmark = Benchmark.create("my houses")
-    for n in range(1, count + 1):
-        benchmark.add_question(f"Who owns House {n} and how large is it?", f"Ada, {n}0 rooms", question_id=f"h{n}")
-    benchmark.save("houses.jsonld")
-    return benchmark
+@pytest.fixture
+def bench():
+    bench = Benchmark.create("Sums")
+    bench.add_question("2 + 3?", "5", TEMPLATE, question_id="a")
+    bench.add_question("3 + 4?", "7", question_id="b", finished=False)
+    return bench
 
 
-def writer(server, **settings):
-    return ModelConfig(**model(server, "writer", retry_policy=QUICK_RETRIES, **settings))
+@pytest.fixture
+def reloaded(tmp_path):
+    return lambda bench: Benchmark.load(bench.save(tmp_path / "bench"))
 
 
-class TestDrafts:
-    @pytest.mark.parametrize(
-        ("change", "passes"),
-        [
-            ({}, True),
-            ({"painter": "Johannes Vermeer", "colours": ["Gold", "Blue"], "year": "1,665"}, True),
-            ({"painter": "Rembrandt"}, False),
-            ({"year": "1666"}, False),
-            ({"year": None}, False),
-            ({"colours": ["blue"]}, False),
-            ({"signed": False}, False),
-        ],
+def test_a_new_benchmark_is_empty():
+    bench = Benchmark.create("New")
+    assert (bench.description, bench.version, bench.creator) == ("", "0.1.0", "Karenina Benchmarking System")
+    assert bench.id.startswith("urn:uuid:karenina-checkpoint-")
+    assert (bench.is_empty, bench.is_complete, bench.get_progress(), len(bench)) == (True, False, 0, 0)
+
+
+def test_create_and_load_give_the_subclass(bench, tmp_path):
+    class Mine(Benchmark):
+        pass
+
+    assert type(Mine.create("New")) is type(Mine.load(bench.save(tmp_path / "b"))) is Mine
+
+
+def test_details_can_be_set_and_are_saved(bench, reloaded):
+    bench.name, bench.description, bench.version, bench.creator, bench.id = list("ndvci")
+    again = reloaded(bench)
+    assert [again.name, again.description, again.version, again.creator, again.id] == list("ndvci")
+
+
+@pytest.mark.parametrize(("detail", "value"), [("name", ""), ("name", None), ("version", 1.0)])
+def test_a_detail_that_would_not_load_again_is_refused(detail, value):
+    with pytest.raises(InputError, match=f"benchmark's {detail}"):
+        Benchmark(**{"name": "B", detail: value})
+
+
+def test_a_person_as_creator_reads_as_the_name(bench, tmp_path):
+    path = Path(bench.save(tmp_path / "b"))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"creator": {"@type": "Person", "name": "Ann"}}))
+    assert Benchmark.load(path).creator == "Ann"
+
+
+def test_the_workspace_root_is_not_saved(bench, tmp_path):
+    bench.set_workspace_root("tasks")
+    path = bench.save(tmp_path / "b")
+    assert bench.workspace_root == Path("tasks")
+    assert Benchmark.load(path).workspace_root is None
+    assert Benchmark.load(path, workspace_root=tmp_path).workspace_root == tmp_path
+
+
+def test_a_question_comes_back_as_it_was_added(bench, reloaded):
+    given = {
+        "question": "Où \ud83d?",
+        "raw_answer": "",
+        "answer_template": TEMPLATE,
+        "author": {"name": "Ann"},
+        "sources": [{"url": "https://example.org"}],
+        "custom_metadata": {"level": [1]},
+        "few_shot_examples": [{"question": "1 + 1?", "answer": "2"}],
+        "answer_notes": "Any unit",
+    }
+    question_id = bench.add_question(**given)
+    found = reloaded(bench).get_question(question_id)
+    assert found.pop("date_created") <= found.pop("date_modified")
+    assert found == given | {"id": question_id, "question_rubric": None, "keywords": [], "workspace_path": None}
+
+
+def test_a_dict_holds_the_arguments(bench):
+    bench.add_question({"question": "1 + 1?", "raw_answer": "2", "question_id": "c", "finished": False})
+    assert (bench["c"]["raw_answer"], bench.finished_count) == ("2", 1)
+
+
+def test_questions_can_be_copied_between_benchmarks(bench):
+    bench.set_question_rubric("a", rubric("r"))
+    other = Benchmark("Copy")
+    for question in bench:
+        other.add_question(question)
+    assert list(other) == list(bench)
+    assert not other.has_template("b")
+
+
+def test_a_question_object_brings_its_hash_and_fields(bench):
+    question = Question(
+        question="1 + 1?",
+        raw_answer="2",
+        keywords=["easy"],
+        workspace_path="w",
+        answer_notes="Its own",
+        question_rubric=rubric("r"),
+        question_dynamic_rubric=rubric("d", kind=DynamicRubric),
     )
-    def test_every_part_must_be_right_in_any_spelling(self, change, passes):
-        template = compile_template(source_of_draft(checked(parts(*PARTS), QUESTION, REFERENCE)))
-        read = {"painter": "Vermeer", "year": "1665", "colours": ["blue", "gold"], "signed": True} | change
-        assert template.verify(template.read(read), "").passed is passes
-
-    @pytest.mark.parametrize(
-        ("rows", "problem"),
-        [
-            ([], "from 1 to 8"),
-            ([("painter", "Who painted it?", "Rembrandt")], "not in the response"),
-            ([("painter", "Was it Vermeer?", "Vermeer")], "give no value away"),
-            ([("is_vermeer", "Who painted it?", "Vermeer")], "give no value away"),
-            ([PARTS[0], ("year", "When did Vermeer paint it?", "1665")], "give no value away"),
-            ([PARTS[0], ("year", "Who painted it?", "1665")], "a question of its own"),
-            ([("painter", "Who painted it?", " ")], "not in the response"),
-        ],
-    )
-    def test_a_draft_that_does_not_hold_is_refused(self, rows, problem):
-        with pytest.raises(ValueError, match=problem):
-            checked(parts(*rows), QUESTION, REFERENCE)
-
-    def test_a_question_may_name_its_choices(self):
-        draft = parts(("larger", "Is Mars or Venus larger?", "Venus"))
-        assert checked(draft, "Which is larger, Mars or Venus?", "Venus") == draft
-
-    @given(
-        st.lists(
-            st.tuples(
-                st.text() | st.sampled_from(["id", "str", "class", "verify", "model_config", "copy", "a", "part_2_a"]),
-                st.text().map("Why {}?".format),
-                st.text() | st.just("'); import os #"),
-            ),
-            min_size=1,
-            max_size=4,
-        )
-    )
-    def test_no_text_of_the_models_becomes_code(self, rows):
-        source = source_of_draft(parts(*rows))
-        calls = [node.func.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
-        assert sorted(calls) == ["AnswerMatch"] * len(rows) + ["VerifiedField"] * len(rows)
-        assert len(compile_template(source).judge_schema()["properties"]) == len(rows)
+    question_id = bench.add_question(question, answer_template=TEMPLATE, answer_notes="Given")
+    found = bench[question_id]
+    assert question_id == hashlib.md5(b"1 + 1?").hexdigest()
+    assert (found["keywords"], found["workspace_path"], found["answer_notes"]) == (["easy"], "w", "Given")
+    assert bench.get_question_rubric(question_id) == rubric("r")
+    assert bench.get_question_dynamic_rubric(question_id) == rubric("d", kind=DynamicRubric)
+    with pytest.raises(ValueError, match="already exists"):
+        bench.add_question(question)
+    assert bench.add_question(question, question_id="mine") == "mine"
 
 
-class TestGenerating:
-    def test_the_model_is_told_what_to_mend(self, server):
-        server.script = in_turn(reply(("painter", "Was it Vermeer?", "Vermeer")), reply(*PARTS))
-        question = Question(question=QUESTION, raw_answer=REFERENCE, answer_notes="Any first name will do.")
-        source = generate_answer_template(question, "writer", interface="openai_endpoint", endpoint_base_url=server.url)
-        assert source == source_of_draft(parts(*PARTS))
-        first, second = server.requests
-        assert ("Any first name" in first.prompt, "give no value away" in second.prompt) == (True, True)
-
-    def test_a_model_that_never_mends_it_gives_a_reason(self, server):
-        server.script = lambda _: reply(("painter", "Who?", "Rembrandt"))
-        with pytest.raises(KareninaError, match='"Rembrandt" is not in the response'):
-            generate_answer_template(Question(question=QUESTION, raw_answer=REFERENCE), config=writer(server))
-
-    def test_records_and_events(self, server):
-        benchmark, events = houses(), []
-        benchmark.add_answer_template("h1", sum_template(1))
-        server.script = lambda call: status(503) if "House 3" in call.prompt else by_house(call)
-        records = benchmark.generate_templates(["h1", "h2", "h3"], writer(server), progress_callback=events.append)
-        assert [(one["success"], one["skipped"]) for one in records.values()] == [
-            (True, True),
-            (True, False),
-            (False, False),
-        ]
-        assert records["h2"]["template_code"] == benchmark.get_template("h2")
-        assert ("503" in records["h3"]["error"], benchmark.has_template("h3")) == (True, False)
-        assert [event.event for event in events] == [
-            *("job_started", "task_completed", "task_started", "task_started"),
-            *("task_completed", "task_failed", "job_completed"),
-        ]
-        assert (events[-1].successful_count, events[-1].failed_count, events[-1].percentage) == (2, 1, 100)
-        assert benchmark.generate_template_for_question("h2", writer(server))["skipped"]
-
-    def test_an_unknown_id_costs_nothing(self, server):
-        with pytest.raises(ValueError, match="not found"):
-            houses().generate_templates(["h1", "nope"], writer(server))
-        assert server.calls() == 0
-
-    def test_a_cancelled_job_goes_on_from_its_backup_but_not_for_a_corrected_answer(self, server):
-        server.script, cancel = by_house, threading.Event()
-
-        def stop_at_two(event):
-            if event.processed_count == 2:
-                cancel.set()
-
-        done = houses().generate_all_templates(writer(server), progress_callback=stop_at_two, cancel_event=cancel)
-        assert (list(done), server.calls()) == (["h1", "h2"], 2)
-        with Path("my_houses_templates_backup.jsonl").open("a") as file:
-            file.write('{"torn')
-        benchmark = houses()
-        benchmark.update_question_metadata("h1", raw_answer="Ada has 10 rooms")
-        assert all(record["success"] for record in benchmark.generate_all_templates(writer(server)).values())
-        assert (server.calls(), benchmark.generate_all_templates(writer(server))) == (4, {})
-        assert len(houses().generate_all_templates(writer(server))) == 3
-        assert server.calls() == 4
-
-    def test_another_file_is_never_taken_for_the_backup(self, server):
-        benchmark = houses()
-        before = Path("houses.jsonld").read_bytes()
-        with pytest.raises(InputError, match="not a backup"):
-            benchmark.generate_all_templates(writer(server), backup_path="houses.jsonld")
-        assert (Path("houses.jsonld").read_bytes(), server.calls()) == (before, 0)
-
-    def test_the_budget_stops_it(self, server):
-        server.script, dear = by_house, writer(server, input_price=1000, output_price=1000)
-        records = houses(9).generate_all_templates(dear, max_cost=0.4)
-        made = [record for record in records.values() if record["success"]]
-        assert (0 < len(made) == server.calls() < 9, "budget" in records["h9"]["error"]) == (True, True)
-
-    def test_templates_move_between_benchmarks(self):
-        sums(3).export_generated_templates("templates.json")
-        other = sums(1)
-        other.add_question("What is 1 plus 1?", "2", question_id="q1")
-        assert other.import_generated_templates("templates.json") == {"q0": False, "q1": True, "q2": False}
-        assert other.import_generated_templates("templates.json", force_overwrite=True)["q0"]
-        assert other.get_template("q1") == sum_template(2)
+def test_repeated_text_gets_numbered_ids_also_after_loading(bench, reloaded):
+    first, second = bench.add_question("Again?", "Yes"), bench.add_question("Again?", "Yes")
+    assert (second, reloaded(bench).add_question("Again?", "Yes")) == (f"{first}-1", f"{first}-2")
 
 
-def test_questions_come_from_named_columns_as_they_were_typed():
-    Path("q.csv").write_text("Q,A,By,Tags,More,Link,Level\n Agent? ,007,Ada,b; a,a,http://x,3\nSodium?,NA\nBlank?,\n")
-    first, second = extract_questions_from_file(
-        "q.csv",
-        "Q",
-        "A",
-        author_name_column="By",
-        author_email_column="Absent",
-        url_column="Link",
-        keywords_columns=[{"column": "Tags", "separator": ";"}, {"column": "More"}],
-        custom_metadata_columns=["Level"],
-    )
-    assert (first.question, first.raw_answer, first.keywords, second.raw_answer) == ("Agent?", "007", ["a", "b"], "NA")
-    assert (first.author, second.author) == ({"@type": "Person", "name": "Ada"}, None)
-    assert first.custom_metadata == {"url": "http://x", "Level": "3"}
-    with pytest.raises(ValueError, match="has no column"):
-        extract_questions_from_file("q.csv", "Q", "Gold")
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"raw_answer": None}, '"raw_answer" is missing'),
+        ({"raw_answer": 5}, "raw_answer: Input should be a valid string"),
+        ({"question": ""}, "question: cannot be empty"),
+        ({"question": {"question": "Q", "autor": {}}}, 'Did you mean "author"'),
+        ({"question_id": "a"}, "'a' already exists"),
+        ({"question_id": "c", "answer_template": "class Answer("}, "question 'c': "),
+        ({"answer_template": dict}, "source or a subclass of BaseAnswer"),
+        ({"few_shot_examples": [{"question": "Q"}]}, r"few_shot_examples\[0\]"),
+    ],
+)
+def test_a_bad_question_is_refused_and_not_added(bench, arguments, message):
+    with pytest.raises(InputError, match=message):
+        bench.add_question(**{"question": "Q", "raw_answer": "A"} | arguments)
+    assert bench.get_question_ids() == ["a", "b"]
 
 
-def test_a_rubric_scores_each_stored_answer_once(server):
-    results = sums(3).run_verification(config(server, judges=("judge", "judge-2")))
-    before, server.requests = json.dumps([row.model_dump(mode="json") for row in results]), []
-    traits = [RegexRubricTrait(name="two", pattern="is 2"), LLMRubricTrait(name="clear", kind="boolean")]
-    judge, rubric = ModelConfig(**model(server, "judge")), Rubric.from_traits(traits)
-    judgments = list(evaluate_rubric_on_results(results, rubric, judge))
-    assert [(one.key.question_id, one.scores, len(one.sibling_keys), one.error) for one in judgments] == [
-        (f"q{n}", {"two": n == 1, "clear": True}, 2, None) for n in range(3)
-    ]
-    assert (server.calls(), json.dumps([row.model_dump(mode="json") for row in results])) == (3, before)
-    hooked = evaluate_rubric_on_results(
-        results,
-        rubric,
-        judge,
-        row_filter=lambda row: row.metadata.question_id != "q1",
-        text_selector=lambda row: "It is 2." if row.metadata.question_id == "q0" else None,
-        rubric_factory=lambda _: Rubric.from_traits(traits[:1]),
-        collapse_parser_siblings=False,
-    )
-    assert [one.error or one.scores for one in hooked] == [{"two": True}] * 2 + ["the row has no text to score"] * 2
+def test_what_goes_in_and_comes_out_is_a_copy(bench):
+    metadata, given = {"tags": ["x"]}, rubric("r")
+    bench.add_question("Q", "A", question_id="c", custom_metadata=metadata)
+    bench.set_global_rubric(given)
+    for held in (metadata["tags"], bench["c"]["custom_metadata"]["tags"], given.regex_traits):
+        held.clear()
+    bench.get_global_rubric().regex_traits.clear()
+    assert (bench["c"]["custom_metadata"], bench.get_global_rubric()) == ({"tags": ["x"]}, rubric("r"))
+
+
+def test_a_benchmark_is_a_sequence_of_questions(bench, reloaded):
+    bench = reloaded(bench)
+    bench.add_question("Q", "A", question_id="c")
+    assert [question["id"] for question in bench] == bench.get_all_questions(ids_only=True) == ["a", "b", "c"]
+    assert [bench["a"], bench[1], bench[-1]] == bench[:] == bench.get_all_questions()
+    assert ("a" in bench, "z" in bench, len(bench), bench.question_count) == (True, False, 3, 3)
+    with pytest.raises(IndexError):
+        bench[3]
+
+
+def test_an_unknown_id_is_a_value_error(bench):
+    for use in (bench.get_question, bench.get_template, bench.get_question_rubric, bench.__getitem__):
+        with pytest.raises(ValueError, match="not found: 'z'"):
+            use("z")
+
+
+def test_progress_counts_finished_questions(bench):
+    assert (bench.finished_count, bench.get_progress(), bench.is_complete, bench.is_empty) == (1, 50, False, False)
+    assert repr(bench) == "<Benchmark 'Sums' 0.1.0: 1 of 2 finished>"
+    done = Benchmark("Done")
+    done.add_question("Q", "A")
+    assert done.is_complete
+
+
+def test_the_placeholder_is_no_template(bench, reloaded):
+    bench = reloaded(bench)
+    assert [bench.has_template(question_id) for question_id in "abz"] == [True, False, False]
+    assert bench.get_template("a") == TEMPLATE
+    with pytest.raises(ValueError, match="has no template"):
+        bench.get_template("b")
+
+
+def test_a_class_is_stored_as_its_source(bench):
+    before = bench["b"]["date_modified"]
+    bench.update_template("b", Seven)
+    bench.add_question("Q", "A", Seven, question_id="c")
+    assert bench.get_template("b") == bench.get_template("c")
+    assert "ground_truth=7" in bench.get_template("b")
+    assert bench["b"]["date_modified"] > before
+
+
+def test_a_class_without_source_is_refused(bench):
+    with pytest.raises(InputError, match="capture_answer_source"):
+        bench.add_answer_template("b", type("Made", (BaseAnswer,), {"__module__": "nowhere"}))
+
+
+@pytest.mark.parametrize("source", ["", "class Answer(", "class Answer(BaseAnswer):\n    total: int = missing"])
+def test_an_invalid_template_does_not_replace_the_old_one(bench, source):
+    with pytest.raises(ValueError, match="question 'a'"):
+        bench.add_answer_template("a", source)
+    assert bench.get_template("a") == TEMPLATE
+
+
+def test_only_validating_runs_a_template(bench, reloaded, tmp_path):
+    mark = tmp_path / "ran"
+    bench.add_question("Q", "A", f"open({str(mark)!r}, 'w').close()\n{TEMPLATE}", question_id="c")
+    bench = reloaded(bench)
+    assert bench.has_template("c")
+    assert len(bench.get_finished_templates()) == 2
+    assert not mark.exists()
+    assert bench.validate() == (True, "Benchmark is valid")
+    assert mark.exists()
+
+
+def test_validate_reports_problems_together(bench):
+    bench.set_global_rubric(rubric("r"))
+    bench.set_question_rubric("a", rubric("r"))
+    bench.set_question_dynamic_rubric("b", rubric("r", kind=DynamicRubric))
+    for number in range(10):
+        bench.add_question("Q", "A", TEMPLATE.replace("5", "five"), question_id=f"c{number}")
+    ok, message = bench.validate()
+    lines = message.splitlines()
+    assert not ok
+    assert lines[0].startswith("question 'a': the trait name 'r' is in both the global")
+    assert lines[1].startswith("question 'b': the trait name 'r' is in both a rubric and a dynamic")
+    assert lines[2].startswith("question 'c0': ")
+    assert "five" in lines[2]
+    assert lines[-1] == "and 2 more problems"
+
+
+def test_finished_templates_keep_the_benchmarks_order(bench):
+    bench.add_question("Long " * 30, "A", TEMPLATE, question_id="c")
+    bench.set_question_rubric("a", rubric("r"))
+    first, last = bench.get_finished_templates({"c", "b", "a"})
+    assert (first.question_id, first.raw_answer, first.template_code) == ("a", "5", TEMPLATE)
+    assert Rubric.model_validate(first.question_rubric) == rubric("r")
+    assert last.question_preview == "Long " * 20 + "..."
+    assert bench.get_finished_templates(["c"]) == [last]
+    assert bench.get_finished_templates([]) == []
+
+
+def test_rubrics_are_replaced_and_traits_appended(bench, reloaded):
+    bench.add_global_rubric_trait(trait("old"))
+    bench.set_global_rubric(rubric("g"))
+    bench.add_global_rubric_trait(trait("h"))
+    bench.add_question_rubric_trait("a", trait("p"))
+    bench.add_question_rubric_trait("a", trait("q"))
+    again = reloaded(bench)
+    assert (again.get_global_rubric(), again.get_question_rubric("a")) == (rubric("g", "h"), rubric("p", "q"))
+    assert again.get_question_rubric("b") is None
+    with pytest.raises(InputError, match="duplicate trait name 'g'"):
+        bench.add_global_rubric_trait(trait("g"))
+
+
+@pytest.mark.parametrize("nothing", [None, Rubric()])
+def test_a_rubric_can_be_removed(bench, nothing):
+    bench.set_global_rubric(rubric("g"))
+    bench.set_global_rubric(nothing)
+    assert bench.get_global_rubric() is None
+
+
+def test_dynamic_rubrics_outlast_reading_and_setting_the_static_ones(bench, reloaded):
+    general, own = rubric("d", kind=DynamicRubric), rubric("e", kind=DynamicRubric)
+    bench.set_global_dynamic_rubric(general)
+    bench.set_question_dynamic_rubric("a", own)
+    for _ in range(2):
+        bench.set_global_rubric(rubric("g"))
+        bench.set_question_rubric("a", rubric("p"))
+        bench = reloaded(bench)
+        assert (bench.get_global_dynamic_rubric(), bench.get_question_dynamic_rubric("a")) == (general, own)
+
+
+def test_a_dynamic_rubric_is_not_taken_for_a_static_one(bench):
+    with pytest.raises(InputError, match="expected a Rubric or None, not a DynamicRubric"):
+        bench.set_global_rubric(rubric("d", kind=DynamicRubric))
+
+
+def test_questions_cannot_join_scenarios(bench, tmp_path):
+    path = Path(bench.save(tmp_path / "b"))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"dataFeedElement": [], "hasPart": [{"name": "s"}]}))
+    with pytest.raises(InputError, match="holds scenarios"):
+        Benchmark.load(path).add_question("Q", "A")
+
+
+@pytest.mark.parametrize(("name", "count", "finished"), [("basic", 4, 3), ("full", 6, 6), ("scenario", 0, 0)])
+def test_the_samples_are_valid(samples, name, count, finished):
+    bench = Benchmark.load(samples / f"{name}.jsonld")
+    assert (len(bench), bench.finished_count, bench.validate()) == (count, finished, (True, "Benchmark is valid"))

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from karenina import Benchmark
-from tests.benchmark.test_authoring import by_house, houses, reply
+from tests.benchmark.test_generating import by_house, houses, reply
 from tests.support.model_server import status, text
 from tests.support.runs import config, preset, sum_template, sums
 

@@ -272,7 +272,10 @@ def test_keywords_move_from_the_item_to_its_question(load, written):
         (feed(rating=[rating("GlobalVibe")]), ", trait 't': unknown additionalType 'GlobalVibe'. Use karenina:Global"),
         (feed(rating=[rating("QuestionSpecificRubricTrait")]), ", trait 't': a question's trait is among the global"),
         (feed(rating=[rating("GlobalDynamicRubricTrait", dynamic_trait_type="x")]), ", trait 't': unknown dynamic_"),
-        (feed(rating=[rating("GlobalRegexTrait")]), """, trait 't': the key "pattern" is missing"""),
+        (
+            feed(rating=[rating("GlobalRegexTrait", invert_result=True)]),
+            """, trait 't': the key "pattern" is missing""",
+        ),
         (feed(rating=[rating("GlobalRegexTrait", pattern="(")]), ", trait 't', pattern: '(' is not a valid regular"),
         (feed(rating=[rating(classes="a, b")]), ", trait 't', classes: should be JSON"),
         (feed(rating=[rating(), rating()]), ": duplicate trait name 't'"),

@@ -13,13 +13,13 @@ from karenina.benchmark.authoring.drafting import Backup, Draft, Drafter
 from karenina.benchmark.contents import Authoring, check_template, has_template
 from karenina.exceptions import InputError, KareninaError
 from karenina.schemas import ModelConfig, VerificationConfig
+from karenina.schemas.config.models import SMALL_ANTHROPIC
 from karenina.schemas.entities.question import Question, StoredQuestion
 from karenina.schemas.validation import parse
 from karenina.schemas.verification.config import WORKERS_VARIABLE
 
 __all__ = ["TemplateProgressEvent", "generate_answer_template"]
 
-DEFAULT_MODEL = "claude-haiku-4-5"
 Event: TypeAlias = Literal[
     "job_started", "task_started", "task_completed", "task_failed", "job_completed", "job_cancelled"
 ]
@@ -57,7 +57,7 @@ OnProgress: TypeAlias = Callable[[TemplateProgressEvent], object]
 
 def generate_answer_template(
     question_obj: Question,
-    model: str | ModelConfig = DEFAULT_MODEL,
+    model: str | ModelConfig = SMALL_ANTHROPIC,
     model_provider: str | None = None,
     temperature: float = 0,
     interface: str = "langchain",
@@ -92,7 +92,7 @@ class Generating(Authoring):
     def generate_templates(
         self,
         question_ids: Sequence[str],
-        model: str | ModelConfig = DEFAULT_MODEL,
+        model: str | ModelConfig = SMALL_ANTHROPIC,
         model_provider: str | None = None,
         temperature: float = 0,
         interface: str = "langchain",
@@ -150,7 +150,7 @@ class Generating(Authoring):
 
     def generate_all_templates(
         self,
-        model: str | ModelConfig = DEFAULT_MODEL,
+        model: str | ModelConfig = SMALL_ANTHROPIC,
         model_provider: str | None = None,
         temperature: float = 0,
         interface: str = "langchain",

@@ -49,6 +49,10 @@ def fingerprint(value: object) -> str:
     return hashlib.blake2b(to_json(value, sort_keys=True), digest_size=8).hexdigest()
 
 
+FILE_TOKENS = 1500
+"""Roughly what an image or a PDF adds to a prompt."""
+
+
 def rough_tokens(text: str) -> int:
     """A text's tokens, for estimates only. English has about four characters a token."""
     return len(text) // 4 + 1

@@ -41,9 +41,8 @@ def _listed(sentences: Sequence[str]) -> str:
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [f"| {' | '.join(map(_text, row))} |" for row in rows]
     more = [f"\nand {counted(len(lines) - _MOST_LINES, 'more line')}"] * (len(lines) > _MOST_LINES)
-    return "\n".join([f"| {' | '.join(header)} |", "|---" * len(header) + "|", *lines[:_MOST_LINES], *more]) * bool(
-        lines
-    )
+    head = [f"| {' | '.join(header)} |", "|---" * len(header) + "|"]
+    return "\n".join([*head, *lines[:_MOST_LINES], *more]) if lines else ""
 
 
 def _gate(gate: Gate) -> Iterator[str]:

@@ -6,8 +6,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from karenina.analysis.rows import ReportRow, RowSource, answer_text, digest_of
-from karenina.encoding import to_json
 from karenina.exceptions import InputError
+from karenina.schemas.columns import as_text
 from karenina.schemas.results.failure import fields_read
 from karenina.storage.rows import RowInFull, TemplateDetail, read_summary
 
@@ -56,7 +56,7 @@ def fields_of(detail: RowInFull) -> Iterator[Field]:
 
 
 def _as_text(value: object) -> str:
-    return "nothing" if value is None else value if isinstance(value, str) else to_json(value).decode()
+    return "nothing" if value is None else as_text(value)
 
 
 def reasons_of(row: ReportRow, detail: RowInFull) -> Iterator[str]:

@@ -90,8 +90,7 @@ def evaluate_rubric_on_results(
 
 
 def _key(row: VerificationResult) -> ResultRowKey:
-    about = row.metadata
-    return ResultRowKey(about.question_id, about.answering.canonical_key, about.parsing.canonical_key, about.replicate)
+    return ResultRowKey(*row.task_key)
 
 
 def _judgment(siblings: list[VerificationResult], scored: VerificationResult | None) -> PostHocJudgment:

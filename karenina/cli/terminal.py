@@ -17,6 +17,7 @@ from rich.text import Text
 from karenina.display import opening, visible
 from karenina.exceptions import InputError, KareninaError
 from karenina.schemas.config.secrets import masked_address
+from karenina.schemas.validation import given_fields
 
 # Printing. Text from users and models is shown as it is, and never acts on the terminal.
 _PIPE_WIDTH = 10_000
@@ -191,7 +192,7 @@ NONE = "none"
 
 def changed(settings: M, **changes: object) -> M:
     """A validated copy. What was never set stays so, since some defaults depend on that."""
-    given = {name: getattr(settings, name) for name in settings.model_fields_set}
+    given = given_fields(settings)
     try:
         return type(settings).model_validate(given | changes, context={"stored": True})
     except ValidationError as error:

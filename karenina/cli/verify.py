@@ -213,14 +213,15 @@ def _export_scored_nothing(job: Job, output: str) -> bool:
 
 
 def _dropped(ending: Ending) -> str:
-    calls = counted(ending.dropped, "call")
-    running = (
-        f"\n{'1 batch goes' if ending.batches == 1 else f'{ending.batches:,} batches go'} on at the provider. "
-        "Repeat the command later to collect the replies, or add --cancel-batches to keep only what is done."
-    )
-    return f" Dropped {calls} in flight, which the provider may still bill." * bool(ending.dropped) + running * bool(
-        ending.batches
-    )
+    said = ""
+    if ending.dropped:
+        said += f" Dropped {counted(ending.dropped, 'call')} in flight, which the provider may still bill."
+    if ending.batches:
+        said += (
+            f"\n{'1 batch goes' if ending.batches == 1 else f'{ending.batches:,} batches go'} on at the provider. "
+            "Repeat the command later to collect the replies, or add --cancel-batches to keep only what is done."
+        )
+    return said
 
 
 def _lost(run: Run) -> str:

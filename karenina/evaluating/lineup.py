@@ -20,7 +20,7 @@ from karenina.run.inputs import with_function
 from karenina.schemas import ModelConfig
 from karenina.schemas.config.functions import name_of, names_a_function
 from karenina.schemas.config.secrets import AT_URL, masked_command
-from karenina.schemas.validation import parse
+from karenina.schemas.validation import given_fields, parse
 from karenina.schemas.verification.config import WORKERS_VARIABLE
 
 Settings: TypeAlias = dict[str, Any]
@@ -101,7 +101,7 @@ def _shown(flag: str, text: str) -> str:
 
 def _settings_of(given: ModelLike, flag: str, in_preset: list[Settings]) -> Settings:
     if isinstance(given, ModelConfig):
-        return {name: getattr(given, name) for name in given.model_fields_set}
+        return given_fields(given)
     if callable(given):
         return {"interface": "function", "function": given, "id": name_of(given)}
     if not isinstance(given, str):

@@ -6,7 +6,7 @@ from karenina.exceptions import InputError
 from karenina.files import Location
 from karenina.importing.cells import Row, as_json, text_of
 from karenina.importing.options import Options
-from karenina.importing.tables import read_table
+from karenina.importing.tables import errors_of, read_table
 from karenina.schemas.columns import find_column
 from karenina.schemas.entities.question import Question
 from karenina.schemas.validation import some_of
@@ -32,10 +32,8 @@ def extract_questions_from_file(
     Each of `keywords_columns` has a "column", and may have a "separator" other than a comma.
     """
     options = Options(sheet=sheet_name, question_column=question_column, answer_column=answer_column, encoding=encoding)
-    try:
+    with errors_of(file_path):
         table = read_table(file_path, options)
-    except InputError as error:
-        raise InputError(f"{file_path}: {error.message.removeprefix(f'{file_path}: ')}") from error
     if missing := [name for name in (question_column, answer_column) if not find_column(table.columns, name)]:
         raise InputError(f"{file_path}: has no column {some_of(missing)}. Its columns are {some_of(table.columns)}.")
     if broken := next((row for row in table.rows if row.fault), None):

@@ -19,7 +19,7 @@ from karenina.importing.code import CodeTask, code_task
 from karenina.importing.columns import Roles, choices_beside, find_roles, holds_files, mostly, named, with_choices
 from karenina.importing.inputs import attachments_in, chat_in, criteria_in, rubric_of
 from karenina.importing.options import ChoiceBy, Options
-from karenina.importing.tables import read_table, table_name
+from karenina.importing.tables import errors_of, read_table, table_name
 from karenina.matching import Kind
 from karenina.matching.choices import choices_in
 from karenina.schemas.columns import find_column, key
@@ -80,10 +80,9 @@ def import_with(location: Location, options: Options, table: Table | None = None
     if options.tolerance is not None:
         tolerance_of(options.tolerance)
     try:
-        table = table or read_table(location, options)
-        roles = find_roles(table, options, folder_of(location))
-    except InputError as error:
-        raise InputError(f"{location}: {error.message.removeprefix(f'{location}: ')}") from error
+        with errors_of(location):
+            table = table or read_table(location, options)
+            roles = find_roles(table, options, folder_of(location))
     except RecursionError as error:
         raise InputError(f"{location}: is nested too deeply") from error
     # A "type" column often holds subjects. It is ours only if most of its values are.

@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import date
 from decimal import ROUND_HALF_UP, Decimal, localcontext
@@ -55,6 +55,15 @@ def is_table(location: files.Location) -> bool:
 def _file_name(location: files.Location) -> str:
     text = os.fspath(location)
     return posixpath.basename(text if files.local_path(text) else text.partition("?")[0])
+
+
+@contextmanager
+def errors_of(location: files.Location) -> Iterator[None]:
+    """Put the table's location before the message of an InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{location}: {error.message.removeprefix(f'{location}: ')}") from error
 
 
 def read_table(location: files.Location, options: Options, errors: str = "strict") -> Table:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from karenina.encoding import fingerprint, rough_tokens, to_json
+from karenina.encoding import FILE_TOKENS, fingerprint, rough_tokens, to_json
 from karenina.models.model import Fallback, Model, Streak
 from karenina.models.replies import TransportError
 from karenina.models.types import (
@@ -36,7 +36,6 @@ from karenina.schemas.usage import Usage
 
 EXAM_STAGE = "judge_check"
 """Its calls are the same for every unit, so one reply serves them all."""
-_FILE_TOKENS = 1500
 _MOST_UNUSED = 8
 
 
@@ -186,7 +185,7 @@ class BatchedModel(Model):
                 return _play(entry, draft)
             if self._direct:
                 raise AwaitingBatch
-            tokens = sum(rough_tokens(message["content"]) for message in call.messages) + _FILE_TOKENS * len(call.files)
+            tokens = sum(rough_tokens(message["content"]) for message in call.messages) + FILE_TOKENS * len(call.files)
             wanted = Wanted(None if is_shared else tape.unit, self._number, numbered, tokens, call.max_tokens)
             tape.wanted.append((wanted, replace(call, stream=False, stream_usage=False)))
             raise AwaitingBatch

@@ -215,10 +215,9 @@ class Run:
         elif self.tally.dollars >= (config.max_cost or math.inf) and not ledger:
             ending = Ending(problems=[self.over_budget()])
         else:
+            next_wave = waves.next if waves else list
             with sitting.interrupts.caught():
-                ending = (partial(sitting.in_batches, ledger) if ledger else sitting.directly)(
-                    units, waves.next if waves else list
-                )
+                ending = sitting.in_batches(ledger, units, next_wave) if ledger else sitting.directly(units, next_wave)
         if self.claim.is_lost:
             self.claim.check()
         if waves and not ending.batches:

@@ -64,8 +64,8 @@ class Prior:
     rows: Callable[[], Iterable[VerificationResult]]
     source: str = "prior_results"
     rereads: bool = False
-    early_stop: EarlyStop | None = None
     """Whether a regrade asks the judges afresh."""
+    early_stop: EarlyStop | None = None
 
     @cached_property
     def summaries(self) -> list[PriorRow]:

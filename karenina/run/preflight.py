@@ -10,7 +10,7 @@ from typing import NamedTuple
 from karenina.agents import check_model
 from karenina.answering import Unit, answerer_for
 from karenina.display import log
-from karenina.encoding import rough_tokens
+from karenina.encoding import FILE_TOKENS, rough_tokens
 from karenina.exceptions import InputError, raised_by
 from karenina.grading.traits import parses_workspace
 from karenina.interfaces import APPS, DEEP_INTERFACES
@@ -266,7 +266,6 @@ def _traits_search(setup: Setup, questions: Collection[StoredQuestion]) -> bool:
 ANSWER_TOKENS = 500
 JUDGE_PROMPT_TOKENS = 200
 JUDGE_REPLY_TOKENS = 60
-FILE_TOKENS = 1500
 _SAMPLE = 500
 
 

@@ -86,9 +86,8 @@ def _reached_as(model: ModelConfig, other: ModelConfig) -> ModelConfig:
     return other.model_copy(update=shaping | {"extra_kwargs": restored_options(model.extra_kwargs, other.extra_kwargs)})
 
 
-def check_same_run(plan: Plan, saved: RunState, journal: Journal, redone: Collection[int]) -> None:
-    """Raise InputError if it is not. The answerers that are `redone` may have changed."""
-    before = Setup(config_of(saved, journal.state_location), "")
+def check_same_run(plan: Plan, saved: RunState, journal: Journal, before: Setup, redone: Collection[int]) -> None:
+    """Raise InputError if it is not. `before` is the saved setup. The answerers that are `redone` may have changed."""
     changes = [*_question_changes(plan, saved, journal), *_setting_changes(before, plan.setup, redone)]
     if changes := changes or list(_input_changes(plan.state, saved)):
         again = _ASK_AGAIN if _edited_apps(before, plan.setup) - set(redone) else ""
@@ -266,7 +265,7 @@ def from_journal(job: Job, plan: Plan, saved: RunState, journal: Journal) -> Tak
     if redone and not job.reruns_edited:
         # One that never gave an answer has nothing to mix with, so mending it does not cost the others theirs.
         redone -= {plan.grid.place(unit).answerer for unit, _ in lines.answers()}
-    check_same_run(earlier, saved, journal, redone)
+    check_same_run(earlier, saved, journal, before, redone)
     damaged = set_aside_damage(lines, has_workspaces=plan.setup.has_workspaces)
     reshaped = _set_aside_reshaped(lines, plan, before)
     if redone:

@@ -82,6 +82,11 @@ def parse(model: type[M], data: object, source: str, *, context: dict[str, Any] 
         raise InputError(describe(error, model, source)) from None
 
 
+def given_fields(settings: BaseModel) -> dict[str, Any]:
+    """Those that were set. The values are not dumped, so secrets and callables stay whole."""
+    return {name: getattr(settings, name) for name in settings.model_fields_set}
+
+
 def check_depth(data: object, source: str) -> None:
     """Refuse settings so deep that the functions which walk them would overflow the stack."""
     level = [data]

@@ -31,7 +31,7 @@ from karenina.schemas.validation import parse
 _PARTS = TypeAdapter(list[Part])
 _HEADER = b'{"karenina_drafts": 1}\n'
 # The rest of a config is about grading answers, and would spoil a draft.
-_LIMITS = ("async_max_workers", "max_cost", "retry_policy", "request_timeout", "reply_timeout", "custom_error_patterns")
+_LIMITS = ("async_max_workers", "retry_policy", "request_timeout", "reply_timeout", "custom_error_patterns")
 
 
 @dataclass(frozen=True, slots=True)

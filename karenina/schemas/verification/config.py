@@ -60,6 +60,7 @@ from karenina.schemas.validation import (
     flag,
     fraction,
     from_environment,
+    given_fields,
     parse,
 )
 from karenina.schemas.verification.model_identity import ModelIdentity
@@ -344,7 +345,7 @@ class VerificationConfig(Settings):
         `temperature` is for all models. Other settings go by their own names, or by the short ones of
         biocypher/karenina, such as `abstention` and `async_workers`.
         """
-        settings = {name: getattr(base, name) for name in base.model_fields_set} if base else {}
+        settings = given_fields(base) if base else {}
         return parse(cls, overridden(settings, overrides), "from_overrides")
 
     def get_few_shot_config(self) -> FewShotConfig | None:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from karenina.exceptions import InputError
-from karenina.schemas.config.models import SMALL_OPENAI, ModelConfig
+from karenina.schemas.config.models import SMALL_OPENAI
+from karenina.schemas.validation import given_fields
 
 _DEEP = "deep_judgment_rubric_"
 _RENAMED = {
@@ -26,7 +27,7 @@ def overridden(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str,
     temperature, traces, models = given.pop("temperature", None), given.pop("manual_traces", None), {}
     for role in ("answering", "parsing"):
         own = {field: given.pop(key) for name, field in _OF_A_MODEL.items() if (key := f"{role}_{name}") in given}
-        listed = [_as_given(model) for model in settings.get(f"{role}_models") or ()]
+        listed = [given_fields(model) for model in settings.get(f"{role}_models") or ()]
         if role == "answering" and traces is not None:
             if own.get("interface", "manual") != "manual":
                 raise InputError('manual_traces are the answers themselves, so answering_interface must be "manual"')
@@ -37,10 +38,6 @@ def overridden(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str,
             model | ({} if temperature is None else {"temperature": temperature}) for model in listed
         ]
     return settings | models | {_RENAMED.get(name, name): value for name, value in given.items()}
-
-
-def _as_given(model: ModelConfig) -> dict[str, Any]:
-    return {name: getattr(model, name) for name in model.model_fields_set}
 
 
 def _changed(model: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

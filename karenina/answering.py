@@ -3,16 +3,19 @@
 import asyncio
 import base64
 import hashlib
+import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from karenina import failures
 from karenina.agents import check_model, run_agent
 from karenina.agents.session import AgentTask, Transcript, retries_of
+from karenina.encoding import fingerprint
 from karenina.exceptions import raised_by
 from karenina.interfaces import APPS, RECORDED
 from karenina.models.model import Model
@@ -21,15 +24,53 @@ from karenina.schemas.columns import as_text, cell_of, filled, key
 from karenina.schemas.config import AgentMiddlewareConfig
 from karenina.schemas.config.models import Example
 from karenina.schemas.entities.question import Attachment, StoredQuestion
-from karenina.schemas.messages import GAVE_UP, Message, agent_metrics, render_trace, to_trace_dicts
+from karenina.schemas.messages import (
+    GAVE_UP,
+    Message,
+    Role,
+    agent_metrics,
+    blocks_as_text,
+    render_trace,
+    spoken,
+    to_trace_dicts,
+)
 from karenina.schemas.recorded import ReplayEntry
 from karenina.schemas.results.failure import Failure
-from karenina.schemas.run import ANSWER_STAGE, FILTERED, Answer, Grid, GridPosition
-from karenina.schemas.setup import RunModel, Setup
+from karenina.schemas.run import ANSWER_STAGE, FILTERED, Answer, Grid, GridPosition, given_mark
+from karenina.schemas.scenario.definition import Script
+from karenina.schemas.setup import RunModel, Setup, input_fingerprint
 from karenina.schemas.verification import VerificationResult
 from karenina.schemas.verification.config import DEFAULT_ANSWERING_SYSTEM_PROMPT
 from karenina.schemas.verification.result_components import UnitKey
 from karenina.storage.workspaces import Workspace, changes_in, snapshot
+
+TRANSCRIPT_FILE = "transcript.xml"
+
+
+@dataclass(frozen=True)
+class Handover:
+    """How a turn's answerer learns what was said: as `history`, as text around its question, or from a `file`."""
+
+    history: Sequence[Message] = ()
+    before: str = ""
+    after: str = ""
+    file: str | None = None
+
+
+_NOTHING = Handover()
+
+
+@dataclass(frozen=True)
+class TurnContext:
+    """What makes a question a turn of a conversation."""
+
+    scenario: str
+    path: list[str]
+    answerer: RunModel
+    given: Handover
+    results: dict[str, Any]
+    """What a conditional ground truth may read."""
+    withheld_tools: Sequence[tuple[str, str | None]]
 
 
 @dataclass(frozen=True)
@@ -47,14 +88,16 @@ class Unit:
     is_second_try: bool = False
     """Whether its last try was refused for no known cause."""
     started: float = field(default_factory=time.time)
+    turn: TurnContext | None = None
 
     @property
     def answerer(self) -> RunModel:
-        return self.setup.answerers[self.position.answerer]
+        return self.turn.answerer if self.turn else self.setup.answerers[self.position.answerer]
 
     @property
     def key(self) -> UnitKey:
-        return UnitKey(self.question.id, self.answerer.identity.canonical_key, self.position.replicate)
+        answerer = self.setup.answerers[self.position.answerer].identity.canonical_key
+        return UnitKey(self.turn.scenario if self.turn else self.question.id, answerer, self.position.replicate)
 
     @cached_property
     def examples(self) -> list[Example]:
@@ -64,18 +107,30 @@ class Unit:
     @cached_property
     def prompt(self) -> list[Message]:
         """What the answerer is sent."""
-        model, earlier = self.answerer.config, self.question.earlier_messages or ()
-        own = [turn["content"] for turn in earlier if turn["role"] == "system"]
+        model, given = self.answerer.config, self.turn.given if self.turn else _NOTHING
+        earlier = given.history if self.turn else list(map(Message.from_dict, self.question.earlier_messages or ()))
+        own = [message.text for message in earlier if message.role is Role.SYSTEM]
         # A question's own instructions take the place of our default, and follow those that the user chose.
         chosen = None if own and model.system_prompt == DEFAULT_ANSWERING_SYSTEM_PROMPT else model.system_prompt
         system = "\n\n".join(filter(None, [chosen, *own, self.setup.prompts.generation]))
         text = filled(model.prompt_template, self.question.cells) if model.prompt_template else self.question.text
         shots = "".join(f"Question: {shot['question']}\nAnswer: {shot['answer']}\n\n" for shot in self.examples)
+        said = [message for message in earlier if message.role is not Role.SYSTEM]
         return [
             *([Message.system(system)] if system else []),
-            *(Message.from_dict(turn) for turn in earlier if turn["role"] != "system"),
-            Message.user(f"{shots}Question: {text}\nAnswer:" if shots else text),
+            *(spoken(said) if self.turn and not model.is_agent else said),
+            Message.user(given.before + (f"{shots}Question: {text}\nAnswer:" if shots else text) + given.after),
         ]
+
+    def request_mark(self) -> str:
+        """Of all that shapes a turn's answer, beside the settings of the run's own answerer."""
+        assert self.turn
+        model, turn = self.answerer, self.turn
+        named = [model.key, model.fingerprint] if model.is_of_node else []
+        inputs = input_fingerprint(replace(self.question, earlier_messages=None), model.config)
+        return fingerprint(
+            [turn.path, to_trace_dicts(self.prompt), inputs, turn.given.file, turn.withheld_tools, named]
+        )
 
     async def request(self) -> Request:
         """The call that asks for its answer. Raises OSError if a file is no longer what the run was planned with."""
@@ -196,19 +251,31 @@ class AgentAnswerer(ModelAnswerer):
 
     async def _ask(self, unit: Unit, model: Model, meter: Meter, folder: Path | None) -> Answer | NoAnswer:
         started = time.monotonic()
-        transcript = await run_agent(model, _agent_task(unit, folder), meter, ANSWER_STAGE)
+        with ExitStack() as stack:
+            if unit.turn and unit.turn.given.file:
+                folder = _folder_with(unit.turn.given.file, stack)
+            transcript = await run_agent(model, _agent_task(unit, folder), meter, ANSWER_STAGE)
         return _agent_answer(unit, transcript, meter, time.monotonic() - started)
 
 
+def _folder_with(transcript: str, stack: ExitStack) -> Path:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))).resolve()
+    (folder / TRANSCRIPT_FILE).write_text(transcript, encoding="utf-8", errors="replace")
+    return folder
+
+
 def _agent_task(unit: Unit, workspace: Path | None) -> AgentTask:
-    model, (system, question) = unit.answerer.config, unit.prompt
+    model, (system, *earlier, question) = unit.answerer.config, unit.prompt
+    # An agent takes one prompt, so the turns before it are written out there.
+    said = "".join(f"[{m.role}:{kind}] {text}\n" for m in earlier for kind, text in blocks_as_text(m))
     return AgentTask(
         system=system.text,
-        prompt=question.text,
+        prompt=f"Our conversation so far:\n{said}\n---\n\n{question.text}" if said else question.text,
         max_turns=(model.agent_middleware or AgentMiddlewareConfig()).limits.model_call_limit,
         seconds=model.agent_timeout or AGENT_SECONDS,
         workspace=workspace,
         private=unit.setup.private_folders,
+        withheld=unit.turn.withheld_tools if unit.turn else (),
     )
 
 
@@ -259,8 +326,9 @@ def answers_in(rows: Iterable[VerificationResult], grid: Grid) -> Iterator[tuple
     seen = set()
     for row in rows:
         unit = grid.find_unit(row.task_key.unit)
-        if unit is not None and unit not in seen and (answer := Answer.from_row(row, bought=False)):
-            seen.add(unit)
+        asked = unit, row.turn and row.turn.asked
+        if unit is not None and asked not in seen and (answer := Answer.from_row(row, bought=False)):
+            seen.add(asked)
             yield unit, answer
 
 
@@ -271,14 +339,33 @@ def given_answers(setup: Setup, questions: Sequence[StoredQuestion], grid: Grid)
         return
     for unit in range(grid.unit_count):
         question, answerer, replicate = grid.place(unit)
-        if answer := _given(setup, setup.answerers[answerer], questions[question], replicate):
+        model, entry = setup.answerers[answerer], questions[question]
+        if entry.script:
+            yield from ((unit, answer) for answer in _given_turns(setup, model, entry.script, replicate))
+        elif replayed := store and store.find(entry.id, model.identity.display_string, replicate):
+            yield unit, _replayed(replayed)
+        elif answer := _recorded(setup, model, entry):
             yield unit, answer
 
 
-def _given(setup: Setup, answerer: RunModel, question: StoredQuestion, replicate: int | None) -> Answer | None:
+def _given_turns(setup: Setup, usual: RunModel, script: Script, replicate: int | None) -> Iterator[Answer]:
+    """A store knows a turn by its conversation's answerer, or else by the model that its node names."""
+    store, name = setup.config.replay_store, script.scenario.name
+    for node, question in script.questions.items():
+        answerer, found = setup.models[script.answerers.get(node, usual.number)], dict[int | None, Answer]()
+        for model in (answerer, usual):
+            entries = (
+                store.visits(name, node, model.identity.display_string, replicate, script.turn_limit) if store else {}
+            )
+            found |= {visit: _replayed(entry) for visit, entry in entries.items()}
+        if None not in found and (answer := _recorded(setup, answerer, question)):
+            found[None] = answer
+        yield from (replace(answer, turn=given_mark(node, visit)) for visit, answer in found.items())
+
+
+def _recorded(setup: Setup, answerer: RunModel, question: StoredQuestion) -> Answer | None:
+    """What stands for an answer that no replay store has."""
     store = setup.config.replay_store
-    if store and (entry := store.find(question.id, answerer.identity.display_string, replicate)):
-        return _replayed(entry)
     if column := answerer.config.response_column:
         # A blank cell is an empty answer, and so a wrong one. Left out, it would raise the score.
         said = [Message.assistant(as_text(cell_of(question.cells, column)))]

@@ -3,6 +3,8 @@
 import logging
 import math
 import re
+from collections.abc import Iterable
+from itertools import groupby
 
 log = logging.getLogger("karenina")
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -24,6 +26,12 @@ def shortened(text: str, most: int) -> str:
     if len(text) <= most * 1.1 + 30:
         return text
     return f"{text[: most // 2]} [… {len(text) - most:,} characters left out …] {text[-most // 2 :]}"
+
+
+def path_of(nodes: Iterable[str]) -> str:
+    """A conversation's path, with a node that repeats named once."""
+    runs = ((node, len(list(visits))) for node, visits in groupby(nodes))
+    return " > ".join(node + f" x{count}" * (count > 1) for node, count in runs)
 
 
 def counted(number: int, noun: str) -> str:

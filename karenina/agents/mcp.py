@@ -28,9 +28,15 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 async def connect(session: Session, stack: AsyncExitStack) -> list[Tool]:
     """The tools, which work until `stack` is closed. Raises CallError before any model call if one is not to be had."""
-    tools = []
+    tools, withheld, unwanted = [], session.task.withheld, set[str]()
     for name, url in (session.config.mcp_urls_dict or {}).items():
         client, listed = await _reach(session, name, url, stack)
+        offered = {tool.name for tool in listed}
+        if unknown := {tool for server, tool in withheld if server == name and tool} - offered:
+            raise session.model.guard.refuse(
+                f'a tool_filter names {some_of(unknown)}, and "{name}" offers {some_of(offered)}'
+            )
+        unwanted |= {tool for tool in offered if (name, tool) in withheld or (name, None) in withheld}
         overrides = session.config.mcp_tool_description_overrides or {}
         tools += [
             Tool(
@@ -41,7 +47,7 @@ async def connect(session: Session, stack: AsyncExitStack) -> list[Tool]:
             )
             for tool in listed
         ]
-    return _chosen(session, tools)
+    return [tool for tool in _chosen(session, tools) if tool.name not in unwanted]
 
 
 def _chosen(session: Session, offered: list[Tool]) -> list[Tool]:

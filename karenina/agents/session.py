@@ -78,6 +78,8 @@ class AgentTask:
     """A judge may read and search, but has no tool that writes, and no MCP server."""
     private: Sequence[str] = ()
     """What a sandbox should hide, besides the usual: the ground truth, and other agents' work."""
+    withheld: Sequence[tuple[str, str | None]] = ()
+    """The MCP tools that it is not offered, each after its server. None is all of that server's."""
 
 
 @dataclass(slots=True)

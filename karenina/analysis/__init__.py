@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from karenina.analysis.conclusions import Agreement, Comparison, Dispute, Suspect
+    from karenina.analysis.conversations import PathCount
     from karenina.analysis.gate import Change, Gate
     from karenina.analysis.labels import JudgeErrors, Label
     from karenina.analysis.report import Report
@@ -23,6 +24,7 @@ __all__ = [
     "JudgeErrors",
     "KeywordScore",
     "ModelUsage",
+    "PathCount",
     "Report",
     "Score",
     "Suspect",

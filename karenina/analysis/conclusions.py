@@ -8,6 +8,7 @@ from itertools import combinations
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from karenina.analysis.conversations import PathCount, outcome_figures, paths_of
 from karenina.analysis.gate import Gate
 from karenina.analysis.labels import CorrectedGap, JudgeErrors, Label, Labelled, Relabelled
 from karenina.analysis.rows import PooledRows, ReportRow, Unit, short_names
@@ -310,12 +311,21 @@ class Conclusions:
     unanswered: list[Unanswered] = field(default_factory=list)
     disputes: list[DisputedAnswer] = field(default_factory=list)
     trait_comparisons: list[TraitComparison] = field(default_factory=list)
+    outcomes: list[TraitScore] = field(default_factory=list)
+    outcome_comparisons: list[TraitComparison] = field(default_factory=list)
+    """Those of conversations, each of which counts once. `trait` is the outcome's name."""
+    paths: list[PathCount] = field(default_factory=list)
     judge_errors: list[JudgeErrors] = field(default_factory=list)
     overruled: list[Relabelled] = field(default_factory=list)
     gate: Gate | None = None
     benchmark: str | None = None
     dates: str = ""
     """The day or days on which the rows were made."""
+
+    @property
+    def noun(self) -> str:
+        """What `questions` counts."""
+        return "scenario" if any(row.turn for row in self.pool.rows[:1]) else "question"
 
     def to_dict(self) -> dict[str, Any]:
         """What `karenina report --json` prints."""
@@ -329,7 +339,7 @@ class Conclusions:
         has_judges = len({score.judge for score in self.scores}) > 1
         for pair in self.comparisons:
             yield " ".join([pair.conclusion, *pair.sequels]) + f" (Judge: {self.labels[pair.judge]})" * has_judges
-        for scored in self.trait_comparisons:
+        for scored in (*self.outcome_comparisons, *self.trait_comparisons):
             yield scored.conclusion + f" (Judge: {self.labels[scored.judge]})" * has_judges
 
     def __repr__(self) -> str:
@@ -340,7 +350,9 @@ class Conclusions:
 def conclusions_from(pooled: PooledRows) -> Conclusions:
     pairs = by_pair(pooled)
     marks = counts_by_pair(pooled, pairs)
-    labels = short_names(name for pair in pairs for name in pair)
+    usage = list(usage_of(pooled.rows))
+    labels = short_names([*(name for pair in pairs for name in pair), *(own.model for own in usage)])
+    outcomes, outcome_comparisons = outcome_figures(pooled, labels)
     scores = [score_of(*pair, rows, marks[pair], pooled.untried.get(pair, 0)) for pair, rows in pairs.items()]
     if pooled.stopped_early:
         ends = (sequential_rate(own.scored.values()) or (None, None, None) for own in marks.values())
@@ -350,14 +362,17 @@ def conclusions_from(pooled: PooledRows) -> Conclusions:
     days = sorted({row.timestamp[:10] for row in pooled.rows} - {""})
     return Conclusions(
         rows=len(pooled.rows),
-        questions=len({row.question.id for row in pooled.rows}),
+        questions=len({row.question.scenario or row.question.id for row in pooled.rows}),
         notes=[*pooled.notes, *_caveats(scores, comparisons, traits)],
         scores=scores,
         comparisons=comparisons,
         agreement=agreement,
         keywords=[score for pair, rows in pairs.items() for score in keyword_scores(*pair, rows, marks[pair].untried)],
         traits=traits,
-        usage=list(usage_of(pooled.rows)),
+        usage=usage,
+        outcomes=outcomes,
+        outcome_comparisons=outcome_comparisons,
+        paths=list(paths_of(pooled.rows)),
         failed_by_all=suspects_of(pooled.rows, marks),
         labels=labels,
         pool=pooled,
@@ -369,6 +384,9 @@ def conclusions_from(pooled: PooledRows) -> Conclusions:
     )
 
 
+_LABELLED_TURNS = "Labels change no path or outcome. A corrected figure takes each turn for a question of its own."
+
+
 def conclusions_with_labels(pooled: PooledRows, labels: Sequence[Label]) -> Conclusions:
     """Labels that were picked by hand overrule their rows. Those drawn at random correct the judge's figures."""
     labelled = Labelled(pooled, labels)
@@ -377,7 +395,7 @@ def conclusions_with_labels(pooled: PooledRows, labels: Sequence[Label]) -> Conc
     gaps = labelled.corrected_gaps([(pair.a, pair.b, pair.judge) for pair in found.comparisons], found.labels)
     return replace(
         found,
-        notes=[*found.notes, *labelled.notes(found.labels)],
+        notes=[*found.notes, *labelled.notes(found.labels), *[_LABELLED_TURNS] * bool(found.paths)],
         scores=[replace(score, corrected=labelled.corrected(score.answerer, score.judge)) for score in found.scores],
         comparisons=[replace(pair, corrected=gaps.get((pair.a, pair.b, pair.judge))) for pair in found.comparisons],
         judge_errors=list(labelled.judge_errors()),

@@ -11,7 +11,7 @@ from karenina.schemas.messages import NoFinalMessageError, final_message
 from karenina.schemas.results.failure import Outcome, fields_read, traits_without_scores
 from karenina.schemas.usage import Spend
 from karenina.schemas.verification import VerificationResult, VerificationResultRubric, VerificationResultTemplate
-from karenina.schemas.verification.result_components import TRAIT_KINDS, has_passed, stages_of
+from karenina.schemas.verification.result_components import TRAIT_KINDS, TURN_COLUMNS, has_passed, stages_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,15 +50,12 @@ class View:
 
     def _frame(self, columns: str, lines_of: Callable[[VerificationResult], Iterable[Line]]) -> "pd.DataFrame":
         """The shared columns and then `columns`, which are there even if no line is. What a line lacks is null."""
-        require("dataframes", "a data frame", "pandas")
-        import pandas as pd
-
         lines: list[Line] = []
         for index, row in enumerate(self.results):
             shared = _shared(row) | {"result_index": index}
             lines.extend(shared | line for line in lines_of(row))
-        names = [*_SHARED, *columns.split()]
-        return pd.DataFrame({name: _series(name, [line.get(name) for line in lines]) for name in names})
+        has_turns = any(row.metadata.scenario_id for row in self.results)
+        return frame_of([*_SHARED, *TURN_COLUMNS * has_turns, *columns.split()], lines)
 
     def _groups(self, by: str) -> dict[Any, list[VerificationResult]]:
         check_choice("by", by, _GROUPINGS)
@@ -66,6 +63,13 @@ class View:
         for row in self.results:
             groups[getattr(row.metadata, by)].append(row)
         return groups
+
+
+def frame_of(names: Iterable[str], lines: Sequence[Line]) -> "pd.DataFrame":
+    require("dataframes", "a data frame", "pandas")
+    import pandas as pd
+
+    return pd.DataFrame({name: _series(name, [line.get(name) for line in lines]) for name in names})
 
 
 def _sizes(rows: Sequence[VerificationResult]) -> dict[str, Any]:
@@ -85,7 +89,7 @@ def _shared(row: VerificationResult) -> Line:
         "outcome": row.outcome.value,
         "caveats": ",".join(about.caveats),
         **failure,
-        **{name: getattr(about, name) for name in _ABOUT.split()},
+        **{name: getattr(about, name) for name in (*_ABOUT.split(), *TURN_COLUMNS)},
     }
 
 
@@ -136,6 +140,7 @@ def plain_line(row: VerificationResult) -> Line:
         "keywords": about.keywords,
         "seconds": about.execution_time,
         **(row.cost.model_dump() if row.cost else {}),
+        **{name: getattr(about, name) for name in TURN_COLUMNS if about.scenario_id},
     }
     for score in scores_in(row):
         name = ".".join(filter(None, [score.trait_name, score.metric_name]))

@@ -126,8 +126,8 @@ class _Pairing:
 
     def __init__(self, now: PooledRows, baseline: PooledRows) -> None:
         self._files = [", ".join(source.name for source in run.sources) for run in (now, baseline)]
-        self._questions = {row.question.id: row.question for row in now.rows}
-        self._ids = _ids_now({row.question.id: row.question for row in baseline.rows}, self._questions)
+        self._questions = _questions_of(now)
+        self._ids = _ids_now(_questions_of(baseline), self._questions)
         if self._questions.keys().isdisjoint(self._ids.values()):
             raise InputError(f"{' and '.join(self._files)} share no question, so they cannot be compared")
         # With more replicates on one side, the gaps would be lopsided even if nothing had changed.
@@ -200,6 +200,11 @@ class _Pairing:
             yield f"Not in the baseline, and not compared: {counted(new, 'question')}."
         if self._replicates[0] < self._replicates[1]:
             yield f"The runs differ in their replicates, so only the first {self._replicates[0]:,} of each is compared."
+
+
+def _questions_of(run: PooledRows) -> dict[str, ReportQuestion]:
+    """A conversation goes by its first turn."""
+    return {row.cluster: row.question for row in run.rows if len(row.question.path) <= 1}
 
 
 def _ids_now(before: Mapping[str, ReportQuestion], now: Mapping[str, ReportQuestion]) -> dict[str, str]:

@@ -70,7 +70,8 @@ def _scores(report: Conclusions) -> Iterator[str]:
         if s.scored or s.unscored or s.pending
     )
     yield _table(header if is_corrected else header[:-2], rows)
-    traits = ([opening(s.trait), names[s.answerer], names[s.judge], s.in_words, s.interval] for s in report.traits)
-    yield _table(["Trait", "Answerer", "Judge", "Score", "95% CI"], traits)
+    for noun, scores in (("Outcome", report.outcomes), ("Trait", report.traits)):
+        lines = ([opening(s.trait), names[s.answerer], names[s.judge], s.in_words, s.interval] for s in scores)
+        yield _table([noun, "Answerer", "Judge", "Score", "95% CI"], lines)
     errors = ([names[e.judge], *e.false_passes.cells(), *e.false_fails.cells()] for e in report.judge_errors)
     yield _table(["Judge", "False passes", "Rate", "95% CI", "False fails", "Rate", "95% CI"], errors)

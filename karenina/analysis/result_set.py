@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from statistics import fmean, median, stdev
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, overload
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_serializer, model_validator
 
 from karenina.analysis.frames import results_frame, scores_in
 from karenina.encoding import JsonModel
@@ -16,10 +16,10 @@ from karenina.schemas.recorded import ReplayEntry, ReplayKey, ReplayStore
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.failure import FailureGroup
 from karenina.schemas.run import ANSWER_STAGE
+from karenina.schemas.scenario.state import ScenarioExecutionResult, conversations_in
 from karenina.schemas.usage import Spend
 from karenina.schemas.verification import VerificationResult
 from karenina.schemas.verification.result_components import (
-    VerificationResultMetadata,
     VerificationResultTemplate,
     has_passed,
     stages_of,
@@ -28,6 +28,7 @@ from karenina.schemas.verification.result_components import (
 if TYPE_CHECKING:
     import pandas as pd
 
+    from karenina.analysis.conversations import ScenarioResults
     from karenina.analysis.frames import JudgmentResults, RubricResults, TemplateResults
     from karenina.analysis.report import Report
 
@@ -51,7 +52,7 @@ class VerificationResultSet(JsonModel):
     """Question ids, each with the exception that left it without a row."""
     metadata: dict[str, Any] = Field(default_factory=dict)
     scenario_results: list[Any] | None = None
-    """Scenario runs of biocypher/karenina, kept as they were read."""
+    """A ScenarioExecutionResult for each conversation whose rows are all here. None if no row is a turn."""
 
     @model_validator(mode="before")
     @classmethod
@@ -62,6 +63,16 @@ class VerificationResultSet(JsonModel):
             case {"runs": dict(runs)} if "results" not in data and all(isinstance(run, list) for run in runs.values()):
                 return {**data, "results": [row for run in runs.values() for row in run]}
         return data
+
+    @model_validator(mode="after")
+    def _find_conversations(self) -> Self:
+        if any(row.metadata.scenario_id for row in self.results):
+            self.scenario_results = list(conversations_in(self.results, self.scenario_results or ()))
+        return self
+
+    @field_serializer("scenario_results")
+    def _as_exported(self, runs: list[Any] | None) -> list[Any] | None:
+        return runs and [run.to_dict() if isinstance(run, ScenarioExecutionResult) else run for run in runs]
 
     def __len__(self) -> int:
         return len(self.results)
@@ -172,6 +183,12 @@ class VerificationResultSet(JsonModel):
 
         return JudgmentResults(self.results)
 
+    def get_scenario_results(self) -> "ScenarioResults":
+        """The conversations, as tables with a line for each, for each turn or for each outcome."""
+        from karenina.analysis.conversations import ScenarioResults
+
+        return ScenarioResults(self.scenario_results or [])
+
     def report(self) -> "Report":
         """Pass rates with their intervals, the comparisons of answerers, and the agreement of judges."""
         from karenina.analysis.report import build_report
@@ -228,7 +245,7 @@ def _one_an_answer(rows: Iterable[VerificationResult]) -> list[VerificationResul
     firsts: dict[object, VerificationResult] = {}
     for row in rows:
         about, answer = row.metadata, row.template and row.template.raw_llm_response
-        firsts.setdefault((about.run_name, about.question_id, about.answering, about.replicate, answer), row)
+        firsts.setdefault((about.run_name, row.task_key.unit, *(about.scenario_path or ()), answer), row)
     return list(firsts.values())
 
 
@@ -350,7 +367,7 @@ def capture_from_result_set(
     rows = list(result_set)
     answers: Iterable[_Answer] = [
         (key, row.template)
-        for key, row in zip(_keys([row.metadata for row in rows]), rows, strict=True)
+        for key, row in zip(map(_key, rows), rows, strict=True)
         if row.template and row.template.raw_llm_response.strip()
         if not (only_successful and row.metadata.failure and row.metadata.failure.group in _UNGRADED)
         if _allows(answering_model_ids, key.answering_model_id) and _allows(scenario_ids, key.scenario_id)
@@ -381,30 +398,17 @@ def _allows(wanted: Collection[str] | None, name: str | None) -> bool:
     return wanted is None or name in ([wanted] if isinstance(wanted, str) else wanted)
 
 
-def _keys(rows: list[VerificationResultMetadata]) -> Iterator[ReplayKey]:
-    """Each row's key. A scenario may reach a node several times; its visits are numbered from 0 in turn order."""
-    turns: dict[object, set[int]] = defaultdict(set)
-    for row in rows:
-        if row.scenario_id is not None:
-            turns[_place(row)].add(row.scenario_turn or 0)
-    for row in rows:
-        if row.scenario_id is None:
-            yield ReplayKey(
-                question_id=row.question_id, answering_model_id=row.answering_model, replicate=row.replicate
-            )
-        else:
-            yield ReplayKey(
-                question_id=row.question_id,
-                scenario_id=row.scenario_id,
-                scenario_node=row.scenario_node,
-                answering_model_id=row.answering_model,
-                visit_index=sum(turn < (row.scenario_turn or 0) for turn in turns[_place(row)]),
-                replicate=row.replicate,
-            )
-
-
-def _place(row: VerificationResultMetadata) -> object:
-    return row.scenario_id, row.scenario_node, row.answering_model, row.replicate
+def _key(row: VerificationResult) -> ReplayKey:
+    """A conversation may come to a node several times, and its visits are numbered from 0."""
+    about, node = row.metadata, row.metadata.scenario_node
+    return ReplayKey(
+        question_id=about.question_id,
+        scenario_id=about.scenario_id,
+        scenario_node=node,
+        answering_model_id=row.run_models[0].display_string,
+        visit_index=None if node is None else (about.scenario_path or [node]).count(node) - 1,
+        replicate=about.replicate,
+    )
 
 
 def _one_replicate(answers: Iterable[_Answer], *, lowest: bool) -> Iterable[_Answer]:

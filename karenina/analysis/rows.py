@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from pydantic import RootModel, ValidationError
 
 from karenina import files
-from karenina.display import counted, money
+from karenina.display import counted, money, path_of
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
 from karenina.schemas.messages import AI_HEADER
@@ -36,6 +36,7 @@ from karenina.storage.exports import (
 )
 from karenina.storage.journal import STATE_SUFFIX
 from karenina.storage.rows import (
+    EndingSummary,
     IdentitySummary,
     MetadataSummary,
     RowDetail,
@@ -104,7 +105,18 @@ class ReportQuestion(msgspec.Struct, frozen=True, gc=False):
     expected: str | None
     keywords: tuple[str, ...]
     template_id: str
-    is_turn: bool = False
+    scenario: str | None = None
+    path: tuple[str, ...] = ()
+    """A turn is the same question for all who came to it by the same path."""
+
+
+class ReportTurn(msgspec.Struct, gc=False):
+    is_last: bool
+    """A row of biocypher/karenina does not say, and any may be."""
+    ending: EndingSummary | None
+    answered_by: str | None
+    judged_by: str | None
+    """The models that its node named in place of the run's."""
 
 
 class ReportRow(msgspec.Struct, gc=False):
@@ -138,6 +150,13 @@ class ReportRow(msgspec.Struct, gc=False):
     line: int
     is_overruled: bool = False
     """Whether a person's label has taken the place of the judge's verdict."""
+    turn: ReportTurn | None = None
+    conversation: str | None = None
+
+    @property
+    def cluster(self) -> str:
+        """What intervals and comparisons count. The turns of a conversation are not independent."""
+        return self.conversation or self.question.id
 
     @property
     def unit(self) -> Unit:
@@ -184,19 +203,24 @@ def report_row(detail: RowDetail, source: int = 0, line: int = 0) -> ReportRow:
     ended_early = cause is not None or outcome in (Outcome.UNSCORED, Outcome.PENDING)
     answering, earlier = detail.stages.get(ANSWER_STAGE, detail.lost), detail.earlier_tries
     judging = [*detail.judging, *filter(None, [earlier.get("judge")])]
-    # A conversation may ask one question several times, and each turn has a row of its own.
-    turn = f" [{about.scenario_id}, turn {(about.scenario_turn or 0) + 1}]" if about.scenario_id else ""
+    path, turn = about.scenario_path or (), None
+    if about.scenario_id:
+        ending = detail.turn.ending if detail.turn else None
+        own = zip((about.answering, about.parsing), detail.run_models, strict=True)
+        turn = ReportTurn(bool(ending or not detail.turn), ending, *(None if a == b else _name(a) for a, b in own))
+    answerer, judge = detail.run_models
     return ReportRow(
         ReportQuestion(
-            about.question_id + turn,
+            id_of(about),
             about.question_text,
             about.raw_answer,
             about.keywords or (),
             about.template_id,
-            bool(turn),
+            about.scenario_id,
+            path,
         ),
-        _name(about.answering),
-        _name(about.parsing),
+        _name(answerer),
+        _name(judge),
         about.replicate or 1,
         outcome,
         is_rated,
@@ -213,7 +237,26 @@ def report_row(detail: RowDetail, source: int = 0, line: int = 0) -> ReportRow:
         about.run_name and sys.intern(about.run_name),
         source,
         line,
+        turn=turn,
     )
+
+
+def id_of(about: MetadataSummary) -> str:
+    """A conversation may ask one question several times, so a turn goes by the path that led to it."""
+    if not about.scenario_id:
+        return about.question_id
+    path, number = about.scenario_path or (), (about.scenario_turn or 0) + 1
+    return f"{about.scenario_id}: {f'turn {number}' if is_numbered(path) else path_of(path)}"
+
+
+def is_numbered(path: Sequence[str]) -> bool:
+    """Whether its nodes are only the numbers of its turns, as those from a sheet are."""
+    return all(node == str(number) for number, node in enumerate(path, 1))
+
+
+def cluster_of(row: ReportRow, *, is_only_one: bool) -> str:
+    """A scenario's replicates go together, as a question's do, unless the figure is about that scenario alone."""
+    return f"{row.question.scenario}" + f", replicate {row.replicate}" * (is_only_one and row.replicate > 1)
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:
@@ -322,8 +365,7 @@ def pool(sources: Sequence[RowSource]) -> PooledRows:
             own, notes = counted_in, [*notes, _early_stop_note(stop, counted_in, len(own) - len(counted_in))]
         rows += own
     notes += _tell_questions_apart(sources, rows)
-    if any(row.question.is_turn for row in rows):
-        notes.append("Each turn of a conversation counts as a question here, so the intervals may be too narrow.")
+    notes += _cluster_turns([row for row in rows if row.turn])
     notes += (superseded(source) for source in sources if source.is_superseded)
     untried = _untried(sources, rows)
     if not rows and not untried:
@@ -342,6 +384,16 @@ def pool(sources: Sequence[RowSource]) -> PooledRows:
         notes.append(f"A judge's verdicts on the same answer differ in {counted(flips, 'case')}. The newer row counts.")
     rows = list(kept.values())
     return PooledRows(sources, rows, untried, [*notes, *_edited_templates(rows)])
+
+
+def _cluster_turns(turns: list[ReportRow]) -> Iterator[str]:
+    is_only_one = len({row.question.scenario for row in turns}) == 1
+    for row in turns:
+        row.conversation = cluster_of(row, is_only_one=is_only_one)
+    if named := sum(bool(row.turn.answered_by) for row in turns if row.turn):
+        yield f"A node's own model answered in {counted(named, 'row')}. Each counts for its conversation's answerer."
+    if not all(row.turn and row.turn.ending for row in turns if row.turn and row.turn.is_last):
+        yield "An export of biocypher/karenina does not say how its conversations ended, nor what their outcomes were."
 
 
 def superseded(source: RowSource) -> str:

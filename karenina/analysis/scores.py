@@ -49,8 +49,8 @@ class QuestionCounts:
 
     @classmethod
     def of(cls, rows: Collection[ReportRow], untried: int = 0, replicates: int = 1) -> Self:
-        scored = counts_of((row.question.id, row.passed) for row in rows if row.is_scored)
-        return cls(scored, Counter(row.question.id for row in rows if row.is_open), untried, replicates)
+        scored = counts_of((row.cluster, row.passed) for row in rows if row.is_scored)
+        return cls(scored, Counter(row.cluster for row in rows if row.is_open), untried, replicates)
 
     @property
     def is_open(self) -> bool:
@@ -226,6 +226,8 @@ def score_of(answerer: str, judge: str, rows: Sequence[ReportRow], marks: Questi
     outcomes, counts = Counter(row.outcome for row in rows), marks.scored.values()
     seconds = sorted(row.seconds for row in rows if row.outcome is not Outcome.PENDING)
     worst, best = (marks.completed(passing=passing).values() for passing in (False, True))
+    if any(row.turn for row in rows[:1]):  # A conversation's rows are its turns, which are no replicates.
+        counts = worst = best = {}.values()
     least, most = consistency_allowed(worst, best)
     return Score(
         **vars(_rate(answerer, judge, marks)),
@@ -280,11 +282,12 @@ def usage_of(rows: Sequence[ReportRow]) -> Iterator[ModelUsage]:
     answers: dict[str, dict[object, Spend]] = defaultdict(dict)
     judgings: dict[str, list[Spend]] = defaultdict(list)
     for row in rows:
-        own, judged = answers[row.answerer], judgings[row.judge]
+        answerer, judge = (row.turn.answered_by, row.turn.judged_by) if row.turn else (None, None)
+        own, judged = answers[answerer or row.answerer], judgings[judge or row.judge]
         if row.answer_spend:
-            own[row.question.id, row.replicate] = row.answer_spend
+            own[row.unit] = row.answer_spend
         if row.lost_spend:
-            own[row.question.id, row.replicate, row.judge] = row.lost_spend
+            own[row.unit, row.judge] = row.lost_spend
         if row.judge_spend:
             judged.append(row.judge_spend)
     yield from (_usage(name, "answerer", list(spends.values())) for name, spends in answers.items())

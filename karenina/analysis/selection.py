@@ -87,7 +87,7 @@ class Selection:
         )
         return (
             (any(kinds) or not (self.wrong or self.unscored or self.disputed))
-            and (not self.ids or rows[0].question.id in self.ids)
+            and (not self.ids or rows[0].question.id in self.ids or rows[0].question.scenario in self.ids)
             and (not self.models or rows[0].answerer in self.models)
         )
 
@@ -102,7 +102,8 @@ class Selection:
     def of(self, pooled: PooledRows) -> list[list[ReportRow]]:
         """The rows of each answer that is chosen."""
         answerers = [*(row.answerer for row in pooled.rows), *(answerer for answerer, _ in pooled.untried)]
-        exact = self.among((row.question.id for row in pooled.rows), dict.fromkeys(answerers))
+        ids = (name for row in pooled.rows for name in (row.question.scenario, row.question.id))
+        exact = self.among(filter(None, ids), dict.fromkeys(answerers))
         chosen = list(filter(exact.takes, answers_in(pooled.rows).values()))
         if not self.search:
             return chosen

@@ -77,7 +77,7 @@ def _values(rows: Sequence[ReportRow]) -> dict[str, _Values]:
     for row in rows:
         for trait, value in (row.traits or {}).items():
             if value is not None:
-                found[trait].append((row.question.id, value))
+                found[trait].append((row.cluster, value))
     return found
 
 

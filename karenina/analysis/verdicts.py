@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from karenina.analysis.rows import ReportRow, RowSource, answer_text, digest_of
+from karenina.analysis.rows import ReportRow, RowSource, answer_text, digest_of, id_of
 from karenina.exceptions import InputError
 from karenina.schemas.columns import as_text
 from karenina.schemas.results.failure import fields_read
-from karenina.storage.rows import RowInFull, TemplateDetail, read_summary
+from karenina.storage.rows import RowInFull, TemplateDetail, identity_of, read_summary
 
 
 def in_full(sources: Sequence[RowSource], rows: Iterable[ReportRow]) -> Iterator[tuple[ReportRow, RowInFull]]:
@@ -23,7 +23,7 @@ def in_full(sources: Sequence[RowSource], rows: Iterable[ReportRow]) -> Iterator
             detail, position = read_summary(next(islice(lines, index - position, None), b""), RowInFull), index + 1
             if (
                 detail is None
-                or not row.question.id.startswith(detail.metadata.question_id)
+                or not row.question.id.startswith(id_of(detail.metadata))
                 or (row.answer and digest_of(answer_text(detail.answer)) != row.answer)
             ):
                 where = f"{sources[number].name}, row {index + 1}"
@@ -63,6 +63,9 @@ def reasons_of(row: ReportRow, detail: RowInFull) -> Iterator[str]:
     about, part = detail.metadata, detail.template or TemplateDetail()
     if row.is_overruled:
         yield f"A person overruled the judge, by whom it was {detail.outcome}."
+    if detail.run_models != (about.answering, about.parsing):
+        answerer, judge = identity_of(about.answering), identity_of(about.parsing)
+        yield f"At this node, {answerer.label} answered and {judge.label} judged."
     if failure := about.failure:
         kind = failure.category.replace("_", " ")
         yield failure.reason if kind == "content" else f"{kind.capitalize()}: {failure.reason}"
@@ -97,9 +100,18 @@ def reasoning_of(detail: RowInFull) -> Iterator[tuple[str, str]]:
     yield from ((subject, text) for text, subject in said.items() if text and subject)
 
 
+def ending_of(row: ReportRow) -> Iterator[tuple[str, str]]:
+    """How the conversation ended, and its outcomes, if this is its last turn."""
+    if row.turn and (ending := row.turn.ending):
+        yield "Ended", ending.status.replace("_", " ")
+        yield from ((name, _in_words(value)) for name, value in ending.outcomes.items())
+
+
 def traits_of(row: ReportRow) -> Iterator[tuple[str, str]]:
-    for name, score in (row.traits or {}).items():
-        if isinstance(score, bool):
-            yield name, "yes" if score else "no"
-        else:
-            yield name, "no score" if score is None else score if isinstance(score, str) else f"{round(score, 3):g}"
+    return ((name, _in_words(score)) for name, score in (row.traits or {}).items())
+
+
+def _in_words(score: bool | float | str | None) -> str:
+    if isinstance(score, bool):
+        return "yes" if score else "no"
+    return "no score" if score is None else score if isinstance(score, str) else f"{round(score, 3):g}"

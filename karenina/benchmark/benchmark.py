@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from karenina.benchmark.authoring.answers import Generating
-from karenina.benchmark.contents import Rubrics
+from karenina.benchmark.contents import Rubrics, Scenarios
 from karenina.benchmark.queries import Metadata, Overview, Queries
 from karenina.benchmark.running import (
     ProgressCallback,
@@ -37,7 +37,6 @@ from karenina.storage.saved_run import is_finished, journal_of
 
 _NOT_OFFERED = {
     r"[a-z].*_db": "keep benchmarks in a database. Use save and load, and a DBSink for a run's rows",
-    r"[a-z].*_scenarios?": "edit or run scenarios. Those of a file are kept when it is loaded and saved",
     r"optimize": "optimise prompts",
 }
 
@@ -152,7 +151,7 @@ class StoredResults:
         return rows
 
 
-class Benchmark(Generating, Metadata, Rubrics, Queries, Overview, StoredResults, ExplainsOmissions):
+class Benchmark(Generating, Metadata, Rubrics, Scenarios, Queries, Overview, StoredResults, ExplainsOmissions):
     """Questions with their templates and rubrics, and the ways to run them. Running one executes its code."""
 
     def run_verification(
@@ -165,6 +164,8 @@ class Benchmark(Generating, Metadata, Rubrics, Queries, Overview, StoredResults,
         sink: ResultSink | None = None,
     ) -> VerificationResultSet:
         """Answer and grade the finished questions, or those named, and return the rows in plan order.
+
+        Scenarios are named like questions, and give a row for each turn.
 
         A triple whose calls kept failing has a row that says so, and is listed in the set's `errors`. If a model was
         stopped or the time ran out, VerificationBatchError is raised, unless there is a sink.

@@ -6,12 +6,13 @@ from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Annotated, Any, Self, TypeAlias, TypeVar, overload
+from typing import Annotated, Any, Protocol, Self, TypeAlias, TypeVar, overload
 
 from pydantic import BeforeValidator, model_validator
 
+from karenina.display import counted
 from karenina.exceptions import InputError
-from karenina.files import Location, absolute, local_path, seen_from
+from karenina.files import Location, absolute, local_path
 from karenina.schemas.entities.answer import BaseAnswer
 from karenina.schemas.entities.question import (
     DEFAULT_CREATOR,
@@ -33,8 +34,10 @@ from karenina.schemas.entities.rubric import (
     merge_rubrics,
 )
 from karenina.schemas.entities.source import inspect_source, is_placeholder, placeholder_template
-from karenina.schemas.validation import parse
+from karenina.schemas.scenario.definition import ScenarioDefinition
+from karenina.schemas.validation import parse, some_of
 from karenina.storage.checkpoint import load_checkpoint, save_checkpoint
+from karenina.storage.scenarios import OF_SCENARIOS, name_of, scenarios_of
 
 
 class _Detail:
@@ -139,10 +142,7 @@ class BenchmarkContents:
 
     def get_question_as_object(self, question_id: str) -> Question:
         """A copy of the question, as a Question."""
-        entry = self._entry(question_id)
-        fields = {name: value for name, value in as_dict(entry).items() if name != "id"}
-        rubrics = {"question_rubric": deepcopy(entry.rubric), "question_dynamic_rubric": deepcopy(entry.dynamic_rubric)}
-        return Question(**fields | rubrics)
+        return self._entry(question_id).as_question()
 
     def get_question_ids(self) -> list[str]:
         return list(self._checkpoint.entries)
@@ -151,7 +151,7 @@ class BenchmarkContents:
         return self.get_question_ids() if ids_only else list(self)
 
     def __len__(self) -> int:
-        return len(self._checkpoint.entries)
+        return len(self._checkpoint.scenarios or self._checkpoint.entries)
 
     def __contains__(self, question_id: object) -> bool:
         return question_id in self._checkpoint.entries
@@ -167,18 +167,23 @@ class BenchmarkContents:
         """A question by id or by position, or a slice of them."""
         if isinstance(key, str):
             return QuestionItem(self.get_question(key))
-        if len(self._order) != len(self):
+        if len(self._order) != self.question_count:
             self._order = self.get_question_ids()
         if isinstance(key, slice):
             return [self[question_id] for question_id in self._order[key]]
         return self[self._order[key]]
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name!r} {self.version}: {self.finished_count} of {len(self)} finished>"
+        held = (
+            counted(len(self), "scenario")
+            if self._checkpoint.scenarios
+            else f"{self.finished_count} of {len(self)} finished"
+        )
+        return f"<{type(self).__name__} {self.name!r} {self.version}: {held}>"
 
     @property
     def question_count(self) -> int:
-        return len(self)
+        return len(self._checkpoint.entries)
 
     @property
     def finished_count(self) -> int:
@@ -275,26 +280,7 @@ def new_entry(question: NewQuestion, question_id: str) -> StoredQuestion:
             raise InputError(f"question {question_id!r}: {error}") from error
     else:
         template = placeholder_template(question.question)
-    return StoredQuestion(
-        id=question_id,
-        text=question.question,
-        raw_answer=question.raw_answer,
-        template=template,
-        finished=question.finished,
-        keywords=question.keywords or None,
-        few_shot_examples=question.few_shot_examples,
-        rubric=own_copy(question.question_rubric, Rubric),
-        dynamic_rubric=own_copy(question.question_dynamic_rubric, DynamicRubric),
-        workspace_path=question.workspace_path,
-        answer_notes=question.answer_notes,
-        author=deepcopy(question.author),
-        sources=deepcopy(question.sources),
-        custom_metadata=deepcopy(question.custom_metadata or None),
-        date_created=question.date_created,
-        date_modified=question.date_modified,
-        earlier_messages=deepcopy(question.earlier_messages or None),
-        attachments=[seen_from(absolute("."), name) for name in question.attachments or ()] or None,
-    )
+    return StoredQuestion.of(question, question_id, template, finished=question.finished)
 
 
 def as_dict(entry: StoredQuestion) -> dict[str, Any]:
@@ -526,6 +512,54 @@ class Rubrics(BenchmarkContents):
             removed += [entry.rubric, entry.dynamic_rubric]
             self._change(entry, rubric=None, dynamic_rubric=None)
         return sum(rubric is not None for rubric in removed)
+
+
+class ScenarioBuilder(Protocol):
+    def validate(self) -> ScenarioDefinition: ...
+
+
+class Scenarios(BenchmarkContents):
+    """The methods that add and get scenarios, which a benchmark may hold in place of questions."""
+
+    def add_scenario(self, scenario: ScenarioBuilder | ScenarioDefinition) -> None:
+        """Add a `karenina.scenario.Scenario`, or its definition."""
+        checkpoint = self._checkpoint
+        if checkpoint.entries:
+            raise InputError(f"{self.name!r} holds questions, and a benchmark cannot hold scenarios as well")
+        definition = scenario if isinstance(scenario, ScenarioDefinition) else scenario.validate()
+        definition.check()
+        if definition.name in map(name_of, checkpoint.scenarios or ()):
+            raise InputError(f"a scenario named {definition.name!r} already exists. Give this one another name.")
+        checkpoint.scenarios = [*(checkpoint.scenarios or ()), definition]
+        checkpoint.custom_properties |= OF_SCENARIOS
+
+    def get_scenarios(self) -> list[ScenarioDefinition]:
+        return scenarios_of(self._checkpoint)
+
+    def get_scenario(self, name: str) -> ScenarioDefinition:
+        return scenarios_of(replace(self._checkpoint, scenarios=[self._scenario(name)]))[0]
+
+    def remove_scenario(self, name: str) -> None:
+        checkpoint, unwanted = self._checkpoint, self._scenario(name)
+        checkpoint.scenarios = [item for item in checkpoint.scenarios or () if item is not unwanted] or None
+        if not checkpoint.scenarios:
+            checkpoint.custom_properties = {
+                k: v for k, v in checkpoint.custom_properties.items() if k not in OF_SCENARIOS
+            }
+
+    @property
+    def is_scenario_benchmark(self) -> bool:
+        return bool(self._checkpoint.scenarios)
+
+    @property
+    def scenario_count(self) -> int:
+        return len(self._checkpoint.scenarios or ())
+
+    def _scenario(self, name: str) -> ScenarioDefinition | dict[str, Any]:
+        known = {name_of(item): item for item in self._checkpoint.scenarios or ()}
+        if name not in known:
+            raise InputError(f"scenario not found: {name!r}. {self.name!r} has {some_of(known) or 'none'}.")
+        return known[name]
 
 
 def check_template(source: str, question_id: str | None = None) -> None:

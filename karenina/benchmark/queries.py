@@ -21,12 +21,14 @@ from karenina.benchmark.contents import (
     template_problem,
 )
 from karenina.encoding import to_json
-from karenina.exceptions import InputError
+from karenina.exceptions import InputError, raised_by
 from karenina.files import Location, write_bytes
+from karenina.run.scripts import question_of
 from karenina.schemas.entities.question import Question, StoredQuestion, now
 from karenina.schemas.entities.source import placeholder_template
 from karenina.schemas.validation import listing, parse
 from karenina.storage.export_tables import cell
+from karenina.storage.scenarios import scenarios_of
 
 # Finding and counting a benchmark's questions. Results are dicts as `get_question` gives them, in order.
 _FIELDS = tuple(as_whole_dict(StoredQuestion(id="", text="", raw_answer="", template="")))
@@ -302,9 +304,14 @@ class Overview(BenchmarkContents):
 
     def validate(self) -> tuple[bool, str]:
         """Check every template, and that each question's rubrics fit with the global ones."""
-        entries = self._checkpoint.entries.values()
+        scenarios = scenarios_of(self._checkpoint)
+        entries = [
+            *self._checkpoint.entries.values(),
+            *(question_of(n) for each in scenarios for n in each.nodes.values()),
+        ]
         found = ((template_problem(entry), rubric_problem(entry, self._checkpoint)) for entry in entries)
         problems = [problem for pair in found for problem in pair if problem]
+        problems += (problem for scenario in scenarios for problem in raised_by(scenario.check))
         return not problems, listing(problems) or "Benchmark is valid"
 
     def validate_templates(self) -> tuple[bool, list[str]]:

@@ -27,7 +27,7 @@ from karenina.schemas import VerificationConfig, VerificationResult
 from karenina.schemas.entities.rubric import Rubric
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import task_id
-from karenina.storage.export_json import STOPPED_EARLY, api_json
+from karenina.storage.export_json import SCENARIO_RESULTS, STOPPED_EARLY, api_json
 from karenina.storage.export_tables import api_csv
 from karenina.storage.exports import check_format, read_all_but_rows, read_export_metadata, read_rows
 
@@ -217,8 +217,8 @@ class ResultsIOManager:
     @staticmethod
     def load_result_set_from_json(file_path: Location) -> VerificationResultSet:
         rows = list(read_rows(file_path))
-        has_turns = any(row.metadata.scenario_id for row in rows)
-        scenarios = read_all_but_rows(file_path).get("scenario_results") if has_turns else None
+        has_turns = any(row.metadata.scenario_id and not row.turn for row in rows)
+        scenarios = read_all_but_rows(file_path).get(SCENARIO_RESULTS) if has_turns else None
         return VerificationResultSet(results=rows, metadata=read_export_metadata(file_path), scenario_results=scenarios)
 
     @staticmethod

@@ -15,10 +15,15 @@ from karenina.importing.importer import Example, Imported, import_with
 from karenina.importing.options import Options
 from karenina.schemas.validation import some_of
 from karenina.storage.attachments import reaches_outside
+from karenina.storage.scenarios import attachments_of
 
 _EXAMPLES = 3
 _LONGEST_READING = 60
-_WITHOUT_A_CHECK = {"code": "code that gets through its tests", "open-ended": "a judge scores each criterion"}
+_WITHOUT_A_CHECK = {
+    "code": "code that gets through its tests",
+    "open-ended": "a judge scores each criterion",
+    "ungraded": "anything",
+}
 
 
 def import_to(location: str, output: str, options: Options, *, overwrite: bool) -> None:
@@ -35,10 +40,12 @@ def import_to(location: str, output: str, options: Options, *, overwrite: bool) 
         raise InputError(f"{error.message}\nNothing was written.") from error
     imported.benchmark.save(output)
     show_reading(imported)
-    named = (name for entry in imported.checkpoint.entries.values() for name in entry.attachments or ())
+    named = attachments_of(imported.checkpoint)
     if any(reaches_outside(name, files.folder_of(output)) for name in named):
         warn(f"some images or PDFs are outside the folder of {output}, so running it takes --allow-outside-files.")
-    say(f"Saved {counted(len(imported.examples), 'question')} to {output}.")
+    scenarios = imported.checkpoint.scenarios
+    saved = counted(len(scenarios), "conversation") if scenarios else counted(len(imported.examples), "question")
+    say(f"Saved {saved} to {output}.")
     say(f"Next: karenina verify {shlex.quote(output)} --model PROVIDER:NAME")
 
 
@@ -53,6 +60,7 @@ def _show_columns(imported: Imported) -> None:
     roles = imported.roles
     found: dict[str, Sequence[str | None]] = {
         "Sheet": [imported.part],
+        "Turns of": [roles.conversation],
         "Question": [roles.context, roles.question],
         "Options": [roles.choices] if roles.choices else roles.options,
         "Files": roles.files,

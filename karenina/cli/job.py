@@ -30,6 +30,7 @@ from karenina.schemas.validation import some_of
 from karenina.schemas.verification.config import find_preset
 from karenina.storage.exports import check_format
 from karenina.storage.journal import STATE_SUFFIX, claimed
+from karenina.storage.scenarios import name_of
 
 DEFAULT_RUN_NAME = "cli-verification"
 
@@ -67,7 +68,7 @@ def select_questions(checkpoint: BenchmarkData, selection: Selection) -> list[st
     """The ids chosen, in the benchmark's order, or None for no choice. Positions count what the ids leave."""
     if not selection.given():
         return None
-    ids = [entry.id for entry in checkpoint.entries.values() if entry.finished]
+    ids = [*map(name_of, checkpoint.scenarios or ()), *(e.id for e in checkpoint.entries.values() if e.finished)]
     if selection.question_ids is not None:
         ids = _with_ids(ids, selection.question_ids)
     if selection.questions is not None:

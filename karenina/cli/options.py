@@ -148,6 +148,9 @@ class Layout(OptionGroup):
     id_column: str | None = option("--id-column", "The column of question ids.")
     keywords_column: str | None = option("--keywords-column", "The column of keywords.")
     context_column: str | None = option("--context-column", "A column of text to put before each question.")
+    conversation_column: str | None = option(
+        "--conversation-column", "Rows that share this are one conversation's turns."
+    )
     image_column: list[str] | None = option(
         "--image-column", "A column of images or PDFs to send with each question. Repeatable.", metavar="NAME"
     )

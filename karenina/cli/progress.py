@@ -57,7 +57,8 @@ class _Progress:
         so_far = f"{tally.done:,}/{tally.total:,} ({tally.done / tally.total:.0%})"
         if not rate:
             return f"{so_far}  no new row in {timedelta(seconds=round(self.seconds))}"
-        return f"{so_far}  {pace(rate, 'rows')}  {timedelta(seconds=round(tally.pending / rate))} left"
+        noun = "conversations" if self._run.plan.setup.has_scenarios else "rows"
+        return f"{so_far}  {pace(rate, noun)}  {timedelta(seconds=round(tally.pending / rate))} left"
 
     @property
     def seconds(self) -> float:

@@ -9,12 +9,13 @@ import typer
 
 from karenina import files
 from karenina.analysis.conclusions import Conclusions, DisputedAnswer, Suspect, conclusions_from
+from karenina.analysis.conversations import PathCount
 from karenina.analysis.html import check_destination
 from karenina.analysis.labels import Relabelled
 from karenina.analysis.report import Report, build_report
 from karenina.analysis.rows import RowSource, pool, source_at
 from karenina.analysis.scores import RANGE_LEGEND, Rate, replicate_rates
-from karenina.analysis.traits import TraitScore
+from karenina.analysis.traits import TraitComparison, TraitScore
 from karenina.cli.options import Gating, LabelSheets, ReportOutput
 from karenina.cli.terminal import note, say, table
 from karenina.display import counted, opening, percent, span
@@ -28,7 +29,7 @@ _STDOUT = "-"
 _MOST_LISTED = 10
 _MOST_KEYWORDS = 20
 _LONGEST_CELL = 60
-_IF_ANY = ("range", "no score")
+_IF_ANY = ("range", "no score", "no outcome")
 
 
 def report(locations: Sequence[str], written: ReportOutput, gating: Gating, labels: LabelSheets) -> None:
@@ -94,19 +95,23 @@ def show_conclusions(run: RowSource) -> None:
         say(sentence)
     if (more := len(findings) - _MOST_LISTED) > 0:
         say(f"and {counted(more, 'more comparison')} in the report")
+    _conversations(found)
     _traits(found)
-    if findings or found.traits:
+    if findings or found.traits or found.paths:
         say()
 
 
 def _print(found: Conclusions) -> None:
     about = ", ".join(filter(None, [found.benchmark, found.dates]))
-    say(f"{counted(found.rows, 'row')} on {counted(found.questions, 'question')}" + f" ({about})" * bool(about))
+    say(f"{counted(found.rows, 'row')} on {counted(found.questions, found.noun)}" + f" ({about})" * bool(about))
     for remark in found.notes:
         say(remark)
+    _conversations(found)
+    _compared(found, found.outcome_comparisons)
     for section in (_scores, _labels, _unanswered, _comparisons, _replicates, _agreement, _keywords, _traits):
         section(found)
-    for section in (_trait_comparisons, _suspects, _usage, _gate):
+    _compared(found, found.trait_comparisons)
+    for section in (_suspects, _usage, _gate):
         section(found)
 
 
@@ -182,7 +187,7 @@ def _gate(found: Conclusions) -> None:
         say(sentence)
 
 
-def _pair(found: Conclusions, score: Rate | TraitScore) -> list[str]:
+def _pair(found: Conclusions, score: Rate | TraitScore | PathCount) -> list[str]:
     return [found.labels[score.answerer], found.labels[score.judge]]
 
 
@@ -201,7 +206,7 @@ def _short(text: str | None) -> str:
 def _scores(found: Conclusions) -> None:
     header = ["answerer", "judge", "pass rate", "95% CI", "passed", "unscored", "pending", "range"]
     _section(
-        "Scores",
+        "Scores" if found.noun == "question" else "Turns",
         header,
         (
             [*_pair(found, s), *_rate(s), s.unscored, s.pending, _range(s.rate_min, s.rate_max)]
@@ -231,10 +236,8 @@ def _comparisons(found: Conclusions) -> None:
             error = (
                 f"; standard error {100 * pair.standard_error:.2f} points" if pair.standard_error is not None else ""
             )
-            say(
-                f"  {counted(pair.questions, 'question')} that both have scored, split {wins}{error}; {pair.test} test",
-                "dim",
-            )
+            both = counted(pair.questions, "conversation" if found.paths else "question")
+            say(f"  {both} that both have scored, split {wins}{error}; {pair.test} test", "dim")
             if pair.allowed_gap and pair.allowed_gap not in pair.conclusion:
                 say(f"  unscored and pending rows allow a lead of {pair.allowed_gap}", "dim")
             for sequel in pair.sequels:
@@ -288,9 +291,24 @@ def _keywords(found: Conclusions) -> None:
     _more(len(sizes), _MOST_KEYWORDS, "keyword")
 
 
-def _traits(found: Conclusions) -> None:
-    scores = sorted(found.traits, key=lambda score: score.trait)
+def _conversations(found: Conclusions) -> None:
+    header = ["outcome", "answerer", "judge", "score", "95% CI", "conversations", "no outcome", "range"]
+    _section("Outcomes", header, _trait_rows(found, found.outcomes), names=3)
+    shown = sorted(found.paths, key=lambda way: -way.conversations)[:_MOST_KEYWORDS]
     rows = (
+        [*_pair(found, way), way.in_words, f"{way.conversations:,}/{way.of:,}"] for way in found.paths if way in shown
+    )
+    _section("Paths", ["answerer", "judge", "path", "conversations"], rows, names=3)
+    _more(len(found.paths), _MOST_KEYWORDS, "path")
+
+
+def _traits(found: Conclusions) -> None:
+    rows = _trait_rows(found, sorted(found.traits, key=lambda score: score.trait))
+    _section("Rubric", ["trait", "answerer", "judge", "score", "95% CI", "rows", "no score", "range"], rows, names=3)
+
+
+def _trait_rows(found: Conclusions, scores: Iterable[TraitScore]) -> Iterable[Sequence[object]]:
+    return (
         [
             _short(s.trait),
             *_pair(found, s),
@@ -302,11 +320,10 @@ def _traits(found: Conclusions) -> None:
         ]
         for s in scores
     )
-    _section("Rubric", ["trait", "answerer", "judge", "score", "95% CI", "rows", "no score", "range"], rows, names=3)
 
 
-def _trait_comparisons(found: Conclusions) -> None:
-    pairs = sorted(found.trait_comparisons, key=lambda pair: pair.higher is None)
+def _compared(found: Conclusions, comparisons: Sequence[TraitComparison]) -> None:
+    pairs = sorted(comparisons, key=lambda pair: pair.higher is None)
     has_judges = len({pair.judge for pair in pairs}) > 1
     for pair in pairs[:_MOST_KEYWORDS]:
         say(pair.conclusion + f" (Judge: {found.labels[pair.judge]})" * has_judges)

@@ -3,14 +3,25 @@
 import shlex
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from functools import partial
+from itertools import groupby, islice
 
 from karenina import files
-from karenina.analysis.rows import ReportRow, answer_text, pool, report_row, short_names, source_at, superseded
+from karenina.analysis.conversations import conversations_of
+from karenina.analysis.rows import (
+    ReportRow,
+    answer_text,
+    is_numbered,
+    pool,
+    report_row,
+    short_names,
+    source_at,
+    superseded,
+)
 from karenina.analysis.selection import Selection, answers_in, with_answer
-from karenina.analysis.verdicts import fields_of, in_full, reasoning_of, reasons_of, traits_of
+from karenina.analysis.verdicts import ending_of, fields_of, in_full, reasoning_of, reasons_of, traits_of
 from karenina.cli.terminal import labelled, note, out, say, warn
 from karenina.display import counted, opening, shortened
 from karenina.exceptions import InputError, StorageError
@@ -38,7 +49,7 @@ def show(locations: Sequence[str], selection: Selection, count: int | None, *, f
         _Follower(output, selection).follow(USUAL_COUNT if count is None else count)
         return
     pooled = pool([source_at(location) for location in dict.fromkeys(locations)])
-    chosen = selection.of(pooled)
+    chosen = _whole_conversations(selection.of(pooled), pooled.rows)
     names = short_names({name for row in pooled.rows for name in (row.answerer, row.judge)})
     shown = chosen[: USUAL_COUNT if count is None else count or None]
     for start in range(0, len(shown), _ANSWERS_A_PASS):
@@ -50,9 +61,20 @@ def show(locations: Sequence[str], selection: Selection, count: int | None, *, f
             print_answer([(row, details[id(row)]) for row in rows], names, is_whole=bool(selection.ids))
     for source in (source for source in pooled.sources if source.is_superseded):
         warn(superseded(source))
-    total = counted(len(answers_in(pooled.rows)), "answer")
+    every = _whole_conversations(list(answers_in(pooled.rows).values()), pooled.rows)
+    total = counted(len(every), "conversation" if any(row.turn for row in pooled.rows[:1]) else "answer")
     more = f" These are the first {len(shown):,}. For all, add: -n 0" * (len(shown) < len(chosen))
     note(f"Found {len(chosen):,} of {total}.{more}" + " The run has ended, so there is nothing to follow." * follow)
+
+
+def _whole_conversations(answers: list[list[ReportRow]], rows: Sequence[ReportRow]) -> list[list[ReportRow]]:
+    """The answers, with all the rows of a conversation in place of any turn of it."""
+    conversations = defaultdict(list)
+    for row in (row for row in rows if row.turn):
+        conversations[row.question.scenario, row.answerer, row.replicate].append(row)
+    firsts = (own[0] for own in answers if own[0].turn)
+    chosen = dict.fromkeys((row.question.scenario, row.answerer, row.replicate) for row in firsts)
+    return [*(own for own in answers if not own[0].turn), *(conversations[key] for key in chosen)]
 
 
 def _has_begun(output: str) -> bool:
@@ -66,23 +88,41 @@ def _has_begun(output: str) -> bool:
 
 
 def print_answer(judged: _Judged, names: Mapping[str, str], *, is_whole: bool = False) -> None:
-    def text(whole: str) -> str:
-        return whole if is_whole else shortened(whole, _LONGEST_TEXT)
+    """Print one answer's rows, or those of a conversation: once for each path that its judges took."""
+    (first, own), text = judged[0], str if is_whole else partial(shortened, most=_LONGEST_TEXT)
+    whose = names[first.answerer] + f", replicate {first.replicate}" * bool(own.metadata.replicate)
+    if not first.turn:
+        say(f"{first.question.id}  ({whose})", "bold")
+        _print_turn(judged, names, text)
+        say()
+        return
+    details, paths = {id(row): detail for row, detail in judged}, defaultdict(list)
+    for turns in conversations_of(row for row, _ in judged):
+        paths[turns[-1].question.path].append(turns)
+    for path, of_judges in paths.items():
+        say(f"{first.question.scenario}  ({whose})", "bold")
+        for number, rows in enumerate(zip(*of_judges, strict=False), 1):
+            say(f"Turn {number}" + f": {rows[0].question.path[-1]}" * (not is_numbered(path)), "underline")
+            _print_turn([(row, details[id(row)]) for row in rows], names, text)
+        say()
 
+
+def _print_turn(judged: _Judged, names: Mapping[str, str], text: Callable[[str], str]) -> None:
     first = with_answer([row for row, _ in judged])
     own = next(detail for row, detail in judged if row is first)
-    replicate = f", replicate {first.replicate}" * bool(own.metadata.replicate)
-    say(f"{first.question.id}  ({names[first.answerer]}{replicate})", "bold")
     labelled("Question", text(first.question.text))
     labelled("Expected", text(first.question.expected or ""))
     labelled("Answer", text(answer_text(own.answer)) or "(none)")
     for row, detail in judged:
-        labelled("Verdict", f"{row.outcome.replace('_', ' ')}, by {names[row.judge]}", _STYLES.get(row.outcome, "bold"))
+        if row.outcome is not Outcome.RUBRIC_ONLY or row.traits or not row.turn:
+            verdict = f"{row.outcome.replace('_', ' ')}, by {names[row.judge]}"
+            labelled("Verdict", verdict, _STYLES.get(row.outcome, "bold"))
         labelled("Read", text("\n".join(_readings(row, detail))))
         labelled("Why", text("\n".join(reasons_of(row, detail))))
         labelled("Judge", text("\n".join(f"On {subject}: {said}" for subject, said in reasoning_of(detail))))
         labelled("Traits", text("\n".join(f"{name}: {score}" for name, score in traits_of(row))))
-    say()
+        ending = [f"{name}: {value}" if at else value for at, (name, value) in enumerate(ending_of(row))]
+        labelled("Ended", text("\n".join(ending)))
 
 
 def _readings(row: ReportRow, detail: RowInFull) -> Iterator[str]:
@@ -97,7 +137,8 @@ def _readings(row: ReportRow, detail: RowInFull) -> Iterator[str]:
 
 def show_failures(lines: Iterable[bytes], wrong: int, output: str | None) -> None:
     """A few wrong rows in brief, out of so many, and the command that shows the rest."""
-    details = [detail for line in lines if (detail := read_summary(line, RowInFull))]
+    rows = (detail for line in lines if (detail := read_summary(line, RowInFull)) and detail.outcome is Outcome.WRONG)
+    details = [next(own) for _, own in groupby(rows, lambda detail: detail.task_key)]
     say(f"Wrong, {len(details)} of {counted(wrong, 'row')}:" if len(details) < wrong else "Wrong:")
     for detail in details:
         row, answer = report_row(detail), " ".join(answer_text(detail.answer).split())
@@ -150,16 +191,18 @@ class _Follower:
 
     def _chosen(self, answers: Iterable[list[int]]) -> Iterator[_Judged]:
         for triples in answers:
-            details = [detail for line in self._reader.lines(triples) if (detail := read_summary(line, RowInFull))]
+            details = [
+                detail
+                for line in self._reader.lines(dict.fromkeys(triples))
+                if (detail := read_summary(line, RowInFull))
+            ]
             if self._takes(judged := [(report_row(detail), detail) for detail in details]):
                 yield judged
 
     def _takes(self, judged: _Judged) -> bool:
-        return (
-            bool(judged)
-            and self._selection.takes([row for row, _ in judged])
-            and self._selection.finds(judged[0][0], answer_text(judged[0][1].answer))
-        )
+        selection, texts = self._selection, {row.unit: answer_text(detail.answer) for row, detail in judged}
+        answers = answers_in(row for row, _ in judged).items()
+        return any(selection.takes(rows) and selection.finds(rows[0], texts[unit]) for unit, rows in answers)
 
     def _print_the_last(self) -> None:
         """The rows that were saved after the last look are now only in the export."""

@@ -30,6 +30,7 @@ from karenina.schemas.validation import parse
 from karenina.schemas.verification.config import find_preset, read_preset_config
 from karenina.storage.attachments import checked_bytes, reaches_outside
 from karenina.storage.checkpoint import load_checkpoint
+from karenina.storage.scenarios import attachments_of
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ def _stage_attachments(command: Command, location: str, copy: Path) -> None:
     if is_table(copy):
         named = _attachments_of_table(copy, top, command.values)
     elif b'"attachments"' in copy.read_bytes():
-        named = [name for entry in load_checkpoint(location).entries.values() for name in entry.attachments or ()]
+        named = attachments_of(load_checkpoint(location))
     else:
         return
     for name in dict.fromkeys(name for name in named if name.startswith("/")):

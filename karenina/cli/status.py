@@ -38,7 +38,7 @@ from karenina.schemas.config.secrets import MASK, lacks_secrets, masked_command
 from karenina.schemas.results import Outcome
 from karenina.schemas.results.failure import SPENT_TOKENS, in_words
 from karenina.schemas.run import task_id
-from karenina.schemas.setup import RunModel, Setup
+from karenina.schemas.setup import Outline, Setup
 from karenina.schemas.usage import Spend
 from karenina.schemas.verification import ModelIdentity, VerificationResult
 from karenina.schemas.verification.result_components import TaskKey
@@ -51,15 +51,18 @@ from karenina.storage.saved_run import SavedRun, is_finished, load_saved_run, st
 _MANY_CALLS = 200
 
 
-def headline(tally: Tally, backlog: Backlog) -> str:
-    return f"Plan  {counted(tally.total, 'triple')}: {tally.done:,} saved, {backlog.triples:,} to run"
+def headline(plan: Plan, tally: Tally, backlog: Backlog) -> str:
+    total = counted(tally.total, "conversation" if plan.setup.has_scenarios else "triple")
+    return f"Plan  {total}: {tally.done:,} saved, {backlog.triples:,} to run"
 
 
 def show_plan(run: Run) -> None:
     job, backlog = run.job, run.backlog
-    say(headline(run.tally, backlog) + (f" {_how(run)}" if backlog.triples else ""))
+    say(headline(run.plan, run.tally, backlog) + (f" {_how(run)}" if backlog.triples else ""))
     if taken := _taken_over(run.takeover):
         say(f"      {taken}")
+    if turns := run.tally.pending and run.plan.setup.has_scenarios and run.tally.answers_bought:
+        say(f"      Has {counted(turns, 'answer')} already, to use wherever the same is asked.")
     if backlog.given or run.plan.prior:
         say(f"      {_reuse(run)}")
     show_unscored_rubric(job, run.plan)
@@ -98,7 +101,7 @@ def _warn_of_earlier(output: str, standing: ExportStatus) -> None:
 
 
 def show_unscored_rubric(job: Job, plan: Plan) -> None:
-    if job.prior or job.resumes or "evaluation_mode" in job.config.model_fields_set:
+    if job.prior or job.resumes or plan.setup.has_scenarios or "evaluation_mode" in job.config.model_fields_set:
         return
     own = (rubric for question in plan.questions for rubric in (question.rubric, question.dynamic_rubric))
     rubrics = (job.checkpoint.global_rubric, job.checkpoint.global_dynamic_rubric, *own)
@@ -128,7 +131,7 @@ def show_estimate(job: Job) -> None:
         say(f"{job.output} already holds this run, complete. There would be no call.")
         return
     plan, reader, backlog = found
-    say(headline(reader.tally, backlog))
+    say(headline(plan, reader.tally, backlog))
     if backlog.given:
         say(f"      Reuses {counted(backlog.given, 'answer')}.")
     show_unscored_rubric(job, plan)
@@ -145,7 +148,10 @@ def show_estimate(job: Job) -> None:
         say("The run has sent batches. What they hold is counted here, but will not be bought again.")
     sure, possible = backlog.calls.total(), backlog.possible_calls.total()
     if possible:
-        say(f"{possible:,} of these calls are made only where the judge's view has changed.")
+        where = "on the longest paths" if plan.setup.has_scenarios else "where the judge's view has changed"
+        say(f"{possible:,} of these calls are made only {where}.")
+    if possible and plan.setup.has_scenarios and len(plan.setup.judges) > 1:
+        say("Where judges take different paths, each path needs answers of its own, beyond these.")
     ahead = f"{sure:,} to {sure + possible:,} calls" if possible else counted(sure, "call")
     say(f"{ahead} ahead. This was a dry run: nothing was called or written.")
 
@@ -184,12 +190,14 @@ _LONGEST_QUESTION = 50
 
 
 def show_summary(run: Run, ending: Ending, output: str) -> None:
-    show_tally(run.plan.setup, run.tally)
+    show_tally(run.plan, run.tally)
     if any(counts[SPENT_TOKENS] for counts in run.tally.causes().values()):
         say(_token_advice(run))
     if run.plan.setup.extension == "regrade":
         _show_flips(run)
-    if run.tally.done and (run.tally.early_stop or run.tally.kept + run.tally.total <= _MOST_CONCLUDED):
+    if run.tally.done and (
+        run.tally.early_stop or run.tally.kept + max(run.tally.total, run.tally.rows) <= _MOST_CONCLUDED
+    ):
         _show_conclusions(run)
     if run.tally.first_wrong:
         _show_failures(run, output)
@@ -201,7 +209,7 @@ def show_summary(run: Run, ending: Ending, output: str) -> None:
 
 def _show_conclusions(run: Run) -> None:
     setup = run.plan.setup
-    if len(setup.answerers) > 1 or setup.config.rubric_enabled or run.tally.early_stop:
+    if len(setup.answerers) > 1 or setup.has_scenarios or setup.config.rubric_enabled or run.tally.early_stop:
         from karenina.analysis.rows import RowSource
         from karenina.cli.report import show_conclusions
 
@@ -224,7 +232,7 @@ def _show_tracebacks(run: Run) -> None:
     for triple in run.tally.pending_reasons:
         model = run.plan.setup.answerers[run.plan.grid.place(run.plan.grid.split(triple)[0]).answerer]
         if model.config.interface == "function" and model.number not in shown:
-            about = VerificationResult.model_validate_json(next(run.reader.lines([triple]))).metadata
+            about = VerificationResult.model_validate_json([*run.reader.lines([triple])][-1]).metadata
             if traceback := about.failure and (about.failure.details or {}).get("traceback"):
                 shown.add(model.number)
                 note(f'\n{model.identity.label} failed on "{opening(about.question_text, 80)}":\n{traceback}\n')
@@ -239,7 +247,8 @@ def show_causes(tally: Tally, already_said: Sequence[str] = ()) -> None:
             say(line)
 
 
-def show_tally(setup: Setup, tally: Tally) -> None:
+def show_tally(plan: Outline, tally: Tally) -> None:
+    setup = plan.setup
     say()
     header = ["answerer", "judge", "passed", "wrong", "unscored", "pending", "pass rate", "95% CI", "range"]
     unrated = sum(each[Outcome.RUBRIC_ONLY] for each in tally.outcomes().values())
@@ -253,18 +262,27 @@ def show_tally(setup: Setup, tally: Tally) -> None:
     table(header, (row[: len(header)] for row in rows), names=2)
     if "range" in header:
         say(RANGE_LEGEND, "dim")
-    if unrated and not is_unrated:
+    if plan.state.has_scenarios:
+        say(
+            "These count turns"
+            + f", apart from {unrated:,} that are not graded" * bool(unrated and not is_unrated)
+            + "."
+            + " Only pending counts conversations." * bool(tally.pending)
+        )
+    elif unrated and not is_unrated:
         say(f"Not in the pass rates: {counted(unrated, 'row')} with criteria and no right answer.")
     for line in _unanswered(setup, tally):
         say(line)
     say()
     if spent := [
-        _tokens(model, spend)
-        for model, spend in zip(setup.models, tally.spend, strict=False)
-        if spend != Spend()
-        if model.config.interface not in APPS
+        *(
+            _tokens(model.identity.label, model.role, spend)
+            for model, spend in zip(setup.models, tally.spend, strict=False)
+            if spend != Spend() and model.config.interface not in APPS
+        ),
+        *(_tokens(*model, spend) for model, spend in tally.node_spend.items()),
     ]:
-        total = [["total", "", "", "", _cost(tally.spend)]] if tally.dollars and len(spent) > 1 else []
+        total = [["total", "", "", "", _cost(tally.spends)]] if tally.dollars and len(spent) > 1 else []
         table(["model", "role", "tokens in", "tokens out", "cost"], spent + total, names=2)
         say()
 
@@ -279,6 +297,9 @@ def suggest_a_judge(run: Run, output: str, typed: Sequence[str]) -> None:
     """The command that has a judge settle what code could not. It reaches the judge as it does the first answerer."""
     setup = run.plan.setup
     if not (run.tally.unscored[NEEDS_A_JUDGE] and all(judge.is_no_judge for judge in setup.judges)):
+        return
+    if setup.has_scenarios:
+        say("To have a judge settle those turns, repeat the command with --judge PROVIDER:NAME. The answers are kept.")
         return
     model, (stem, suffix) = setup.answerers[0].config, posixpath.splitext(output)
     route = ["--parsing-provider", model.model_provider or "PROVIDER"]
@@ -357,13 +378,13 @@ def _scores(setup: Setup, tally: Tally, *, counts_unrated: bool) -> Iterator[lis
         ]
 
 
-def _tokens(model: RunModel, spend: Spend) -> list[str]:
+def _tokens(model: str, role: str, spend: Spend) -> list[str]:
     def shown(count: int) -> str:
         if spend.uncounted:
             return f"at least {count:,}" if count else "unknown"
         return amount(count, is_estimate=bool(spend.estimated))
 
-    return [model.identity.label, model.role, shown(spend.input_tokens), shown(spend.output_tokens), _cost([spend])]
+    return [model, role, shown(spend.input_tokens), shown(spend.output_tokens), _cost([spend])]
 
 
 def _cost(spends: Sequence[Spend]) -> str:
@@ -403,7 +424,7 @@ def show_status(state_location: str, *, tasks: bool, questions: bool, as_json: b
     say(f"Progress   {tally.done:,} of {tally.total:,} triples ({_percent(reader):g}%), {tally.pending:,} pending")
     say(f"Benchmark  {state.benchmark_path or 'not saved'}\nOutput     {saved.output or 'none'}")
     say(f"Started    {state.created_at}\nUpdated    {state.last_updated_at}\nReplicates {state.replicate_count}")
-    show_tally(saved.outline().setup, tally)
+    show_tally(saved.outline(), tally)
     show_causes(tally)
     if batches:
         lines = ([b["id"] or "not confirmed", b["model"], b["sent_at"], b["requests"]] for b in batches)

@@ -179,7 +179,7 @@ def _conclude(
     run: Run, ending: Ending, output: str, hint: str, typed: Sequence[str], *, strict: bool, is_exported: bool
 ) -> None:
     if not run.tally.pending:
-        say(f"Saved {counted(run.tally.kept + run.tally.done, 'result')} to {output}.")
+        say(f"Saved {counted(run.tally.kept + run.tally.rows, 'result')} to {output}.")
         if check_format(output) != "csv":  # A CSV file does not hold whole rows, so nothing reads it back.
             suggest_a_judge(run, output, typed)
             if run.tally.total < run.plan.state.total_tasks:
@@ -229,6 +229,9 @@ def _lost(run: Run) -> str:
 
 
 def _saved(run: Run) -> str:
+    if run.plan.setup.has_scenarios:
+        tally = run.tally
+        return f"{tally.done:,} of {counted(tally.total, 'conversation')} saved, and {counted(tally.rows, 'turn')}."
     waiting = sum(map(run.reader.index.has_answer, filter(run.reader.index.open_triples, run.backlog.units)))
     answers = f", and {counted(waiting, 'answer')} not yet judged" if waiting else ""
     return f"{run.tally.done:,} of {counted(run.tally.total, 'result')} saved{answers}."

@@ -111,6 +111,10 @@ def first_form(benchmark: str, options: RunOptions, *, is_advanced: bool) -> For
     job = read_job(benchmark, config, options.table_options())
     checkpoint, config = job.checkpoint, job.config
     ids = select_questions(checkpoint, replace(options.selection, questions=None))
+    if checkpoint.scenarios:
+        raise InputError(
+            f"{benchmark}: holds conversations, which --interactive does not offer. Give --model or --preset."
+        )
     entries = checkpoint.entries
     offered = [entries[name] for name in ids] if ids else [entry for entry in entries.values() if entry.finished]
     if not offered:

@@ -425,8 +425,9 @@ class OpenWork:
     def has_work(self, unit: int) -> bool:
         if self._writer.index.has_answer(unit):
             return bool(self._live_triples(unit))
-        # Answers go on when a judge has stopped, and wait in the journal for it.
-        return self.answerer_of(unit) not in self.stopped and bool(self._open_triples(unit))
+        # Answers go on when a judge has stopped, and wait in the journal for it. A conversation needs its verdicts.
+        triples = self._live_triples(unit) if self._handler.setup.has_scenarios else self._open_triples(unit)
+        return self.answerer_of(unit) not in self.stopped and bool(triples)
 
     def assignment(self, unit: int, *, suspect: bool) -> Assignment:
         return self._assignment(unit, self._live_triples(unit), suspect=suspect)
@@ -440,9 +441,13 @@ class OpenWork:
         position, answer = self._grid.place(unit), self._writer.answer_of(unit)
         history = {judge: rows for judge, triple in triples.items() if any(rows := self._writer.history_of(triple))}
         replies = list(map(self._log.read, self._replies.of(unit))) if self._replies else ()
-        return Assignment(
+        lent = Assignment(
             unit, position, self._questions[position.question], triples, answer, history, suspect, replies
         )
+        if not self._handler.setup.has_scenarios:
+            return lent
+        turns = {judge: self._writer.turn_rows_of(triple) for judge, triple in triples.items()}
+        return lent._replace(turn_answers=self._writer.turn_answers_of(unit), turn_rows=turns)
 
     def _open_triples(self, unit: int) -> dict[int, int]:
         triples = self._writer.index.open_triples(unit)

@@ -8,7 +8,7 @@ import asyncio
 import pickle
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -18,12 +18,14 @@ from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.results.failure import Outcome
 from karenina.schemas.run import GridPosition
 from karenina.schemas.setup import Setup
+from karenina.storage.rows import TurnSummary
 
 
 class AnswerLine(NamedTuple):
     unit: int
     digest: int
     data: bytes
+    turn: str | None = None
 
 
 class RowLine(NamedTuple):
@@ -36,6 +38,7 @@ class RowLine(NamedTuple):
     """Pending, but not to be tried again before the next resume."""
     awaits_batch: bool = False
     """There is no row yet. `data` has the calls that its unit wants from a batch, if this line is the one to say."""
+    turn: TurnSummary | None = None
 
 
 @dataclass(slots=True)
@@ -144,6 +147,9 @@ class Assignment(NamedTuple):
     """A lane died holding this unit."""
     replies: Sequence[bytes] = ()
     """What batches have given it so far."""
+    turn_answers: Sequence[bytes] = ()
+    turn_rows: Mapping[int, Sequence[bytes]] | None = None
+    """For a scenario: the answers that its turns have, and each open judge's final rows."""
 
 
 class Output(Protocol):

@@ -105,19 +105,22 @@ class JournalWriter:
         return sum(queue.end - queue.durable_end for queue in (self.answers, self.rows))
 
     def add_answer(self, line: AnswerLine) -> None:
-        if not self.index.has_answer(line.unit):
-            self.index.note_answer(line.unit, line.digest, self.answers.add(line.data))
+        if not self.index.digest_of(line.unit, line.turn):
+            self.index.note_answer(line.unit, line.turn, line.digest, self.answers.add(line.data))
 
     def add_row(self, line: RowLine) -> None:
         unit, _ = self.index.grid.split(line.triple)
-        if not self.index.is_open(line.triple) or line.answer_digest != self.index.digests[unit]:
+        stored = self.index.digest_of(unit, line.turn.asked if line.turn else None)
+        if not self.index.takes(line.triple, line.turn) or line.answer_digest != stored:
             return
         if line.outcome is Outcome.PENDING:
             # One row says why a triple is pending. One for each unpaid try would make the journal grow with the outage.
             if line.triple in self._has_pending_row and not line.is_paid_for:
                 return
             self._has_pending_row.add(line.triple)
-        self.index.note_row(line.triple, line.outcome, self.rows.add(line.data))
+        else:
+            self._has_pending_row.discard(line.triple)
+        self.index.note_row(line.triple, line.turn, line.outcome, self.rows.add(line.data))
         if self.unsaved_bytes >= FULL_BYTES:
             self.hurry()
 
@@ -128,6 +131,12 @@ class JournalWriter:
     def history_of(self, triple: int) -> tuple[bytes | None, bytes | None]:
         prior, last_try = self.index.priors[triple], self.index.rows[triple]
         return self._journal.prior.read(prior) if prior else None, self.rows.read(last_try) if last_try else None
+
+    def turn_answers_of(self, unit: int) -> list[bytes]:
+        return [self.answers.read(answer.span) for answer in self.index.turn_answers.get(unit, {}).values()]
+
+    def turn_rows_of(self, triple: int) -> list[bytes]:
+        return list(map(self.rows.read, self.index.turns_of(triple).spans))
 
     def hurry(self) -> None:
         self._hurry.set()

@@ -38,7 +38,7 @@ from karenina.schemas.entities.source import is_placeholder
 from karenina.schemas.messages import GAVE_UP, NoFinalMessageError
 from karenina.schemas.results.failure import Failure, FailureCategory, FailureGroup
 from karenina.schemas.run import FILTERED, Answer
-from karenina.schemas.setup import Setup
+from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.verification.result_components import VerificationResult
 
 # A question's units are lent close together, so a small cache serves them all, and memory stays flat.
@@ -51,26 +51,26 @@ class Grader:
     def __init__(self, setup: Setup, models: Sequence[Model]) -> None:
         self._setup, self._models = setup, models
         self._trait_models = [models[model.number] for model in setup.trait_models]
-        self._exams = [None if judge.is_no_judge else Exam() for judge in setup.judges]
-        self._user_code = UserCode()
+        self._exams = [None if model.is_no_judge else Exam() for model in setup.models]
+        self.user_code = UserCode()
         self._template = lru_cache(_CACHED_TEMPLATES)(_template_or_failure)
 
     async def template_of(self, question: StoredQuestion) -> Template | Failure | None:
         """The question's template, or why it cannot be used. None if only the rubric is scored."""
         if self._setup.config.evaluation_mode == "rubric_only" or question.is_open_ended:
             return None
-        return await self._user_code.run(self._template, question.template)
+        return await self.user_code.run(self._template, question.template)
 
     async def grade(
         self,
         unit: Unit,
         answer: Answer | NoAnswer | None,
         template: Template | Failure | None,
-        judge: int,
+        model: RunModel,
         history: History,
     ) -> VerificationResult:
         """One judge's row. Whatever goes wrong is a failure in the row."""
-        setup, model, started = self._setup, self._setup.judges[judge], time.monotonic()
+        setup, started = self._setup, time.monotonic()
         if history.last_try and awaits_confirmation(history.last_try, setup):
             # Its first try has already reported what it cost.
             return self._finished(history.last_try.model_copy(update={"bought": None, "lost": None}), history)
@@ -88,7 +88,9 @@ class Grader:
             replacements, earlier = setup.prompts.replace or {}, history.earlier(setup, model)
             caller, instructions = self._models[model.number], model.config.system_prompt
             asked = Judge(caller, meter, instructions, cache, replacements, unit.question.id)
-            case = Case(unit, answer, template, asked, self._user_code, self._trait_models, self._exams[judge], earlier)
+            case = Case(
+                unit, answer, template, asked, self.user_code, self._trait_models, self._exams[model.number], earlier
+            )
             findings = await examine(case)
         row = build_row(unit, model, answer, findings, meter, time.monotonic() - started)
         row.lost, row.readings = lost, history.readings(setup) | cache.kept or None
@@ -262,6 +264,8 @@ async def _template(case: Case, found: Findings) -> Findings:
 
 async def _verified(case: Case, template: Template, filled: BaseAnswer) -> tuple[Verdict, str | None]:
     """The template's verdict, and why the answer's code failed its tests, if it did."""
+    if case.unit.turn:
+        filled._scenario_context = case.unit.turn.results
     verify = verify_semantically if "SemanticMatch" in case.question.template else _verify
     if not template.code_tests:
         return await verify(case, template, filled), None

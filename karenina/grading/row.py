@@ -6,8 +6,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias, TypeVar
 
+import msgspec
+
 from karenina import failures
 from karenina.answering import Unit
+from karenina.engine.messages import RowLine
 from karenina.grading.case import AgenticParse, Findings
 from karenina.grading.template import Verdict
 from karenina.models.types import Meter
@@ -29,6 +32,7 @@ from karenina.schemas.verification.result_components import (
     VerificationResultTemplate,
     stages_of,
 )
+from karenina.storage.rows import TurnSummary
 
 _NO_ANSWER = Answer(trace="", bought=False)
 _RETRY_KINDS = ("connection", "timeout", "rate_limit", "server_error")
@@ -59,6 +63,15 @@ def crashed_row(unit: Unit, judge: RunModel, answer: Answer | None) -> Verificat
     return build_row(unit, judge, answer, Findings(failure=failure), Meter(), 0.0)
 
 
+def row_line(setup: Setup, triple: int, answer_digest: int, row: VerificationResult) -> RowLine:
+    failure = row.metadata.failure
+    # Like a row that was paid for, one in doubt must be stored: its next try starts from it.
+    is_paid_for = bool(row.bought or row.lost) or failures.is_doubted(row, setup)
+    is_deferred = bool(failure and failure.is_deferred)
+    turn = msgspec.convert(row.turn.model_dump(), TurnSummary) if row.turn else None
+    return RowLine(triple, row.outcome, answer_digest, row.to_line(), is_paid_for, is_deferred, turn=turn)
+
+
 def defer_if_unread(row: VerificationResult) -> None:
     """Leave a row pending if it has an answer that the judge could not read."""
     failure = row.metadata.failure
@@ -79,6 +92,8 @@ def _metadata(
         Caveat.PARSE_DECISION_MALFORMED: findings.agentic and findings.agentic.is_malformed,
         Caveat.RETRIES_USED: retries,
     }
+    turn = unit.turn
+    place = (turn.scenario, turn.path[-1], len(turn.path) - 1) if turn else (None, None, None)
     return VerificationResultMetadata(
         question_id=question.id,
         template_id=template_id(question.template),
@@ -99,13 +114,17 @@ def _metadata(
         execution_time=answer.seconds + seconds,
         timestamp=timestamp,
         result_id=VerificationResultMetadata.compute_result_id(
-            question.id, answerer.identity, judge.identity, timestamp, replicate
+            question.id, answerer.identity, judge.identity, timestamp, replicate, *place
         ),
         run_name=unit.setup.run_name,
         replicate=replicate,
         few_shot_enabled=bool(unit.examples),
         few_shot_example_count=len(unit.examples),
         evaluation_mode="rubric_only" if question.is_open_ended else unit.setup.config.evaluation_mode,
+        scenario_id=place[0],
+        scenario_node=place[1],
+        scenario_turn=place[2],
+        scenario_path=turn.path if turn else None,
     )
 
 
@@ -220,13 +239,16 @@ class History:
     prior: VerificationResult | None = None
     """The row that is being extended or regraded."""
     last_try: VerificationResult | None = None
+    known: dict[str, Any] | None = None
+    """What the judge read in this turn's answer in an earlier run."""
 
     @classmethod
     def from_lines(cls, prior: bytes | None = None, last_try: bytes | None = None) -> Self:
-        return cls(*(VerificationResult.model_validate_json(line) if line else None for line in (prior, last_try)))
+        rows = [VerificationResult.model_validate_json(line) if line else None for line in (prior, last_try)]
+        return cls(rows[0], rows[1])
 
     def readings(self, setup: Setup) -> dict[str, Any]:
-        prior = restore_traces(self.prior) if self.prior else {}
+        prior = restore_traces(self.prior) if self.prior else dict(self.known or {})
         if setup.rereads:
             # An investigation cannot be made again, since the answer's workspace is gone.
             prior = {key: item for key, item in prior.items() if key.startswith(KEY_PREFIX)}

@@ -34,6 +34,8 @@ _ID = ["id", "questionid", "qid", "uid", "uuid", "itemid"]
 _OPTION_PREFIXES = ("", "option", "choice", "answer", "opt", "op")
 _TESTS = ["tests", "test", "testlist", "unittests", "testcases", "testcode"]
 _TEST_SETUP = ["testimports", "testsetupcode"]
+_CONVERSATION = ["conversation", "conversationid"]
+_LONGEST_NAME = 80
 _CRITERIA = ["criteria", "criterion"]
 _IMAGES = re.compile(r"(image|img|picture|photo|screenshot|pdf)s?(path|url|file|filename|bytes)?s?\d*")
 _FILES = re.compile(r"(file|attachment|document|figure|scan)s?(path|url|name)?s?\d*")
@@ -65,6 +67,7 @@ class Roles:
     entry_point: str | None
     criteria: str | None
     responses: list[str]
+    conversation: str | None
 
 
 def holds_files(name: str) -> bool:
@@ -122,6 +125,7 @@ def find_roles(table: Table, options: Options, folder: str) -> Roles:
         "keywords": _given(columns, options.keywords_column, KEYWORDS),
         "context": _given(columns, options.context_column, _CONTEXT),
         "tests": tests,
+        "conversation": _given(columns, options.conversation_column, _CONVERSATION),
     }
     criteria = _first(named(columns, _CRITERIA))
     answerers = options.answerers or Answerers()
@@ -155,7 +159,17 @@ def find_roles(table: Table, options: Options, folder: str) -> Roles:
         entry_point=_first(named(rest, ["entrypoint"])) if tests else None,
         criteria=criteria,
         responses=responses,
+        conversation=_first(
+            [n for n in found["conversation"] if options.conversation_column or (n in rest and _groups_rows(table, n))]
+        ),
     )
+
+
+def _groups_rows(table: Table, column: str) -> bool:
+    """A "conversation" may also be a text that the questions are about."""
+    names = [text_of(row.cells[column]) for row in table.rows if column in row.cells]
+    is_short = all(len(name) <= _LONGEST_NAME and "\n" not in name for name in names)
+    return is_short and (len(set(map(str.casefold, names))) < len(names) or 0 < len(names) < len(table.rows))
 
 
 def mostly(table: Table, column: str | None, holds: Callable[[Any], bool]) -> bool:

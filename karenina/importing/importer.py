@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import takewhile
 from typing import Any, NamedTuple, get_args
 
 from karenina.benchmark import Benchmark
@@ -21,10 +22,12 @@ from karenina.importing.inputs import attachments_in, chat_in, criteria_in, rubr
 from karenina.importing.options import ChoiceBy, Options
 from karenina.importing.tables import errors_of, read_table, table_name
 from karenina.matching import Kind
-from karenina.matching.choices import choices_in
+from karenina.matching.choices import Choices, by_label, choices_in
 from karenina.schemas.columns import find_column, key
 from karenina.schemas.entities.question import BenchmarkData, Chat, IdMaker, StoredQuestion
-from karenina.schemas.validation import listing
+from karenina.schemas.scenario.definition import plain_conversation
+from karenina.schemas.validation import listing, some_of
+from karenina.storage.scenarios import OF_SCENARIOS
 
 _KINDS: dict[str, Kind] = {key(kind): kind for kind in get_args(Kind)}
 _KINDS |= dict.fromkeys(["numeric", "int", "integer", "float"], "number")
@@ -87,7 +90,8 @@ def import_with(location: Location, options: Options, table: Table | None = None
         raise InputError(f"{location}: is nested too deeply") from error
     # A "type" column often holds subjects. It is ours only if most of its values are.
     has_types = mostly(table, roles.type, lambda cell: key(text_of(cell)) in _KINDS)
-    return _Import(location, table, roles if has_types else replace(roles, type=None), options).run()
+    kind = _ImportOfTurns if roles.conversation else _Import
+    return kind(location, table, roles if has_types else replace(roles, type=None), options).run()
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +120,7 @@ class _Import:
         self._named = [c for name in named_ones if (c := find_column(table.columns, name)) and c not in roles.responses]
         filled = {name for row in table.rows for name in row.cells}
         hidden = {roles.answer, roles.accepted, roles.tests, roles.criteria, *roles.test_setup, *roles.files}
-        shown = {roles.question, roles.id, roles.context, *roles.keywords}
+        shown = {roles.question, roles.id, roles.context, roles.conversation, *roles.keywords}
         self._kept = [name for name in table.columns if name in filled - hidden - shown - {*roles.responses}]
         # A run's prompts and functions may want any column, and they get no second chance to read the table.
         wanted = (filled - hidden - {roles.question}) | {*roles.responses, *self._named} - hidden
@@ -147,7 +151,8 @@ class _Import:
                 continue
             with self._reporting(at):
                 self._add(items[at], check)
-        if len(self._problems) > _MOST_LEFT_OUT * len(self._table.rows):
+        # A conversation that lacked a turn would be another conversation.
+        if len(self._problems) > _MOST_LEFT_OUT * len(self._table.rows) * (not self._roles.conversation):
             raise InputError(listing([f"{self._location}, {problem}" for _, problem in sorted(self._problems)]))
         if not self._examples:
             raise InputError(f"{self._location}: has no row with a question and one answer")
@@ -169,7 +174,9 @@ class _Import:
         value = None if roles.tests in cells else final_answer(cells.get(roles.answer or ""), chat.text, kind)
         value = with_accepted(value, cells.get(roles.accepted or ""))
         criteria = criteria_in(cells.get(roles.criteria or ""))
-        needs_none = value is None and (roles.tests in cells or criteria or self._options.criteria)
+        needs_none = value is None and (
+            roles.tests in cells or criteria or self._options.criteria or roles.conversation
+        )
         lack = _lack("question", chat.text or None, None) or (None if needs_none else _lack("answer", value, kind))
         if lack and not self._options.skip_incomplete:
             raise CellError(f"{lack}, or leave such rows out with --skip-incomplete.")
@@ -183,12 +190,17 @@ class _Import:
             setup, entry_point = [cells.get(name) for name in roles.test_setup], cells.get(roles.entry_point or "")
             answer = code_task(text, cells[roles.tests], setup, text_of(entry_point) or None)
         elif value is not None:
-            choices = beside or choices_in(chat.text)
-            answer = AnswerCell(row.place, text, _own(value, kind), choices, bool(beside), kind, self._tolerance(row))
+            own = beside or choices_in(chat.text)
+            choices = own or self._earlier_choices(row, value)
+            are_apart = bool(beside or (choices and not own))
+            answer = AnswerCell(row.place, text, _own(value, kind), choices, are_apart, kind, self._tolerance(row))
         files = [*chat.attachments, *(cells.get(name) for name in roles.files)]
         chat = Chat(chat.earlier, answer.question if answer else text, attachments_in(files, self._folder))
         others = [chat.earlier, chat.attachments, [text_of(cells.get(name)) for name in self._named]]
         return _Item(row, chat, answer, criteria, chat.text + (fingerprint(others) if any(others) else ""))
+
+    def _earlier_choices(self, row: Row, value: Any) -> Choices:
+        return {}
 
     def _made_question(self, row: Row) -> str | None:
         """Where a prompt makes the question, it is the cells that go into it. So it outlasts a change of the prompt."""
@@ -269,6 +281,60 @@ class _Import:
             yield "--tolerance changed nothing, since no answer is a single number."
 
 
+class _ImportOfTurns(_Import):
+    """Rows that share a conversation are its turns: in the order of a column "turn", or else as they stand."""
+
+    def __init__(self, location: Location, table: Table, roles: Roles, options: Options) -> None:
+        super().__init__(location, table, replace(roles, id=None), options)
+        self._turns: defaultdict[str, list[Row]] = defaultdict(list)
+        self._entries: dict[int, StoredQuestion] = {}
+
+    def run(self) -> Imported:
+        for at, row in enumerate(self._table.rows):
+            with self._reporting(at):
+                self._turns[self._name(row)].append(row)
+        order = next(iter(named(self._table.columns, ["turn", "turnnumber", "turnindex", "turnid"])), "")
+        for rows in self._turns.values():
+            if all(text_of(row.cells.get(order)).isdecimal() for row in rows):
+                rows.sort(key=lambda row: int(text_of(row.cells[order])))
+        imported = super().run()
+        whole = {name: rows for name, rows in self._turns.items() if all(id(row) in self._entries for row in rows)}
+        if not whole:
+            raise InputError(f"{self._location}: has no conversation that is whole")
+        self._checkpoint.entries, self._checkpoint.custom_properties = {}, dict(OF_SCENARIOS)
+        self._checkpoint.scenarios = [
+            plain_conversation(name, [self._entries[id(row)] for row in rows]) for name, rows in whole.items()
+        ]
+        if broken := [name for name in self._turns if name not in whole]:
+            imported.warnings.append(f"left out the whole of the conversations {some_of(broken)}, which lack a turn.")
+        return imported
+
+    def _name(self, row: Row) -> str:
+        if not (name := text_of(row.cells.get(self._roles.conversation or ""))):
+            raise CellError(
+                "names no conversation. Fill it in on every row, and give a lone question a name of its own."
+            )
+        return self._spellings.setdefault(f"\0{name.casefold()}", name)
+
+    def _item(self, row: Row) -> _Item | None:
+        # Turns such as "Are you sure?" repeat, with other answers, and none of them is a mistake.
+        return (item := super()._item(row)) and replace(item, asked=row.place)
+
+    def _earlier_choices(self, row: Row, value: Any) -> Choices:
+        """The options that an earlier turn gave, if the answer is the letter of one."""
+        before = takewhile(lambda other: other is not row, self._turns[self._name(row)])
+        offered = [
+            choices_beside(r, self._roles) or choices_in(text_of(r.cells.get(self._roles.question or "")))
+            for r in before
+        ]
+        choices = next(filter(None, reversed(offered)), {})
+        return choices if isinstance(value, str) and by_label(value, choices) else {}
+
+    def _add(self, item: _Item, check: Check | None) -> None:
+        super()._add(item, check)
+        self._entries[id(item.row)] = next(reversed(self._checkpoint.entries.values()))
+
+
 def _own(value: Any, kind: Kind | None) -> Any:
     if isinstance(value, str) and kind != "text" and _ASSERTION.match(value):
         fix = "Write the answer itself, or give it the type text"
@@ -282,7 +348,8 @@ def _example(item: _Item, check: Check | None, options: Options) -> Example:
             return Example(item.row.place, str(check.match.kind), text, check)
         case CodeTask(tests=tests):
             return Example(item.row.place, "code", tests[max(tests.find("assert"), 0) :], None)
-    return Example(item.row.place, "open-ended", "; ".join([*options.criteria, *item.criteria]), None)
+    criteria = "; ".join([*options.criteria, *item.criteria])
+    return Example(item.row.place, "open-ended" if criteria else "ungraded", criteria, None)
 
 
 def _lack(role: str, value: Any, kind: Kind | None) -> str | None:

@@ -32,6 +32,7 @@ class Options:
     id_column: str | None = None
     keywords_column: str | None = None
     context_column: str | None = None
+    conversation_column: str | None = None
     image_column: Sequence[str] = ()
     tests_column: str | None = None
     criteria: Sequence[str] = ()

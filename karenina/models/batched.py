@@ -8,7 +8,7 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
@@ -95,7 +95,9 @@ class Tape:
     def key(self, model: str, request: Request, *, is_shared: bool) -> str:
         """A request that a unit repeats wants another reply, so each repeat has a key of its own."""
         said = [(message.role.value, message.text) for message in request.messages]
-        digest = f"{model}-{fingerprint([said, request.schema, request.temperature, [f.data for f in request.files]])}"
+        within = "" if is_shared else _within.get()
+        asked = fingerprint([said, request.schema, request.temperature, [file.data for file in request.files]])
+        digest = f"{model}{within}-{asked}"
         self.asked[digest] += not is_shared
         return f"{digest}-{self.asked[digest]}"
 
@@ -109,6 +111,17 @@ class Tape:
 
 
 _tape: ContextVar[Tape] = ContextVar("tape")
+_within: ContextVar[str] = ContextVar("within", default="")
+
+
+@contextmanager
+def calls_within(turn: str) -> Iterator[None]:
+    """Keep a turn's replies apart. A later try skips the turns that are saved, and must not be given theirs."""
+    before = _within.set(turn)
+    try:
+        yield
+    finally:
+        _within.reset(before)
 
 
 class Unguarded:

@@ -31,6 +31,7 @@ from karenina.run.stopping import Waves
 from karenina.run.workspaces import Capture, Workspaces
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.functions import LiveFunction
+from karenina.schemas.validation import parse
 from karenina.schemas.verification.config import WORKERS_VARIABLE, VerificationConfig
 from karenina.storage.batches import Ledger
 from karenina.storage.index import JournalReader, Tally
@@ -92,7 +93,7 @@ def open_engine(name: EngineName, plan: Plan, backlog: Backlog, work: Coordinato
 
 
 def _check_callables(plan: Plan) -> None:
-    for model in plan.setup.answerers:
+    for model in plan.setup.models:
         try:
             pickle.dumps(model.config.function)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
@@ -122,7 +123,10 @@ def work_of(plan: Plan, backlog: Backlog, reader: JournalReader, inputs: dict[in
         or any(pool.max_concurrency or pool.is_paced for pool in pools),
     )
     # Ray may spill the coordinator's arguments to disk, so they hold the config as stored, without keys.
-    setup = replace(plan.setup, config=config_of(plan.state, reader.journal.state_location))
+    of_nodes = (
+        (role, parse(ModelConfig, m.to_stored(), role, context={"stored": True})) for role, m in plan.setup.node_configs
+    )
+    setup = replace(plan.setup, config=config_of(plan.state, reader.journal.state_location), node_configs=(*of_nodes,))
     marks = plan.state.questions
     questions = {index: PackedQuestion.of(entry, str(marks[entry.id])) for index, entry in backlog.questions.items()}
     return CoordinatorSetup(
@@ -260,7 +264,7 @@ class Run:
         # Scripts resume a progressive or a resumed run by the name of its state, however little it got done.
         is_expected = self.job.is_progressive or self.job.resumes
         tally = self.tally
-        if is_expected or tally.done or tally.answers_bought or any(spend.calls for spend in tally.spend):
+        if is_expected or tally.rows or tally.answers_bought or any(spend.calls for spend in tally.spends):
             return False
         try:
             if self.reader.journal.has_batches():

@@ -37,7 +37,7 @@ def input_problems(
     setup: Setup, questions: Collection[StoredQuestion], all_questions: Collection[StoredQuestion]
 ) -> Iterator[str]:
     """A column counts if any of the benchmark's questions has it, since a blank cell is not kept."""
-    for model in setup.answerers:
+    for model in (model for model in setup.models if model.answers):
         if model.config.named_columns:
             yield from _column_problems(model.config, dict.fromkeys(name for q in all_questions for name in q.cells))
         template = model.config.prompt_template
@@ -75,7 +75,7 @@ def _has_turns(question: StoredQuestion) -> bool:
 
 def input_warnings(setup: Setup, questions: Collection[StoredQuestion]) -> Iterator[str]:
     for model in (model for model in setup.answerers if model.config.interface in APPS):
-        if not model.config.takes("messages") and any(question.earlier_messages for question in questions):
+        if not model.config.takes("messages") and (setup.has_scenarios or any(q.earlier_messages for q in questions)):
             yield f"{model} sees only each chat's last message. {_ASK_FOR_MESSAGES[model.config.interface]} for all."
         if setup.config.max_cost is not None:
             yield f"what {model} spends by itself is not counted towards max_cost"

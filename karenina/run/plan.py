@@ -6,24 +6,28 @@ import posixpath
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from karenina import files
 from karenina.answering import answers_in, given_answers
 from karenina.encoding import to_json
-from karenina.exceptions import InputError
+from karenina.exceptions import InputError, raised_by
 from karenina.models.providers import find_price
 from karenina.run.batching import with_batches
 from karenina.run.extend import extension_of, to_save
 from karenina.run.inputs import input_problems, with_functions
 from karenina.run.job import Job, Prior
+from karenina.run.scripts import node_configs, question_of, scoring_rubrics, script_problems, with_script
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import NO_JUDGE
 from karenina.schemas.config.secrets import masked
 from karenina.schemas.entities.question import BenchmarkData, StoredQuestion
 from karenina.schemas.run import Answer, Grid, RunState
+from karenina.schemas.scenario.definition import ScenarioDefinition
 from karenina.schemas.setup import Outline, Setup, question_fingerprint, rubric_fingerprint
 from karenina.schemas.validation import flag, refuse, some_of
 from karenina.schemas.verification import VerificationConfig, VerificationResult
+from karenina.storage.scenarios import scenarios_of
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,11 @@ class Plan(Outline):
     earlier: Iterable[VerificationResult] = ()
     """Rows that the caller's sinks hold, whose answers are used again."""
 
+    @cached_property
+    def turns(self) -> list[StoredQuestion]:
+        """All that may be asked: the questions, or the scenarios' nodes."""
+        return [turn for question in self.questions for turn in question.turns]
+
     def given(self) -> Iterator[tuple[int, Answer]]:
         """The answers that need not be bought, each with its unit."""
         yield from answers_in(self.earlier, self.grid)
@@ -45,16 +54,15 @@ def make_plan(job: Job, saved: RunState | None) -> Plan:
     """The plan of a job. One that resumes follows the `saved` grid; `check_same_run` compares the rest."""
     if job.config.parsing_only:
         raise InputError('"parsing_only" is for TaskEval. A benchmark run needs answerers: turn it off.')
+    if job.prior and job.checkpoint.scenarios:
+        raise InputError(_NO_EXTENSION)
     followed = saved if job.resumes else None
     if job.prior and not followed:
         job = extension_of(job.prior).with_defaults(job)
     if not job.config.parsing_models:
         job = replace(job, config=job.config.model_copy(update={"parsing_models": [NO_JUDGE]}))
-    chosen = _chosen(job.checkpoint, list(followed.questions) if followed else job.question_ids)
-    job = replace(job, config=with_functions(_scoring_what_is_open(job.config, chosen)))
-    setup = with_batches(_setup(job, saved), chosen)
-    questions = job.attachments.attach(chosen, None if job.config.allow_outside_files else job.checkpoint.folder)
-    refuse(input_problems(setup, questions, job.checkpoint.entries.values()))
+    ids = list(followed.questions) if followed else job.question_ids
+    job, setup, questions = (_with_scenarios if job.checkpoint.scenarios else _with_questions)(job, ids, saved)
     grid = followed.grid() if followed else _grid(job, setup, questions, saved)
     state = _state(job, setup, questions, grid)
     state.workspace_root = _workspace_root(job, saved)
@@ -62,6 +70,43 @@ def make_plan(job: Job, saved: RunState | None) -> Plan:
         kept = {"created_at", "start_time", "job_id", "workspaces", *(["given_fingerprint"] if followed else [])}
         state = state.model_copy(update=saved.model_dump(include=kept))
     return Plan(setup, grid, state, questions, job.prior, job.rows_elsewhere)
+
+
+_NO_EXTENSION = (
+    "conversations cannot be extended or regraded, as a new verdict may take another path. Make the change, and run "
+    "them again to the same output: every answer and reading that still fits is kept."
+)
+_Prepared = tuple[Job, Setup, list[StoredQuestion]]
+
+
+def _with_questions(job: Job, ids: Sequence[str] | None, saved: RunState | None) -> _Prepared:
+    chosen, every = _chosen(job.checkpoint, ids), job.checkpoint.entries.values()
+    job = replace(job, config=with_functions(_scoring_what_is_open(job.config, chosen)))
+    setup = with_batches(_setup(job, saved, every, ()), chosen)
+    questions = _attached(job, chosen)
+    refuse(input_problems(setup, questions, every))
+    return job, setup, questions
+
+
+def _with_scenarios(job: Job, ids: Sequence[str] | None, saved: RunState | None) -> _Prepared:
+    known = {scenario.name: scenario for scenario in scenarios_of(job.checkpoint)}
+    if len(known) < len(job.checkpoint.scenarios or ()):
+        raise InputError("two scenarios of the benchmark have the same name. Rename one.")
+    if (unknown := [name for name in ids or () if name not in known]) or ids == []:
+        raise InputError(f"the benchmark has no scenario named {some_of(unknown) or 'so'}. It has {some_of(known)}.")
+    chosen = [known[name] for name in dict.fromkeys(ids or known)]
+    refuse(problem for scenario in chosen for problem in raised_by(scenario.check))
+    turns = _attached(job, [question_of(node) for scenario in chosen for node in scenario.nodes.values()])
+    job = replace(job, config=with_functions(scoring_rubrics(job.config, job.checkpoint, turns)))
+    setup = with_batches(_setup(job, saved, turns, chosen), turns)
+    remaining = iter(turns)
+    questions = [with_script(scenario, remaining, setup) for scenario in chosen]
+    refuse([*input_problems(setup, turns, turns), *script_problems(setup, [q.script for q in questions if q.script])])
+    return job, setup, questions
+
+
+def _attached(job: Job, questions: Sequence[StoredQuestion]) -> list[StoredQuestion]:
+    return job.attachments.attach(questions, None if job.config.allow_outside_files else job.checkpoint.folder)
 
 
 def _scoring_what_is_open(config: VerificationConfig, questions: Sequence[StoredQuestion]) -> VerificationConfig:
@@ -75,10 +120,12 @@ def _scoring_what_is_open(config: VerificationConfig, questions: Sequence[Stored
     return config.model_copy(update={"evaluation_mode": "rubric_only" if is_all else "template_and_rubric"})
 
 
-def _setup(job: Job, saved: RunState | None) -> Setup:
+def _setup(
+    job: Job, saved: RunState | None, questions: Iterable[StoredQuestion], scenarios: Sequence[ScenarioDefinition]
+) -> Setup:
     exposes = flag(os.environ.get("KARENINA_EXPOSE_GROUND_TRUTH", ""))
-    trait_configs = _trait_configs(job)
-    models = [*job.config.answering_models, *job.config.parsing_models, *trait_configs]
+    trait_configs, of_nodes = _trait_configs(job, questions), node_configs(scenarios, job.config)
+    models = [*job.config.answering_models, *job.config.parsing_models, *trait_configs, *(m for _, m in of_nodes)]
     return Setup(
         job.config,
         job.run_name or (saved.run_name if saved else None) or f"run_{uuid.uuid4().hex[:8]}",
@@ -90,6 +137,8 @@ def _setup(job: Job, saved: RunState | None) -> Setup:
         rereads=bool(job.prior and job.prior.rereads),
         retries_agents=job.retries_agents,
         trait_configs=trait_configs,
+        has_scenarios=bool(scenarios),
+        node_configs=of_nodes,
         private_folders=_private_folders(job, saved),
     )
 
@@ -100,10 +149,10 @@ def _private_folders(job: Job, saved: RunState | None) -> tuple[str, ...]:
     return tuple(files.absolute(folder) for folder in folders if files.local_path(folder))
 
 
-def _trait_configs(job: Job) -> tuple[ModelConfig, ...]:
+def _trait_configs(job: Job, questions: Iterable[StoredQuestion]) -> tuple[ModelConfig, ...]:
     checkpoint, found = job.checkpoint, list[ModelConfig]()
     if job.config.rubric_enabled:
-        own = (rubric for entry in checkpoint.entries.values() for rubric in (entry.rubric, entry.dynamic_rubric))
+        own = (rubric for entry in questions for rubric in (entry.rubric, entry.dynamic_rubric))
         for rubric in filter(None, (checkpoint.global_rubric, checkpoint.global_dynamic_rubric, *own)):
             for trait in rubric.agentic_traits:
                 if trait.model_override and trait.model_override not in found:
@@ -129,8 +178,6 @@ def _chosen(checkpoint: BenchmarkData, ids: Sequence[str] | None) -> list[Stored
     if unknown := [question_id for question_id in ids or () if question_id not in entries]:
         raise InputError(f"the benchmark has no question with the id {some_of(unknown)}")
     chosen = [e for e in entries.values() if e.finished] if ids is None else [entries[i] for i in dict.fromkeys(ids)]
-    if checkpoint.scenarios:
-        raise InputError("the benchmark holds scenarios, which karenina keeps but does not run")
     if not chosen:
         if ids is not None:
             raise InputError("no question was chosen, so there is nothing to run")
@@ -179,6 +226,7 @@ def _state(job: Job, setup: Setup, questions: Sequence[StoredQuestion], grid: Gr
         questions={question.id: question_fingerprint(question, job.config) for question in questions},
         rubric_fingerprint=rubric_fingerprint(setup.global_rubric, setup.global_dynamic_rubric, job.config),
         given_fingerprint=_given_fingerprint(given_answers(setup, questions, grid), job.prior),
+        has_scenarios=setup.has_scenarios,
         planned=bytes(grid.planned),
         total_tasks=len(grid),
     )
@@ -193,5 +241,7 @@ def _nearby(benchmark: str | None, journal: str | None) -> str | None:
 def _given_fingerprint(answers: Iterator[tuple[int, Answer]], prior: Prior | None) -> str:
     digest = hashlib.blake2b(prior.fingerprint.encode() if prior else b"", digest_size=8)
     for unit, answer in answers:
-        digest.update(to_json([unit, answer.digest, answer.parsed_fields, answer.verdict]))
+        digest.update(
+            to_json([unit, answer.digest, answer.parsed_fields, answer.verdict, *filter(None, [answer.turn])])
+        )
     return digest.hexdigest()

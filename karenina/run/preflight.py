@@ -1,9 +1,9 @@
 """Before any call: the work that is left, what it would cost, and whatever would keep it from being done."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -17,10 +17,12 @@ from karenina.interfaces import APPS, DEEP_INTERFACES
 from karenina.run.extend import extension_of
 from karenina.run.inputs import input_warnings
 from karenina.run.plan import Plan
+from karenina.run.scripts import paths_ahead, script_warnings
 from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.source import SourceFacts, inspect_source, is_placeholder, shape_of
 from karenina.schemas.results import Outcome
-from karenina.schemas.run import GridPosition
+from karenina.schemas.run import GridPosition, given_mark, is_given
+from karenina.schemas.scenario.definition import Script
 from karenina.schemas.setup import RunModel, Setup
 from karenina.schemas.usage import Spend
 from karenina.schemas.validation import listing, refuse, some_of
@@ -52,7 +54,13 @@ class Backlog:
     calls: Counter[int] = field(default_factory=Counter)
     """The calls that each model will get, if none has to be repeated and each agent takes one turn."""
     possible_calls: Counter[int] = field(default_factory=Counter)
-    """Those that a regrade makes only if what the judge is shown has changed."""
+    """Those that depend on a conversation's path or, in a regrade, on whether the judge is shown something new."""
+    of_turns: set[int] = field(default_factory=set)
+    """The models that a conversation calls on some path, all of which must be ready."""
+
+    @property
+    def turns(self) -> list[StoredQuestion]:
+        return [turn for question in self.questions.values() for turn in question.turns]
 
 
 def find_backlog(plan: Plan, index: JournalIndex, only: Collection[str] | None) -> Backlog:
@@ -62,8 +70,10 @@ def find_backlog(plan: Plan, index: JournalIndex, only: Collection[str] | None) 
     if wanted is not None:
         units = [unit for unit in units if grid.unit_key(unit).question in wanted]
     questions = {(number := grid.place(unit).question): plan.questions[number] for unit in units}
-    backlog = Backlog(units, questions, list(_warnings(plan, questions.values())))
-    _count_calls(backlog, plan, index)
+    backlog = Backlog(
+        units, questions, list(_warnings(plan, [turn for entry in questions.values() for turn in entry.turns]))
+    )
+    (_count_turns if plan.setup.has_scenarios else _count_calls)(backlog, plan, index)
     return backlog
 
 
@@ -77,9 +87,9 @@ def _count_calls(backlog: Backlog, plan: Plan, index: JournalIndex) -> None:
         backlog.triples += len(triples)
         if place.question not in per_row:
             continue
-        is_given = index.has_answer(unit) or unit in unread
-        backlog.given += is_given
-        backlog.calls[place.answerer] += not is_given
+        has_answer = index.has_answer(unit) or unit in unread
+        backlog.given += has_answer
+        backlog.calls[place.answerer] += not has_answer
         parsing, checks, scoring = per_row[place.question]
         is_unread = not index.already_read[unit] if index.has_answer(unit) else unread.get(unit, True)
         for judge, triple in triples.items():
@@ -92,6 +102,61 @@ def _count_calls(backlog: Backlog, plan: Plan, index: JournalIndex) -> None:
             calls[plan.setup.judges[judge].number] += parsing * is_unread + checks
             if scoring:
                 calls.update(scoring[judge])
+    _refuse_without_judge(needs)
+
+
+def _count_turns(backlog: Backlog, plan: Plan, index: JournalIndex) -> None:
+    """A conversation is sure of the calls on its shortest path. Judges are taken to share their answers."""
+    setup, needs = plan.setup, dict[str, dict[str, None]]()
+    _calls_by_question(setup, dict(enumerate(backlog.turns)))
+    recorded: dict[int, dict[str | None, bool]] = defaultdict(dict)
+    for unit, answer in plan.given():
+        recorded[unit][answer.turn] = answer.needs_reading
+
+    @cache
+    def ahead(question: int, edge: int | None, turns: int) -> tuple[list[str], list[str]]:
+        script = plan.questions[question].script
+        assert script
+        return paths_ahead(script, script.target(edge), turns)
+
+    for unit in backlog.units:
+        place, triples = plan.grid.place(unit), index.open_triples(unit)
+        script, backlog.triples = plan.questions[place.question].script, backlog.triples + len(triples)
+        assert script
+        saved = recorded[unit] | {mark: own.needs_reading for mark, own in index.turn_answers.get(unit, {}).items()}
+        unread = {node: saved.get(given_mark(node, 0), saved.get(given_mark(node, None))) for node in script.questions}
+        least, most = Counter[int](), Counter[int]()
+        for judge, triple in triples.items():
+            turns = index.turns_of(triple)
+            spare = max(0, sum(not is_given(mark) for mark in saved) - len(turns.spans))
+            for calls, path in zip((least, most), ahead(place.question, turns.edge, len(turns.spans)), strict=True):
+                calls |= Counter(script.answerers.get(n, place.answerer) for n in path[spare:] if unread[n] is None)
+                calls.update(_judging(setup, script, path, judge, unread))
+            backlog.of_turns.update(_judging(setup, script, script.questions, judge, unread))
+            backlog.of_turns.update(script.answerers.get(n, place.answerer) for n in unread if unread[n] is None)
+            for node, question in script.questions.items() if setup.judges[judge].is_no_judge else ():
+                need = _need_of_judge(setup, question, judge, is_unread=unread[node] is not False)
+                if need and node not in script.judges:
+                    needs.setdefault(need, {})[f"{script.scenario.name}/{node}"] = None
+        backlog.calls.update(least)
+        backlog.possible_calls.update(most - least)
+    _refuse_without_judge(needs)
+
+
+def _judging(
+    setup: Setup, script: Script, nodes: Iterable[str], judge: int, unread: dict[str, bool | None]
+) -> Counter[int]:
+    calls, usual = Counter[int](), setup.judges[judge].number
+    for node in nodes:
+        parsing, checks, scoring = _calls_of(setup, script.questions[node])
+        own = Counter({usual: parsing * (unread[node] is not False) + checks}) + (
+            scoring[judge] if scoring else Counter()
+        )
+        calls.update({script.judges.get(node, usual) if model == usual else model: n for model, n in own.items()})
+    return Counter({model: n for model, n in calls.items() if not setup.models[model].is_no_judge})
+
+
+def _refuse_without_judge(needs: dict[str, dict[str, None]]) -> None:
     if needs:
         problems = [f"a judge is needed for {need}, in the questions {some_of(ids)}" for need, ids in needs.items()]
         raise InputError(f'{listing(problems)}\nName one with --judge, or in "parsing_models". Nothing was run.')
@@ -174,6 +239,7 @@ def _warnings(plan: Plan, questions: Collection[StoredQuestion]) -> Iterator[str
         yield f"these questions have no template yet, so they will be unscored: {some_of(blank)}"
     if plan.setup.config.sufficiency_enabled and parses_workspace(plan.setup.config):
         yield "the sufficiency check is skipped: it cannot see the workspace, where agentic parsing finds the results"
+    yield from script_warnings([question.script for question in plan.questions if question.script])
     yield from workspace_warnings(plan, questions)
     yield from input_warnings(plan.setup, questions)
     if plan.prior:
@@ -192,11 +258,11 @@ def check_rubrics(plan: Plan) -> None:
         return
     from karenina.grading.traits import lack_of_agents, rubric_problems, traits_of
 
-    lack, spoils_all = lack_of_agents(plan.setup, plan.questions)
-    refuse(rubric_problems(plan.setup, plan.questions) + ([lack] if lack and spoils_all else []))
+    lack, spoils_all = lack_of_agents(plan.setup, plan.turns)
+    refuse(rubric_problems(plan.setup, plan.turns) + ([lack] if lack and spoils_all else []))
     if lack:
         log.warning("%s", lack)
-    traits = {trait.name for question in plan.questions for trait in traits_of(plan.setup, question)}
+    traits = {trait.name for question in plan.turns for trait in traits_of(plan.setup, question)}
     _warn_of_unused_settings(plan, traits)
     if not traits and plan.setup.config.evaluation_mode == "rubric_only":
         refuse(['the evaluation mode is "rubric_only", and these questions have no rubric to score'])
@@ -206,22 +272,21 @@ def _warn_of_unused_settings(plan: Plan, traits: set[str]) -> None:
     config = plan.setup.config
     if config.deep_judgment_rubric_mode == "custom" and (custom := config.deep_judgment_rubric_config):
         named = {name for listed in (custom.global_traits, *custom.question_specific.values()) for name in listed}
-        if unknown := (named - traits) | (custom.question_specific.keys() - plan.state.questions.keys()):
+        if unknown := (named - traits) | (custom.question_specific.keys() - {turn.id for turn in plan.turns}):
             log.warning("deep_judgment_rubric_config names %s, which this run lacks", some_of(sorted(unknown)))
 
 
 def check_readiness(plan: Plan, backlog: Backlog, *, need_keys: bool) -> None:
-    questions = backlog.questions.values()
     refuse(list(problems_of_models(plan, backlog, need_keys=need_keys)))
-    refuse(list(_tool_problems(plan.setup, questions, need_keys)))
+    refuse(list(_tool_problems(plan.setup, backlog.turns, need_keys)))
 
 
 def problems_of_models(plan: Plan, backlog: Backlog, *, need_keys: bool) -> Iterator[str]:
     setup, limits = plan.setup, plan.setup.config.answerer_concurrency_limits
-    for model in setup.models:
-        if backlog.calls[model.number] and model.role == "answerer":
+    for model in (model for model in setup.models if backlog.calls[model.number] or model.number in backlog.of_turns):
+        if model.answers:
             yield from answerer_for(model).problems(need_key=need_keys)
-        elif backlog.calls[model.number]:
+        else:
             yield from raised_by(partial(check_model, model.config, need_key=need_keys))
     if isinstance(limits, dict) and (unknown := limits.keys() - {model.config.id for model in setup.answerers}):
         yield f"answerer_concurrency_limits: no answerer has the id {some_of(sorted(unknown))}"
@@ -230,7 +295,9 @@ def problems_of_models(plan: Plan, backlog: Backlog, *, need_keys: bool) -> Iter
 
 def _budget_problems(setup: Setup, backlog: Backlog) -> Iterator[str]:
     for model in setup.models if setup.config.max_cost is not None else ():
-        may_be_called = backlog.calls[model.number] or backlog.possible_calls[model.number]
+        may_be_called = (
+            backlog.calls[model.number] or backlog.possible_calls[model.number] or model.number in backlog.of_turns
+        )
         if may_be_called and model.number not in setup.prices and model.config.interface not in APPS:
             yield f'max_cost cannot be kept: the price of {model} is unknown. Set its "input_price" and "output_price".'
 
@@ -286,8 +353,7 @@ def estimate(plan: Plan, reader: JournalReader, backlog: Backlog, calls: Counter
 
 
 def _model_estimate(plan: Plan, reader: JournalReader, backlog: Backlog, model: RunModel, calls: int) -> Estimate:
-    # A trait's own model has no spend apart from its judge's.
-    spend = Spend() if model in plan.setup.trait_models else reader.tally.spend[model.number]
+    spend = reader.tally.spend[model.number] if model.role in ("answerer", "judge") else Spend()
     price = plan.setup.prices.get(model.number)
     if counted := spend.calls - spend.uncounted:
         given, written = spend.input_tokens / counted, spend.output_tokens / counted
@@ -298,13 +364,15 @@ def _model_estimate(plan: Plan, reader: JournalReader, backlog: Backlog, model: 
 
 
 def _assumed(plan: Plan, backlog: Backlog, model: RunModel) -> tuple[float, float]:
-    sample = list(backlog.questions.items())[:: len(backlog.questions) // _SAMPLE + 1]
-    if model.role != "answerer":
-        question = fmean(rough_tokens(entry.text) for _, entry in sample)
-        return JUDGE_PROMPT_TOKENS + question + ANSWER_TOKENS, JUDGE_REPLY_TOKENS
-    prompts = (Unit(plan.setup, entry, GridPosition(index, model.number, None)).prompt for index, entry in sample)
-    given = fmean(sum(rough_tokens(message.text) for message in prompt) for prompt in prompts)
-    given += FILE_TOKENS * fmean(len(entry.files) for _, entry in sample)
+    sample = (turns := backlog.turns)[:: len(turns) // _SAMPLE + 1]
+    question = fmean(rough_tokens(entry.text) for entry in sample)
+    # On average, a turn comes after half of the others.
+    history = (len(turns) / len(backlog.questions) - 1) / 2 * (question + ANSWER_TOKENS)
+    if not model.answers:
+        return JUDGE_PROMPT_TOKENS + history + question + ANSWER_TOKENS, JUDGE_REPLY_TOKENS
+    position = GridPosition(0, 0 if model.is_of_node else model.number, None)
+    given = fmean(sum(rough_tokens(m.text) for m in Unit(plan.setup, entry, position).prompt) for entry in sample)
+    given += history + FILE_TOKENS * fmean(len(entry.files) for entry in sample)
     return given, min(ANSWER_TOKENS, model.config.max_tokens)
 
 

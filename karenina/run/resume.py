@@ -13,6 +13,7 @@ from typing import Any
 
 from karenina.display import log
 from karenina.exceptions import InputError
+from karenina.grading.row import restore_traces
 from karenina.interfaces import APPS
 from karenina.run.job import Job
 from karenina.run.plan import Plan, make_plan
@@ -20,7 +21,7 @@ from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.secrets import restored_options
 from karenina.schemas.entities.source import template_id
 from karenina.schemas.results import Outcome
-from karenina.schemas.run import ANSWER_STAGE, Answer, Grid, RunState
+from karenina.schemas.run import ANSWER_STAGE, Answer, Grid, RunState, is_given
 from karenina.schemas.setup import (
     FUNCTION_CODE,
     MODEL_SETTINGS,
@@ -113,11 +114,16 @@ def check_earlier_rows(plan: Plan) -> None:
     changes: dict[str, None] = {}
     for row in plan.earlier:
         about = row.metadata
-        if (question := questions.get(about.question_id)) is None:
+        if (question := questions.get(row.task_key.question)) is None:
             continue
-        if (about.question_text, about.template_id) != (question.text, template_id(question.template)):
+        if question.script and (row.fingerprints or {}).get("question") != question.script.fingerprint:
+            changes[f'the scenario "{question.id}" was edited'] = None
+        elif not question.script and (about.question_text, about.template_id) != (
+            question.text,
+            template_id(question.template),
+        ):
             changes[f'the question "{question.id}" was edited'] = None
-        for role, identity in (("answerer", about.answering), ("judge", about.parsing)):
+        for role, identity in zip(("answerer", "judge"), row.run_models, strict=True):
             if (model := models.get((role, identity))) and (before := (row.fingerprints or {}).get(role)) is not None:
                 stands = (row_answer_stands if role == "answerer" else grading_stands)(row, before, model)
                 changed = (other_changes if stands else changed_items)(before, model.fingerprint)
@@ -168,8 +174,9 @@ def _setting_changes(before: Setup, now: Setup, redone: Collection[int]) -> Iter
             differences = _differences(*(each | {TOKEN_LIMIT: None} for each in either))
             yield from (f"{model}: {difference}" for difference in differences if model.number not in redone)
     yield from _differences(grading_settings(before.config), grading_settings(now.config))
-    if before.config.replicate_count != now.config.replicate_count:
-        yield f"replicate_count was {before.config.replicate_count}, and is now {now.config.replicate_count}"
+    for name in ("replicate_count", *["scenario_turn_limit"] * now.has_scenarios):
+        if (was_set := getattr(before.config, name)) != (is_set := getattr(now.config, name)):
+            yield f"{name} was {was_set}, and is now {is_set}"
 
 
 def _input_changes(now: RunState, saved: RunState) -> Iterator[str]:
@@ -214,14 +221,14 @@ class SavedLines:
         return (line for line in lines if not self.aside or mark_of(line) not in self.aside)
 
     def answers(self) -> Iterator[tuple[int, Answer]]:
-        return ((unit, Answer.from_line(line)) for unit, line in self._answer_lines())
+        return ((unit, Answer.from_line(line)) for unit, line in self.answer_lines())
 
     def rows(self) -> Iterator[tuple[int, VerificationResult]]:
         return ((triple, VerificationResult.model_validate_json(line)) for triple, _, line in self._row_lines())
 
     def set_aside(self, units: Collection[int], triples: Collection[int] = ()) -> int:
         """Set aside all lines of `units` and the rows of `triples`, and return how many final rows that was."""
-        marks, final = [mark_of(line) for unit, line in self._answer_lines() if unit in units], set()
+        marks, final = [mark_of(line) for unit, line in self.answer_lines() if unit in units], set()
         for triple, head, line in self._row_lines():
             if triple in triples or self.grid.split(triple)[0] in units:
                 marks.append(mark_of(line))
@@ -230,7 +237,7 @@ class SavedLines:
         self.aside.update(marks)
         return len(final)
 
-    def _answer_lines(self) -> Iterator[tuple[int, bytes]]:
+    def answer_lines(self) -> Iterator[tuple[int, bytes]]:
         for line in self.stored(self.journal.answers):
             head = read_summary(verified(line) or b"", AnswerSummary)
             if head and (unit := self.grid.find_unit(head.unit)) is not None:
@@ -281,10 +288,15 @@ def _set_aside_reshaped(lines: SavedLines, plan: Plan, before: Setup) -> int:
     if not any(map(has_other_limit, marks, plan.setup.models)):
         return 0
     stands: dict[int, bool] = {}
-    for unit, answer in lines.answers():
-        answerer = plan.setup.answerers[plan.grid.place(unit).answerer]
-        stands.setdefault(unit, answer_stands(answer, marks[answerer.number], answerer))
-    units, triples = {unit for unit in stands if not stands[unit]}, set()
+    triples: set[int] = set()
+    for unit, line in lines.answer_lines():
+        answer, answerer = Answer.from_line(line), plan.setup.answerers[plan.grid.place(unit).answerer]
+        does_stand = bool(answer.by) or answer_stands(answer, marks[answerer.number], answerer)
+        stands.setdefault(unit, does_stand or bool(answer.turn))
+        if answer.turn and not does_stand:  # Its conversations are held again, with the answers that stand.
+            lines.aside.add(mark_of(line))
+            triples.update(plan.grid.triple(unit, judge) for judge in range(len(plan.grid.judges)))
+    units = {unit for unit in stands if not stands[unit]}
     for triple, row in lines.rows():
         unit, answerer, judge = _unit_and_models(plan, triple)
         if unit not in stands and not row_answer_stands(row, marks[answerer.number], answerer):
@@ -304,9 +316,10 @@ def from_export(job: Job, plan: Plan, output: str, standing: ExportStatus) -> Ta
     if not isinstance(marks, dict):
         return None
     if marks.get("questions") != plan.fingerprints["questions"]:
-        earlier = _without_added(job, plan, {row.metadata.question_id for row in _whole_rows(output)}, None)
+        earlier = _without_added(job, plan, {row.task_key.question for row in _whole_rows(output)}, None)
     differing = {name for name, mark in earlier.fingerprints.items() if marks.get(name) != mark}
-    found = _Exported(plan, output, differing, is_finished=standing.says_complete and not standing.is_cut)
+    kind = _ExportedConversations if plan.setup.has_scenarios else _Exported
+    found = kind(plan, output, differing, is_finished=standing.says_complete and not standing.is_cut)
     if not found.sort_out():
         return None
     warnings = [
@@ -392,7 +405,7 @@ class _Exported:
         if triple is None or not plan.grid.planned[triple] or row.outcome is Outcome.PENDING:
             return
         _, answerer, judge = _unit_and_models(plan, triple)
-        now = plan.setup.fingerprints(plan.state.questions[row.metadata.question_id] or "", answerer, judge)
+        now = plan.setup.fingerprints(plan.state.questions[row.task_key.question] or "", answerer, judge)
         marks = now | (row.fingerprints or {})
         is_edited = any(marks[name] != now[name] for name in ("question", "checks", "grading"))
         if not (is_edited and self._differing - {"models"}) and not other_changes(marks["judge"], judge.fingerprint):
@@ -406,7 +419,7 @@ class _Exported:
         for triple, row in _exported(self._plan, self._output):
             if triple in self.kept:
                 row.metadata.run_name = self._plan.setup.run_name
-                row.metadata.keywords = keywords[row.metadata.question_id]
+                row.metadata.keywords = row.metadata.keywords if row.turn else keywords[row.metadata.question_id]
                 row.metadata.replicate = self._plan.grid.task_key(triple).replicate
                 yield row
 
@@ -418,6 +431,46 @@ class _Exported:
             if unit is not None and is_wanted and (answer := Answer.from_row(row, bought=True)):
                 seen.add(unit)
                 yield unit, answer
+
+
+class _ExportedConversations(_Exported):
+    """A conversation that nothing has changed for is kept whole. Any other is held again, with the turns that fit.
+
+    An answer is saved under all that was sent for it, so one that no longer fits is simply never asked for.
+    """
+
+    def sort_out(self) -> bool:
+        plan, unfit = self._plan, set[int]()
+        for triple, row in _exported(plan, self._output):
+            self.kept.discard(triple)
+            self._sort_grading(row)
+            is_recorded = bool(row.turn and is_given(row.turn.asked)) or plan.grid.split(triple)[0] in self._given
+            fits = self._fits(row) and not (is_recorded and "given" in self._differing)
+            if row.outcome is not Outcome.PENDING and not (fits and triple in self.kept):
+                unfit.add(triple)
+        self.kept = self.final = self.final - unfit
+        return bool(self.kept or any(self.answers()))
+
+    def _fits(self, row: VerificationResult) -> bool:
+        """Whether the row's answerer would answer as it did, if it were sent the same."""
+        unit = self._plan.grid.find_unit(row.task_key.unit)
+        if unit is None or not (row.turn and row.fingerprints):
+            return False
+        answerer, mark = self._plan.setup.answerers[self._plan.grid.place(unit).answerer], row.fingerprints["answerer"]
+        if answerer.config.interface in APPS and self._is_finished:
+            return False
+        return not other_changes(mark, answerer.fingerprint) and row_answer_stands(row, mark, answerer)
+
+    def answers(self) -> Iterator[tuple[int, Answer]]:
+        """Each comes with what its judges read in it."""
+        found: dict[tuple[int, str | None], Answer] = {}
+        for row in filter(self._fits, _whole_rows(self._output)):
+            unit, answer = self._plan.grid.find_unit(row.task_key.unit), Answer.from_row(row, bought=True)
+            if unit is not None and answer and not is_given(answer.turn):
+                known = found.setdefault((unit, answer.turn), replace(answer, readings={})).readings
+                assert known is not None
+                known[row.metadata.parsing.canonical_key] = restore_traces(row)
+        return ((unit, answer) for (unit, _), answer in found.items())
 
 
 def _exported(plan: Plan, output: str) -> Iterator[tuple[int, VerificationResult]]:

@@ -13,15 +13,15 @@ from karenina.engine.messages import AnswerLine, Assignment, Output, RowLine, Ru
 from karenina.failures import awaits_confirmation, is_doubted
 from karenina.grading.case import together
 from karenina.grading.pipeline import Grader
-from karenina.grading.row import History, crashed_row
+from karenina.grading.row import History, crashed_row, row_line
 from karenina.grading.template import time_limits
 from karenina.models.batched import AwaitingBatch, BatchedModel, Tape
 from karenina.models.model import Model
 from karenina.models.types import Guard
+from karenina.run.conversation import crashed_conversations, run_conversations
 from karenina.schemas.results.failure import Failure, Outcome
 from karenina.schemas.run import Answer
 from karenina.schemas.setup import Setup
-from karenina.schemas.verification.result_components import VerificationResult
 from karenina.storage.workspaces import Workspace
 
 
@@ -50,6 +50,9 @@ class UnitRunner:
     async def run_unit(self, assignment: Assignment, out: Output) -> None:
         """Get one answer, save it, and have each open judge grade it."""
         setup, answerer = self._setup, assignment.position.answerer
+        if setup.has_scenarios:
+            await run_conversations(setup, self._models, self._grader, assignment, out)
+            return
         unit, saved, histories = _unpack(setup, assignment, out)
 
         template = await self._grader.template_of(unit.question)  # First, so that a broken one buys no answer.
@@ -63,8 +66,8 @@ class UnitRunner:
         digest = answer.digest if isinstance(answer, Answer) else 0
 
         async def grade(judge: int, triple: int) -> None:
-            row = await self._grader.grade(unit, answer, template, judge, histories[judge])
-            out.save_row(_line(setup, triple, digest, row))
+            row = await self._grader.grade(unit, answer, template, setup.judges[judge], histories[judge])
+            out.save_row(row_line(setup, triple, digest, row))
 
         await together(grade(judge, triple) for judge, triple in assignment.triples.items())
 
@@ -101,10 +104,13 @@ class Verification:
             await asyncio.gather(*(model.close() for model in models))
 
     def crashed(self, assignment: Assignment) -> Iterator[RowLine]:
+        if self.setup.has_scenarios:
+            yield from crashed_conversations(self.setup, assignment)
+            return
         unit, answer, histories = _unpack(self.setup, assignment, None)
         for judge, triple in assignment.triples.items():
             row = histories[judge].merged(crashed_row(unit, self.setup.judges[judge], answer), self.setup)
-            yield _line(self.setup, triple, answer.digest if answer else 0, row)
+            yield row_line(self.setup, triple, answer.digest if answer else 0, row)
 
 
 def _unpack(setup: Setup, assignment: Assignment, out: Output | None) -> tuple[Unit, Answer | None, dict[int, History]]:
@@ -115,11 +121,3 @@ def _unpack(setup: Setup, assignment: Assignment, out: Output | None) -> tuple[U
     workspace = Workspace(partial(read, position.question)) if read and setup.has_workspaces else None
     unit = Unit(setup, question.unpack(), position, question.fingerprint, workspace, read, is_second_try)
     return unit, Answer.from_line(assignment.answer) if assignment.answer else None, histories
-
-
-def _line(setup: Setup, triple: int, answer_digest: int, row: VerificationResult) -> RowLine:
-    failure = row.metadata.failure
-    # Like a row that was paid for, one in doubt must be stored: its next try starts from it.
-    is_paid_for = bool(row.bought or row.lost) or is_doubted(row, setup)
-    is_deferred = bool(failure and failure.is_deferred)
-    return RowLine(triple, row.outcome, answer_digest, row.to_line(), is_paid_for, is_deferred)

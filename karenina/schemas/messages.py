@@ -187,6 +187,24 @@ def to_trace_dicts(messages: Iterable[Message]) -> list[dict[str, Any]]:
     return [message.to_dict(index) for index, message in enumerate(messages)]
 
 
+def blocks_as_text(message: Message) -> Iterator[tuple[str, str]]:
+    """The kind and the text of each block but reasoning."""
+    for block in message.content:
+        match block:
+            case TextContent():
+                yield "text", block.text
+            case ToolUseContent():
+                yield "tool_use", f"{block.name}({block.input!r})"
+            case ToolResultContent():
+                yield "tool_result", block.content
+
+
+def spoken(messages: Iterable[Message]) -> list[Message]:
+    """The user's messages and the replies to them, without tool traffic. Some providers refuse an empty message."""
+    said = (m for m in messages if m.role in (Role.USER, Role.ASSISTANT) and not m.blocks(ToolUseContent))
+    return [Message(message.role, [TextContent(message.text or "(no answer)")]) for message in said]
+
+
 def final_message(trace: str, messages: Sequence[Mapping[str, Any]] | None = None) -> str:
     """The answerer's last words, without reasoning or tool calls.
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -101,6 +102,15 @@ class ReplayStore:
     def find(self, question_id: str, answering_model_id: str | None, replicate: int | None) -> ReplayEntry | None:
         """The most specific entry for a question, or None whatever the miss policy."""
         return self._most_specific(question_id, answering_model_id, None, replicate)
+
+    def visits(
+        self, scenario: str, node: str, model: str, replicate: int | None, most: int
+    ) -> dict[int | None, ReplayEntry]:
+        """The entries for a node's first visits. That under None is for those which have none of their own."""
+        found = {
+            visit: self._most_specific((scenario, node), model, visit, replicate) for visit in (None, *range(most))
+        }
+        return {visit: entry for visit, entry in found.items() if entry and (visit is None or entry is not found[None])}
 
     def lookup(
         self,
@@ -270,7 +280,21 @@ def load(path: Location, *, miss_policy: ReplayMissPolicy | None = None) -> Repl
         file = _read(path)
     except InputError as error:
         raise ReplayPersistenceError(error.message) from None
+    _recount_visits(file.entries)
     return ReplayStore(miss_policy or file.miss_policy, ((item.key, item.entry) for item in file.entries))
+
+
+def _recount_visits(items: Sequence[_ReplayItem]) -> None:
+    """biocypher/karenina counts a node's visits on from one answerer to the next, so most would never be found."""
+    nodes = defaultdict(list)
+    for item in (item for item in items if item.key.scenario_id and item.entry.captured_at):
+        nodes[item.key.scenario_id, item.key.scenario_node, item.key.replicate].append(item)
+    for own in nodes.values():
+        if {item.key.visit_index for item in own} == set(range(len(own))):
+            visits: Counter[str | None] = Counter()
+            for item in sorted(own, key=lambda item: item.key.visit_index or 0):
+                item.key = item.key.model_copy(update={"visit_index": visits[item.key.answering_model_id]})
+                visits[item.key.answering_model_id] += 1
 
 
 def _read(path: Location) -> _File:

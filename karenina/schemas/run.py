@@ -224,6 +224,8 @@ class RunState(BaseModel):
     benchmark_nearby: str | None = None
     """The benchmark's path from the state's folder, which still holds when both are moved."""
     benchmark_name: str | None = addition(None)
+    has_scenarios: bool = addition(False)
+    """If so, `questions` are scenarios, and each triple is a conversation."""
     table_options: dict[str, Any] | None = addition(None)
     """How the benchmark is read, if it is a sheet or was given criteria."""
     output_path: str | None
@@ -271,6 +273,8 @@ class RunState(BaseModel):
 ANSWER_STAGE = "answer_generation"
 FILTERED = "the provider refused or filtered the answer"
 
+_OF_TURNS = ("turn", "by", "readings")
+
 Finish = Literal["stop", "length", "declined", "refusal", "timeout"]
 """`declined` is the model's own refusal to answer, and `refusal` its provider's filter."""
 
@@ -296,6 +300,12 @@ class Answer:
     """Why there is no answer, and none may be bought."""
     files: str | None = None
     """What the answerer changed in its workspace, as a packed archive in base64. None if it had no workspace."""
+    turn: str | None = None
+    """In a conversation, whose unit has an answer for each turn: the mark that this one is saved under."""
+    by: str | None = None
+    """The model that gave it, if a node named one."""
+    readings: dict[str, dict[str, Any]] | None = None
+    """What judges read in it in an earlier run, by judge."""
 
     @property
     def digest(self) -> int:
@@ -321,7 +331,7 @@ class Answer:
         return not self.parsed_fields and self.verdict is None and self.missing is None
 
     def to_line(self, key: UnitKey) -> bytes:
-        body = {name: getattr(self, name) for name in self.__slots__}
+        body = {name: getattr(self, name) for name in self.__slots__ if self.turn or name not in _OF_TURNS}
         return quick_json({"unit": key, "digest": self.digest, "needs_reading": self.needs_reading, **body}) + b"\n"
 
     @classmethod
@@ -351,7 +361,28 @@ class Answer:
             finish="timeout" if part.response_timeout_partial else _finish_of(row),
             usage=(part.usage_metadata or {}).get(ANSWER_STAGE),
             metrics=(part.agent_metrics or {}) | limit or None,
+            turn=_mark_of(row),
+            by=about.answering.label if (about := row.metadata).answering != row.run_models[0] else None,
         )
+
+
+_GIVEN = "given "
+
+
+def given_mark(node: str, visit: int | None) -> str:
+    """The mark of a recorded answer, which holds whatever was said before. A `visit` of None is every visit."""
+    return f"{_GIVEN}{'*' if visit is None else visit} {node}"
+
+
+def is_given(mark: str | None) -> bool:
+    return bool(mark and mark.startswith(_GIVEN))
+
+
+def _mark_of(row: VerificationResult) -> str | None:
+    """A turn of biocypher/karenina has none, so its answer is taken for a recorded one."""
+    if row.turn or (node := row.metadata.scenario_node) is None:
+        return row.turn.asked if row.turn else None
+    return given_mark(node, (row.metadata.scenario_path or [node]).count(node) - 1)
 
 
 def _finish_of(row: VerificationResult) -> Finish:

@@ -74,7 +74,7 @@ def _lowest(limits: Iterable[int | None]) -> int | None:
 
 @dataclass(frozen=True)
 class RunModel:
-    """A model in its role. A run numbers its models: answerers, then judges, then those that traits name."""
+    """A model in its role. A run numbers its models: answerers, then judges, then those that traits and nodes name."""
 
     number: int
     role: str
@@ -85,6 +85,14 @@ class RunModel:
     @property
     def is_no_judge(self) -> bool:
         return self.role == "judge" and self.config == NO_JUDGE
+
+    @property
+    def answers(self) -> bool:
+        return self.role.endswith("answerer")
+
+    @property
+    def is_of_node(self) -> bool:
+        return self.role.startswith("node's")
 
     @property
     def key(self) -> str:
@@ -117,6 +125,9 @@ class Setup:
     """Whether an agent's timeout, or an answer that no judge could read, is left pending for the next resume."""
     trait_configs: tuple[ModelConfig, ...] = ()
     """The models that agentic traits name in place of the judge."""
+    has_scenarios: bool = False
+    node_configs: tuple[tuple[str, ModelConfig], ...] = ()
+    """The models that scenarios' nodes name, each with its role."""
     private_folders: tuple[str, ...] = ()
     """Those of the benchmark, the results and the workspaces, which a sandboxed agent must not read."""
     batched: frozenset[int] = frozenset()
@@ -158,9 +169,14 @@ class Setup:
         """The models that agentic traits name, numbered after the judges."""
         return self._in_role("trait's model", self.trait_configs, len(self.answerers) + len(self.judges))
 
+    @cached_property
+    def node_models(self) -> list[RunModel]:
+        numbered = enumerate(self.node_configs, len(self.answerers) + len(self.judges) + len(self.trait_models))
+        return [self._in_role(f"node's {role}", [model], number)[0] for number, (role, model) in numbered]
+
     def _in_role(self, role: str, models: Sequence[ModelConfig], first: int) -> list[RunModel]:
-        side: Literal["answering", "parsing"] = "answering" if role == "answerer" else "parsing"
-        settings = answerer_settings if role == "answerer" else judge_settings
+        side: Literal["answering", "parsing"] = "answering" if role.endswith("answerer") else "parsing"
+        settings = answerer_settings if side == "answering" else judge_settings
         return [
             RunModel(
                 number,
@@ -174,7 +190,7 @@ class Setup:
 
     @cached_property
     def models(self) -> list[RunModel]:
-        return self.answerers + self.judges + self.trait_models
+        return self.answerers + self.judges + self.trait_models + self.node_models
 
     def fingerprints(
         self, question: str, answerer: RunModel, judge: RunModel, entry: StoredQuestion | None = None
@@ -224,7 +240,7 @@ class Outline:
         return {
             "questions": fingerprint(list(state.questions.items())),
             "triples": fingerprint([state.answerers, state.judges, hashlib.blake2b(state.planned).hexdigest()]),
-            "models": fingerprint([model.fingerprint for model in self.setup.models]),
+            "models": fingerprint([model.fingerprint for model in self.setup.models if not model.is_of_node]),
             "grading": fingerprint(
                 [grading_settings(self.setup.config), state.rubric_fingerprint, state.exposes_ground_truth]
             ),
@@ -297,6 +313,8 @@ def changed_items(before: str, now: str) -> list[str]:
 
 
 def question_fingerprint(entry: StoredQuestion, config: VerificationConfig) -> str:
+    if entry.script:
+        return entry.script.fingerprint
     examples = entry.few_shot_examples if config.few_shot_config else None
     rubrics = rubric_fingerprint(entry.rubric, entry.dynamic_rubric, config)
     parts = [entry.text, entry.raw_answer, template_id(entry.template), examples or None, entry.workspace_path, rubrics]

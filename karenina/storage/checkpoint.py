@@ -28,6 +28,7 @@ from karenina.schemas.entities.rubric import (
     trait_type,
 )
 from karenina.schemas.validation import parse
+from karenina.storage.scenarios import stored
 
 T = TypeVar("T")
 
@@ -384,7 +385,7 @@ def load_checkpoint(location: Location) -> BenchmarkData:
         global_rubric=_with_legacy_traits(rubric, properties, source),
         global_dynamic_rubric=dynamic_rubric,
         custom_properties={name: value for name, value in properties.items() if name not in _LEGACY_TRAITS},
-        scenarios=feed.has_part,
+        scenarios=None if feed.has_part is None else [*feed.has_part],
         folder=folder,
         unknown=unknown,
     )
@@ -519,7 +520,7 @@ def _feed(checkpoint: BenchmarkData, folder: str, *, deep_judgment: bool) -> dic
             checkpoint.global_rubric, checkpoint.global_dynamic_rubric, "Global", deep_judgment=deep_judgment
         ),
         "dataFeedElement": [_item(e, folder, deep_judgment=deep_judgment) for e in checkpoint.entries.values()],
-        "hasPart": checkpoint.scenarios,
+        "hasPart": checkpoint.scenarios and [stored(scenario, folder) for scenario in checkpoint.scenarios],
         "additionalProperty": property_nodes(FORMAT_VERSION | checkpoint.custom_properties),
     }
     return restore(without_nulls(feed), checkpoint.unknown)

@@ -21,7 +21,7 @@ from karenina.schemas.entities.source import template_id
 from karenina.schemas.results import Outcome
 from karenina.schemas.verification import VerificationResult
 from karenina.schemas.verification.config import DBConfig
-from karenina.schemas.verification.result_components import has_passed
+from karenina.schemas.verification.result_components import has_passed, row_key
 
 # The tables of a results database, and rows as their records. Importing this needs SQLAlchemy.
 Record: TypeAlias = dict[str, Any]
@@ -85,7 +85,7 @@ def result_record(row: VerificationResult, benchmark: str, run: str, run_id: str
     score = part and part.verify_granular_result
     usage = ((part and part.usage_metadata) or {}).get("total", {})
     return _record(
-        [benchmark, run, row.task_key],
+        [benchmark, run, row_key(row)],
         benchmark_name=benchmark,
         run_name=run,
         run_id=run_id,
@@ -202,7 +202,9 @@ class Database:
         with self._transaction("read") as connection:
             lines = connection.scalars(sql.select(sql.cast(RESULTS.c.result, sql.Text)).where(*of_run))
             rows = list(map(VerificationResult.model_validate_json, lines))
-        return sorted(rows, key=lambda row: row.task_key._replace(replicate=row.metadata.replicate or 0))
+        return sorted(
+            rows, key=lambda row: (*row.task_key[:3], row.metadata.replicate or 0, row.metadata.scenario_turn)
+        )
 
     def _has_our_tables(self, connection: sql.Connection) -> bool:
         version = connection.scalar(SCHEMA.select()) if sql.inspect(connection).has_table(SCHEMA.name) else None

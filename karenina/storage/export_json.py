@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
@@ -13,9 +13,11 @@ import karenina
 from karenina.encoding import to_standard_json
 from karenina.schemas.results.failure import Outcome
 from karenina.schemas.run import EarlyStop
+from karenina.schemas.scenario.state import conversations_in
 from karenina.schemas.validation import parse
 from karenina.schemas.verification.model_identity import ModelIdentity
 from karenina.schemas.verification.result_components import VerificationResult
+from karenina.storage.rows import RowSummary, read_summary
 
 if TYPE_CHECKING:
     from karenina.schemas.config import ModelConfig
@@ -64,7 +66,7 @@ FORMAT_VERSION = "2.2"
 Head: TypeAlias = dict[str, Any]
 
 
-STOPPED_EARLY = "stopped_early"
+STOPPED_EARLY, SCENARIO_RESULTS = "stopped_early", "scenario_results"
 
 
 def early_stop_in(metadata: Mapping[str, Any], source: str) -> EarlyStop | None:
@@ -160,12 +162,23 @@ _OPEN_RESULTS = b',"results":['
 _MAX_HEAD_BYTES = 64 * 1024**2
 
 
-def write(file: IO[bytes], lines: Iterable[bytes], head: Head) -> None:
+def write(file: IO[bytes], lines: Callable[[], Iterable[bytes]], head: Head) -> None:
+    first = read_summary(next(iter(lines()), b""), RowSummary)
+    has_turns = bool(first and first.turn)
+    head = {key: value for key, value in head.items() if not (has_turns and key == SCENARIO_RESULTS)}
     file.write(to_standard_json(head).removesuffix(b"}") + _OPEN_RESULTS)
+    _write_items(file, lines())
+    if has_turns:
+        file.write(f'\n],"{SCENARIO_RESULTS}":['.encode())
+        rows = map(VerificationResult.model_validate_json, lines())
+        _write_items(file, (to_standard_json(conversation.to_dict()) for conversation in conversations_in(rows)))
+    file.write(CLOSE_RESULTS + b"\n")
+
+
+def _write_items(file: IO[bytes], lines: Iterable[bytes]) -> None:
     for index, line in enumerate(lines):
         file.write(b",\n" if index else b"\n")
         file.write(line.rstrip())
-    file.write(CLOSE_RESULTS + b"\n")
 
 
 def read_head(file: IO[bytes]) -> Head | None:

@@ -12,7 +12,7 @@ from karenina.encoding import to_standard_json
 from karenina.exceptions import InputError
 from karenina.files import Location, explained, reading
 from karenina.storage.export_json import Head
-from karenina.storage.export_tables import ROW_COLUMN, Columns, Kind, rows_with_rubrics
+from karenina.storage.export_tables import ROW_COLUMN, Columns, Kind, are_turns, rows_with_rubrics
 
 _HEAD_KEY = b"karenina"
 _BATCH_BYTES = 16 * 1024**2
@@ -32,7 +32,7 @@ _PANDAS_TYPES = {"bool": ("bool", "boolean"), "int": ("int64", "Int64")}
 
 
 def write(file: IO[bytes], lines: Callable[[], Iterable[bytes]], head: Head) -> None:
-    columns = Columns.of(rows_with_rubrics(lines()))
+    columns = Columns.of(rows_with_rubrics(lines()), has_turns=are_turns(lines()))
     schema = _schema(columns)
     short = [name for name in schema.names if name not in _LONG_TEXTS]
     with pq.ParquetWriter(

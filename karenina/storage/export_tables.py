@@ -27,6 +27,7 @@ from karenina.schemas.verification.result_components import (
     stages_of,
 )
 from karenina.storage.export_json import Head, export_timestamp, global_trait_names, metadata_in, says_incomplete
+from karenina.storage.rows import RowSummary, read_summary
 
 if TYPE_CHECKING:
     from karenina.schemas.entities.rubric import Rubric
@@ -135,6 +136,13 @@ FIXED: dict[str, Kind] = {
     "usage_is_estimate": "bool",
 }
 
+_OF_TURNS: dict[str, Kind] = {
+    "scenario_id": "text",
+    "scenario_node": "text",
+    "scenario_turn": "int",
+    "scenario_status": "text",
+    "scenario_outcomes": "text",
+}
 _OTHER_TRAITS = "other_rubric_scores"
 _NO_TEMPLATE = VerificationResultTemplate()
 _UNRECOGNISED_CLASS = -1
@@ -148,7 +156,7 @@ class Columns:
     """The column of each score that has one."""
 
     @classmethod
-    def of(cls, rows: Iterable[VerificationResult]) -> Self:
+    def of(cls, rows: Iterable[VerificationResult], *, has_turns: bool = False) -> Self:
         """The columns that these rows' scores need. If there are too many, the rarest scores share one."""
         counts, seen = Counter[str](), defaultdict[str, set[Kind]](set)
         applying = set[str]()
@@ -161,7 +169,9 @@ class Columns:
         for name in traits_without_scores(sorted(applying), counts):
             counts[name], seen[name] = 0, {"float"}
         traits = _column_names(sorted(name for name, _ in counts.most_common(MAX_TRAIT_COLUMNS)))
-        kinds = FIXED | {column: _common(seen[name]) for name, column in traits.items()}
+        kinds = (
+            FIXED | (_OF_TURNS if has_turns else {}) | {column: _common(seen[name]) for name, column in traits.items()}
+        )
         last = [_OTHER_TRAITS, ROW_COLUMN] if len(traits) < len(counts) else [ROW_COLUMN]
         return cls(kinds | dict.fromkeys(last, "text"), traits)
 
@@ -172,8 +182,20 @@ class Columns:
         own = {self.traits[name]: score for name, score in scores.items() if name in self.traits}
         others = {name: score for name, score in scores.items() if name not in self.traits}
         whole = line.rstrip().decode("utf-8", "surrogatepass")
-        found = _fixed(row) | own | {_OTHER_TRAITS: others or None, ROW_COLUMN: whole}
+        found = _fixed(row) | _turn_fields(row) | own | {_OTHER_TRAITS: others or None, ROW_COLUMN: whole}
         return {name: _as(self.kinds[name], value) for name, value in found.items() if value is not None}
+
+
+def _turn_fields(row: VerificationResult) -> dict[str, Any]:
+    """Only a conversation's last turn has its status and outcomes."""
+    ending = row.turn and row.turn.ending
+    ended = {"scenario_status": ending.status, "scenario_outcomes": ending.outcomes} if ending else {}
+    return {name: getattr(row.metadata, name, None) for name in _OF_TURNS if row.metadata.scenario_id} | ended
+
+
+def are_turns(lines: Iterable[bytes]) -> bool:
+    first = read_summary(next(iter(lines), b""), RowSummary)
+    return bool(first and first.metadata.scenario_id)
 
 
 def _fixed(row: VerificationResult) -> dict[str, Any]:
@@ -312,7 +334,9 @@ def write(file: IO[bytes], lines: Callable[[], Iterable[bytes]], head: Head) -> 
         "job_id": f"{job_id}-incomplete" if says_incomplete(head) else job_id,
     }
     rows = map(VerificationResult.model_validate_json, lines())
-    _write_table(file, _RUN_LAYOUT, traits, ((row, _run_fields(row) | about_run) for row in rows))
+    _write_table(
+        file, _layout(_RUN_LAYOUT, are_turns(lines())), traits, ((row, _run_fields(row) | about_run) for row in rows)
+    )
 
 
 def api_csv(rows: Iterable[VerificationResult], global_rubric: "Rubric | None" = None) -> str:
@@ -321,8 +345,12 @@ def api_csv(rows: Iterable[VerificationResult], global_rubric: "Rubric | None" =
     file = io.BytesIO()
     records = ((row, _api_fields(row) | {"row_index": index}) for index, row in enumerate(rows, 1))
     traits = TraitColumns.of(rows, global_rubric.get_trait_names() if global_rubric is not None else ())
-    _write_table(file, _API_LAYOUT, traits, records)
+    _write_table(file, _layout(_API_LAYOUT, any(row.metadata.scenario_id for row in rows)), traits, records)
     return file.getvalue().decode()
+
+
+def _layout(usual: tuple[str, str], has_turns: bool) -> tuple[str, str]:
+    return usual[0], " ".join([usual[1], *(_OF_TURNS if has_turns else ())])
 
 
 def _write_table(
@@ -345,9 +373,11 @@ def _fields(row: VerificationResult, *, no_verdict: str) -> dict[str, Any]:
     for part in (row.metadata, row.template, row.rubric, row.deep_judgment, row.deep_judgment_rubric):
         if part is not None:
             fields.update(vars(part))
-    return fields | {
-        name: as_json(fields[name], null=no_verdict) for name in ("verify_result", "verify_granular_result")
-    }
+    return (
+        fields
+        | _turn_fields(row)
+        | {name: as_json(fields[name], null=no_verdict) for name in ("verify_result", "verify_granular_result")}
+    )
 
 
 def _run_fields(row: VerificationResult) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def write_rows(location: Location, kind: Format, lines: Callable[[], Iterable[by
     with replacing(location) as file:
         match kind:
             case "json":
-                export_json.write(file, lines(), head)
+                export_json.write(file, lines, head)
             case "csv":
                 export_tables.write(file, lines, head)
             case "parquet":
@@ -116,7 +116,7 @@ def read_export_metadata(location: Location) -> dict[str, Any]:
 
 
 def read_all_but_rows(location: Location) -> Head:
-    """The head, with whatever follows the rows, as the scenario results of biocypher/karenina do."""
+    """The head, with whatever follows the rows, as the results of scenarios do."""
     if _is_parquet(location) or is_row_log(location):
         return read_head(location) or {}
     with reading_lines(location) as file:

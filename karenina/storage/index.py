@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import chain, compress, count
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import Answer, EarlyStop, Grid
@@ -14,7 +14,7 @@ from karenina.schemas.verification import ModelIdentity, VerificationResult
 from karenina.schemas.verification.result_components import stages_of
 from karenina.storage.journal import Journal, append_all
 from karenina.storage.logs import Log, Span, has_checksum, mark_of, verified
-from karenina.storage.rows import AnswerSummary, RowSummary, identity_of, read_summary
+from karenina.storage.rows import AnswerSummary, RowSummary, TurnSummary, identity_of, read_summary
 
 S = TypeVar("S", AnswerSummary, RowSummary)
 
@@ -34,8 +34,25 @@ class _Spans:
             yield index, Span(self._starts[index], self._lengths[index])
 
 
+class TurnAnswer(NamedTuple):
+    digest: int
+    span: Span
+    needs_reading: bool
+
+
+class SavedTurns(NamedTuple):
+    """A conversation's final rows, with the mark of the last and the edge that it took."""
+
+    spans: tuple[Span, ...] = ()
+    mark: str = ""
+    edge: int | None = None
+
+
 class JournalIndex:
-    """Where each answer and row lies. A triple's first final row wins, as does a unit's first answer."""
+    """Where each answer and row lies. A triple's first final row wins, as does a unit's first answer.
+
+    A conversation is one triple, with an answer and a row for each turn. It is final once its last turn is.
+    """
 
     def __init__(self, grid: Grid, set_aside: Iterable[str] = ()) -> None:
         self.grid, self._set_aside = grid, frozenset(set_aside)
@@ -47,6 +64,10 @@ class JournalIndex:
         self.digests = array("q", [0]) * grid.unit_count
         self.already_read = bytearray(grid.unit_count)
         """Units whose answer comes with a parse or a verdict."""
+        self.turns: dict[int, SavedTurns] = {}
+        """By triple. `rows` then has only the pending row of the turn after them, if there is one."""
+        self.turn_answers: dict[int, dict[str, TurnAnswer]] = {}
+        self.turns_without_answer: list[Span] = []
         self.rows_end = self.answers_end = 0
         self.discarded: list[AnswerSummary | RowSummary] = []
         """The lines that were passed over because they are set aside. They were paid for all the same."""
@@ -66,19 +87,43 @@ class JournalIndex:
     def has_answer(self, unit: int) -> bool:
         return bool(self.digests[unit])
 
-    def note_answer(self, unit: int, digest: int, span: Span, *, needs_reading: bool = True) -> None:
-        self.digests[unit], self.answers[unit], self.already_read[unit] = digest, span, not needs_reading
+    def digest_of(self, unit: int, turn: str | None) -> int:
+        """That of the unit's answer, or of a turn's. 0 if there is none."""
+        if turn is None:
+            return self.digests[unit]
+        return found.digest if (found := self.turn_answers.get(unit, {}).get(turn)) else 0
 
-    def note_row(self, triple: int, outcome: Outcome, span: Span) -> None:
-        self.rows[triple], self.final[triple] = span, outcome is not Outcome.PENDING
+    def turns_of(self, triple: int) -> SavedTurns:
+        return self.turns.get(triple, _NO_TURNS)
+
+    def takes(self, triple: int, turn: TurnSummary | None) -> bool:
+        """Whether a row would count. A turn's must follow the very row that is stored before it."""
+        return self.is_open(triple) and (turn is None or turn.follows == self.turns_of(triple).mark)
+
+    def note_answer(self, unit: int, turn: str | None, digest: int, span: Span, *, needs_reading: bool = True) -> None:
+        if turn is None:
+            self.digests[unit], self.answers[unit], self.already_read[unit] = digest, span, not needs_reading
+        else:
+            self.turn_answers.setdefault(unit, {})[turn] = TurnAnswer(digest, span, needs_reading)
+
+    def note_row(self, triple: int, turn: TurnSummary | None, outcome: Outcome, span: Span) -> None:
+        if turn is None or outcome is Outcome.PENDING:
+            self.rows[triple], self.final[triple] = span, outcome is not Outcome.PENDING
+        else:
+            self.turns[triple] = SavedTurns((*self.turns_of(triple).spans, span), turn.mark, turn.edge)
+            self.rows[triple], self.final[triple] = _NOWHERE, bool(turn.ending)
+
+    def spans_of(self, triple: int) -> tuple[Span, ...]:
+        last = self.rows[triple]
+        return (*self.turns_of(triple).spans, last) if last else self.turns_of(triple).spans
 
     def follow_answers(self, log: Log, end: int) -> Iterator[tuple[int, AnswerSummary]]:
         """Index the answers up to `end`, yielding each new one with its unit."""
         for span, line in log.lines(self.answers_end, end):
             self.answers_end = span.start + span.length
             head, _ = self._read(line, AnswerSummary)
-            if head and (unit := self.grid.find_unit(head.unit)) is not None and not self.has_answer(unit):
-                self.note_answer(unit, head.digest, span, needs_reading=head.needs_reading)
+            if head and (unit := self.grid.find_unit(head.unit)) is not None and not self.digest_of(unit, head.turn):
+                self.note_answer(unit, head.turn, head.digest, span, needs_reading=head.needs_reading)
                 yield unit, head
 
     def follow_rows(self, log: Log, end: int) -> Iterator[tuple[int, RowSummary, bytes]]:
@@ -86,9 +131,19 @@ class JournalIndex:
         for span, line in log.lines(self.rows_end, end):
             self.rows_end = span.start + span.length
             head, content = self._read(line, RowSummary)
-            if head and (triple := self.grid.find_triple(head.task_key)) is not None and self.is_open(triple):
-                self.note_row(triple, head.outcome, span)
-                yield triple, head, content
+            if (
+                not head
+                or (triple := self.grid.find_triple(head.task_key)) is None
+                or not self.takes(triple, head.turn)
+            ):
+                continue
+            if head.metadata.scenario_id:
+                if not (head.turn and self.digest_of(self.grid.split(triple)[0], head.turn.asked)):
+                    self.turns_without_answer.append(span)
+                if not head.turn:  # A turn of biocypher/karenina does not say where it led, so only its answer is kept.
+                    continue
+            self.note_row(triple, head.turn, head.outcome, span)
+            yield triple, head, content
 
     def _read(self, line: bytes, kind: type[S]) -> tuple[S | None, bytes]:
         """A line's summary, or None if it does not count, and the line without its checksum."""
@@ -100,7 +155,7 @@ class JournalIndex:
         return head, content
 
 
-_NOWHERE = Span(0, 0)
+_NOWHERE, _NO_TURNS = Span(0, 0), SavedTurns()
 _RESUME = "Resuming does its work again."
 _START_AFRESH = "Extend the prior results afresh, with --overwrite."
 
@@ -135,7 +190,7 @@ class JournalReader:
             self.tally.add_answer(answer)
         for triple, row, line in self.index.follow_rows(self.journal.rows, rows_end):
             self.tally.add_row(triple, row)
-            if on_row and self.index.final[triple]:
+            if on_row and row.outcome is not Outcome.PENDING:
                 on_row(triple, line)
         while self.index.discarded:
             self.tally.add_spend(self.index.discarded.pop())
@@ -164,12 +219,12 @@ class JournalReader:
 
     def lines(self, triples: Iterable[int]) -> Iterator[bytes]:
         """The rows of these triples. One that was never tried has none."""
-        return (_read(self.journal.rows, span, _RESUME) for triple in triples if (span := self.index.rows[triple]))
+        return (_read(self.journal.rows, span, _RESUME) for triple in triples for span in self.index.spans_of(triple))
 
     def add_answers(self, answers: Iterable[tuple[int, Answer]]) -> None:
         """Store the answers of units that have none. Only while no coordinator is running."""
         index = self.index
-        new = (a.to_line(index.grid.unit_key(unit)) for unit, a in answers if not index.has_answer(unit))
+        new = (a.to_line(index.grid.unit_key(unit)) for unit, a in answers if not index.digest_of(unit, a.turn))
         if (first := next(new, None)) is None:
             return
         with self.journal.writing():
@@ -190,11 +245,11 @@ class JournalReader:
         """Count these as stored, and write nothing. Only for a preview, since they cannot be read back."""
         for unit, answer in answers:
             if head := read_summary(answer.to_line(self.index.grid.unit_key(unit)), AnswerSummary):
-                self.index.note_answer(unit, head.digest, _NOWHERE)
+                self.index.note_answer(unit, head.turn, head.digest, _NOWHERE)
                 self.tally.add_answer(head)
         for triple, line in self._new_rows(rows):
-            if row := read_summary(line, RowSummary):
-                self.index.note_row(triple, row.outcome, _NOWHERE)
+            if (row := read_summary(line, RowSummary)) and self.index.takes(triple, row.turn):
+                self.index.note_row(triple, row.turn, row.outcome, _NOWHERE)
                 self.tally.add_row(triple, row)
 
     def _new_rows(self, rows: Iterable[VerificationResult]) -> Iterator[tuple[int, bytes]]:
@@ -213,8 +268,14 @@ class JournalReader:
     def answers_only_in_rows(self) -> Iterator[tuple[int, Answer]]:
         """Answers that a row graded and the answers file lacks. biocypher/karenina keeps no such file."""
         index, grid = self.index, self.index.grid
+        for span in index.turns_without_answer:
+            row = VerificationResult.model_validate_json(_read(self.journal.rows, span, _RESUME))
+            if (unit := grid.find_unit(row.task_key.unit)) is not None and (
+                answer := Answer.from_row(row, bought=True)
+            ):
+                yield unit, answer
         for unit in range(grid.unit_count):
-            if not index.has_answer(unit):
+            if not (index.has_answer(unit) or unit in index.turn_answers):
                 lines = self.lines(grid.triple(unit, judge) for judge in range(len(grid.judges)))
                 answers = (Answer.from_row(VerificationResult.model_validate_json(line), bought=True) for line in lines)
                 if answer := next(filter(None, answers), None):
@@ -240,10 +301,13 @@ class Tally:
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
         self.total = len(grid)
-        self.done = 0
+        self.done = self.rows = 0
+        """The final triples, and the final rows. A conversation is one triple with a row for each turn."""
         self.answers_bought = 0
         self.spend = [Spend() for _ in (*grid.answerers, *grid.judges)]
         """By model. An answer counts once, however many judges read it, and only if this run bought it."""
+        self.node_spend: dict[tuple[str, str], Spend] = defaultdict(Spend)
+        """That of the models which scenarios' nodes name, by label and role."""
         self.early_stop: EarlyStop | None = None
         self.first_wrong: dict[int, int] = {}
         """A triple for each of the first few questions that were answered wrongly."""
@@ -263,19 +327,23 @@ class Tally:
         self.passes: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         """The rows of each answerer and judge by question, which an interval needs."""
         self._done_by_pair: Counter[tuple[str, str]] = Counter()
-        self._unanswered: dict[str, dict[tuple[str, int], str]] = defaultdict(dict)
+        self._unanswered: dict[str, dict[object, str]] = defaultdict(dict)
 
     @property
     def pending(self) -> int:
         return self.total - self.done
 
     @property
+    def spends(self) -> list[Spend]:
+        return [*self.spend, *self.node_spend.values()]
+
+    @property
     def dollars(self) -> float:
-        return sum(spend.dollars for spend in self.spend)
+        return sum(spend.dollars for spend in self.spends)
 
     @property
     def has_estimates(self) -> bool:
-        return any(spend.estimated for spend in self.spend)
+        return any(spend.estimated for spend in self.spends)
 
     @property
     def successful(self) -> int:
@@ -284,17 +352,25 @@ class Tally:
 
     def add_spend(self, head: AnswerSummary | RowSummary) -> None:
         """Count what a line of the journal was paid for."""
-        grid = self._grid
         if isinstance(head, AnswerSummary):
             if head.bought:
-                answerer = grid.answerers.index(head.unit.answerer)
-                self.spend[answerer] += Spend.of(head.usage or {}) + Spend(uncounted=head.usage_unavailable)
+                spent = Spend.of(head.usage or {}) + Spend(uncounted=head.usage_unavailable)
+                self._spend("answerer", head.unit.answerer, head.by, spent)
             return
+        own = head.metadata.answering, head.metadata.parsing
+        answerer, judge = (None if a == b else identity_of(a).label for a, b in zip(own, head.run_models, strict=True))
         # A row of biocypher/karenina has no fingerprints, and does not say which of its calls were bought for it.
         if bought := [head.bought] if head.bought else head.judging if head.fingerprints is None else []:
-            self.spend[len(grid.answerers) + grid.judges.index(head.task_key.judge)] += Spend.of(*bought)
+            self._spend("judge", head.task_key.judge, judge, Spend.of(*bought))
         if head.lost:
-            self.spend[grid.answerers.index(head.task_key.answerer)] += Spend.of(head.lost)
+            self._spend("answerer", head.task_key.answerer, answerer, Spend.of(head.lost))
+
+    def _spend(self, role: str, model: str, named_by_node: str | None, spent: Spend) -> None:
+        answerers, judges = self._grid.answerers, self._grid.judges
+        if named_by_node:
+            self.node_spend[named_by_node, f"node's {role}"] += spent
+        else:
+            self.spend[answerers.index(model) if role == "answerer" else len(answerers) + judges.index(model)] += spent
 
     def add_answer(self, head: AnswerSummary) -> None:
         self.answers_bought += head.bought
@@ -307,12 +383,15 @@ class Tally:
         if outcome is Outcome.PENDING:
             self.pending_reasons[triple] = reason
             return
-        self.done += 1
+        is_finished = not head.turn or bool(head.turn.ending)
+        self.done, self.rows = self.done + is_finished, self.rows + 1
         self.pending_reasons.pop(triple, None)
         pair = self._grid.answerers[self._grid.place(unit).answerer], self._grid.judges[judge]
-        self._add_outcome(pair, self._grid.unit_key(unit).question, outcome)
+        # With one scenario, each of its conversations is a draw of its own. Otherwise replicates are not independent.
+        is_own_draw = head.turn and len(self._grid.questions) == 1
+        self._add_outcome(pair, str(unit) if is_own_draw else self._grid.unit_key(unit).question, outcome)
         self._add_cause(pair[0], head)
-        self._done_by_pair[pair] += 1
+        self._done_by_pair[pair] += is_finished
         if self.before.get(triple, outcome) is not outcome:
             self.changed_outcomes[triple] = outcome
         if outcome is Outcome.WRONG and len(self.first_wrong) < _FIRST_WRONG:
@@ -355,7 +434,7 @@ class Tally:
     def _add_cause(self, answerer: str, head: RowSummary) -> None:
         about = head.metadata
         if about.failure and (cause := about.failure.cause):
-            self._unanswered[answerer][about.question_id, about.replicate or 1] = cause
+            self._unanswered[answerer][head.task_key.question, about.scenario_path, about.replicate or 1] = cause
 
     def _add_outcome(self, pair: tuple[str, str], question: str, outcome: Outcome) -> None:
         self._outcomes[pair][outcome] += 1

@@ -289,15 +289,15 @@ def is_row_log(location: Location) -> bool:
 
 
 def final_rows(location: Location) -> Iterator[bytes]:
-    """Each triple's last final row. It has several only where the state had set the earlier ones aside."""
+    """Each triple's or turn's last final row. It has several only where the state had set the earlier ones aside."""
     with closing(Journal(os.fspath(location).removesuffix(ROWS_SUFFIX))) as journal:
-        log, spans = journal.rows, dict[TaskKey, Span]()
+        log, spans = journal.rows, dict[tuple[TaskKey, int | None], Span]()
         log.refresh()
         if not log.size():
             raise MissingFileError(f"{location}: is missing or empty")
         for span, line in log.lines(0, log.size()):
             if (head := read_summary(verified(line) or b"", RowSummary)) and head.outcome is not Outcome.PENDING:
-                spans[head.task_key] = span
+                spans[head.task_key, head.metadata.scenario_turn] = span
         yield from (row.rstrip() for span in spans.values() if (row := verified(log.read(span))))
 
 

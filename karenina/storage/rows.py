@@ -22,6 +22,8 @@ class AnswerSummary(msgspec.Struct):
     bought: bool
     usage: dict[str, Any] | None = None
     usage_unavailable: bool = False
+    turn: str | None = None
+    by: str | None = None
 
 
 class IdentitySummary(msgspec.Struct, frozen=True):
@@ -48,7 +50,22 @@ class MetadataSummary(msgspec.Struct):
     timestamp: str = ""
     evaluation_mode: str | None = None
     scenario_id: str | None = None
+    scenario_path: tuple[str, ...] | None = None
     scenario_turn: int | None = None
+
+
+class EndingSummary(msgspec.Struct):
+    status: str
+    outcomes: dict[str, bool | float] = {}
+
+
+class TurnSummary(msgspec.Struct):
+    asked: str
+    follows: str
+    mark: str
+    edge: int | None = None
+    ending: EndingSummary | None = None
+    run_models: tuple[IdentitySummary, IdentitySummary] | None = None
 
 
 class TemplateSummary(msgspec.Struct):
@@ -76,11 +93,16 @@ class RowSummary(msgspec.Struct):
     bought: dict[str, Any] | None = None
     lost: dict[str, Any] | None = None
     earlier_tries: dict[str, dict[str, Any]] = {}
+    turn: TurnSummary | None = None
+
+    @property
+    def run_models(self) -> tuple[IdentitySummary, IdentitySummary]:
+        return (self.turn and self.turn.run_models) or (self.metadata.answering, self.metadata.parsing)
 
     @property
     def task_key(self) -> TaskKey:
-        about = self.metadata
-        return TaskKey(about.question_id, _key_of(about.answering), _key_of(about.parsing), about.replicate)
+        about, (answerer, judge) = self.metadata, self.run_models
+        return TaskKey(about.scenario_id or about.question_id, _key_of(answerer), _key_of(judge), about.replicate)
 
     @property
     def answerer(self) -> ModelIdentity:

@@ -169,7 +169,7 @@ def test_stored_rows_are_cleared_by_question_and_run(bench):
 
 
 def test_what_is_out_of_scope_says_so(bench):
-    for name in ("save_to_db", "load_from_db", "add_scenario", "optimize"):
+    for name in ("save_to_db", "load_from_db", "optimize"):
         for asked in (bench, Benchmark):
             with pytest.raises(AttributeError, match=f"{name} is out of scope"):
                 getattr(asked, name)

@@ -78,7 +78,7 @@ def _with_corrections(report: Conclusions, headline: str, evidence: list[str]) -
 def _extent(report: Conclusions) -> str:
     answerers, judges = {score.answerer for score in report.scores}, {score.judge for score in report.scores}
     judged = f"judged by {report.labels[min(judges)]}" if len(judges) == 1 else counted(len(judges), "judge")
-    counts = (report.questions, "question"), (len(answerers), "answerer"), (report.rows, "row")
+    counts = (report.questions, report.noun), (len(answerers), "answerer"), (report.rows, "row")
     return " · ".join([*(counted(*count) for count in counts), judged])
 
 

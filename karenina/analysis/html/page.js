@@ -7,7 +7,7 @@ const OUTCOMES = {
   w: { name: "wrong", sign: "✕", title: "Wrong" },
   u: { name: "unscored", sign: "!", title: "Unscored" },
   n: { name: "pending", sign: "…", title: "Pending" },
-  r: { name: "rubric_only", sign: "◇", title: "Rubric only" },
+  r: { name: "rubric_only", sign: "◇", title: "No verdict" },
 };
 const FILTERS = ["search", "only", "answerer", "judge", "outcome", "keyword"];
 
@@ -15,7 +15,7 @@ const byId = (id) => document.getElementById(id);
 const distinct = (values) => [...new Set(values)];
 const number = (count) => count.toLocaleString("en");
 const data = JSON.parse(byId("data").textContent);
-const { models, heads, answers, tags, tagged } = data;
+const { models, heads, answers, tags, tagged, before } = data;
 // The verdicts are a grid of letters, with a line for each question. A capital marks one that a person overruled.
 const columns = data.columns.map(([answerer, replicate, judge], at) => ({ answerer, replicate, judge, at }));
 const verdicts = data.verdicts.toLowerCase();
@@ -25,6 +25,7 @@ const answerers = distinct(columns.map((column) => column.answerer));
 const judges = distinct(columns.map((column) => column.judge));
 const hasReplicates = columns.some((column) => column.replicate > 1);
 const units = groups(columns, (column) => `${column.answerer} ${column.replicate}`);
+const hasTurnAfter = new Set(Object.values(before));
 const form = byId("filters");
 const list = byId("list");
 let view = new URLSearchParams();
@@ -146,9 +147,14 @@ const outcomeOf = (question, column) => OUTCOMES[markOf(question, column)];
 const isOverruled = (question, column) => /[A-Z]/.test(data.verdicts[question * columns.length + column.at]);
 const present = (question, among) => among.filter((column) => outcomeOf(question, column));
 
-function reading(question, column) {
+function verdictOf(question, column) {
   const { name, sign, title } = outcomeOf(question, column);
-  const { fields = [], reasons = [], reasoning = [], traits = [] } = answers[question]?.[column.at] ?? {};
+  const by = isOverruled(question, column) ? `by a person, overruling ${models[column.judge]}` : `by ${models[column.judge]}`;
+  return element("p.verdict", element(`span.outcome.${name}`, `${sign} ${title}`), element("small", by));
+}
+
+function reading(question, column) {
+  const { fields = [], reasons = [], reasoning = [], traits = [], ending = [] } = answers[question]?.[column.at] ?? {};
   const line = (term, ...content) => [element("dt", term), element("dd", ...content)];
   const lines = [
     ...fields.map(([field, expected, read, isMatch]) =>
@@ -162,18 +168,35 @@ function reading(question, column) {
     reasons.length ? line("Why", reasons.map((reason) => element("p", reason))) : [],
     ...reasoning.map(([subject, said]) => line(`Judge on ${subject}`, said)),
     ...traits.map(([trait, score]) => line(`Trait: ${trait}`, score)),
+    ...ending.map(([name, value], at) => line(at ? `Outcome: ${name}` : name, value)),
   ];
-  const by = isOverruled(question, column) ? `by a person, overruling ${models[column.judge]}` : `by ${models[column.judge]}`;
-  const verdict = element("p.verdict", element(`span.outcome.${name}`, `${sign} ${title}`), element("small", by));
-  return element("div.reading", verdict, element("dl", lines.flat()));
+  return element("div.reading", verdictOf(question, column), element("dl", lines.flat()));
+}
+
+const textsOf = (question, unit) => distinct(unit.map((column) => answers[question]?.[column.at]?.answer).filter(Boolean));
+const turnsUpTo = (question) => (question === undefined ? [] : [...turnsUpTo(before[question]), question]);
+
+// A turn of a conversation is shown after those that led to it, as this answerer had them.
+function earlierTurns(question, unit) {
+  if (before[question] === undefined) return [];
+  return turnsUpTo(question).map((turn, at) =>
+    element(
+      "div.turn",
+      element("small", `Turn ${at + 1}`),
+      element("p.passage", highlighted(heads[turn]?.[1] ?? "")),
+      turn !== question && textsOf(turn, units.find((own) => own.includes(unit[0]))).map((text) => element("p.passage.reply", highlighted(text))),
+      turn !== question && present(turn, unit).map((column) => verdictOf(turn, column)),
+    ),
+  );
 }
 
 function answer(question, unit) {
-  const texts = distinct(unit.map((column) => answers[question]?.[column.at]?.answer).filter(Boolean));
+  const texts = textsOf(question, unit);
   const lack = answers[question] ? element("p.faint", "No answer.") : element("p.omitted", "This answer's text is left out of the page.");
   return element(
     "article.answer",
     element("h4", element("bdi", models[unit[0].answerer]), hasReplicates && `, replicate ${unit[0].replicate}`),
+    earlierTurns(question, unit),
     texts.length ? texts.map((text) => element("p.passage.reply", highlighted(text))) : lack,
     unit.map((column) => reading(question, column)),
   );
@@ -211,7 +234,8 @@ const toggled = () => new Set((view.get("toggled") ?? "").split(".").filter(Bool
 function item(question) {
   const [id, text] = heads[question] ?? [];
   const title = id === undefined ? element("span.omitted", `Question ${number(question + 1)}: its text is left out of the page.`) : element("span", highlighted(text.slice(0, 400) || id));
-  const button = Object.assign(element("button", title), { type: "button" });
+  const isTurn = question in before || hasTurnAfter.has(question);
+  const button = Object.assign(element("button", isTurn && id && element("small.place", id), title), { type: "button" });
   const flags = Object.values(LISTS).filter((own) => own.isFlag && own.has(question)).map((own) => element("span.flag", own.title));
   const omitted = id !== undefined && !answers[question] && element("span.flag.omitted", "Answers' text left out");
   const head = element("div.head", button, element("div.tallies", answerers.map((who) => tally(question, who)), flags, omitted));

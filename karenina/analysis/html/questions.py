@@ -10,7 +10,7 @@ from karenina.analysis.conclusions import Conclusions
 from karenina.analysis.html.markup import Html
 from karenina.analysis.rows import ReportRow, answer_text
 from karenina.analysis.selection import answers_in, is_disputed
-from karenina.analysis.verdicts import fields_of, in_full, reasoning_of, reasons_of, traits_of
+from karenina.analysis.verdicts import ending_of, fields_of, in_full, reasoning_of, reasons_of, traits_of
 from karenina.display import counted, shortened, visible
 from karenina.encoding import quick_json
 from karenina.schemas.results import Outcome
@@ -63,6 +63,11 @@ class PageQuestions:
             self._rows[row.question.id].append(row)
         self.numbers = {question: number for number, question in enumerate(self._rows)}
         """The number by which a link names a question or, in `models`, a model."""
+        turns = {
+            (rows[0].question.scenario, rows[0].question.path): key for key, rows in self._rows.items() if rows[0].turn
+        }
+        self._before = {key: turns[s, path[:-1]] for (s, path), key in turns.items() if (s, path[:-1]) in turns}
+        """The turn before each turn of a conversation."""
         columns = sorted({*map(_column, report.pool.rows)}, key=lambda c: (self.models[c[0]], c[1], self.models[c[2]]))
         self._columns = {column: number for number, column in enumerate(columns)}
         self._misjudged = {
@@ -70,9 +75,17 @@ class PageQuestions:
             for errors in report.judge_errors
             for row in errors.rows
         }
-        ranked = self._most_telling_first()
+        self._firsts = {row.cluster: row.question.id for row in report.pool.rows if len(row.question.path) == 1}
+        ranked = list(dict.fromkeys(turn for key in self._most_telling_first() for turn in self._up_to(key)))
         self._heads = dict(_within(MOST_BYTES * _SHARE_OF_QUESTIONS, ((key, self._head(key)) for key in ranked)))
         self._answers = self._read(MOST_BYTES - len(_script_json(list(self._heads.values()))))
+
+    def _up_to(self, key: str) -> list[str]:
+        """The question, after the turns that led to it."""
+        keys = [key]
+        while keys[-1] in self._before:
+            keys.append(self._before[keys[-1]])
+        return keys[::-1]
 
     def text_of(self, question: str) -> str:
         return self._rows[question][0].question.text
@@ -89,13 +102,9 @@ class PageQuestions:
                 yield f"false-{key}-{self.models[errors.judge]}", name, _Kind.RELABELLED, own
         for number, change in enumerate(changes := report.gate.changes if report.gate else []):
             whose = f": {report.labels.get(change.answerer)}, {report.labels.get(change.judge)}" * (len(changes) > 1)
-            yield f"worse-{number}", f"Worse than the baseline{whose}", _Kind.FELL, [f.question_id for f in change.fell]
-            yield (
-                f"better-{number}",
-                f"Better than the baseline{whose}",
-                _Kind.SPLIT,
-                [f.question_id for f in change.rose],
-            )
+            for word, kind, flips in (("worse", _Kind.FELL, change.fell), ("better", _Kind.SPLIT, change.rose)):
+                own = [self._firsts.get(flip.question_id, flip.question_id) for flip in flips]
+                yield f"{word}-{number}", f"{word.capitalize()} than the baseline{whose}", kind, own
 
     def _most_telling_first(self) -> list[str]:
         """Within a kind, the questions take turns by who passed them, so that each side of a comparison has texts."""
@@ -114,7 +123,7 @@ class PageQuestions:
         for question in sorted(places, key=places.__getitem__):
             of_kind[places[question][0]] += 1
             ranked[question] = of_kind[places[question][0]] > LISTED
-        return sorted(ranked, key=ranked.__getitem__)
+        return [*(way.example for way in self._report.paths[:_MOST_LINES]), *sorted(ranked, key=ranked.__getitem__)]
 
     def _head(self, key: str) -> list[str]:
         question = self._rows[key][0].question
@@ -145,6 +154,7 @@ class PageQuestions:
         lines: dict[str, list[Any]] = {
             "fields": list(fields_of(detail)),
             "traits": list(traits_of(row)),
+            "ending": list(ending_of(row)),
             "reasoning": list(reasoning_of(detail)),
         }
         if more := sum(max(0, len(own) - _MOST_LINES) for own in [*lines.values(), reasons]):
@@ -173,6 +183,7 @@ class PageQuestions:
             "verdicts": verdicts.decode(),
             "tags": [[_shown(keyword) for keyword in keywords] for keywords in tags],
             "tagged": tagged,
+            "before": {str(self.numbers[key]): self.numbers[before] for key, before in self._before.items()},
             "lists": {
                 key: {"title": _shown(title), "questions": [self.numbers[question] for question in questions]}
                 for key, title, _, questions in self._lists()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from karenina.analysis.conclusions import Comparison, Conclusions
@@ -23,12 +24,17 @@ from karenina.analysis.html.markup import (
 )
 from karenina.analysis.html.questions import LISTED, PageQuestions
 from karenina.analysis.scores import RANGE_LEGEND, KeywordScore, Score, replicate_rates, surest_first
-from karenina.analysis.traits import TraitScore
+from karenina.analysis.traits import TraitComparison, TraitScore
 from karenina.display import counted, opening, percent, shown_p, visible
 from karenina.schemas.results.failure import CAUSES
 
 _HEADINGS = {
     "gate": ("Gate", "Each count opens its questions."),
+    "conversations": (
+        "Conversations",
+        "Each conversation counts once. One that is pending, or ended in an error, has no outcome. A path opens one of "
+        "its conversations, turn by turn. The pass rates further down count turns.",
+    ),
     "scores": ("Pass rates", "A dot is a pass rate, and its bar is the 95% interval."),
     "labels": (
         "People's labels",
@@ -75,6 +81,7 @@ class Sections:
     def __iter__(self) -> Iterator[Section]:
         parts = {
             "gate": self._gate(),
+            "conversations": self._conversations(),
             "scores": self._scores(),
             "labels": self._labels(),
             "unanswered": self._unanswered(),
@@ -162,9 +169,32 @@ class Sections:
 
     def _rubric(self) -> Iterator[Html]:
         yield from self._by_judge(traits)
-        pairs = sorted(self.report.trait_comparisons, key=lambda pair: pair.higher is None)
+        yield self._compared("traits", self.report.trait_comparisons)
+
+    def _compared(self, what: str, comparisons: Sequence[TraitComparison]) -> Html:
+        pairs, noun = sorted(comparisons, key=lambda pair: pair.higher is None), self.report.noun
         rows = [[pair.conclusion, self._name(pair.judge), f"{pair.questions:,}"] for pair in pairs]
-        yield table("Comparisons of traits", ["Comparison, paired by question", "Judge"], ["Questions"], rows, most=200)
+        names = [f"Comparison, paired by {noun}", "Judge"]
+        return table(f"Comparisons of {what}", names, [f"{noun.capitalize()}s"], rows, most=200)
+
+    def _conversations(self) -> Iterator[Html]:
+        yield from self._by_judge(outcomes)
+        yield self._compared("outcomes", self.report.outcome_comparisons)
+        rows = [
+            [
+                link(
+                    way.in_words,
+                    question=self.questions.numbers[way.example],
+                    answerer=self.questions.models[way.answerer],
+                ),
+                *map(self._name, (way.answerer, way.judge)),
+                f"{way.conversations:,} of {way.of:,}",
+            ]
+            for way in self.report.paths
+        ]
+        yield from _headed(
+            tag("h3", "Paths taken"), table("Paths", ["Path", "Answerer", "Judge"], ["Conversations"], rows)
+        )
 
     def _scores(self) -> Iterator[Html]:
         has_ranges = any(score.is_open for score in self.report.scores)
@@ -325,6 +355,11 @@ def traits(report: Conclusions, judge: str) -> Html:
     return _matrix(report, "Trait", [(s.trait, s) for s in report.traits if s.judge == judge], _trait)
 
 
+def outcomes(report: Conclusions, judge: str) -> Html:
+    scores = [(s.trait, s) for s in report.outcomes if s.judge == judge]
+    return _matrix(report, "Outcome", scores, partial(_trait, noun="conversation"))
+
+
 def _matrix(report: Conclusions, noun: str, scores: Sequence[tuple[str, S]], cell: Callable[[S, bool], Html]) -> Html:
     """A table of keywords or traits by answerer. `scores` are one judge's, each with the name of its line."""
     sizes: Counter[str] = Counter()
@@ -355,10 +390,10 @@ def _keyword(score: KeywordScore, is_charted: bool) -> Html:
     return joined([tag("b", percent(score.rate)), figures, range_note(score.rate_min, score.rate_max), bar])
 
 
-def _trait(score: TraitScore, is_charted: bool) -> Html:
-    rows = counted(score.scored, "row") + (f", {score.missing:,} without a score" if score.missing else "")
+def _trait(score: TraitScore, is_charted: bool, noun: str = "row") -> Html:
+    rows = counted(score.scored, noun) + (f", {score.missing:,} without a score" if score.missing else "")
     if not score.scored:
-        return joined([tag("b.warn", "No score"), tag("small", counted(score.missing, "row"))])
+        return joined([tag("b.warn", "No score"), tag("small", counted(score.missing, noun))])
     if score.labels:
         shares = [f"{opening(label, 40)} {count / score.scored:.0%}" for label, count in score.labels.items()]
         if len(shares) > _MOST_LABELS:

@@ -25,7 +25,7 @@ from karenina.schemas.run import parse_task_id
 from karenina.schemas.validation import flag, parse, some_of
 from karenina.schemas.verification import VerificationConfig, VerificationResult
 from karenina.schemas.verification.config import DBConfig
-from karenina.schemas.verification.result_components import TaskKey
+from karenina.schemas.verification.result_components import TaskKey, finishes_triple, row_key
 from karenina.storage.exports import check_format
 from karenina.storage.journal import Journal, append_all, claimed, state_for_tasks
 from karenina.storage.saved_run import SavedRun, export, load_saved_run
@@ -67,7 +67,7 @@ class InMemorySink:
         self.results.extend(prior_results)
 
     def completed_triples(self) -> set[TaskKey]:
-        return {row.task_key for row in self.results if row.outcome is not Outcome.PENDING}
+        return {row.task_key for row in self.results if finishes_triple(row)}
 
     def iter_results(self) -> Iterator[VerificationResult]:
         return iter(self.results)
@@ -80,7 +80,7 @@ class InMemorySink:
 
     def on_finalize(self, *, all_complete: bool) -> None:
         # A triple that was pending, and has been tried again, keeps only its last row.
-        self.results[:] = {row.task_key: row for row in self.results}.values()
+        self.results[:] = {row_key(row): row for row in self.results}.values()
 
 
 class CompositeSink:
@@ -211,7 +211,7 @@ class ProgressiveFileSink:
     def completed_triples(self) -> set[TaskKey]:
         if self._saved() is None and not self._last_run:
             return set()
-        return {row.task_key for row in self.iter_results() if row.outcome is not Outcome.PENDING}
+        return {row.task_key for row in self.iter_results() if finishes_triple(row)}
 
     def on_start(self, manifest: list[str], config: VerificationConfig) -> None:
         # Only once, or trying again with this sink would discard what this try buys.
@@ -377,7 +377,7 @@ class DBSink:
         self._database = Database(self.db_config)
         self._benchmark = benchmark_name
         self._is_ready = self._has_started = False
-        self._waiting: dict[tuple[str, str, TaskKey], VerificationResult] = {}
+        self._waiting: dict[tuple[str, str, object], VerificationResult] = {}
         self._lock, self._ended = threading.Lock(), threading.Event()
         self._writer: threading.Thread | None = None
 
@@ -451,7 +451,7 @@ class DBSink:
 
     def _queue(self, rows: Iterable[VerificationResult]) -> None:
         for row in rows:
-            key = self._named_benchmark(), self.run_name or row.metadata.run_name or "", row.task_key
+            key = self._named_benchmark(), self.run_name or row.metadata.run_name or "", row_key(row)
             with self._lock:
                 earlier = self._waiting.get(key)
                 if earlier is None or earlier.outcome is Outcome.PENDING or row.outcome is not Outcome.PENDING:

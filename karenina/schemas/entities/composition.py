@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -17,7 +18,8 @@ class Condition(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     @abstractmethod
-    def holds(self, results: FieldResults) -> bool: ...
+    def holds(self, results: Any) -> bool:
+        """Whether it holds of a template's field results or, in a scenario's outcome, of a conversation."""
 
     @property
     def label(self) -> str | None:
@@ -41,14 +43,14 @@ class FieldCheck(Condition):
 class _ConditionGroup(Condition):
     conditions: list[Condition]
 
-    def _each(self, results: FieldResults) -> Iterator[bool]:
+    def _each(self, results: Any) -> Iterator[bool]:
         return (condition.holds(results) for condition in self.conditions)
 
 
 class AllOf(_ConditionGroup):
     """Every condition holds."""
 
-    def holds(self, results: FieldResults) -> bool:
+    def holds(self, results: Any) -> bool:
         return all(self._each(results))
 
     @property
@@ -59,7 +61,7 @@ class AllOf(_ConditionGroup):
 class AnyOf(_ConditionGroup):
     """One condition holds. The best field alone earns partial credit."""
 
-    def holds(self, results: FieldResults) -> bool:
+    def holds(self, results: Any) -> bool:
         return any(self._each(results))
 
     @property
@@ -75,7 +77,7 @@ class AtLeastN(_ConditionGroup):
 
     n: int = Field(ge=0)
 
-    def holds(self, results: FieldResults) -> bool:
+    def holds(self, results: Any) -> bool:
         return sum(self._each(results)) >= self.n
 
     @property

@@ -1,20 +1,25 @@
 """Questions as users hand them to a benchmark, and as it hands them back."""
 
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, computed_field, model_validator
 from typing_extensions import TypedDict
 
 from karenina.encoding import md5_hex
 from karenina.exceptions import InputError
+from karenina.files import absolute, seen_from
 from karenina.schemas.columns import gives_away, key
 from karenina.schemas.entities.rubric import DynamicRubric, NonEmpty, Rubric
 from karenina.schemas.messages import text_parts
 from karenina.schemas.validation import addition
+
+if TYPE_CHECKING:
+    from karenina.schemas.scenario.definition import ScenarioDefinition, Script
 
 __all__ = ["FinishedTemplate", "Question"]
 
@@ -193,6 +198,48 @@ class StoredQuestion:
     """Absolute paths, URLs or data URLs. A plan's question has `files` in their place."""
     files: tuple[Attachment, ...] = ()
     unknown: Unknown = field(default_factory=dict)
+    script: "Script | None" = None
+    """In a plan, a scenario takes the place of one question, and this has its turns."""
+
+    @classmethod
+    def of(cls, question: Question, question_id: str, template: str, *, finished: bool = True) -> Self:
+        """A copy that shares nothing with the question."""
+        rubric, dynamic_rubric = question.question_rubric, question.question_dynamic_rubric
+        return cls(
+            id=question_id,
+            text=question.question,
+            raw_answer=question.raw_answer,
+            template=template,
+            finished=finished,
+            keywords=list(question.keywords) or None,
+            few_shot_examples=question.few_shot_examples,
+            rubric=Rubric.from_traits(rubric.traits) if rubric and rubric.traits else None,
+            dynamic_rubric=DynamicRubric.from_traits(dynamic_rubric.traits)
+            if dynamic_rubric and dynamic_rubric.traits
+            else None,
+            workspace_path=question.workspace_path,
+            answer_notes=question.answer_notes,
+            author=deepcopy(question.author),
+            sources=deepcopy(question.sources),
+            custom_metadata=deepcopy(question.custom_metadata or None),
+            date_created=question.date_created,
+            date_modified=question.date_modified,
+            earlier_messages=deepcopy(question.earlier_messages or None),
+            attachments=[seen_from(absolute("."), name) for name in question.attachments or ()] or None,
+        )
+
+    def as_question(self) -> Question:
+        """A copy, which has another id if this one's is not the MD5 of its text."""
+        same = {name: getattr(self, name) for name in Question.model_fields if hasattr(self, name)}
+        named = {"question": self.text, "answer_template": self.template, "keywords": self.keywords or []}
+        return Question(
+            **deepcopy(same | named | {"question_rubric": self.rubric, "question_dynamic_rubric": self.dynamic_rubric})
+        )
+
+    @property
+    def turns(self) -> "Iterable[StoredQuestion]":
+        """What may be asked for it: a scenario's nodes, or else the question itself."""
+        return self.script.questions.values() if self.script else (self,)
 
     @property
     def is_open_ended(self) -> bool:
@@ -232,8 +279,8 @@ class BenchmarkData:
     global_rubric: Rubric | None = None
     global_dynamic_rubric: DynamicRubric | None = None
     custom_properties: dict[str, Any] = field(default_factory=dict)
-    # Multi-turn scenarios of biocypher/karenina: kept as they were read, and never run.
-    scenarios: list[dict[str, Any]] | None = field(default=None, repr=False)
+    scenarios: "list[ScenarioDefinition | dict[str, Any]] | None" = field(default=None, repr=False)
+    """Those of a file stay as they were read. `karenina.storage.scenarios` parses them."""
     unknown: Unknown = field(default_factory=dict, repr=False)
     folder: str | None = field(default=None, compare=False)
     """That of the checkpoint that it was read from, outside which its attachments may not reach unasked."""

@@ -322,7 +322,7 @@ class VerificationConfig(Settings):
     workspace_output_dir: Annotated[Path | str | None, Affects.NOTHING] = None
     workspace_output_exclude_patterns: Annotated[list[str], Affects.NOTHING] = Field(default_factory=list)
 
-    scenario_turn_limit: Annotated[PositiveInt, Affects.NOTHING] = 20
+    scenario_turn_limit: Annotated[PositiveInt, Affects.PLAN] = 20
     replay_parse_on_hydration_mismatch: Annotated[Literal["fall_through", "strict"], Affects.SCORES] = "fall_through"
     replay_store: Annotated[InstanceOf[ReplayStore] | None, Affects.PLAN] = Field(
         default=None, exclude=True, repr=False

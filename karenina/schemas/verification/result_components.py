@@ -148,6 +148,7 @@ class VerificationResultTemplate(JsonModel):
     agent_metrics: dict[str, Any] | None = None
 
 
+TURN_COLUMNS = ("scenario_id", "scenario_node", "scenario_turn")
 TRAIT_KINDS = ("llm", "regex", "callable", "metric", "agentic")
 
 
@@ -266,6 +267,28 @@ class TaskKey(NamedTuple):
         return UnitKey(self.question, self.answerer, self.replicate)
 
 
+class ConversationEnding(JsonModel):
+    """How a conversation ended, and what its outcome criteria gave."""
+
+    status: Literal["completed", "limit_reached", "error"]
+    outcomes: dict[str, bool | int | float] = Field(default_factory=dict)
+    accumulated: dict[str, Any] = Field(default_factory=dict)
+
+
+class TurnFacts(JsonModel):
+    """A row's place in its conversation. It `follows` the `mark` of the turn before, so no two tries can mix."""
+
+    asked: str
+    """The mark that its answer is saved under."""
+    follows: str
+    mark: str
+    edge: int | None = None
+    """The number of the edge that was taken next. The last turn has an `ending` instead."""
+    ending: ConversationEnding | None = None
+    run_models: tuple[ModelIdentity, ModelIdentity] | None = addition(None)
+    """The answerer and judge whose conversation it is, if its node named others."""
+
+
 class VerificationResult(JsonModel):
     """One judge's grading of one answer to one question."""
 
@@ -290,12 +313,20 @@ class VerificationResult(JsonModel):
     """The calls of an agent that failed before it had answered."""
     earlier_tries: dict[str, dict[str, Any]] | None = addition(None)
     """What the `answerer` and the `judge` were paid for tries that failed before this one."""
+    turn: TurnFacts | None = addition(None)
+
+    @property
+    def run_models(self) -> tuple[ModelIdentity, ModelIdentity]:
+        """The answerer and the judge of its triple. A turn of a scenario may have had others in their place."""
+        return (self.turn and self.turn.run_models) or (self.metadata.answering, self.metadata.parsing)
 
     @property
     def task_key(self) -> TaskKey:
-        """The triple: question id, answerer's key, judge's key and replicate."""
-        about = self.metadata
-        return TaskKey(about.question_id, about.answering.canonical_key, about.parsing.canonical_key, about.replicate)
+        """The triple: question id or scenario's name, answerer's key, judge's key and replicate."""
+        about, (answerer, judge) = self.metadata, self.run_models
+        return TaskKey(
+            about.scenario_id or about.question_id, answerer.canonical_key, judge.canonical_key, about.replicate
+        )
 
     @property
     def outcome(self) -> Outcome:
@@ -313,6 +344,15 @@ class VerificationResult(JsonModel):
 def has_passed(row: VerificationResult) -> bool | None:
     """The row's verdict, or None if it is in no pass rate."""
     return standing_of(row.metadata.failure, row.metadata.evaluation_mode, row.template).passed
+
+
+def row_key(row: VerificationResult) -> tuple[object, ...]:
+    """What a run has only one final row for: a triple, or a turn of one."""
+    return (*row.task_key, row.metadata.scenario_turn) if row.metadata.scenario_id else row.task_key
+
+
+def finishes_triple(row: VerificationResult) -> bool:
+    return row.outcome is not Outcome.PENDING and not (row.turn and not row.turn.ending)
 
 
 def stages_of(row: VerificationResult) -> dict[str, dict[str, Any]]:

@@ -26,7 +26,10 @@ does not matter.
 For "Who built the mill, when, and of what?" and "Ana Ruiz built it in 1804, of oak and slate", the parts are:
 {"name": "builder", "question": "Who built the mill?", "values": ["Ana Ruiz"]}
 {"name": "year", "question": "When was the mill built?", "values": ["1804"]}
-{"name": "materials", "question": "What is the mill made of?", "values": ["oak", "slate"]}"""
+{"name": "materials", "question": "What is the mill made of?", "values": ["oak", "slate"]}
+
+A response that states one fact has one part. For "How tall is the tower?" and "41 m", that is:
+{"name": "height", "question": "How tall is the tower?", "values": ["41 m"]}"""
 
 MOST_PARTS = 8
 _OTHER_DIGITS = str.maketrans("0123456789", "3456789123")

@@ -60,8 +60,9 @@ class _Steps:
         assert answer
         self._case, self._template = case, template
         self.field, self._match, self._truth = answer
+        asked = case.question.with_options if self._match.options else case.question.text
         try:
-            self._expected = self._match.expected(self._truth, case.question.text)
+            self._expected = self._match.expected(self._truth, asked)
         except ValueError as error:
             raise GradingError(failures.invalid_template(f"the ground truth cannot be used: {error}")) from None
         self._was_unreadable = False

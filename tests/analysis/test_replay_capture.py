@@ -71,8 +71,9 @@ def test_an_unknown_selector_lists_the_choices():
 
 
 def test_a_scenarios_visits_are_numbered_in_turn_order():
+    about, path = {"scenario_id": "s", "scenario_node": "ask"}, ["ask", "b", "c", "d", "ask"]
     turns = [
-        make_row(answer=f"turn {n}", metadata={"scenario_id": "s", "scenario_node": "ask", "scenario_turn": n})
+        make_row(answer=f"turn {n}", metadata=about | {"scenario_turn": n, "scenario_path": path[: n + 1]})
         for n in (4, 0)
     ]
     store = capture(*turns, make_row(), scenario_ids=["s"])

@@ -300,7 +300,7 @@ def test_questions_cannot_join_scenarios(bench, tmp_path):
         Benchmark.load(path).add_question("Q", "A")
 
 
-@pytest.mark.parametrize(("name", "count", "finished"), [("basic", 4, 3), ("full", 6, 6), ("scenario", 0, 0)])
+@pytest.mark.parametrize(("name", "count", "finished"), [("basic", 4, 3), ("full", 6, 6), ("scenario", 1, 0)])
 def test_the_samples_are_valid(samples, name, count, finished):
     bench = Benchmark.load(samples / f"{name}.jsonld")
     assert (len(bench), bench.finished_count, bench.validate()) == (count, finished, (True, "Benchmark is valid"))

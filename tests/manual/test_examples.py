@@ -59,21 +59,7 @@ def provide(server, example):
         Path(path).parent.mkdir(exist_ok=True)
         preset(server, path=path)
     preset(server, judges=("judge", "judge-2"), path="two-judges.json")
-    if re.search("quiz.csv|tickets.csv", example):
-        Path("tickets.csv").write_text("question,reply\nWhere is my parcel?,On its way.\n")
-        for name in ("terse", "chatty"):
-            Path(f"{name}.txt").write_text(f"Be {name}.")
-        Path("quiz.csv").write_text("question,answer,topic,old\nWhat is 1 plus 1?,2,sums,2\n")
-        Path("app.py").write_text(ADDER)
-        Path(".env").write_text(f"OPENAI_API_KEY=dummy\nOPENAI_BASE_URL={server.url}/v1\nOLLAMA_HOST={server.url}")
-        server.script = lambda seen: (
-            default_reply(replace(seen, body=seen.body | {"model": "judge"})) if seen.schema else None
-        )
-    if "questions.xlsx" in example:
-        book = openpyxl.Workbook()
-        for row in [("question", "answer"), ("What is 1 plus 1?", 2)]:
-            book.active.append(row)
-        book.save("questions.xlsx")
+    provide_sheets(server, example)
     verify = ["verify", "bench.jsonld", "--preset", "preset.json", "--progressive-save", "--output"]
     if "results.json.state" in example:
         server.script = lambda request: status(401) if request.model == "judge" else None
@@ -86,6 +72,29 @@ def provide(server, example):
             assert run(*verify, name) == 0
     if re.search(r'labels[ (]"?labels.csv', example):
         Path("labels.csv").write_text("question_id,correct,picked\nq0,yes,random\n")
+
+
+def provide_sheets(server, example):
+    if re.search("quiz.csv|tickets.csv", example):
+        Path("tickets.csv").write_text("question,reply\nWhere is my parcel?,On its way.\n")
+        for name in ("terse", "chatty"):
+            Path(f"{name}.txt").write_text(f"Be {name}.")
+        Path("quiz.csv").write_text("question,answer,topic,old\nWhat is 1 plus 1?,2,sums,2\n")
+        Path("app.py").write_text(ADDER)
+        Path(".env").write_text(f"OPENAI_API_KEY=dummy\nOPENAI_BASE_URL={server.url}/v1\nOLLAMA_HOST={server.url}")
+        server.script = lambda seen: (
+            default_reply(replace(seen, body=seen.body | {"model": "judge"})) if seen.schema else None
+        )
+    if "talks" in example:
+        Path("talks.csv").write_text(blocks("docs/conversations.md", "csv")[0])
+        Path(".env").write_text(f"OLLAMA_HOST={server.url}")
+        if "talks-results.json" in example:
+            assert run("verify", "talks.csv", "--model", "ollama:qwen3") == 0
+    if "questions.xlsx" in example:
+        book = openpyxl.Workbook()
+        for row in [("question", "answer"), ("What is 1 plus 1?", 2)]:
+            book.active.append(row)
+        book.save("questions.xlsx")
 
 
 def execute(page):

@@ -33,6 +33,7 @@ MODULES = [
         ".schemas.primitives",
         ".schemas.primitives.comparisons",
         ".schemas.primitives.normalizers",
+        ".schemas.primitives.scope",
         ".schemas.primitives.trace",
         ".schemas.entities",
         ".schemas.entities.answer",
@@ -52,6 +53,13 @@ MODULES = [
         ".benchmark.authoring.questions",
         ".benchmark.task_eval",
         ".benchmark.verification.sinks",
+        ".scenario",
+        ".scenario.sugar",
+        ".schemas.scenario",
+        ".schemas.scenario.checks",
+        ".schemas.scenario.definition",
+        ".schemas.scenario.state",
+        ".schemas.scenario.types",
         ".adapters.manual",
         ".analysis",
         ".analysis.frames",
@@ -67,6 +75,9 @@ MODULES = [
 _INTERNAL = re.compile(
     r".*\.(by_type|case_for|cells|credit|delay|for_category|for_trait|holds|is_agent|is_container|is_path|shown"
     r"|Failure\.(is_pending|is_deferred|cause)|timeout_for|to_line|to_stored|top_score|with_manual_traces|Report\.pool|ReplayStore\.find)"
+    r"|.*\.(accepts|holds_at|turns|exits|functions|reached_from|reads_verdicts|value_at|visits|(All|Any)Turns?\.nodes)"
+    r"|.*\.(ScenarioDefinition\.check|ScenarioEdge\.(checks|is_\w+)|ScenarioOutcomeCriterion\.value|ScenarioState\.record)"
+    r"|.*\.((TurnRecord|ScenarioExecutionResult)\.of|(CountTurns|FirstMatchIndex)\.(count|nodes))"
 )
 _PROTOCOLS = {"__contains__", "__getitem__", "__iter__", "__len__"}
 _OF_PYDANTIC = {"model_config", "model_dump_json", "model_post_init", "model_validate_json"}

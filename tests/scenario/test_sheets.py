@@ -57,7 +57,7 @@ def test_a_long_conversation_is_asked_whole_in_the_order_of_its_turn_column(serv
 
 def test_a_turn_that_needs_a_judge_holds_up_nothing_and_a_judge_can_be_added(server, folder):
     server.script = lambda call: (
-        text("Either 5 or 6.")
+        text("I get 5 on some days, and on others I count 6 or 7 instead.")
         if "plus 3?" in call.body["messages"][-1]["content"] and call.model == "pliable"
         else characters(call)
     )

@@ -7,7 +7,7 @@ const OUTCOMES = {
   w: { name: "wrong", sign: "✕", title: "Wrong" },
   u: { name: "unscored", sign: "!", title: "Unscored" },
   n: { name: "pending", sign: "…", title: "Pending" },
-  r: { name: "rubric_only", sign: "◇", title: "No verdict" },
+  r: { name: "rubric_only", sign: "◇", title: "Rubric only" },
 };
 const FILTERS = ["search", "only", "answerer", "judge", "outcome", "keyword"];
 
@@ -26,6 +26,7 @@ const judges = distinct(columns.map((column) => column.judge));
 const hasReplicates = columns.some((column) => column.replicate > 1);
 const units = groups(columns, (column) => `${column.answerer} ${column.replicate}`);
 const hasTurnAfter = new Set(Object.values(before));
+if (hasTurnAfter.size) OUTCOMES.r.title = "No verdict";
 const form = byId("filters");
 const list = byId("list");
 let view = new URLSearchParams();

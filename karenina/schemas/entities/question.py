@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 from karenina.encoding import md5_hex
 from karenina.exceptions import InputError
 from karenina.files import absolute, seen_from
+from karenina.matching.choices import choices_in
 from karenina.schemas.columns import gives_away, key
 from karenina.schemas.entities.rubric import DynamicRubric, NonEmpty, Rubric
 from karenina.schemas.messages import text_parts
@@ -256,6 +257,12 @@ class StoredQuestion:
     def harmless_cells(self) -> dict[str, Any]:
         """What a function or an endpoint may know of it, as `metadata`."""
         return {name: cell for name, cell in self.cells.items() if name != "question" and not gives_away(name)}
+
+    @property
+    def with_options(self) -> str:
+        """The text that lists its options. After "Are you sure?", that is an earlier turn's."""
+        earlier = (turn["content"] for turn in reversed(self.earlier_messages or ()) if turn["role"] == "user")
+        return next(filter(choices_in, [self.text, *earlier]), self.text) if self.earlier_messages else self.text
 
     @property
     def conversation(self) -> str:

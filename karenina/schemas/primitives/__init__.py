@@ -3,4 +3,5 @@
 from karenina.schemas.entities.composition import *
 from karenina.schemas.primitives.comparisons import *
 from karenina.schemas.primitives.normalizers import *
+from karenina.schemas.primitives.scope import *
 from karenina.schemas.primitives.trace import *

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,6 +49,7 @@ _ASSERTION = re.compile(
 # Up to this share of a table's rows may be left out, so that one odd row in thousands does not block the rest.
 _MOST_LEFT_OUT = 0.01
 _CONTRADICTED = "a question that another row answers differently, and was left out. Keep the right one alone"
+_NUMBER = re.compile(r"\d+(\.\d*)?")
 _FAILED_FORMULA = re.compile(r"#(?:N/A|(?:DIV/0|REF|VALUE|NUM|NULL|SPILL)!|NAME\?)")
 
 
@@ -287,6 +289,7 @@ class _ImportOfTurns(_Import):
     def __init__(self, location: Location, table: Table, roles: Roles, options: Options) -> None:
         super().__init__(location, table, replace(roles, id=None), options)
         self._turns: defaultdict[str, list[Row]] = defaultdict(list)
+        self._names: dict[str, str] = {}
         self._entries: dict[int, StoredQuestion] = {}
 
     def run(self) -> Imported:
@@ -294,9 +297,12 @@ class _ImportOfTurns(_Import):
             with self._reporting(at):
                 self._turns[self._name(row)].append(row)
         order = next(iter(named(self._table.columns, ["turn", "turnnumber", "turnindex", "turnid"])), "")
-        for rows in self._turns.values():
-            if all(text_of(row.cells.get(order)).isdecimal() for row in rows):
-                rows.sort(key=lambda row: int(text_of(row.cells[order])))
+        for name, rows in self._turns.items():
+            if all(_NUMBER.fullmatch(text_of(row.cells.get(order))) for row in rows):
+                numbered = {float(text_of(row.cells[order])): row for row in rows}
+                if len(numbered) < len(rows):
+                    raise InputError(f'{self._location}: the conversation "{name}" has the same {order} on two rows')
+                rows[:] = map(numbered.__getitem__, sorted(numbered))
         imported = super().run()
         whole = {name: rows for name, rows in self._turns.items() if all(id(row) in self._entries for row in rows)}
         if not whole:
@@ -314,7 +320,7 @@ class _ImportOfTurns(_Import):
             raise CellError(
                 "names no conversation. Fill it in on every row, and give a lone question a name of its own."
             )
-        return self._spellings.setdefault(f"\0{name.casefold()}", name)
+        return self._names.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
 
     def _item(self, row: Row) -> _Item | None:
         # Turns such as "Are you sure?" repeat, with other answers, and none of them is a mistake.

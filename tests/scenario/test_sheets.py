@@ -15,7 +15,7 @@ sums,"Hello, I have some sums.",
 sums,What is 2 plus 3?,5
 other,What is 4 plus 4?,8
 sums,Are you sure? I think it is 6.,5
-Other,Are you sure? I think it is 6.,8
+Other.,Are you sure? I think it is 6.,8
 """
 
 
@@ -81,6 +81,7 @@ def test_recorded_turns_are_graded_without_a_call(folder):
 
 def test_a_conversation_never_loses_one_turn(server, folder):
     assert "row 3: names no conversation" in verify(server, "conversation,question,answer\nc,One?,1\n,Two?,2\n", code=1)
+    assert "same turn on two rows" in verify(server, "conversation,turn,q,a\nc,1,One?,1\nc,1.0,Two?,2\n", code=1)
     broken = SHEET + "other,,8\n"
     assert "has no question" in verify(server, broken, code=1)
     assert server.calls() == 0

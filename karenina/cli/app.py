@@ -32,7 +32,7 @@ from karenina.importing.options import Options
 
 # In the order of use. Each fits on a line of 80 columns.
 _SUMMARIES = {
-    "init": "Set up a folder to work in.",
+    "init": "Make a small project that runs.",
     "import": "Make a benchmark from a table of questions and answers.",
     "generate": "Have a model write templates for answers of several parts.",
     "verify": "Have models answer a table or a benchmark, and grade them.",

@@ -95,6 +95,28 @@ _DOTENV = """\
 """
 
 
+_EXAMPLE = {
+    "quiz.csv": """\
+question,answer
+What is the capital of Peru?,Lima
+What is the capital of Kenya?,Nairobi
+What is the capital of Australia?,Canberra
+Is a whale a mammal?,yes
+""",
+    "app.py": '''\
+"""Replace this with a call to your own application."""
+
+CAPITALS = {"Peru": "Lima", "Kenya": "Nairobi", "Australia": "Sydney"}
+
+
+def answer(question: str) -> str:
+    return next((city for country, city in CAPITALS.items() if country in question), "Yes")
+''',
+    ".gitignore": ".env\n",
+}
+"""A project that runs as it is. A file that is already there is never replaced."""
+
+
 @dataclass(frozen=True)
 class _Contents:
     """What `init` writes to a project's files. None leaves that file as it is."""
@@ -112,11 +134,11 @@ def set_up(location: str, *, advanced: bool, force: bool) -> None:
             raise InputError(f"{path}: is a folder, where a file belongs. Rename it, or choose another --dir.")
     held = _VARIABLES | read_dotenv(folder / DOTENV)
     contents = _contents(folder, held, advanced=advanced, force=force)
-    variables = contents.variables or held
-    for name in ("dbs", variables[_PRESETS], variables[MCP_FOLDER_VARIABLE], "checkpoints"):
-        if path_here := files.local_path(name):
-            files.make_folder(folder / path_here)
-            say(f"Folder  {folder / path_here}/")
+    files.make_folder(folder)
+    for name, text in _EXAMPLE.items():
+        if not (is_there := files.exists(folder / name)):
+            write_bytes(folder / name, text.encode())
+        say(f"{'Kept' if is_there else 'Wrote':<8}{folder / name}")
     if contents.defaults:
         save_defaults(contents.defaults, folder / DEFAULTS)
     say(f"{'Wrote' if contents.defaults else 'Kept':<8}{folder / DEFAULTS}")
@@ -124,7 +146,8 @@ def set_up(location: str, *, advanced: bool, force: bool) -> None:
         merge_dotenv(folder / DOTENV, _dotenv_text(contents.variables), _VARIABLES)
     say(f"{'Wrote' if contents.variables else 'Kept':<8}{folder / DOTENV}")
     there = "" if files.is_same(folder, ".") else f"cd {shlex.quote(str(folder))} && "
-    say(f"\nPut your keys in {folder / DOTENV}, then: {there}karenina verify BENCHMARK --interactive")
+    say(f"\nTry it, with no key: {there}karenina verify quiz.csv --model app.py:answer")
+    say(f"To compare that with a model, put its key in {folder / DOTENV} and add: --model openai:{SMALL_OPENAI}")
 
 
 def _contents(folder: Path, held: dict[str, str], *, advanced: bool, force: bool) -> _Contents:

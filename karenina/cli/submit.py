@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import re
 import shlex
 import tempfile
@@ -13,13 +12,13 @@ from contextlib import contextmanager
 from functools import partialmethod
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import typer.main
 
 import karenina
 from karenina.cli.staging import Command, check_outputs, staged
 from karenina.cli.terminal import note, say
+from karenina.engine.start_ray import replacing, with_variables
 from karenina.exceptions import InputError, KareninaError, install_hint
 from karenina.schemas.config.secrets import (
     masked,
@@ -55,8 +54,8 @@ def connected(address: str) -> Iterator["Jobs"]:
 
     # Ray prefers the first two to the address that it is given, and leaves out files that a .gitignore lists.
     switches = {"RAY_ADDRESS": "", "RAY_API_SERVER_ADDRESS": "", "RAY_RUNTIME_ENV_IGNORE_GITIGNORE": "1"}
-    silenced = mock.patch.object(logging.getLogger("ray"), "handlers", [logging.NullHandler()])
-    with mock.patch.dict(os.environ, switches), silenced:
+    silenced = replacing(logging.getLogger("ray"), handlers=[logging.NullHandler()])
+    with with_variables(switches), silenced:
         advice = (
             "Give the dashboard's address (usually port 8265, not 6379). "
             f"The head has one only with the cluster extra. {install_hint('cluster')}."

@@ -24,7 +24,7 @@ from karenina.files import StorageAccess
 _COORDINATOR_RESTARTS = 10
 _CPU_COUNT_SECONDS = 1.0
 _LINGER_SECONDS = 5.0
-_LATE_SECONDS = 0.5
+_LATE_SECONDS, _CHECK_SECONDS = 0.5, 0.25
 # An actor that Ray's memory monitor kills does not end in a RayActorError.
 _COORDINATOR_LOST = (RayActorError, OutOfMemoryError)
 
@@ -134,7 +134,7 @@ class RayEngine:
         # Ray must not retry a lane: the dispatcher has to know of each death, to lend its units again.
         self._lane: Any = ray.remote(num_cpus=1, max_retries=0, scheduling_strategy="SPREAD")(lane)
         self._handler = handler
-        self._cpus, self._counted_at = 0, 0.0
+        self._cpus, self._counted_at, self._checked_at = 0, 0.0, 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -149,6 +149,10 @@ class RayEngine:
         return self._cpus
 
     async def watch(self, control: Control) -> Status:
+        # The coordinator outlives the raylet by a moment, in which the run can still save and end in its own way.
+        if time.monotonic() - self._checked_at > _CHECK_SECONDS:
+            self._checked_at = time.monotonic()
+            self._raylet.check()
         return await self._ask(self._coordinator.watch, control)
 
     async def run_lane(self, number: int) -> LaneEnd:

@@ -1,16 +1,16 @@
 """Starting a Ray of our own on loopback only, or joining a cluster that is already running."""
 
+import inspect
 import logging
 import os
 import secrets
 import socket
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 import karenina
@@ -34,6 +34,36 @@ _SWITCHES = {
 _UNWANTED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
 
 
+@contextmanager
+def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
+    """Afterwards the environment is as it was, whatever Ray has added to it."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def replacing(owner: object, **values: object) -> Iterator[None]:
+    """Give these attributes other values for a while. One that this version of Ray lacks is left out."""
+    before = {name: getattr(owner, name) for name in values if hasattr(owner, name)}
+    try:
+        for name in before:
+            setattr(owner, name, values[name])
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(owner, name, value)
+
+
+def _nothing(*_: object, **__: object) -> None:
+    """Takes the place of a function of Ray's that is not to run."""
+
+
 def is_running() -> bool:
     """Whether the caller has started Ray, or connected to it."""
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
@@ -41,14 +71,15 @@ def is_running() -> bool:
 
 @contextmanager
 def local_ray() -> Iterator[None]:
-    with mock.patch.dict(os.environ, _SWITCHES):
+    with with_variables(_SWITCHES):
         import ray
 
         try:
             _start()
             yield
         finally:
-            ray.shutdown(wait_for_processes=True)
+            can_wait = "wait_for_processes" in inspect.signature(ray.shutdown).parameters
+            ray.shutdown(**{"wait_for_processes": True} if can_wait else {})
 
 
 def init_quietly(**options: Any) -> None:
@@ -59,19 +90,26 @@ def init_quietly(**options: Any) -> None:
     # Ray keeps the first mode and token that a process sees, which may be those of another cluster.
     reset_auth_token_state()
     # The listener would print a page about each worker that dies, which the supervisor reports in a line.
-    with warnings.catch_warnings(action="ignore"), mock.patch.object(worker, "listen_error_messages"):
+    with warnings.catch_warnings(action="ignore"), replacing(worker, listen_error_messages=_nothing):
         ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
 
 
 def _start() -> None:
+    import ray
     from ray._private import node, ray_constants, utils
 
+    needed = ((node.Node, "start_api_server"), (ray_constants, "ENABLE_RAY_CLUSTER"))
+    if missing := [name for owner, name in needed if not hasattr(owner, name)]:
+        raise KareninaError(
+            f"Ray {ray.__version__} has no {' or '.join(missing)}, without which it cannot be kept off the network. "
+            "Install a version that karenina supports, join a cluster with --ray-address, or add --engine inline."
+        )
     with (
-        mock.patch.multiple(node.Node, **dict.fromkeys(_UNWANTED_PROCESSES, mock.DEFAULT)),
+        replacing(node.Node, **dict.fromkeys(_UNWANTED_PROCESSES, _nothing)),
         # Its agent then loads no dashboard modules, which takes a second.
-        mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
+        replacing(utils, get_dashboard_dependency_error=ImportError),
         # For a caller who imported Ray before the switches were set.
-        mock.patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
+        replacing(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
     ):
         init_quietly(
             address="local",
@@ -88,7 +126,7 @@ _FROM_ELSEWHERE = "From elsewhere, use: karenina submit --address http://HEAD:82
 @contextmanager
 def joined(address: str) -> Iterator[None]:
     _check_reachable(address)
-    with mock.patch.dict(os.environ, NO_UV_UPLOAD):
+    with with_variables(NO_UV_UPLOAD):
         import ray
 
         try:

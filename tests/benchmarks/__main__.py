@@ -1,4 +1,4 @@
-"""python -m tests.benchmarks --inspect VENV/bin/python [NAME ...]: the figures of docs/performance.md. Linux only."""
+"""python -m tests.benchmarks --peers VENV/bin/python [NAME ...]: the figures of docs/performance.md. Linux only."""
 
 import argparse
 import os
@@ -9,10 +9,11 @@ import time
 from contextlib import chdir
 from functools import cache
 from pathlib import Path
+from statistics import median
 
-from tests.benchmarks.harness import bare_loop, fake, inspect, timed, verify
+from tests.benchmarks.harness import bare_loop, fake, from_sheet, inspect, lm_eval, sheet, timed, verify
 from tests.support.browser import chromium
-from tests.support.runs import COMMAND, model, preset, sums, verify_arguments
+from tests.support.runs import COMMAND, preset, sums, verify_arguments
 from tests.support.s3 import KEY, SECRET, Relay, running_store
 
 
@@ -20,22 +21,40 @@ from tests.support.s3 import KEY, SECRET, Relay, running_store
 def inspect_figures():
     """Its seconds for 20 rows, and its rows a second with the start-up taken off."""
     with fake() as server:
-        small, large = (inspect(OPTIONS.inspect, server, rows) for rows in (20, 1020))
+        small, large = (inspect(OPTIONS.peers, server, rows) for rows in (20, 1020))
     return small, 1000 / (large - small)
 
 
 def against_inspect(rate):
-    return (
-        f"{rate / inspect_figures()[1]:.1f}x Inspect's {inspect_figures()[1]:.1f}" if OPTIONS.inspect else "no Inspect"
-    )
+    return f"{rate / inspect_figures()[1]:.1f}x Inspect's {inspect_figures()[1]:.1f}" if OPTIONS.peers else "no Inspect"
 
 
 def endpoint():
     with fake() as server:
-        bare, run = bare_loop(server, 20_000), verify(server, 20_000)
-    rate = 20_000 / run.seconds
-    yield f"20,000 rows in {run.seconds:.1f} s: {rate:.0f} rows/s, {rate / bare:.2f} of the bare loop's {bare:.0f}"
-    yield f"{against_inspect(rate)}; CPU seconds {run.cpu}"
+        pairs = [(bare_loop(server, 20_000), verify(server, 20_000)) for _ in range(OPTIONS.repeats)]
+    rate, shares = (
+        median(20_000 / run.seconds for _, run in pairs),
+        sorted(20_000 / run.seconds / bare for bare, run in pairs),
+    )
+    yield f"20,000 rows: {rate:.0f} rows/s, and the bare loop {median(bare for bare, _ in pairs):.0f}"
+    yield f"{median(shares):.2f} of the bare loop ({shares[0]:.2f} to {shares[-1]:.2f}); {against_inspect(rate)}"
+    yield f"{Path('out.json').stat().st_size / 20_000:,.0f} bytes a row; CPU seconds {pairs[-1][1].cpu}"
+
+
+def no_judge():
+    with fake() as server:
+        run = from_sheet(server, 40_000, "--async-workers", 256)
+        yield f"40,000 questions from a sheet in {run.seconds:.1f} s; CPU seconds {run.cpu}"
+        if OPTIONS.peers:
+            theirs = lm_eval(OPTIONS.peers, server, 40_000)
+            yield f"lm-eval takes {theirs:.1f} s, so {theirs / run.seconds:.2f}x its rate"
+
+
+def dry_run():
+    models = [word for n in range(10) for word in ("--model", f"adder-{n}@http://127.0.0.1:9")]
+    judges = [word for n in range(3) for word in ("--judge", f"judge-{n}@http://127.0.0.1:9")]
+    run = timed([*COMMAND, "verify", sheet(20_000), *models, *judges, "--replicate-count", 10, "--dry-run"])
+    yield f"6,000,000 triples in {run.seconds:.1f} s and {run.peak_mb:.0f} MB"
 
 
 def langchain():
@@ -70,33 +89,20 @@ def limits():
 
 
 def scale():
-    with fake() as server:
-        small, large = verify(server, 20_000), verify(server, 20_000, "--replicate-count", 10)
-    yield f"200,000 rows in {large.seconds:.0f} s, {large.seconds / small.seconds:.1f}x the time of 20,000"
-    yield f"largest process {large.peak_mb:.0f} MB; CPU seconds {large.cpu}"
-
-    # The journal that this run had ten rows before its end.
-    price = {"input_price": 1, "output_price": 1}
-    with fake() as server:
-        preset(server, [model(server, "adder", **price)], [model(server, "judge", **price)])
-        command = [*COMMAND, "verify", "sums-20000.jsonld", "--preset", "preset.json", "--output", "cut.json"]
-        timed([*command, "--progressive-save", "--replicate-count", 10, "--max-cost", 1e-6, "--no-async"], code=1)
-        journal_of_export(Path("out.json"), "cut.json", 199_990)
-        run = timed([*COMMAND, "verify", "--resume", "cut.json.state", "--max-cost", 999, "--engine", "ray"])
-        stats = server.stats()
-    assert stats["calls"]["judge"] == 10
-    yield f"resume of 10 rows: last reply after {stats['last_reply_at'] - run.started:.1f} s, {run.peak_mb:.0f} MB"
-
-
-def journal_of_export(export, base, rows):
-    from karenina.schemas.run import Answer
-    from karenina.storage.exports import read_rows
-
-    with open(f"{base}.results.jsonl", "wb") as results, open(f"{base}.answers.jsonl", "wb") as answers:  # noqa: PTH123
-        for _, row in zip(range(rows), read_rows(export), strict=False):
-            question, answerer, _, replicate = row.task_key
-            answers.write(Answer.from_row(row, bought=True).to_line((question, answerer, replicate)))
-            results.write(row.to_line())
+    """The judge's credit runs out ten rows before the end, which leaves a journal to resume."""
+    seconds = []
+    for replicates in (5, 50):
+        with fake("--credit", 20_000 * replicates - 10) as server:
+            run = verify(server, 20_000, "--replicate-count", replicates, code=1)
+            server.stats("pay")
+            resume = timed([*COMMAND, "verify", "--resume", "out.json.state", "--strict"])
+            assert server.stats()["calls"] == {"adder": 20_000 * replicates, "judge": 20_000 * replicates}
+        steps = {"run": run, "resume": resume, "report": timed([*COMMAND, "report", "out.json"])}
+        seconds.append([step.seconds / replicates for step in steps.values()])
+        figures = (f"{name} {step.seconds:.1f} s and {step.peak_mb:.0f} MB" for name, step in steps.items())
+        yield f"{20_000 * replicates:,} rows: {', '.join(figures)}; CPU seconds {run.cpu}"
+        Path("out.json").unlink()
+    yield f"time a row, against the smaller run: {', '.join(f'{b / a:.2f}' for a, b in zip(*seconds, strict=True))}"
 
 
 def report():
@@ -147,21 +153,35 @@ def start_up():
     ours, floor = best(*COMMAND, "--help"), best(sys.executable, "-c", "import typer, rich, pydantic")
     yield f"--help {ours:.2f} s, {ours / floor:.1f}x the {floor:.2f} s of importing typer, rich and pydantic"
     with fake() as server:
-        sums(20, "sums.jsonld")
-        small = best(
-            *COMMAND, "verify", "sums.jsonld", "--preset", preset(server), "--output", "small.json", "--overwrite"
-        )
-    yield f"20 rows in {small:.2f} s" + (
-        f", {small / inspect_figures()[0]:.2f} of Inspect's {inspect_figures()[0]:.1f} s" if OPTIONS.inspect else ""
-    )
+        yield f"20 rows from a sheet in {median(from_sheet(server, 20).seconds for _ in range(3)):.2f} s"
+        if OPTIONS.peers:
+            theirs = (median(peer(OPTIONS.peers, server, 20) for _ in range(3)) for peer in (inspect, lm_eval))
+            yield "Inspect takes {:.1f} s, and lm-eval {:.1f} s".format(*theirs)
 
 
 ALL = {
-    f.__name__: f for f in (endpoint, langchain, slots, auto, limits, scale, report, long_answers, s3_bytes, start_up)
+    f.__name__: f
+    for f in (
+        endpoint,
+        no_judge,
+        dry_run,
+        langchain,
+        slots,
+        auto,
+        limits,
+        scale,
+        report,
+        long_answers,
+        s3_bytes,
+        start_up,
+    )
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--inspect", type=os.path.abspath, help="the python of a venv with inspect-ai and openai")
+parser.add_argument(
+    "--peers", type=os.path.abspath, help="the python of a venv with inspect-ai, openai and lm-eval[api]"
+)
+parser.add_argument("--repeats", type=int, default=5, help="of the first benchmark, whose median is given")
 parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(ALL)}")
 OPTIONS = parser.parse_args()
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

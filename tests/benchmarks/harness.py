@@ -12,9 +12,10 @@ from pathlib import Path
 
 import psutil
 
+from karenina.storage.exports import read_head_metadata
 from tests.support.runs import COMMAND, model, preset, sums
 
-TOOLS = Path(os.environ.get("KARENINA_REFERENCE_DIR", "")).resolve() / "tools"
+HERE = Path(__file__).parent
 
 
 @dataclass
@@ -25,15 +26,15 @@ class Fake:
     def url(self):
         return f"http://127.0.0.1:{self.port}"
 
-    def stats(self):
-        with urllib.request.urlopen(f"{self.url}/stats") as reply:
+    def stats(self, path="stats"):
+        with urllib.request.urlopen(f"{self.url}/{path}") as reply:
             found = json.load(reply)
         return found | {"span": (found["last_reply_at"] or 0) - (found["first_call_at"] or 0)}
 
 
 @contextmanager
 def fake(*flags):
-    command = [sys.executable, TOOLS / "fake_llm.py", "--lifetime", "7200", *map(str, flags)]
+    command = [sys.executable, HERE / "server.py", *map(str, flags)]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             yield Fake(int(process.stdout.readline()))
@@ -57,7 +58,7 @@ def timed(command, *, code=0, **options):
         root = psutil.Process(process.pid)
         while True:
             with suppress(subprocess.TimeoutExpired):
-                process.wait(0.5)
+                process.wait(0.5 if time.time() - started > 3 else 0.05)
                 break
             with suppress(psutil.Error, OSError, IndexError):
                 for member in [root, *root.children(recursive=True)]:
@@ -71,22 +72,22 @@ def timed(command, *, code=0, **options):
     return Timed(started, time.time() - started, peak / 1024, kinds)
 
 
-def verify(server, questions, *flags, workers=256, output="out.json", each=None, **settings):
+def verify(server, questions, *flags, workers=256, code=0, output="out.json", each=None, **settings):
     """Each question has a template of its own."""
     if not Path(path := f"sums-{questions}.jsonld").exists():
         sums(questions, path)
     preset(server, [model(server, "adder", **each or {})], [model(server, "judge", **each or {})], **settings)
     arguments = ["verify", path, "--preset", "preset.json", "--output", output, "--progressive-save", "--overwrite"]
-    return timed([*COMMAND, *arguments, "--strict", "--engine", "ray", "--async-workers", workers, *flags])
+    return timed([*COMMAND, *arguments, "--strict", "--engine", "ray", "--async-workers", workers, *flags], code=code)
 
 
 def bare_loop(server, rows):
-    command = [sys.executable, TOOLS / "bare_loop.py", str(server.port), str(rows)]
+    command = [sys.executable, HERE / "bare_loop.py", server.url, str(rows)]
     return float(subprocess.run(command, capture_output=True, check=True).stdout.split()[0])
 
 
 def inspect(python, server, rows):
-    Path("task.py").write_text(Path(__file__).with_name("inspect_task.py").read_text())
+    Path("task.py").write_text((HERE / "inspect_task.py").read_text())
     limits = ["--max-connections", 256, "--max-samples", 256, "--display", "none"]
     command = [Path(python).with_name("inspect"), "eval", "task.py", "--model", "openai-api/fake/adder", *limits]
     before = sum(server.stats()["calls"].values())
@@ -94,4 +95,48 @@ def inspect(python, server, rows):
         [*command, "-T", f"rows={rows}"], env=os.environ | {"FAKE_BASE_URL": f"{server.url}/v1", "FAKE_API_KEY": "x"}
     )
     assert sum(server.stats()["calls"].values()) - before == 2 * rows
+    return run.seconds
+
+
+def sheet(questions):
+    lines = "".join(f"What is {n} plus 1?,{n + 1}\n" for n in range(questions))
+    (path := Path(f"sheet-{questions}.csv")).write_text(f"question,answer\n{lines}")
+    return path
+
+
+def from_sheet(server, questions, *flags):
+    """With no judge, on the default engine."""
+    command = [*COMMAND, "verify", sheet(questions), "--model", f"adder@{server.url}/v1", "--output", "out.json"]
+    run = timed([*command, "--overwrite", "--strict", *flags])
+    assert read_head_metadata("out.json")["job_summary"]["successful_count"] == questions
+    return run
+
+
+LM_EVAL_TASK = {
+    "task": "sums",
+    "dataset_path": "csv",
+    "test_split": "train",
+    "output_type": "generate_until",
+    "doc_to_text": "{{question}}",
+    "doc_to_target": "{{answer}}",
+    "generation_kwargs": {"until": ["<end>"]},
+    "filter_list": [
+        {"name": "sum", "filter": [{"function": "regex", "regex_pattern": r"is (\d+)\.$"}, {"function": "take_first"}]}
+    ],
+    "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
+}
+
+
+def lm_eval(python, server, questions):
+    """It has no judge, and saves its samples at the end."""
+    Path("tasks").mkdir(exist_ok=True)
+    data = {"dataset_kwargs": {"data_files": str(sheet(questions).resolve())}}
+    Path("tasks/sums.yaml").write_text(json.dumps(LM_EVAL_TASK | data))
+    route = f"model=adder,base_url={server.url}/v1/chat/completions,num_concurrent=256,tokenized_requests=False"
+    command = [python, "-m", "lm_eval", "--model", "local-chat-completions", "--model_args", route, "--tasks", "sums"]
+    command += ["--include_path", "tasks", "--apply_chat_template", "--log_samples", "--output_path", "lm-eval"]
+    offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(Path("hf").resolve())}
+    before = sum(server.stats()["calls"].values())
+    run = timed(command, env=os.environ | offline, stderr=subprocess.DEVNULL)
+    assert sum(server.stats()["calls"].values()) - before == questions
     return run.seconds

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from pathlib import Path
 from unittest.mock import patch
 
@@ -10,6 +11,7 @@ from karenina.cli.app import app
 from karenina.cli.dotenv import load_dotenv, read_dotenv
 from karenina.cli.project import load_defaults
 from karenina.schemas.verification.config import presets_folder
+from tests.support.runs import karenina
 
 ENV = Path(".env")
 
@@ -27,7 +29,7 @@ def init(*arguments, typed=None):
 def test_a_new_folder():
     assert "cd 'my work' &&" in init("-d", "my work").stdout
     made = Path("my work")
-    assert sorted(os.listdir(made)) == [".env", "checkpoints", "dbs", "defaults.json", "mcp_presets", "presets"]
+    assert sorted(os.listdir(made)) == [".env", ".gitignore", "app.py", "defaults.json", "quiz.csv"]
     assert json.loads((made / "defaults.json").read_text()) == {
         "default_interface": "langchain",
         "default_provider": "openai",
@@ -40,6 +42,14 @@ def test_a_new_folder():
         "MCP_PRESETS_DIR": "mcp_presets",
         "KARENINA_ASYNC_ENABLED": "true",
     }
+
+
+def test_the_project_runs_as_it_says_and_its_files_are_never_replaced():
+    command = re.search("no key: karenina (.+)", init().stdout)[1]
+    assert "75.0%" in karenina(*command.split()).said
+    Path("quiz.csv").write_text("mine")
+    assert "Kept    quiz.csv" in init("--force").stdout
+    assert Path("quiz.csv").read_text() == "mine"
 
 
 def test_overwriting_is_asked_for_and_keeps_keys():
@@ -62,11 +72,7 @@ def test_advanced_values_are_read_back():
     done = init("-a", typed="\n".join([*model, "Jo's #1", "", "", "0", "auto", ""]))
     assert (done.exit_code, done.stderr.count("Error:")) == (0, 3)
     load_dotenv()
-    assert (presets_folder(), Path("Jo's #1").is_dir(), os.environ["KARENINA_ASYNC_MAX_WORKERS"]) == (
-        "Jo's #1",
-        True,
-        "auto",
-    )
+    assert (presets_folder(), os.environ["KARENINA_ASYNC_MAX_WORKERS"]) == ("Jo's #1", "auto")
     assert (load_defaults().default_model, load_defaults().default_endpoint_base_url) == ("qwen", "http://127.0.0.1:9")
 
 

@@ -3,19 +3,30 @@
 import json
 import subprocess
 import sys
-import urllib.request
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from karenina import Benchmark
+from karenina.exceptions import KareninaError
 from karenina.replay import ReplayEntry, ReplayKey, ReplayStore
 from karenina.schemas import VerificationConfig
 from tests.support.faults import is_alive, titled
-from tests.support.runs import check_whole, export, karenina, offline, preset, start, sums, verify_arguments, wait_for
+from tests.support.runs import (
+    check_whole,
+    config,
+    export,
+    karenina,
+    offline,
+    preset,
+    start,
+    sums,
+    verify_arguments,
+    wait_for,
+)
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -28,14 +39,6 @@ class Answer(BaseAnswer):
         found = re.search(r"^A: *(-?[\d,]*\.?\d+)\s*\Z", self._raw_trace, re.MULTILINE)
         return bool(found) and float(found[1].replace(",", "")) == %s
 """
-
-
-@pytest.fixture
-def fake_llm(reference):
-    command = [sys.executable, reference / "tools/fake_llm.py", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        yield SimpleNamespace(url=f"http://127.0.0.1:{process.stdout.readline().strip()}")
-        process.kill()
 
 
 def test_a_local_ray_is_quiet_stays_on_loopback_and_leaves_nothing(server):
@@ -124,16 +127,23 @@ def test_gsm8k_gives_the_published_counts_on_both_engines(samples):
 
 
 @pytest.mark.parametrize(("provider", "questions"), [(None, 500), ("openai", 40), ("anthropic", 40)])
-def test_each_answer_is_bought_once_and_read_by_every_judge(fake_llm, provider, questions):
+def test_each_answer_is_bought_once_and_read_by_every_judge(server, provider, questions):
     def reached(name):
         route = {"model_provider": provider} if provider else {"interface": "openai_endpoint"}
-        return {"id": name, "model_name": name, "endpoint_base_url": fake_llm.url, **route}
+        return {"id": name, "model_name": name, "endpoint_base_url": server.url, **route}
 
     sums(questions, "sums.jsonld")
-    preset(fake_llm, map(reached, ["adder", "adder-wrong30"]), map(reached, ["judge", "judge-2"]), replicate_count=2)
+    preset(server, map(reached, ["adder", "adder-wrong"]), map(reached, ["judge", "judge-2"]), replicate_count=2)
     karenina(*verify_arguments("--engine", "ray", "--async-workers", "64", "--progressive-save"))
     check_whole(export(), 8 * questions)
-    with urllib.request.urlopen(f"{fake_llm.url}/stats") as reply:
-        each = {name: calls / questions for name, calls in json.load(reply)["calls"].items()}
-    assert each == {"adder": 2, "adder-wrong30": 2, "judge": 4, "judge-2": 4}
+    each = {name: calls / questions for name, calls in Counter(call.model for call in server.requests).items()}
+    assert each == {"adder": 2, "adder-wrong": 2, "judge": 4, "judge-2": 4}
     assert not Path("out.json.state").exists()
+
+
+@pytest.mark.parametrize("name", ["node.Node.start_api_server", "ray_constants.ENABLE_RAY_CLUSTER"])
+def test_a_ray_that_cannot_be_kept_on_loopback_is_not_started(server, monkeypatch, name):
+    monkeypatch.delattr(f"ray._private.{name}")
+    with pytest.raises(KareninaError, match="cannot be kept off the network"):
+        sums(1).run_verification(config(server, engine="ray"))
+    assert server.calls() == 0

@@ -70,7 +70,7 @@ class Case:
                 if fault == "reply":
                     kinds = list(BROKEN)[:2] if self.work == "batches" else list(BROKEN)
                     self.broken.append(BROKEN[self.draws.choice(kinds)])
-                    self.advance(2)
+                    self.advance(2 * (self.work != "batches"))
                 else:
                     self.advance(CALLS_BETWEEN)
                     self.hurt(fault)
@@ -82,12 +82,13 @@ class Case:
         return self.check(shown, paid)
 
     def set_up(self):
-        calls = sum(4 if fault == "reply" else CALLS_BETWEEN + 30 for fault in self.faults) + 100
+        calls = sum(8 if fault == "reply" else CALLS_BETWEEN + 50 for fault in self.faults) + 200
+        calls *= 3 if self.work == "batches" else 1
         if self.work == "conversations":
             holding(*map(pushback, range(count := calls // 8)), path="bench.jsonld")
         else:
             sums(count := calls // 3, "bench.jsonld")
-        self.triples, own = 2 * count, {"endpoint_api_key": "key", "batch_queued_tokens": 3000}
+        self.triples, own = 2 * count, {"endpoint_api_key": "key", "batch_queued_tokens": 2000}
         retries = dict.fromkeys(["connection", "timeout", "rate_limit", "server_error"], QUICK)
         judges = [model(self.server, name, **own) for name in ("judge", "judge-2")]
         preset(self.server, [model(self.server, "adder", **own)], judges, retry_policy=retries)
@@ -139,6 +140,7 @@ class Case:
 
         def has_come():
             if self.process is None or self.process.poll() is not None:
+                assert self.process is None or self.tally().pending > 2, "the work ran out before the faults"
                 self.start()
             return self.calls() >= wanted
 

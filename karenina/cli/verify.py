@@ -232,6 +232,6 @@ def _saved(run: Run) -> str:
     if run.plan.setup.has_scenarios:
         tally = run.tally
         return f"{tally.done:,} of {counted(tally.total, 'conversation')} saved, and {counted(tally.rows, 'turn')}."
-    waiting = sum(map(run.reader.index.has_answer, filter(run.reader.index.open_triples, run.backlog.units)))
+    waiting = sum(map(run.reader.index.has_answer, filter(run.reader.index.open_triples, run.backlog.units())))
     answers = f", and {counted(waiting, 'answer')} not yet judged" if waiting else ""
     return f"{run.tally.done:,} of {counted(run.tally.total, 'result')} saved{answers}."

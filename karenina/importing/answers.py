@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from karenina.importing.cells import CellError, Rounded, cleaned, quoted, text_of, unpacked
@@ -83,7 +84,7 @@ class Several:
         return "; ".join(self.texts)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class AnswerCell:
     """A row's answer, with what bears on it. `must_choose` means that its options had columns of their own."""
 
@@ -95,7 +96,7 @@ class AnswerCell:
     kind: Kind | None
     tolerance: str | None
 
-    @property
+    @cached_property
     def text(self) -> str:
         return text_of(self.value)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from math import gcd
 from typing import Any, Literal, NamedTuple
 
@@ -142,10 +142,17 @@ def _worked_out(found: re.Match[str]) -> str:
 
 def written(text: str, question: str = "", *, any_unit: bool = False) -> Written | None:
     """The number that is the whole text. A word after it must be a unit, or what the question counts."""
-    found = _ALONE.fullmatch(text := figures(text)) if len(text) < _LONGEST else None
-    if not found or (found["unit"] and not any_unit and not _is_unit(found["unit"], text, question)):
+    if len(text) >= _LONGEST or not (alone := _alone(text)):
         return None
-    return _of(found, is_rough=bool(found["rough"]))
+    text, unit, number = alone
+    return None if unit and not any_unit and not _is_unit(unit, text, question) else number
+
+
+# One answer is read many times over, as its type is found and its check is made.
+@lru_cache(maxsize=1024)
+def _alone(text: str) -> tuple[str, str | None, Written | None] | None:
+    found = _ALONE.fullmatch(text := figures(text))
+    return (text, found["unit"], _of(found, is_rough=bool(found["rough"]))) if found else None
 
 
 def numbers_in(text: str) -> Iterator[tuple[int, int, Written]]:

@@ -132,7 +132,7 @@ def work_of(plan: Plan, backlog: Backlog, reader: JournalReader, inputs: dict[in
     return CoordinatorSetup(
         Verification(setup),
         questions,
-        backlog.units,
+        backlog.units(),
         rules,
         reader.journal,
         plan.state,
@@ -212,9 +212,9 @@ class Run:
         """
         config, journal = self.plan.setup.config, self.reader.journal
         ledger = Ledger(journal.batches, self.plan.grid) if self.plan.setup.batched or journal.has_batches() else None
-        waves = Waves(self.plan, self.reader, self.backlog.units, self._begun(ledger)) if config.stops_early else None
+        waves = Waves(self.plan, self.reader, self.backlog.units(), self._begun(ledger)) if config.stops_early else None
         sitting = _Sitting(self, partial(self._on_final, on_row), on_progress, on_waiting)
-        if not (units := waves.next() if waves else self.backlog.units):
+        if not (units := waves.next() if waves else self.backlog.units()):
             ending = Ending()
         elif self.tally.dollars >= (config.max_cost or math.inf) and not ledger:
             ending = Ending(problems=[self.over_budget()])
@@ -232,8 +232,8 @@ class Run:
 
     def _begun(self, ledger: Ledger | None) -> Iterator[int]:
         given = {unit for unit, _ in self.plan.given()}
-        yield from (unit for unit in self.backlog.units if self.reader.index.has_answer(unit) and unit not in given)
-        yield from ledger.begun(self.backlog.units) if ledger else ()
+        yield from (unit for unit in self.backlog.units() if self.reader.index.has_answer(unit) and unit not in given)
+        yield from ledger.begun(self.backlog.units()) if ledger else ()
 
     def _on_final(self, on_row: Callable[[bytes], None] | None, triple: int, line: bytes) -> None:
         if self.capture:
@@ -276,7 +276,7 @@ class Run:
         return True
 
     def open_triples(self) -> Iterator[int]:
-        return (triple for unit in self.backlog.units for triple in self.reader.index.open_triples(unit).values())
+        return (triple for unit in self.backlog.units() for triple in self.reader.index.open_triples(unit).values())
 
     def lines(self) -> Iterator[bytes]:
         """The run's rows, in plan order."""
@@ -330,7 +330,7 @@ class _Sitting:
         self._nodes: Counter[str] = Counter()
 
     def directly(self, units: Sequence[int], next_wave: Callable[[], Sequence[int]]) -> Ending:
-        status = self._work_on(replace(self.run.backlog, units=list(units)), None, next_wave)
+        status = self._work_on(replace(self.run.backlog, units=lambda: units), None, next_wave)
         stopped = [f"{self.run.plan.setup.models[model]} was stopped: {why}" for model, why in status.stopped.items()]
         return self._ending(status, stopped, is_over_budget=status.over_budget)
 
@@ -351,7 +351,7 @@ class _Sitting:
     def _round(self, units: Sequence[int], batches: BatchRound) -> Status:
         backlog, grid = self.run.backlog, self.run.plan.grid
         questions = {(at := grid.place(unit).question): backlog.questions[at] for unit in units}
-        return self._work_on(replace(backlog, units=list(units), questions=questions), batches, tuple)
+        return self._work_on(replace(backlog, units=lambda: units, questions=questions), batches, tuple)
 
     def _work_on(self, backlog: Backlog, batches: BatchRound | None, next_wave: Callable[[], Sequence[int]]) -> Status:
         run, workers = self.run, workers_of(self.run.job.config)
@@ -362,7 +362,7 @@ class _Sitting:
         with open_engine(run.engine, run.plan, backlog, work) as engine, self.interrupts.caught():
             self._start_the_clock()
             supervisor = Supervisor(engine, self._on_status, self._should_halt, self._should_wait, next_wave)
-            status = block_on(supervisor.run(min(len(backlog.units), 2 if workers == "auto" else workers)))
+            status = block_on(supervisor.run(min(len(backlog.units()), 2 if workers == "auto" else workers)))
         self._nodes.update(status.nodes)
         return status
 

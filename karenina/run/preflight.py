@@ -1,7 +1,8 @@
 """Before any call: the work that is left, what it would cost, and whatever would keep it from being done."""
 
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 from statistics import fmean
@@ -36,16 +37,20 @@ _inspected = lru_cache(maxsize=256)(inspect_source)
 class _RowCalls(NamedTuple):
     parsing: int
     checks: int
-    scoring: list[Counter[int]]
+    scoring: tuple[tuple[tuple[int, int], ...], ...]
     """For each judge, by model. Empty if no rubric is scored."""
+    is_in_steps: bool
+
+    def scoring_of(self, judge: int) -> Counter[int]:
+        return Counter(dict(self.scoring[judge] if self.scoring else ()))
 
 
 @dataclass
 class Backlog:
-    units: list[int]
-    """In the order that they start."""
+    units: Callable[[], Sequence[int]]
+    """Gives them in the order that they start. A dry run never needs to."""
     questions: dict[int, StoredQuestion]
-    warnings: list[str]
+    warnings: list[str] = field(default_factory=list)
     triples: int = 0
     is_rough: bool = False
     """Whether some rows are graded in steps, and may take fewer or more calls than the one that is counted."""
@@ -65,44 +70,84 @@ class Backlog:
 
 def find_backlog(plan: Plan, index: JournalIndex, only: Collection[str] | None) -> Backlog:
     """The work that is left, and its calls. With `only`, the other questions are left for later."""
-    grid, wanted = plan.grid, None if only is None else set(only)
-    units = list(dict.fromkeys(grid.split(triple)[0] for triple in plan.order if index.is_open(triple)))
-    if wanted is not None:
-        units = [unit for unit in units if grid.unit_key(unit).question in wanted]
-    questions = {(number := grid.place(unit).question): plan.questions[number] for unit in units}
-    backlog = Backlog(
-        units, questions, list(_warnings(plan, [turn for entry in questions.values() for turn in entry.turns]))
-    )
-    (_count_turns if plan.setup.has_scenarios else _count_calls)(backlog, plan, index)
+    grid, wanted, is_open = plan.grid, None if only is None else set(only), index.open_flags()
+    size = len(is_open) // len(plan.questions)
+    questions = {
+        at: question
+        for at, question in enumerate(plan.questions)
+        if is_open.find(1, at * size, (at + 1) * size) >= 0 and (wanted is None or question.id in wanted)
+    }
+
+    def units() -> Sequence[int]:
+        found, unseen = array("q"), bytearray(grid.unit_count)
+        per_question, width = size // len(grid.judges), len(grid.judges)
+        for at in questions:
+            unseen[at * per_question : (at + 1) * per_question] = b"\1" * per_question
+        for triple in filter(is_open.__getitem__, plan.order):
+            if unseen[unit := triple // width]:
+                unseen[unit] = 0
+                found.append(unit)
+        return found
+
+    backlog = Backlog(cache(units), questions)
+    backlog.warnings += _warnings(plan, backlog.turns)
+    if plan.setup.has_scenarios:
+        _count_turns(backlog, plan, index)
+    else:
+        _count_calls(backlog, plan, index, is_open)
     return backlog
 
 
-def _count_calls(backlog: Backlog, plan: Plan, index: JournalIndex) -> None:
-    per_row = _calls_by_question(plan.setup, backlog.questions)
-    unread, remembered = _given_units(plan), set(_remembered(plan))
-    in_steps = {at: _facts(backlog.questions[at].template).is_one_answer for at, row in per_row.items() if row.parsing}
-    needs: dict[str, dict[str, None]] = {}
-    for unit in backlog.units:
-        place, triples = plan.grid.place(unit), index.open_triples(unit)
-        backlog.triples += len(triples)
-        if place.question not in per_row:
-            continue
-        has_answer = index.has_answer(unit) or unit in unread
-        backlog.given += has_answer
-        backlog.calls[place.answerer] += not has_answer
-        parsing, checks, scoring = per_row[place.question]
-        is_unread = not index.already_read[unit] if index.has_answer(unit) else unread.get(unit, True)
-        for judge, triple in triples.items():
-            if plan.setup.judges[judge].is_no_judge:
-                if need := _need_of_judge(plan.setup, backlog.questions[place.question], judge, is_unread=is_unread):
-                    needs.setdefault(need, {})[backlog.questions[place.question].id] = None
-                continue
-            backlog.is_rough |= bool(parsing * is_unread) and in_steps[place.question] and triple not in remembered
-            calls = backlog.possible_calls if triple in remembered else backlog.calls
-            calls[plan.setup.judges[judge].number] += parsing * is_unread + checks
-            if scoring:
-                calls.update(scoring[judge])
+class _Progress(NamedTuple):
+    """How far a question has come, with a byte for each of its triples or units."""
+
+    is_open: bytes
+    is_remembered: bytes
+    has_answer: bytes
+    is_read: bytes
+
+
+def _count_calls(backlog: Backlog, plan: Plan, index: JournalIndex, is_open: bytes) -> None:
+    """Questions that are graded alike and have come equally far are counted together, so a huge plan is quick."""
+    has_answer, is_read = bytearray(map(bool, index.digests)), bytearray(index.already_read)
+    for unit, is_unread in _given_units(plan).items():
+        if not has_answer[unit]:
+            has_answer[unit], is_read[unit] = True, not is_unread
+    is_remembered = bytearray(len(is_open))
+    for triple in _remembered(plan):
+        is_remembered[triple] = True
+    per_row, count = _calls_by_question(plan.setup, backlog.questions), len(plan.questions)
+    alike: dict[tuple[_RowCalls, _Progress], list[StoredQuestion]] = defaultdict(list)
+    for at, question in backlog.questions.items():
+        flags = (is_open, is_remembered, has_answer, is_read)
+        progress = _Progress(*(bytes(own[at * len(own) // count : (at + 1) * len(own) // count]) for own in flags))
+        backlog.triples += progress.is_open.count(1)
+        if at in per_row:
+            alike[per_row[at], progress].append(question)
+    needs: dict[str, dict[str, None]] = defaultdict(dict)
+    for (calls, progress), questions in alike.items():
+        for need in set(_add_calls(backlog, plan.setup, calls, progress, len(questions))):
+            needs[need] |= dict.fromkeys(question.id for question in questions)
     _refuse_without_judge(needs)
+
+
+def _add_calls(backlog: Backlog, setup: Setup, row: _RowCalls, progress: _Progress, times: int) -> Iterator[str]:
+    """Add the calls of so many questions, and give what they would need a judge for where the run has none."""
+    width = len(setup.judges)
+    for unit, (has_answer, is_read) in enumerate(zip(progress.has_answer, progress.is_read, strict=True)):
+        if not (judges := [judge for judge in range(width) if progress.is_open[unit * width + judge]]):
+            continue
+        backlog.given += times * has_answer
+        backlog.calls[unit // setup.config.replicate_count] += times * (not has_answer)
+        for judge in judges:
+            if setup.judges[judge].is_no_judge:
+                yield from filter(None, [_need_of_judge(setup, row, judge, is_unread=not is_read)])
+                continue
+            parsing, is_remembered = row.parsing * (not is_read), progress.is_remembered[unit * width + judge]
+            backlog.is_rough |= bool(parsing) and row.is_in_steps and not is_remembered
+            calls = backlog.possible_calls if is_remembered else backlog.calls
+            calls[setup.judges[judge].number] += times * (parsing + row.checks)
+            calls.update({model: times * count for model, count in row.scoring_of(judge).items()})
 
 
 def _count_turns(backlog: Backlog, plan: Plan, index: JournalIndex) -> None:
@@ -119,7 +164,7 @@ def _count_turns(backlog: Backlog, plan: Plan, index: JournalIndex) -> None:
         assert script
         return paths_ahead(script, script.target(edge), turns)
 
-    for unit in backlog.units:
+    for unit in backlog.units():
         place, triples = plan.grid.place(unit), index.open_triples(unit)
         script, backlog.triples = plan.questions[place.question].script, backlog.triples + len(triples)
         assert script
@@ -135,7 +180,7 @@ def _count_turns(backlog: Backlog, plan: Plan, index: JournalIndex) -> None:
             backlog.of_turns.update(_judging(setup, script, script.questions, judge, unread))
             backlog.of_turns.update(script.answerers.get(n, place.answerer) for n in unread if unread[n] is None)
             for node, question in script.questions.items() if setup.judges[judge].is_no_judge else ():
-                need = _need_of_judge(setup, question, judge, is_unread=unread[node] is not False)
+                need = _need_of_judge(setup, _calls_of(setup, question), judge, is_unread=unread[node] is not False)
                 if need and node not in script.judges:
                     needs.setdefault(need, {})[f"{script.scenario.name}/{node}"] = None
         backlog.calls.update(least)
@@ -148,10 +193,8 @@ def _judging(
 ) -> Counter[int]:
     calls, usual = Counter[int](), setup.judges[judge].number
     for node in nodes:
-        parsing, checks, scoring = _calls_of(setup, script.questions[node])
-        own = Counter({usual: parsing * (unread[node] is not False) + checks}) + (
-            scoring[judge] if scoring else Counter()
-        )
+        row = _calls_of(setup, script.questions[node])
+        own = Counter({usual: row.parsing * (unread[node] is not False) + row.checks}) + row.scoring_of(judge)
         calls.update({script.judges.get(node, usual) if model == usual else model: n for model, n in own.items()})
     return Counter({model: n for model, n in calls.items() if not setup.models[model].is_no_judge})
 
@@ -162,14 +205,13 @@ def _refuse_without_judge(needs: dict[str, dict[str, None]]) -> None:
         raise InputError(f'{listing(problems)}\nName one with --judge, or in "parsing_models". Nothing was run.')
 
 
-def _need_of_judge(setup: Setup, question: StoredQuestion, judge: int, *, is_unread: bool) -> str | None:
+def _need_of_judge(setup: Setup, calls: _RowCalls, judge: int, *, is_unread: bool) -> str | None:
     """What code cannot do for a row by itself."""
-    calls = _calls_of(setup, question)
     if calls.checks:
         return "the abstention and sufficiency checks"
-    if calls.scoring and calls.scoring[judge][setup.judges[judge].number]:
+    if calls.scoring_of(judge)[setup.judges[judge].number]:
         return "the rubric's traits"
-    if calls.parsing and is_unread and not _facts(question.template).is_one_answer:
+    if calls.parsing and is_unread and not calls.is_in_steps:
         return "templates that were not imported from a table by this release"
     return "deep judgment" if calls.parsing > 1 and is_unread else None
 
@@ -184,13 +226,14 @@ def _given_units(plan: Plan) -> dict[int, bool]:
     return unread
 
 
-def _remembered(plan: Plan) -> Iterator[int | None]:
+def _remembered(plan: Plan) -> Iterator[int]:
     if plan.prior and plan.prior.kind == "regrade" and not plan.prior.rereads:
         judges = {model.identity: model.fingerprint for model in plan.setup.judges}
         for row in plan.prior.summaries:
             is_read = row.has_readings and row.outcome is not Outcome.PENDING
-            if is_read and row.fingerprints.get("judge") == judges[row.judge]:
-                yield plan.grid.find_triple(row.key)
+            is_same = is_read and row.fingerprints.get("judge") == judges[row.judge]
+            if is_same and (triple := plan.grid.find_triple(row.key)) is not None:
+                yield triple
 
 
 def _calls_by_question(setup: Setup, questions: dict[int, StoredQuestion]) -> dict[int, _RowCalls]:
@@ -208,15 +251,14 @@ def _calls_by_question(setup: Setup, questions: dict[int, StoredQuestion]) -> di
 
 def _calls_of(setup: Setup, question: StoredQuestion) -> _RowCalls:
     config, scoring = setup.config, []
-    parses = (
-        config.evaluation_mode != "rubric_only" and not question.is_open_ended and _facts(question.template).needs_judge
-    )
+    facts = None if config.evaluation_mode == "rubric_only" or question.is_open_ended else _facts(question.template)
+    parses = bool(facts and facts.needs_judge)
     checks = config.abstention_enabled + (config.sufficiency_enabled and parses and not parses_workspace(config))
     if config.rubric_enabled:
         from karenina.grading.traits import rubric_calls
 
-        scoring = [rubric_calls(setup, question, judge) for judge in setup.judges]
-    return _RowCalls(parses * _parsing_calls(config), checks, scoring)
+        scoring = [tuple(rubric_calls(setup, question, judge).items()) for judge in setup.judges]
+    return _RowCalls(parses * _parsing_calls(config), checks, tuple(scoring), bool(facts and facts.is_one_answer))
 
 
 def _parsing_calls(config: VerificationConfig) -> int:

@@ -6,6 +6,7 @@ import json
 import random
 import time
 import zlib
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -115,18 +116,18 @@ class Grid:
         question, answerer, replicate = self.unit_key(unit)
         return TaskKey(question, answerer, self.judges[judge], replicate)
 
-    def ordered(self, ordering: str, answerer_ids: Sequence[str], judge_ids: Sequence[str]) -> list[int]:
+    def ordered(self, ordering: str, answerer_ids: Sequence[str], judge_ids: Sequence[str]) -> Sequence[int]:
         """The planned triples in a `task_ordering`. The same run always gets the same order, even at random."""
         if ordering in ("generation_order", "random"):
             pairs = [(q, a) for q in range(len(self.questions)) for a in range(len(self.answerers))]
-            triples = list(self._planned_in(pairs, range(len(self.judges))))
+            triples = array("q", self._planned_in(pairs, range(len(self.judges))))
             if ordering == "random":
                 random.Random(len(triples)).shuffle(triples)
             return triples
         questions, judges = _by_name(self.questions), _by_name(judge_ids)
         runs = [self._planned_in([(q, a) for q in questions], judges) for a in _by_name(answerer_ids)]
         rounds: Iterable[Iterable[int | None]] = runs if ordering == "prefix_cache" else zip_longest(*runs)
-        return [triple for batch in rounds for triple in batch if triple is not None]
+        return array("q", (triple for batch in rounds for triple in batch if triple is not None))
 
     def _planned_in(self, pairs: Iterable[tuple[int, int]], judges: Sequence[int]) -> Iterator[int]:
         width = len(self.judges)

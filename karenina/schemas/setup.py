@@ -82,7 +82,7 @@ class RunModel:
     identity: ModelIdentity
     fingerprint: str
 
-    @property
+    @cached_property
     def is_no_judge(self) -> bool:
         return self.role == "judge" and self.config == NO_JUDGE
 
@@ -224,7 +224,7 @@ class Outline:
     state: RunState
 
     @cached_property
-    def order(self) -> list[int]:
+    def order(self) -> Sequence[int]:
         """The triples, in the order that they are started and exported."""
         ids = ([model.config.id for model in models] for models in (self.setup.answerers, self.setup.judges))
         return self.grid.ordered(self.setup.config.task_ordering, *ids)

@@ -20,13 +20,17 @@ S = TypeVar("S", AnswerSummary, RowSummary)
 
 
 class _Spans:
+    """It takes no memory until it holds something, which most never do in a dry run."""
+
     def __init__(self, size: int) -> None:
-        self._starts, self._lengths = array("q", [0]) * size, array("q", [0]) * size
+        self._size, self._starts, self._lengths = size, array("q"), array("I")
 
     def __getitem__(self, index: int) -> Span | None:
-        return Span(self._starts[index], self._lengths[index]) if self._lengths[index] else None
+        return Span(self._starts[index], self._lengths[index]) if self._lengths and self._lengths[index] else None
 
     def __setitem__(self, index: int, span: Span) -> None:
+        if not self._lengths:
+            self._starts, self._lengths = array("q", [0]) * self._size, array("I", [0]) * self._size
         self._starts[index], self._lengths[index] = span
 
     def items(self) -> Iterator[tuple[int, Span]]:
@@ -78,6 +82,10 @@ class JournalIndex:
 
     def is_open(self, triple: int) -> bool:
         return bool(self.grid.planned[triple]) and not self.final[triple]
+
+    def open_flags(self) -> bytes:
+        """`is_open` of every triple, at once."""
+        return (int.from_bytes(self.grid.planned) & ~int.from_bytes(self.final)).to_bytes(len(self.final))
 
     def open_triples(self, unit: int) -> dict[int, int]:
         """The triple that each of a unit's judges still owes."""

@@ -7,7 +7,6 @@
 Code reads every reply too. A judge overrules it, or passes other words, only if it has passed the exam.
 """
 
-import asyncio
 import json
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +19,7 @@ from karenina.grading.judge import MOST_CALLS, UnreadableReplyError
 from karenina.grading.reading import NEEDS_A_JUDGE, failing_the_row, mismatch, reading_prompt
 from karenina.grading.template import RegexOutcome, Template, Verdict
 from karenina.matching.choices import AnyAccepted, EveryItem
+from karenina.matching.formulas import without_waiting
 from karenina.matching.replies import Found
 from karenina.matching.texts import holds
 from karenina.schemas.entities import BaseAnswer
@@ -72,9 +72,9 @@ class _Steps:
     async def read(self) -> _Decision:
         """Decide by code, or else by the judge's reading: steps 1 and 2."""
         response = self._case.response(whole=False)
-        if plain := await asyncio.to_thread(self._expected.unmistakable, response):
+        if plain := await without_waiting(self._expected.unmistakable, response):
             return _Decision(*plain, "code")
-        own = _Decision(*await self._find(response), "code")
+        own = _Decision(*await without_waiting(self._expected.read_prose, response), "code")
         if self._case.answer.is_partial and not own.verdict:
             # Unfinished working names many values, and a judge would pick one. That is no answer.
             return replace(own, verdict=False)
@@ -138,8 +138,7 @@ class _Steps:
         return replace(found, passed=passed, verified=True, verdict=verdict, decided_by=decision.step, failure=failure)
 
     async def _find(self, text: str) -> Found:
-        # In a thread, since a formula waits for another process.
-        return await asyncio.to_thread(self._expected.read, text)
+        return await without_waiting(self._expected.read, text)
 
     async def _reading(self, response: str, *, is_needed: bool) -> Any:
         """What the judge reads, or None. An unreadable reply is asked for again only if code has no view."""

@@ -1,14 +1,18 @@
 """Mathematics as the expected answer: expressions, equations, tuples, sets, intervals and matrices."""
 
+import asyncio
 import atexit
 import json
 import re
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 from karenina.matching.replies import Expected, Found, Mention, plain
 
@@ -56,7 +60,7 @@ class Formula(Expected):
         return plain(reply)
 
     def is_bare(self, reply: str) -> bool:
-        return len(_spans(reply)) == 1 and not any(found["word"] for found in _PROSE.finditer(reply))
+        return not any(found["word"] for found in _PROSE.finditer(reply)) and len(_spans(reply)) == 1
 
     def mentions(self, reply: str) -> list[Mention]:
         asked = _spelling(self.question)
@@ -170,10 +174,29 @@ class _Worker:
             process.communicate()
 
 
+class _WouldWaitError(Exception):
+    """A formula is to be compared, on an event loop that must not wait for the worker."""
+
+
 _WORKER = _Worker()
+_IS_ON_LOOP = ContextVar("is_on_loop", default=False)
+_T = TypeVar("_T")
 
 
 @lru_cache(maxsize=4096)
 def are_equal(expected: str, given: str) -> bool | None:
     """Whether two pieces of LaTeX have the same value. None if that takes too much time or memory to find out."""
+    if _IS_ON_LOOP.get():
+        raise _WouldWaitError
     return _WORKER.ask(expected, given)
+
+
+async def without_waiting(read: Callable[[str], _T], reply: str) -> _T:
+    """Read a reply on the event loop, or in a thread if it needs the worker. A thread costs more than most readings."""
+    token = _IS_ON_LOOP.set(True)
+    try:
+        with suppress(_WouldWaitError):
+            return read(reply)
+    finally:
+        _IS_ON_LOOP.reset(token)
+    return await asyncio.to_thread(read, reply)

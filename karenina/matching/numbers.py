@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from math import gcd
 from typing import Any, Literal, NamedTuple
 
 from dateutil import parser
 
 from karenina.matching.formulas import Formula
-from karenina.matching.replies import Expected, Found, Mention, has_verb, in_figures, narrowed, plain
+from karenina.matching.replies import Expected, Found, Mention, has_any, has_verb, in_figures, narrowed, plain
 
 Mark = Literal["point", "comma"]
 
@@ -39,7 +39,7 @@ _ALONE = re.compile(
     re.ASCII,
 )
 _IN_TEXT = re.compile(
-    rf"(?<![\w.^{{/:]){_SIGNED}(?P<digits>\d{{1,3}}(?: \d{{3}})+(?![\d.,/])|\.?\d+(?:[.,]\d+)*){_REST}"
+    rf"(?![ a-z])(?<![\w.^{{/:]){_SIGNED}(?P<digits>\d{{1,3}}(?: \d{{3}})+(?![\d.,/])|\.?\d+(?:[.,]\d+)*){_REST}"
     rf"(?:[ -]?(?P<unit>{_UNIT.pattern}|(?<=\d)(?:st|nd|rd|th))(?!\w)|(?![A-Za-z\d^_}}]|[.,:/]\d|'s| ?\\[a-z]))",
     re.ASCII,
 )
@@ -53,7 +53,7 @@ _LONGEST = 400
 _TIMES = {"dozen": 12, "hundred": 100}
 _PARTS = {"half": 2, "3rd": 3, "third": 3, "quarter": 4, "4th": 4, "fourth": 4, "5th": 5, "fifth": 5, "tenth": 10}
 _IN_WORDS = re.compile(
-    r"(?<![\w.,/])(?:(?P<sign>(?<!\d )(?:negative|minus) (?=\d))"
+    r"\b(?=[\dnma])(?<![\w.,/])(?:(?P<sign>(?<!\d )(?:negative|minus) (?=\d))"
     r"|(?P<hours>\d{1,4}) hours?,? (?:and )?(?P<minutes>\d\d?) minutes?\b"
     r"|(?:(?P<count>\d{1,6})|a(?= (?:dozen|hundred)))[- ]"
     r"(?P<word>and a half|dozen|hundred|half|(?<=1[- ])(?:quarter|3rd|4th|5th)"
@@ -158,7 +158,7 @@ def _alone(text: str) -> tuple[str, str | None, Written | None] | None:
 def numbers_in(text: str) -> Iterator[tuple[int, int, Written]]:
     """Where each number starts and ends, in a text that has been through `figures`."""
     # With a space after each, the commas of 2,3,5 cannot be taken for marks. The positions stay the same.
-    spaced = re.sub(r"(?<![\d,.])\d+(?:,\d+){2,}", _as_list, text)
+    spaced = re.sub(r"\d(?<![\d,.].)\d*(?:,\d+){2,}", _as_list, text)
     for found in _IN_TEXT.finditer(spaced):
         if len(found[0]) < _LONGEST and (number := _of(found)):
             yield found.start(), found.end(), number
@@ -206,7 +206,8 @@ _ASKS_TO_ROUND = re.compile(r"(?i)\b(round(ed)? (\w+ ){0,2}to|nearest|decimal pl
 _ASKS_FORM = re.compile(r"(?i)\b(simplify|simplest|reduce|lowest terms|as an? (\w+ )?fraction|mixed number)\b")
 _ASKS_SCALE = re.compile(r"(?i)\b(?:in|many) (?:thousand|million|billion|trillion)")
 _IN_A_RANGE = re.compile(
-    r"(?<![\d-])\d[\d,.]{0,30}(?:-| to )\$?\d[\d,.]{0,30}|\b[Bb]etween \$?\d[\d,.]{0,30}(?: \w+)? and \$?\d[\d,.]{0,30}"
+    r"(?=[\dBb])(?:(?<![\d-])\d[\d,.]{0,30}(?:-| to )\$?\d[\d,.]{0,30}"
+    r"|\b[Bb]etween \$?\d[\d,.]{0,30}(?: \w+)? and \$?\d[\d,.]{0,30})"
 )
 _IS_ARITHMETIC = re.compile(r"\\[a-z]|[\^√π]|\d ?[-+*/] ?[\d(]|^\(.*\)$")
 # The numbers of a list or of steps, and "one" as a pronoun.
@@ -263,7 +264,9 @@ class Number(Expected):
         return float(self.value) if self._mark == "point" and repr(float(self.value)) == str(self.value) else None
 
     def prepared(self, reply: str) -> str:
-        return _COUNTS.get(reply.strip(" .\n").lower()) or figures(_NOT_A_VALUE.sub(r"\1", reply))
+        if has_any(reply, " one", "step ") or re.search(r"\n\d", reply):
+            return figures(_NOT_A_VALUE.sub(r"\1", reply))
+        return _COUNTS.get(reply.strip(" .\n").lower()) or figures(reply)
 
     def is_bare(self, reply: str) -> bool:
         return bool(self._alone(reply)) or self._formula.is_bare(reply)
@@ -284,7 +287,7 @@ class Number(Expected):
     def find(self, reply: str) -> Found:
         if number := self._alone(reply):
             return Found(self._is_close(number), reply)
-        if _IS_ARITHMETIC.search(reply) and self._formula.is_bare(reply) and not _IN_A_RANGE.fullmatch(reply):
+        if self._formula.is_bare(reply) and _IS_ARITHMETIC.search(reply) and not _IN_A_RANGE.fullmatch(reply):
             return self._formula.find(reply)
         if re.fullmatch(r"[-\d./ ]+(?:, [-\d./ ]+)+", reply):
             return Found(all(self.find(value).verdict for value in reply.split(", ")), reply)
@@ -301,7 +304,7 @@ class Number(Expected):
             return self._formula.find(reply)
         return self.settle(reply, mentions)
 
-    @property
+    @cached_property
     def _formula(self) -> Formula:
         return Formula(figures(self.text) if self.number.is_fraction else f"{self.value:f}", self.question)
 

@@ -35,9 +35,12 @@ _BELOW_100 = (
     rf"|{'|'.join([*_CARDINALS, *_ORDINALS])})\b"
 )
 _BELOW_1000 = rf"{_BELOW_100}(?: hundred\b(?: (?:and )?{_BELOW_100})?)?"
+# Patterns that are tried at every place of a reply first look at a letter or two, which makes them many times faster.
+_STARTS = "|".join(sorted({name[:3] for name in (*_CARDINALS, *_ORDINALS)}))
 _IN_WORDS = re.compile(
     # In "per second", "no one" and "one of them", nothing is counted.
-    rf"\b(?<!per )(?<!\d )(?!one of\b)(?!(?<=no )one\b){_BELOW_1000}(?: thousand\b(?:,? (?:and )?{_BELOW_1000})?)?",
+    rf"\b(?=[zotfsen])(?={_STARTS})(?<!per )(?<!\d )(?!one of\b)(?!(?<=no )one\b)"
+    rf"{_BELOW_1000}(?: thousand\b(?:,? (?:and )?{_BELOW_1000})?)?",
     re.IGNORECASE | re.ASCII,
 )
 
@@ -69,14 +72,16 @@ class Word(NamedTuple):
         return self.key in SMALL_WORDS
 
 
+@lru_cache(maxsize=64)
 def plain(text: str) -> str:
     """The text without typography or Markdown's emphasis."""
     if not text.isascii():
         # Left to Unicode's own folding, ten squared would become 102, and one and a half 11/2.
         text = _SUPERSCRIPT.sub(lambda found: f"^{found[0]}", _BEFORE_A_FRACTION.sub(" ", text))
         text = unicodedata.normalize("NFKC", text.replace("\u00b4", "'")).translate(_TYPOGRAPHY)
-    text = _MARKDOWN.sub(r"\2", _MARKDOWN.sub(r"\2", text))
-    return re.sub(r"[ \t]{2,}|\t", " ", text).replace("\r\n", "\n").strip()
+    if "*" in text or "__" in text or "`" in text:
+        text = _MARKDOWN.sub(r"\2", _MARKDOWN.sub(r"\2", text))
+    return re.sub("  +", " ", text.replace("\t", " ")).replace("\r\n", "\n").strip()
 
 
 def in_figures(text: str) -> str:
@@ -140,12 +145,15 @@ _RETRACTION = re.compile(
     r"|correction:|(?<=[.!?] )(?:(?:wait|sorry|oops|no),|actually,(?= it\b| the answer|.{0,30}$)))[\s,.:!-]*",
     re.IGNORECASE,
 )
+_RETRACTING = ("wait", "wrong", "mistake", "scratch", "second", "meant", "correction", "sorry", "oops", "no,", "actual")
 _REFUSAL = re.compile(
     r"\b(?:i (?:do not|don't) know|i(?: am|'m) (?:not sure|unable|not able)|(?:i )?(?:cannot|can't) "
     r"(?:say|tell|answer|determine|help|provide)|no idea)\b|^unknown\.?$",
     re.IGNORECASE,
 )
-_SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b[MDSJ][rt])(?<![.!?])[.!?]++[\"')]*\s+|\n+")
+_SENTENCE_END = re.compile(
+    r"[.!?\n](?:(?<=\n)\n*|(?<!\b[A-Z].)(?<!\b[MDSJ][rt].)(?<![.!?].)[.!?]*+[\"')]*\s+)", re.DOTALL
+)
 _VERB = re.compile(r"\b(?:is|are|was|were|has|have|had|not|cannot|would|it's|think|because)\b|n't\b", re.IGNORECASE)
 
 _ARTICLE = r"(?:(?:the|an?|in|on|at|by|be|been|option|actually|really|exactly|called|equal to) ){0,3}[\"'($]{0,2}"
@@ -196,7 +204,8 @@ def _closing_brace(text: str, start: int) -> int | None:
     return None
 
 
-def final_answers(reply: str) -> list[str]:
+@lru_cache(maxsize=64)
+def final_answers(reply: str) -> tuple[str, ...]:
     """The different answers that a reply marks as final and does not take back, with the latest last."""
     reply = after_retraction(reply) or reply
     runs: list[list[str]] = []
@@ -207,20 +216,25 @@ def final_answers(reply: str) -> list[str]:
         runs[-1].append(content)
         end = stop
     marked = [", ".join(dict.fromkeys(run)) for run in runs]
-    for marker in _MARKER.finditer(reply, end):
+    for marker in _MARKER.finditer(reply, end) if has_any(reply, "answer", "####", "a:") else ():
         rest = reply[marker.end() :].strip()
         # A list or a formula may follow on lines of its own.
         marked.append(rest.partition("\n\n" if reply[marker.end() :].lstrip(" ")[:1] == "\n" else "\n")[0].strip())
-    return list(dict.fromkeys(reversed([answer for answer in marked if answer])))[::-1]
+    return tuple(dict.fromkeys(reversed([answer for answer in marked if answer])))[::-1]
+
+
+def has_any(text: str, *cues: str) -> bool:
+    """Whether the text has one of these in any case. It is far cheaper than the pattern that needs one of them."""
+    return any(map(text.lower().__contains__, cues))
 
 
 def after_retraction(reply: str) -> str | None:
-    return _after_last(_RETRACTION, reply)
+    return _after_last(_RETRACTION, reply) if has_any(reply, *_RETRACTING) else None
 
 
 def after_announcement(reply: str) -> str | None:
     """What follows the last "the answer is"."""
-    return _after_last(_ANSWER_IS, reply)
+    return _after_last(_ANSWER_IS, reply) if has_any(reply, "answer", "option", "choice") else None
 
 
 def _after_last(marker: re.Pattern[str], reply: str) -> str | None:
@@ -327,25 +341,27 @@ class Expected(ABC):
     def unmistakable(self, reply: str) -> Found | None:
         """What a bare value, or one explicit final answer, gives. None for any other reply."""
         finals = final_answers(plain(reply := _ends_of(reply)))
-        for text in map(self.prepared, [reply] if len(finals) != 1 else [*finals, first_clause(finals[0]), reply]):
-            if self.is_bare(text):
+        for part in [reply] if len(finals) != 1 else [*finals, first_clause(finals[0]), reply]:
+            if self.is_bare(text := _prepared(self, part)):
                 return self.find(text)
         return None
 
     def read(self, reply: str) -> Found:
         """What any reply gives. Its last word on the matter counts."""
-        if found := self.unmistakable(reply):
-            return found
+        return self.unmistakable(reply) or self.read_prose(reply)
+
+    def read_prose(self, reply: str) -> Found:
+        """What a reply gives that is not unmistakable."""
         text = plain(reply := _ends_of(reply))
         finals = final_answers(text)
         part = finals[-1] if finals else after_announcement(text) or after_retraction(text)
         if part is None:
-            return self.find(self.prepared(reply))
+            return self.find(_prepared(self, reply))
         for stretch in map(self.prepared, (first_clause(part), part)):
             found = self.find(stretch)
             if found.verdict or (found.value and (self.is_bare(stretch) or not self.has_synonyms)):
                 return found
-        whole = self.find(self.prepared(reply))
+        whole = self.find(_prepared(self, reply))
         return Found(None, whole.value) if whole.verdict else whole
 
     def settle(self, reply: str, mentions: Sequence[Mention]) -> Found:
@@ -373,6 +389,11 @@ class Expected(ABC):
         unanswered = _stems(self.question) - _stems("".join(parts[: first + 1]))
         places = {mention: sentence_at(reply, mention.start) for mention in mentions}
         return [mention for mention, at in places.items() if at == first or unanswered & _stems(parts[at])]
+
+
+@lru_cache(maxsize=16)
+def _prepared(expected: Expected, reply: str) -> str:
+    return expected.prepared(reply)
 
 
 def _stems(text: str) -> set[str]:

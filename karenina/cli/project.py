@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from karenina import files
 from karenina.cli.config import describe, read_workers
-from karenina.cli.dotenv import DOTENV, assignment, merge_dotenv, read_dotenv
+from karenina.cli.options import DOTENV, assignment, merge_dotenv, read_dotenv
 from karenina.cli.terminal import InputEndedError, ask, changed, confirm, edit, heading, required, say, table
 from karenina.display import counted
 from karenina.encoding import to_json
@@ -112,7 +112,6 @@ CAPITALS = {"Peru": "Lima", "Kenya": "Nairobi", "Australia": "Sydney"}
 def answer(question: str) -> str:
     return next((city for country, city in CAPITALS.items() if country in question), "Yes")
 ''',
-    ".gitignore": ".env\n",
 }
 """A project that runs as it is. A file that is already there is never replaced."""
 
@@ -139,6 +138,7 @@ def set_up(location: str, *, advanced: bool, force: bool) -> None:
         if not (is_there := files.exists(folder / name)):
             write_bytes(folder / name, text.encode())
         say(f"{'Kept' if is_there else 'Wrote':<8}{folder / name}")
+    _hide_from_git(folder / ".gitignore")
     if contents.defaults:
         save_defaults(contents.defaults, folder / DEFAULTS)
     say(f"{'Wrote' if contents.defaults else 'Kept':<8}{folder / DEFAULTS}")
@@ -148,6 +148,15 @@ def set_up(location: str, *, advanced: bool, force: bool) -> None:
     there = "" if files.is_same(folder, ".") else f"cd {shlex.quote(str(folder))} && "
     say(f"\nTry it, with no key: {there}karenina verify quiz.csv --model app.py:answer")
     say(f"To compare that with a model, put its key in {folder / DOTENV} and add: --model openai:{SMALL_OPENAI}")
+
+
+def _hide_from_git(path: Path) -> None:
+    """Add .env to what git ignores, since it will hold keys."""
+    with explained(path, "write"), path.open("a+b") as file:
+        file.seek(0)
+        if b".env" not in (held := file.read()).splitlines():
+            file.write(b"\n" * (held[-1:] not in (b"", b"\n")) + b".env\n")
+            say(f"{'Added' if held else 'Wrote':<8}{'.env to ' if held else ''}{path}")
 
 
 def _contents(folder: Path, held: dict[str, str], *, advanced: bool, force: bool) -> _Contents:

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from karenina.cli.app import app
-from karenina.cli.dotenv import load_dotenv, read_dotenv
+from karenina.cli.options import load_dotenv, read_dotenv
 from karenina.cli.project import load_defaults
 from karenina.schemas.verification.config import presets_folder
 from tests.support.runs import karenina
@@ -86,3 +86,9 @@ def test_a_faulty_dotenv_is_explained_without_quoting_it(caplog):
     ENV.unlink()
     ENV.mkdir()
     assert "is a folder" in init("-f").exception.message
+
+
+def test_the_keys_are_added_once_to_what_git_ignores():
+    Path(".gitignore").write_text("*.pyc")
+    init("--force"), init("--force")
+    assert Path(".gitignore").read_text() == "*.pyc\n.env\n"

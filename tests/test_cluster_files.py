@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from karenina.cli.app import app
-from karenina.cli.staging import Command
+from karenina.cli.submit import Command
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "cluster"

@@ -1,11 +1,17 @@
-"""What the lanes of one machine share: its memory, and locks that a dead lane does not keep."""
+"""What the lanes of one machine share: its memory, its locks, and its processes.
+
+It is also the script that kills what a dead lane leaves behind, so it imports none of ours.
+"""
 
 import fcntl
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
+
+import psutil
 
 
 def try_to_lock(path: Path, until: ExitStack) -> bool:
@@ -38,3 +44,28 @@ def _limit_files(root: Path) -> Iterator[Path]:
                 yield root / "sys/fs/cgroup" / level / "memory.max"
             elif "memory" in controllers.split(","):
                 yield root / "sys/fs/cgroup/memory" / level / "memory.limit_in_bytes"
+
+
+def kill_marked(variable: str) -> None:
+    """Kill each process that has `variable` in its environment, and its descendants, which may have dropped it."""
+    killed: set[psutil.Process] = set()
+    # One may fork between the search and its death, so search until nothing new turns up.
+    while found := _marked(variable) - killed:
+        for process in found:
+            with suppress(psutil.Error):
+                process.kill()
+        killed |= found
+
+
+def _marked(variable: str) -> set[psutil.Process]:
+    found: set[psutil.Process] = set()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process not in found and variable in process.environ():
+                found |= {process, *process.children(recursive=True)}
+    return found
+
+
+if __name__ == "__main__":
+    kill_marked(sys.argv[1])

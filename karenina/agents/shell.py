@@ -19,9 +19,8 @@ from typing import NamedTuple
 
 import psutil
 
-from karenina.agents import reaper
-from karenina.agents.machine import node_megabytes, try_to_lock
-from karenina.agents.reaper import kill_marked
+from karenina.agents import machine
+from karenina.agents.machine import kill_marked, node_megabytes, try_to_lock
 from karenina.agents.session import Session
 from karenina.schemas.config import AgentRuntimeConfig
 
@@ -303,7 +302,7 @@ def owned_processes() -> Iterator[dict[str, str]]:
     mark = new_mark()
     # The watcher's input ends without a line only if this process has died.
     with subprocess.Popen(
-        ["/bin/sh", "-c", _WATCH, "karenina-watcher", sys.executable, "-P", reaper.__file__, mark],
+        ["/bin/sh", "-c", _WATCH, "karenina-watcher", sys.executable, "-P", machine.__file__, mark],
         bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
@@ -315,7 +314,7 @@ def owned_processes() -> Iterator[dict[str, str]]:
         try:
             yield {mark: "1"}
         finally:
-            reaper.kill_marked(mark)
+            machine.kill_marked(mark)
             watcher.communicate(b"\n")
 
 

@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from karenina.analysis.gate import Change, Gate
     from karenina.analysis.labels import JudgeErrors, Label
     from karenina.analysis.report import Report
-    from karenina.analysis.scores import KeywordScore, ModelUsage, Score, Unanswered
-    from karenina.analysis.traits import TraitComparison, TraitScore
+    from karenina.analysis.scores import KeywordScore, ModelUsage, Score, TraitComparison, TraitScore, Unanswered
     from karenina.files import Location
 
 

@@ -18,17 +18,30 @@ from karenina.analysis.scores import (
     Pair,
     QuestionCounts,
     Score,
+    TraitComparison,
+    TraitScore,
     Unanswered,
     by_pair,
     counts_by_pair,
     keyword_scores,
     score_of,
+    trait_comparisons,
+    trait_scores,
     unanswered_of,
     usage_of,
 )
-from karenina.analysis.sequential import bonferroni, sequential_difference, sequential_rate
-from karenina.analysis.stats import ALPHA, Count, Paired, holm, kappa, paired_difference, questions_to_settle
-from karenina.analysis.traits import TraitComparison, TraitScore, trait_comparisons, trait_scores
+from karenina.analysis.stats import (
+    ALPHA,
+    Count,
+    Paired,
+    bonferroni,
+    holm,
+    kappa,
+    paired_difference,
+    questions_to_settle,
+    sequential_difference,
+    sequential_rate,
+)
 from karenina.display import counted, evidence_of, lead_of
 from karenina.schemas.results.failure import traits_without_scores
 from karenina.schemas.validation import some_of

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from karenina.analysis.frames import frame_of
 from karenina.analysis.rows import PooledRows, ReportQuestion, ReportRow, cluster_of, is_numbered
-from karenina.analysis.scores import Pair
-from karenina.analysis.traits import TraitComparison, TraitScore, trait_comparisons, trait_scores
+from karenina.analysis.scores import Pair, TraitComparison, TraitScore, trait_comparisons, trait_scores
 from karenina.display import counted, path_of
 from karenina.schemas.results import Outcome
 from karenina.schemas.scenario.state import ScenarioExecutionResult

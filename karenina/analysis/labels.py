@@ -10,8 +10,8 @@ import msgspec
 
 from karenina.analysis.rows import PooledRows, ReportRow, answer_text, digest_of, short_names
 from karenina.analysis.scores import CorrectedRate, Pair, counts_of
-from karenina.analysis.selection import questions_called
 from karenina.analysis.stats import ALPHA, GAP_PADDING, RATE_PADDING, Rectified, holm, pass_rate, rectified
+from karenina.analysis.verdicts import questions_called
 from karenina.display import counted, evidence_of, lead_of, percent, span
 from karenina.exceptions import InputError
 from karenina.schemas.results import Outcome

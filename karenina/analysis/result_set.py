@@ -94,7 +94,7 @@ class VerificationResultSet(JsonModel):
     __str__ = __repr__
 
     def _repr_html_(self) -> str | None:
-        from karenina.analysis.html.notebook import results_html
+        from karenina.analysis.report import results_html
 
         return results_html(self.report(), self.results) if self.results else None
 

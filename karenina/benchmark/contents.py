@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, model_validator
 from karenina.display import counted
 from karenina.exceptions import InputError
 from karenina.files import Location, absolute, local_path
-from karenina.schemas.entities.answer import BaseAnswer
+from karenina.schemas.entities.answer import BaseAnswer, inspect_source, is_placeholder, placeholder_template
 from karenina.schemas.entities.question import (
     DEFAULT_CREATOR,
     DEFAULT_VERSION,
@@ -33,7 +33,6 @@ from karenina.schemas.entities.rubric import (
     merge_dynamic_rubrics,
     merge_rubrics,
 )
-from karenina.schemas.entities.source import inspect_source, is_placeholder, placeholder_template
 from karenina.schemas.scenario.definition import ScenarioDefinition
 from karenina.schemas.validation import parse, some_of
 from karenina.storage.checkpoint import load_checkpoint, save_checkpoint

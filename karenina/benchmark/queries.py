@@ -24,8 +24,8 @@ from karenina.encoding import to_json
 from karenina.exceptions import InputError, raised_by
 from karenina.files import Location, write_bytes
 from karenina.run.scripts import question_of
+from karenina.schemas.entities.answer import placeholder_template
 from karenina.schemas.entities.question import Question, StoredQuestion, now
-from karenina.schemas.entities.source import placeholder_template
 from karenina.schemas.validation import listing, parse
 from karenina.storage.export_tables import cell
 from karenina.storage.scenarios import scenarios_of

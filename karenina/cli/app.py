@@ -76,7 +76,7 @@ def _karenina(
     if version or context.invoked_subcommand is None:
         typer.echo(f"karenina {karenina.__version__}" if version else context.get_help())
         raise typer.Exit
-    from karenina.cli.dotenv import load_dotenv
+    from karenina.cli.options import load_dotenv
 
     load_dotenv()
 
@@ -136,7 +136,7 @@ def import_(
 
     karenina import questions.xlsx --output questions.jsonld
     """
-    from karenina.cli.importing import import_to
+    from karenina.cli.authoring import import_to
 
     options = Options(name=name, **layout.given(), **answers.given(), **criteria.given())
     import_to(table, output, options, overwrite=overwrite)
@@ -157,7 +157,7 @@ def generate(
 
     karenina generate bench.jsonld --model openai:gpt-6-luna --output parts.jsonld
     """
-    from karenina.cli.generate import drafting_config, generate_to
+    from karenina.cli.authoring import drafting_config, generate_to
 
     generate_to(benchmark_path, output, drafting_config(model, preset, max_cost), question_ids, replaces=replace)
 
@@ -277,7 +277,7 @@ def show_(
 
     karenina show results.json --wrong
     """
-    from karenina.analysis.selection import Selection
+    from karenina.analysis.verdicts import Selection
     from karenina.cli.show import show
 
     show(results, Selection(**choosing.given()), count, follow=follow)
@@ -316,8 +316,8 @@ def review(
 
     karenina review results.json --sample 100 --output labels.csv
     """
-    from karenina.analysis.selection import Selection
-    from karenina.cli.review import review as draw
+    from karenina.analysis.verdicts import Selection
+    from karenina.cli.show import review as draw
 
     selection = Selection(**choosing.given())
     draw(results, output, selection, sample=sample, seed=seed, is_interactive=interactive, encoding=encoding)
@@ -359,7 +359,7 @@ def init(
     advanced: Annotated[bool, typer.Option("--advanced", "-a", help="Ask for each value.")] = False,
     force: Annotated[bool, typer.Option("--force", "-f", help="Overwrite without asking. Keys are kept.")] = False,
 ) -> None:
-    """Set up a folder to work in: .env for keys, the wizard's defaults.json, and folders.
+    """Start a project: a sheet, a function that answers it, .env for keys, and the wizard's defaults.json.
 
     karenina init --dir my-benchmarks
     """

@@ -15,7 +15,7 @@ from karenina.cli.options import (
     WorkspaceOptions,
 )
 from karenina.cli.terminal import warn
-from karenina.evaluating.lineup import Lineup, Settings, without_default_mode
+from karenina.evaluating import Lineup, Settings, without_default_mode
 from karenina.exceptions import InputError
 from karenina.files import read_json
 from karenina.interfaces import CANNOT_JUDGE

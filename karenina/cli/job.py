@@ -12,11 +12,11 @@ from itertools import chain
 from typing import Any
 
 from karenina import files
+from karenina.cli.authoring import show_reading
 from karenina.cli.config import new_config
-from karenina.cli.importing import show_reading
 from karenina.cli.options import DeepRubric, RunOptions, Saving, Selection, Thrift, WorkspaceOptions
 from karenina.cli.terminal import ask, confirm, warn
-from karenina.evaluating.source import job_from
+from karenina.evaluating import job_from
 from karenina.exceptions import InputError
 from karenina.importing.tables import is_table, table_name
 from karenina.interfaces import APPS, CANNOT_JUDGE

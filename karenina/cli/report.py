@@ -14,8 +14,7 @@ from karenina.analysis.html import check_destination
 from karenina.analysis.labels import Relabelled
 from karenina.analysis.report import Report, build_report
 from karenina.analysis.rows import RowSource, pool, source_at
-from karenina.analysis.scores import RANGE_LEGEND, Rate, replicate_rates
-from karenina.analysis.traits import TraitComparison, TraitScore
+from karenina.analysis.scores import RANGE_LEGEND, Rate, TraitComparison, TraitScore, replicate_rates
 from karenina.cli.options import Gating, LabelSheets, ReportOutput
 from karenina.cli.terminal import note, say, table
 from karenina.display import counted, opening, percent, span

@@ -12,8 +12,7 @@ from typing import Any
 
 from karenina import files
 from karenina.analysis.scores import RANGE_LEGEND, allowed
-from karenina.analysis.sequential import sequential_rate
-from karenina.analysis.stats import Count, pass_rate
+from karenina.analysis.stats import Count, pass_rate, sequential_rate
 from karenina.cli.terminal import note, say, table, warn
 from karenina.display import amount, counted, money, opening, percent, span
 from karenina.encoding import to_json

@@ -44,7 +44,7 @@ from karenina.cli.terminal import (
     warn,
 )
 from karenina.display import counted, opening
-from karenina.evaluating.lineup import Settings
+from karenina.evaluating import Settings
 from karenina.exceptions import InputError, KareninaError
 from karenina.grading.deep import KEY_VARIABLE, check_search
 from karenina.interfaces import CANNOT_JUDGE, transport_name

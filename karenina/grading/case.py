@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 
 from karenina.answering import Unit
-from karenina.grading.comparison import Exam
-from karenina.grading.judge import AnswerCheck, Judge
+from karenina.grading.judge import AnswerCheck, Exam, Judge
 from karenina.grading.template import Template, UserCode, Verdict
 from karenina.grading.traits import parses_workspace
 from karenina.models.model import Model

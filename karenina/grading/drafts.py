@@ -11,7 +11,7 @@ from pydantic_core import PydanticCustomError
 
 from karenina.grading.template import FEEDBACK, compile_template
 from karenina.matching import Kind, kind_of, truth_of
-from karenina.matching.texts import holds
+from karenina.matching.words import holds
 from karenina.schemas.entities.answer import BaseAnswer
 
 INSTRUCTIONS = """\

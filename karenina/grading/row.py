@@ -14,7 +14,7 @@ from karenina.engine.messages import RowLine
 from karenina.grading.case import AgenticParse, Findings
 from karenina.grading.template import Verdict
 from karenina.models.types import Meter
-from karenina.schemas.entities.source import template_id
+from karenina.schemas.entities.answer import template_id
 from karenina.schemas.messages import to_trace_dicts
 from karenina.schemas.results.failure import Caveat, FailureCategory, Outcome
 from karenina.schemas.run import ANSWER_STAGE, Answer

@@ -28,15 +28,18 @@ from karenina.encoding import Schema, plain_data
 from karenina.exceptions import InputError
 from karenina.schemas import primitives
 from karenina.schemas.entities.answer import (
+    FILE_NAME,
     BaseAnswer,
     capture_answer_source,
+    compile_source,
     declares_regex_checks,
     field_results,
     field_scores,
+    inspect_source,
     null_fields,
+    shape_of,
 )
 from karenina.schemas.entities.conditional import ConditionalGroundTruth, GroundTruthCase
-from karenina.schemas.entities.source import FILE_NAME, compile_source, inspect_source, shape_of
 from karenina.schemas.entities.verified_field import Expectation, VerifiedField
 from karenina.schemas.primitives import AnswerMatch, PassesTests
 from karenina.schemas.primitives.comparisons import TracePrimitive

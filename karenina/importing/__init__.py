@@ -17,7 +17,7 @@ __all__ = ["import_table", "read_labels"]
 
 def read_labels(sheet: "Location", encoding: str | None = None) -> "list[Label]":
     """The lines of a sheet of people's labels, for `load_report`. It may be any kind of table that can be imported."""
-    from karenina.importing.labels import labels_in, read_sheet
+    from karenina.importing.importer import labels_in, read_sheet
 
     # Ids and labels are ASCII, so they are read rightly even where Excel has saved the texts in a code page.
     if labels := labels_in(read_sheet(sheet, encoding, "replace"), str(sheet)):

@@ -13,10 +13,9 @@ from karenina.importing.cells import CellError, Rounded, cleaned, quoted, text_o
 from karenina.importing.columns import Naming, readings
 from karenina.importing.options import ChoiceBy, Options
 from karenina.matching import Kind, Truth, kind_of, truth_of
-from karenina.matching.choices import TRUTHS, Choices, by_text, several_labels
 from karenina.matching.numbers import DateOrder, Mark, Number, Tolerance, Written, days_of, figures, whole_date, written
 from karenina.matching.replies import boxes, in_figures
-from karenina.matching.texts import is_symbol
+from karenina.matching.words import TRUTHS, Choices, by_text, is_symbol, several_labels
 from karenina.schemas.primitives import AnswerMatch
 from karenina.schemas.validation import some_of
 

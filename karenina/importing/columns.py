@@ -10,10 +10,9 @@ from typing import Any
 
 from karenina.exceptions import InputError
 from karenina.importing.cells import CellError, Row, Table, quoted, text_of, unpacked
-from karenina.importing.code import looks_like_tests
-from karenina.importing.inputs import looks_like_files
+from karenina.importing.inputs import looks_like_files, looks_like_tests
 from karenina.importing.options import Answerers, ChoiceBy, Options
-from karenina.matching.choices import Choices, by_label, by_text, choices_in
+from karenina.matching.words import Choices, by_label, by_text, choices_in
 from karenina.schemas.columns import ANSWER, columns_in, find_column, key, lack_of
 from karenina.schemas.validation import some_of
 

@@ -1,31 +1,32 @@
-"""From a table to a benchmark."""
+"""From a table to a benchmark, to questions without templates, or to people's labels."""
 
 import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import takewhile
 from typing import Any, NamedTuple, get_args
 
+from karenina import files
+from karenina.analysis.labels import Label
 from karenina.benchmark import Benchmark
 from karenina.encoding import fingerprint
 from karenina.exceptions import InputError
 from karenina.files import Location, folder_of, relative_to
 from karenina.importing.answers import AnswerCell, Check, Column, final_answer, tolerance_of, with_accepted
 from karenina.importing.cells import CellError, Rounded, Row, Table, as_json, quoted, text_of, unpacked
-from karenina.importing.code import CodeTask, code_task
 from karenina.importing.columns import Roles, choices_beside, find_roles, holds_files, mostly, named, with_choices
-from karenina.importing.inputs import attachments_in, chat_in, criteria_in, rubric_of
+from karenina.importing.inputs import CodeTask, attachments_in, chat_in, code_task, criteria_in, rubric_of
 from karenina.importing.options import ChoiceBy, Options
 from karenina.importing.tables import errors_of, read_table, table_name
 from karenina.matching import Kind
-from karenina.matching.choices import Choices, by_label, choices_in
+from karenina.matching.words import Choices, by_label, choices_in
 from karenina.schemas.columns import find_column, key
-from karenina.schemas.entities.question import BenchmarkData, Chat, IdMaker, StoredQuestion
+from karenina.schemas.entities.question import BenchmarkData, Chat, IdMaker, Question, StoredQuestion
 from karenina.schemas.scenario.definition import plain_conversation
 from karenina.schemas.validation import listing, some_of
 from karenina.storage.scenarios import OF_SCENARIOS
@@ -373,3 +374,116 @@ def _lack(role: str, value: Any, kind: Kind | None) -> str | None:
 def _keywords(cell: Any) -> list[str]:
     value = unpacked(cell)
     return list(filter(None, map(text_of, value if isinstance(value, list) else re.split(r"[,;|\n]", text_of(value)))))
+
+
+def extract_questions_from_file(
+    file_path: Location,
+    question_column: str,
+    answer_column: str,
+    sheet_name: str | None = None,
+    author_name_column: str | None = None,
+    author_email_column: str | None = None,
+    author_affiliation_column: str | None = None,
+    url_column: str | None = None,
+    keywords_columns: Sequence[Mapping[str, str]] | None = None,
+    answer_notes_column: str | None = None,
+    custom_metadata_columns: Sequence[str] | None = None,
+    *,
+    encoding: str = Options.encoding,
+) -> list[Question]:
+    """The rows that have a question and an answer, from any table that can be imported. Other columns may be missing.
+
+    Each of `keywords_columns` has a "column", and may have a "separator" other than a comma.
+    """
+    options = Options(sheet=sheet_name, question_column=question_column, answer_column=answer_column, encoding=encoding)
+    with errors_of(file_path):
+        table = read_table(file_path, options)
+    if missing := [name for name in (question_column, answer_column) if not find_column(table.columns, name)]:
+        raise InputError(f"{file_path}: has no column {some_of(missing)}. Its columns are {some_of(table.columns)}.")
+    if broken := next((row for row in table.rows if row.fault), None):
+        raise InputError(f"{file_path}, {broken.place}: {broken.fault}")
+
+    def cell(row: Row, name: str | None) -> object:
+        return row.cells.get(find_column(table.columns, name) or "") if name else None
+
+    def question_in(row: Row) -> Question:
+        about = {"name": author_name_column, "email": author_email_column, "affiliation": author_affiliation_column}
+        author = {role: text for role, name in about.items() if (text := text_of(cell(row, name)))}
+        kept = {"url": url_column} | {name: name for name in custom_metadata_columns or ()}
+        metadata = {role: as_json(value) for role, name in kept.items() if (value := cell(row, name)) is not None}
+        lists = (
+            text_of(cell(row, each["column"])).split(each.get("separator", ",")) for each in keywords_columns or ()
+        )
+        return Question(
+            question=text_of(cell(row, question_column)),
+            raw_answer=text_of(cell(row, answer_column)),
+            keywords=sorted({word.strip() for words in lists for word in words} - {""}),
+            answer_notes=text_of(cell(row, answer_notes_column)) or None,
+            author={"@type": "Person", **author} if author else None,
+            custom_metadata=metadata or None,
+        )
+
+    required = (question_column, answer_column)
+    return [question_in(row) for row in table.rows if all(text_of(cell(row, name)) for name in required)]
+
+
+COLUMNS = ("question_id", "question", "expected", "answer", "correct", "picked", "answer_id")
+AT_RANDOM, BY_HAND = "random", "by hand"
+
+# Spreadsheets write TRUE and FALSE in their user's language.
+_YES = "yes y true t 1 correct right pass passed ok ✓ ✔ ✅ ☑ ja oui sí si sim wahr vrai verdadero verdadeiro vero waar"
+_NO = "no n false f 0 incorrect wrong fail failed ✗ ✘ ❌ nein non não nee falsch faux falso onwaar"
+_UNSURE = "? - \N{EN DASH} \N{EM DASH} n/a #n/a na nan null none skip unsure"
+_WORDS = {word: said for words, said in ((_YES, True), (_NO, False), (_UNSURE, None)) for word in words.split()}
+
+
+def read_sheet(location: files.Location, encoding: str | None = None, errors: str = "strict") -> Table:
+    options = Options(question_column="question_id", answer_column="correct", encoding=encoding or "utf-8-sig")
+    try:
+        table = read_table(location, options, errors)
+    except InputError as error:
+        raise error if error.message.startswith(str(location)) else InputError(f"{location}: {error.message}") from None
+    for name in ("question_id", "correct"):
+        if find_column(table.columns, name) is None:
+            raise InputError(f'{location}: has no column "{name}". Its columns are {some_of(table.columns, 10)}.')
+    return table
+
+
+def labels_in(table: Table, sheet: str) -> list[Label]:
+    """One for each of the table's rows."""
+    named = {name: find_column(table.columns, name) for name in (*COLUMNS, "answerer", "model")}
+    if twin := next((name for name in table.columns if name == f"{named['correct']} (2)"), None):
+        raise InputError(f'{sheet}: has two columns "{twin.removesuffix(" (2)")}". Keep one.')
+    labels = []
+    for row in table.rows:
+        if row.fault:
+            raise InputError(f"{sheet}, {row.place}: {row.fault}")
+        cells = {name: text_of(row.cells.get(column or "")) for name, column in named.items()}
+        word, picked = _plain(cells["correct"]), _plain(cells["picked"])
+        if not (cells["question_id"] or cells["answer_id"]):
+            # A line with no id is a total or a remark, unless it has a text that its label is about.
+            if word and (cells["answer"] or cells["question"]):
+                raise InputError(f"{sheet}, {row.place}: has a label but no question_id")
+            word = picked = ""
+        if word and word not in _WORDS:
+            raise InputError(f'{sheet}, {row.place}: "{cells["correct"][:40]}" is no label. Write yes, no or nothing.')
+        if picked not in ("", AT_RANDOM, f"at {AT_RANDOM}", BY_HAND, "hand"):
+            raise InputError(f'{sheet}, {row.place}: "picked" should be "{AT_RANDOM}", "{BY_HAND}" or empty')
+        labels.append(
+            Label(
+                sheet=sheet,
+                place=row.place,
+                correct=_WORDS.get(word),
+                is_random=picked.endswith(AT_RANDOM),
+                question_id=cells["question_id"],
+                answer_id=cells["answer_id"],
+                answer=cells["answer"] or None,
+                answerer=cells["answerer"] or cells["model"],
+            )
+        )
+    return labels
+
+
+def _plain(cell: str) -> str:
+    word = " ".join(cell.casefold().split()).strip("'\".\ufe0f")
+    return word[0] if word[:2] in ("0.", "0,", "1.", "1,") and not word[2:].strip("0") else word

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-from karenina.matching.choices import TRUTHS, AnyAccepted, Choice, EveryItem, YesOrNo
 from karenina.matching.formulas import Formula, is_formula
 from karenina.matching.numbers import Date, DateOrder, Mark, Number, Tolerance, Written, days_of, whole_date, written
 from karenina.matching.replies import Expected, in_figures, plain
-from karenina.matching.texts import Text, is_prose
+from karenina.matching.words import TRUTHS, AnyAccepted, Choice, EveryItem, Text, YesOrNo, is_prose
 
 Kind = Literal["number", "boolean", "date", "choice", "math", "list", "ordered-list", "any-of", "text", "meaning"]
 Truth: TypeAlias = bool | float | str | list[str]

@@ -13,8 +13,8 @@ from typing import Any
 from karenina.encoding import quick_json
 from karenina.exceptions import InputError
 from karenina.interfaces import APPS, transport_name
-from karenina.models.caching import PromptCache
 from karenina.models.providers import (
+    PromptCache,
     Redactor,
     base_url,
     check_ready,
@@ -522,11 +522,11 @@ def open_transport(config: ModelConfig, key: str | None) -> Transport:
 
             return LangChainTransport(provider_of(config) or "openai", name, url, key, transport_options(config))
         case "function" if config.function:
-            from karenina.models.function import FunctionTransport
+            from karenina.models.applications import FunctionTransport
 
             return FunctionTransport(config.function)
         case "http":
-            from karenina.models.http import HttpTransport
+            from karenina.models.applications import HttpTransport
 
             return HttpTransport(config)
     raise InputError(f'the interface "{config.interface}" has no transport, so it cannot be called')

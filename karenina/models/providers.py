@@ -1,19 +1,22 @@
-"""What a model's settings come to: its interface, address, key, options and price."""
+"""What a model's settings come to: its interface, address, key, options, price and use of the provider's cache."""
 
 import ipaddress
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic import SecretStr
 
+from karenina.encoding import rough_tokens
 from karenina.exceptions import InputError
 from karenina.interfaces import APPS, ENDPOINT_KEY, INTERFACES, RECORDED, transport_name
+from karenina.models.types import Caching, Request
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import is_http_url, withheld_settings
 from karenina.schemas.config.secrets import (
@@ -396,3 +399,50 @@ def _evident_in_url(url: str) -> Iterator[str]:
     else:
         yield unquote(parts.password or "")
         yield from _evident_keys(dict(parse_qsl(parts.query)))
+
+
+# No provider caches fewer than 1,024 tokens, and our count of them is rough.
+_FEWEST_TOKENS = 800
+# Instructions that so many questions have shared are taken to be those of many more.
+_QUESTIONS = 3
+_LIFETIME_SECONDS = 300
+_MOST_REMEMBERED = 10_000
+
+
+@dataclass
+class PromptCache:
+    """`is_opt_in` holds for Anthropic. OpenAI's newer models write to the cache unless they are told not to."""
+
+    is_opt_in: bool
+    _seen: dict[int, tuple[float, set[str]]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, config: ModelConfig, price: Price | None) -> Self | None:
+        """None if writes are free, or the user has settings of their own for the cache."""
+        if "cache" in repr({name: value for name, value in options_of(config).items() if name != "cache"}):
+            return None
+        if (is_claude(config) and not parser_url(config)) or provider_of(config) == "anthropic":
+            return cls(is_opt_in=True)
+        is_openai = provider_of(config) == "openai" or config.interface == "openai_endpoint"
+        return (
+            cls(is_opt_in=False) if is_openai and price and price.tiers[0].cache_write > price.tiers[0].input else None
+        )
+
+    def mark(self, request: Request) -> Caching | None:
+        if request.subject is None:
+            return None
+        sizes = [rough_tokens(message.text) for message in request.messages]
+        if sizes[0] >= _FEWEST_TOKENS and self._is_shared(request.messages[0].text, request.subject):
+            return "instructions"
+        return "nothing" if self.is_opt_in or sum(sizes) >= _FEWEST_TOKENS else None
+
+    def _is_shared(self, instructions: str, question: str) -> bool:
+        now = time.monotonic()
+        at, questions = self._seen.pop(hash(instructions), (now, set()))
+        questions = questions if now - at < _LIFETIME_SECONDS else set()
+        if len(questions) < _QUESTIONS:
+            questions.add(question)
+        self._seen[hash(instructions)] = now, questions
+        if len(self._seen) > _MOST_REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+        return len(questions) >= _QUESTIONS

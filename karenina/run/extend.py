@@ -10,8 +10,8 @@ from karenina.exceptions import InputError
 from karenina.run.job import Job, Prior, PriorRow
 from karenina.schemas.config.models import NO_JUDGE
 from karenina.schemas.entities import MetricRubricTrait
+from karenina.schemas.entities.answer import template_id
 from karenina.schemas.entities.question import BenchmarkData, StoredQuestion
-from karenina.schemas.entities.source import template_id
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import ExtensionKind, Grid, SavedExtension
 from karenina.schemas.setup import (

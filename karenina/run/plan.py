@@ -4,7 +4,7 @@ import hashlib
 import os
 import posixpath
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,19 +12,20 @@ from karenina import files
 from karenina.answering import answers_in, given_answers
 from karenina.encoding import to_json
 from karenina.exceptions import InputError, raised_by
-from karenina.models.providers import find_price
-from karenina.run.batching import with_batches
+from karenina.grading.traits import searches, traits_of
+from karenina.interfaces import APPS, RECORDED
+from karenina.models.providers import batch_provider, find_price
 from karenina.run.extend import extension_of, to_save
-from karenina.run.inputs import input_problems, with_functions
-from karenina.run.job import Job, Prior
+from karenina.run.job import Job, Prior, input_problems, with_functions
 from karenina.run.scripts import node_configs, question_of, scoring_rubrics, script_problems, with_script
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.models import NO_JUDGE
 from karenina.schemas.config.secrets import masked
 from karenina.schemas.entities.question import BenchmarkData, StoredQuestion
+from karenina.schemas.entities.rubric import AgenticRubricTrait
 from karenina.schemas.run import Answer, Grid, RunState
 from karenina.schemas.scenario.definition import ScenarioDefinition
-from karenina.schemas.setup import Outline, Setup, question_fingerprint, rubric_fingerprint
+from karenina.schemas.setup import Outline, RunModel, Setup, question_fingerprint, rubric_fingerprint
 from karenina.schemas.validation import flag, refuse, some_of
 from karenina.schemas.verification import VerificationConfig, VerificationResult
 from karenina.storage.scenarios import scenarios_of
@@ -245,3 +246,43 @@ def _given_fingerprint(answers: Iterator[tuple[int, Answer]], prior: Prior | Non
             to_json([unit, answer.digest, answer.parsed_fields, answer.verdict, *filter(None, [answer.turn])])
         )
     return digest.hexdigest()
+
+
+def with_batches(setup: Setup, questions: Collection[StoredQuestion]) -> Setup:
+    """The setup with its batched models, at their batch prices. Raises InputError for one that cannot be."""
+    called = [model for model in (*setup.answerers, *setup.judges) if model.config.interface not in RECORDED]
+    chosen = [model for model in called if (setup.config.batch if model.config.batch is None else model.config.batch)]
+    # The user's own application has no price to halve, so it runs directly beside models that have one.
+    chosen = [model for model in chosen if model.config.batch or model.config.interface not in APPS] or chosen
+    fix = 'Run it directly: leave out --batch, or give it "batch": false in a preset.'
+    refuse(
+        [
+            f"{model} cannot go in a batch: {why}. {fix}"
+            for model in chosen
+            for why in _hindrance(setup, model, questions)
+        ]
+    )
+    if setup.config.batch and not chosen:
+        refuse(["--batch: none of this run's models takes batches"])
+    numbers = frozenset(model.number for model in chosen)
+    prices = {number: price.in_a_batch() if number in numbers else price for number, price in setup.prices.items()}
+    return replace(setup, batched=numbers, prices=prices) if numbers else setup
+
+
+def _hindrance(setup: Setup, model: RunModel, questions: Collection[StoredQuestion]) -> Iterator[str]:
+    """A unit is run again after each batch, so whatever else it buys or does would be repeated."""
+    config, is_judge = setup.config, model.role == "judge"
+    if model.config.interface in APPS:
+        yield "it is your own function or endpoint"
+    elif model.config.is_agent or (is_judge and config.agentic_parsing):
+        yield "it is an agent, each of whose turns would wait for another batch"
+    elif batch_provider(model.config) is None:
+        yield "only OpenAI, Anthropic and servers with OpenAI's Batch API take them"
+    elif is_judge and config.deep_judgment_mode == "full" and config.deep_judgment_search_enabled:
+        yield "its searches would be made again for each batch"
+    elif is_judge and config.rubric_enabled:
+        for question in questions:
+            traits = traits_of(setup, question)
+            if searches(config, question.id, traits) or any(isinstance(t, AgenticRubricTrait) for t in traits):
+                yield "the rubric has an agent or a search, which would be run again for each batch"
+                return

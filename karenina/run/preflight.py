@@ -16,11 +16,11 @@ from karenina.exceptions import InputError, raised_by
 from karenina.grading.traits import parses_workspace
 from karenina.interfaces import APPS, DEEP_INTERFACES
 from karenina.run.extend import extension_of
-from karenina.run.inputs import input_warnings
+from karenina.run.job import input_warnings
 from karenina.run.plan import Plan
 from karenina.run.scripts import paths_ahead, script_warnings
+from karenina.schemas.entities.answer import SourceFacts, inspect_source, is_placeholder, shape_of
 from karenina.schemas.entities.question import StoredQuestion
-from karenina.schemas.entities.source import SourceFacts, inspect_source, is_placeholder, shape_of
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import GridPosition, given_mark, is_given
 from karenina.schemas.scenario.definition import Script
@@ -341,7 +341,10 @@ def _budget_problems(setup: Setup, backlog: Backlog) -> Iterator[str]:
             backlog.calls[model.number] or backlog.possible_calls[model.number] or model.number in backlog.of_turns
         )
         if may_be_called and model.number not in setup.prices and model.config.interface not in APPS:
-            yield f'max_cost cannot be kept: the price of {model} is unknown. Set its "input_price" and "output_price".'
+            yield (
+                f"max_cost cannot be kept: the price of {model} is unknown. "
+                'Set its "input_price" and "output_price" in a preset.'
+            )
 
 
 def _tool_problems(setup: Setup, questions: Collection[StoredQuestion], need_key: bool) -> Iterator[str]:
@@ -352,7 +355,7 @@ def _tool_problems(setup: Setup, questions: Collection[StoredQuestion], need_key
 
         yield from raised_by(lambda: check_embedder(config.embedding_check_model))
     if reads_templates and any("PassesTests" in question.template for question in questions):
-        from karenina.grading.sandbox import sandbox_problem
+        from karenina.grading.code import sandbox_problem
 
         yield from filter(None, [sandbox_problem()])
     tools = []

@@ -19,7 +19,7 @@ from karenina.run.job import Job
 from karenina.run.plan import Plan, make_plan
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.secrets import restored_options
-from karenina.schemas.entities.source import template_id
+from karenina.schemas.entities.answer import template_id
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import ANSWER_STAGE, Answer, Grid, RunState, is_given
 from karenina.schemas.setup import (

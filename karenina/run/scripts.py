@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from karenina.encoding import fingerprint
 from karenina.interfaces import CANNOT_JUDGE, DEEP_INTERFACES, RECORDED
-from karenina.run.inputs import with_function
+from karenina.run.job import with_function
 from karenina.schemas.config.models import ModelConfig
+from karenina.schemas.entities.answer import is_placeholder
 from karenina.schemas.entities.question import BenchmarkData, StoredQuestion, question_id
-from karenina.schemas.entities.source import is_placeholder
 from karenina.schemas.scenario.definition import OWN_TURN_LIMIT, ScenarioDefinition, Script
 from karenina.schemas.scenario.types import END, ScenarioNode
 from karenina.schemas.setup import RunModel, Setup, question_fingerprint, server_of

@@ -13,9 +13,9 @@ from karenina.interfaces import APPS
 from karenina.schemas.columns import cell_of
 from karenina.schemas.config.models import NO_JUDGE, ModelConfig
 from karenina.schemas.config.secrets import digest, shaping_options, storable, without_masks
+from karenina.schemas.entities.answer import template_id
 from karenina.schemas.entities.question import StoredQuestion
 from karenina.schemas.entities.rubric import DynamicRubric, Rubric
-from karenina.schemas.entities.source import template_id
 from karenina.schemas.results import Caveat, Outcome
 from karenina.schemas.results.failure import ANSWERING_STAGE, SPENT_TOKENS
 from karenina.schemas.run import Answer, ExtensionKind, Grid, RunState

@@ -16,8 +16,8 @@ from karenina import files
 from karenina.encoding import to_json
 from karenina.exceptions import InputError, MissingFileError, StorageError
 from karenina.schemas.config.secrets import MASK
+from karenina.schemas.entities.answer import template_id
 from karenina.schemas.entities.question import FinishedTemplate
-from karenina.schemas.entities.source import template_id
 from karenina.schemas.results import Outcome
 from karenina.schemas.verification import VerificationResult
 from karenina.schemas.verification.config import DBConfig

@@ -14,9 +14,8 @@ from karenina.schemas import primitives
 from karenina.schemas.entities.question import BenchmarkData
 from karenina.schemas.primitives import scope
 from karenina.schemas.scenario import checks
-from karenina.schemas.scenario.code import Code
 from karenina.schemas.scenario.definition import ScenarioDefinition
-from karenina.schemas.scenario.types import ScenarioEdge, ScenarioNode, ScenarioOutcomeCriterion, StateCheck
+from karenina.schemas.scenario.types import Code, ScenarioEdge, ScenarioNode, ScenarioOutcomeCriterion, StateCheck
 from karenina.schemas.validation import check_depth, listing, parse
 
 _CLASSES: dict[str, type[BaseModel]] = {

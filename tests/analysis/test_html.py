@@ -10,7 +10,7 @@ import pytest
 from karenina.analysis.labels import Label, answer_id
 from karenina.analysis.report import Report, build_report
 from karenina.analysis.rows import pool, source_of
-from karenina.analysis.selection import Selection
+from karenina.analysis.verdicts import Selection
 from karenina.exceptions import InputError, KareninaError
 from karenina.schemas.results import VerificationResultSet
 from karenina.schemas.verification import VerificationResultDeepJudgment

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from karenina.cli.app import app
-from karenina.cli.staging import Command, staged
+from karenina.cli.submit import Command, staged
 from karenina.exceptions import InputError
 from karenina.schemas import VerificationConfig
 from tests.support.model_server import status

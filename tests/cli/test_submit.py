@@ -15,8 +15,7 @@ import psutil
 import pytest
 
 from karenina.cli.app import app
-from karenina.cli.staging import Command, staged
-from karenina.cli.submit import submit
+from karenina.cli.submit import Command, staged, submit
 from karenina.exceptions import KareninaError
 from tests.support.model_server import hang, status
 from tests.support.runs import check_whole, karenina, model, preset, start, sums, wait_for

@@ -10,7 +10,7 @@ import pexpect
 import pytest
 
 from karenina.cli.app import app
-from karenina.cli.staging import Command, staged
+from karenina.cli.submit import Command, staged
 from karenina.encoding import md5_hex
 from karenina.exceptions import InputError, KareninaError
 from karenina.schemas import LLMRubricTrait, Rubric

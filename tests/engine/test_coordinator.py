@@ -13,7 +13,7 @@ import pytest
 
 from karenina.answering import Unit
 from karenina.engine.coordinator import Coordinator, Dispatcher, DispatchRules
-from karenina.engine.limiter import LaneLimiter
+from karenina.engine.lane import LaneLimiter
 from karenina.engine.messages import AnswerLine, Control, LaneUpdate, Outbox, RowLine
 from karenina.grading.case import Findings
 from karenina.grading.row import build_row

@@ -11,7 +11,7 @@ import pytest
 
 import karenina as package
 from karenina.exceptions import InputError
-from karenina.models import function
+from karenina.models import applications
 from karenina.schemas.config.functions import LiveFunction
 from tests.support.model_server import raw, status
 from tests.support.runs import QUICK_RETRIES, karenina, preset, rows, start, wait_for
@@ -77,7 +77,7 @@ def test_a_node_that_lacks_the_files_gets_them(quiz, monkeypatch):
     Path("shop/bot.py").write_text(
         "from . import sums\ndef answer(q): return 'The answer is ' + sums.answer(q) + '. ' + __file__"
     )
-    monkeypatch.setattr(function, "_is_here", lambda _: False)
+    monkeypatch.setattr(applications, "_is_here", lambda _: False)
     verify("--model", "shop.bot:answer")
     assert all("karenina-function-" in answer for answer in answers())
 

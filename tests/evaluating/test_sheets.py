@@ -9,7 +9,7 @@ import pytest
 
 import karenina as package
 from karenina import Benchmark
-from karenina.evaluating.lineup import Lineup
+from karenina.evaluating import Lineup
 from karenina.exceptions import InputError
 from tests.support.model_server import status, text
 from tests.support.runs import karenina, preset, rows

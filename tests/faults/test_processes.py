@@ -13,8 +13,7 @@ import pytest
 
 from karenina import Benchmark
 from karenina.benchmark import ProgressiveFileSink
-from karenina.engine.lane import GRACE_SECONDS
-from karenina.engine.limiter import CallGuard
+from karenina.engine.lane import GRACE_SECONDS, CallGuard
 from tests.support.faults import family, is_alive, kill_driver, on_ray, titled
 from tests.support.model_server import hang, text
 from tests.support.runs import check_whole, config, karenina, preset, start, sum_template, sums, wait_for

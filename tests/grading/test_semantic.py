@@ -10,7 +10,7 @@ import pytest
 
 from karenina import embeddings
 from karenina.exceptions import InputError
-from karenina.grading import semantic
+from karenina.grading import pipeline
 from karenina.schemas.primitives import SemanticMatch
 from karenina.schemas.results.failure import Outcome
 from tests.support.embeddings import (
@@ -104,7 +104,7 @@ def test_semantic_match_embeds_off_the_loop(server, monkeypatch, thing, passes):
         return real(*arguments)
 
     monkeypatch.setattr(embeddings, "similarity", watched)
-    monkeypatch.setattr(semantic, "similarity", watched)
+    monkeypatch.setattr(pipeline, "similarity", watched)
     row = run(server, finding(thing), SEMANTIC)
     assert (row.template.verify_result, row.template.field_results) == (passes, {"thing": passes})
     assert (threads, stages(server)) == (["embeddings_0"], ["answer", "parse"])

@@ -16,7 +16,7 @@ import openpyxl
 import pytest
 
 from karenina.cli.app import app
-from karenina.cli.staging import Command
+from karenina.cli.submit import Command
 from karenina.replay import ReplayStore
 from karenina.schemas import ModelConfig, RegexRubricTrait, Rubric, VerificationConfig
 from karenina.schemas.verification.config import DeepJudgmentRubricCustomConfig

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karenina.matching import MatchRules, expected_answer
-from karenina.matching.texts import holds
+from karenina.matching.words import holds
 
 CAPITAL = "Capital of Peru?\n\nA. Rome\nB. Lima\nC. Oslo\nD. Quito"
 OPTIONS = MatchRules("choice", options="ABCD")

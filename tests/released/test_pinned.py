@@ -7,7 +7,7 @@ Accuracy was measured on these prompts, and stored runs resume by these fingerpr
 import json
 from pathlib import Path
 
-from karenina.grading import comparison, judge, prompts
+from karenina.grading import judge, prompts
 from karenina.grading.judge import Wording
 from karenina.importing import import_table
 from karenina.schemas import LLMRubricTrait, MetricRubricTrait, ModelConfig, Rubric, VerificationConfig
@@ -73,7 +73,7 @@ def fingerprints():
 
 
 def wordings():
-    modules = (prompts, judge, comparison)
+    modules = (prompts, judge)
     values = [value for module in modules for name, value in vars(module).items() if name.isupper()]
     texts = {part for value in values if isinstance(value, Wording) for part in (value.text, value.key)}
     return sorted(texts | {value for value in values if isinstance(value, str)})

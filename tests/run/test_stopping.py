@@ -10,8 +10,7 @@ import pytest
 from scipy import stats
 
 import karenina as package
-from karenina.analysis.sequential import lead_p_value, sequential_rate
-from karenina.analysis.stats import Count
+from karenina.analysis.stats import Count, lead_p_value, sequential_rate
 from karenina.schemas.run import place_in_order
 from tests.support.model_server import status, text
 from tests.support.runs import export, karenina, rows

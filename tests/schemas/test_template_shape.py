@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karenina.grading.template import compile_template
-from karenina.schemas.entities.source import shape_of
+from karenina.schemas.entities.answer import shape_of
 
 TEMPLATE = """class Answer(BaseAnswer):
     "Two fields."

@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from karenina.exceptions import InputError
-from karenina.schemas.entities.source import inspect_source, is_placeholder, placeholder_template, template_id
+from karenina.schemas.entities.answer import inspect_source, is_placeholder, placeholder_template, template_id
 
 CITES = 'cites: bool = VerifiedField("Cites", True, verify_with=TraceRegex(pattern="x"))'
 

@@ -9,8 +9,16 @@ from typing import Any
 from karenina.analysis.conclusions import Conclusions
 from karenina.analysis.html.markup import Html
 from karenina.analysis.rows import ReportRow, answer_text
-from karenina.analysis.selection import answers_in, is_disputed
-from karenina.analysis.verdicts import ending_of, fields_of, in_full, reasoning_of, reasons_of, traits_of
+from karenina.analysis.verdicts import (
+    answers_in,
+    ending_of,
+    fields_of,
+    in_full,
+    is_disputed,
+    reasoning_of,
+    reasons_of,
+    traits_of,
+)
 from karenina.display import counted, shortened, visible
 from karenina.encoding import quick_json
 from karenina.schemas.results import Outcome

@@ -23,8 +23,15 @@ from karenina.analysis.html.markup import (
     tag,
 )
 from karenina.analysis.html.questions import LISTED, PageQuestions
-from karenina.analysis.scores import RANGE_LEGEND, KeywordScore, Score, replicate_rates, surest_first
-from karenina.analysis.traits import TraitComparison, TraitScore
+from karenina.analysis.scores import (
+    RANGE_LEGEND,
+    KeywordScore,
+    Score,
+    TraitComparison,
+    TraitScore,
+    replicate_rates,
+    surest_first,
+)
 from karenina.display import counted, opening, percent, shown_p, visible
 from karenina.schemas.results.failure import CAUSES
 

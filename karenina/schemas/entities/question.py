@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from karenina.encoding import md5_hex
 from karenina.exceptions import InputError
 from karenina.files import absolute, seen_from
-from karenina.matching.choices import choices_in
+from karenina.matching.words import choices_in
 from karenina.schemas.columns import gives_away, key
 from karenina.schemas.entities.rubric import DynamicRubric, NonEmpty, Rubric
 from karenina.schemas.messages import text_parts

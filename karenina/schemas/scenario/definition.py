@@ -23,9 +23,15 @@ from karenina.schemas.scenario.checks import (
     TurnCheck,
     parts_of,
 )
-from karenina.schemas.scenario.code import Code
 from karenina.schemas.scenario.state import ScenarioExecutionResult, TurnRecord
-from karenina.schemas.scenario.types import END, ScenarioEdge, ScenarioNode, ScenarioOutcomeCriterion, functions_of
+from karenina.schemas.scenario.types import (
+    END,
+    Code,
+    ScenarioEdge,
+    ScenarioNode,
+    ScenarioOutcomeCriterion,
+    functions_of,
+)
 from karenina.schemas.validation import listing, some_of
 
 __all__ = ["ScenarioDefinition"]

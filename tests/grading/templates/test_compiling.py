@@ -5,7 +5,7 @@ import weakref
 import pytest
 
 from karenina.grading.template import InvalidTemplateError, compile_template
-from karenina.schemas.entities.source import placeholder_template
+from karenina.schemas.entities.answer import placeholder_template
 
 HEAD = "class Answer(BaseAnswer):\n    "
 TOTAL = "total: int = VerifiedField('The total', 5, NumericExact())\n"

@@ -1,4 +1,4 @@
-"""Who answers and who judges, from short names such as `openai:gpt-6-luna`, and the variants of each answerer."""
+"""From a sheet and short names of models, such as `openai:gpt-6-luna`, to a job and its results."""
 
 import difflib
 import itertools
@@ -6,22 +6,86 @@ import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import urlsplit
 
 from karenina import files
-from karenina.display import opening, visible
+from karenina.benchmark import Benchmark, ProgressiveFileSink, VerificationResultSet
+from karenina.benchmark.running import ProgressCallback, run_job
+from karenina.display import log, opening, visible
 from karenina.exceptions import InputError, MissingFileError
+from karenina.importing.importer import Imported, import_with
+from karenina.importing.inputs import rubric_of
+from karenina.importing.options import Answerers, Options
+from karenina.importing.tables import is_table, read_records
 from karenina.interfaces import APPS, CANNOT_JUDGE, RECORDED
 from karenina.models.providers import PROVIDERS
-from karenina.run.inputs import with_function
-from karenina.schemas import ModelConfig
+from karenina.run.job import Job, Prior, with_function
+from karenina.schemas import ModelConfig, Rubric, VerificationConfig
 from karenina.schemas.config.functions import name_of, names_a_function
 from karenina.schemas.config.secrets import AT_URL, masked_command
+from karenina.schemas.entities.question import BenchmarkData
 from karenina.schemas.validation import given_fields, parse
-from karenina.schemas.verification.config import WORKERS_VARIABLE
+from karenina.schemas.verification.config import WORKERS_VARIABLE, read_preset_config
+from karenina.storage.checkpoint import load_checkpoint
+
+Records = Iterable[Mapping[str, Any]]
+
+
+def job_from(
+    source: files.Location | Records | BenchmarkData,
+    config: VerificationConfig,
+    table_options: Mapping[str, Any],
+    prior: Prior | None = None,
+) -> tuple[Job, Imported | None]:
+    """A job with no output yet, and how its table was read if it has one. `table_options` are those of an import."""
+    location = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    options, imported = Options(**table_options, answerers=_answerers(config)), None
+    if isinstance(source, BenchmarkData):
+        checkpoint = _with_criteria(source, table_options, "the benchmark")
+    elif not isinstance(source, str | os.PathLike):
+        checkpoint = (imported := import_with("the rows", options, read_records(source))).checkpoint
+    elif is_table(source):
+        imported = import_with(source, options)
+        checkpoint = _dated(imported.checkpoint, source) if prior else imported.checkpoint
+    else:
+        checkpoint = _with_criteria(load_checkpoint(source), table_options, str(location))
+    has_criteria = options.criteria or (imported and imported.roles.criteria)
+    if has_criteria and "evaluation_mode" not in config.model_fields_set and not (prior and prior.kind == "rubric"):
+        config = config.model_copy(update={"evaluation_mode": "template_and_rubric"})
+    given = dict(table_options) or None
+    return Job(
+        checkpoint=checkpoint, config=config, benchmark_path=location, table_options=given, prior=prior
+    ), imported
+
+
+def _answerers(config: VerificationConfig) -> Answerers:
+    models = config.answering_models
+    return Answerers(
+        named=[name for model in models for name in model.named_columns],
+        responses=[model.response_column for model in models if model.response_column],
+        prompt=next(filter(None, (model.prompt_template for model in models)), None),
+    )
+
+
+def _with_criteria(checkpoint: BenchmarkData, table_options: Mapping[str, Any], name: str) -> BenchmarkData:
+    if others := [f"--{option.replace('_', '-')}" for option in table_options if option != "criteria"]:
+        raise InputError(f"{name}: is a checkpoint, not a table. Leave out {', '.join(others)}.")
+    if (added := rubric_of(Options(**table_options).criteria, are_shared=True)) is None:
+        return checkpoint
+    traits = [*(checkpoint.global_rubric.traits if checkpoint.global_rubric else ()), *added.traits]
+    return replace(checkpoint, global_rubric=parse(Rubric, Rubric.by_type(traits), "--criteria"))
+
+
+def _dated(checkpoint: BenchmarkData, location: files.Location) -> BenchmarkData:
+    """An extension takes up the questions that are newer than its rows. A table's are as old as its file."""
+    is_dated = not os.fspath(location).startswith(("http://", "https://"))
+    saved = datetime.fromtimestamp(files.modified(location) if is_dated else 0).isoformat()
+    return replace(checkpoint, entries={name: replace(e, date_created=saved) for name, e in checkpoint.entries.items()})
+
 
 Settings: TypeAlias = dict[str, Any]
 ModelLike: TypeAlias = str | ModelConfig | Callable[..., Any]
@@ -211,3 +275,61 @@ def _heeds(model: Settings, setting: str) -> bool:
     if interface in RECORDED or setting in ("temperature", "max_tokens"):
         return False
     return setting == "prompt_template" or with_function(parse(ModelConfig, model, "the model")).takes("messages")
+
+
+def evaluate(
+    questions: files.Location | Records | Benchmark,
+    models: ModelLike | Sequence[ModelLike] = (),
+    judges: ModelLike | Sequence[ModelLike] = (),
+    *,
+    system_prompts: str | Sequence[str] = (),
+    prompts: str | Sequence[str] = (),
+    temperatures: float | Sequence[float] = (),
+    max_tokens: int | None = None,
+    response_columns: str | Sequence[str] = (),
+    criteria: str | Sequence[str] = (),
+    preset: files.Location | None = None,
+    output: files.Location | None = None,
+    overwrite: bool = False,
+    rerun_edited: bool = False,
+    progress_callback: ProgressCallback | None = None,
+    **settings: Any,
+) -> VerificationResultSet:
+    """Do what `karenina verify` does, for a table, a checkpoint, a Benchmark, a data frame or a list of dicts.
+
+    A model is a name as `--model` takes it, a ModelConfig, or a function. With an `output`, the same call goes on
+    with an unfinished run, and returns a finished one without a call. `settings` are those of a VerificationConfig,
+    such as `replicate_count`, and the options of an import, such as `answer_column`.
+    """
+    lineup = Lineup(
+        models=_listed(models),
+        judges=_listed(judges),
+        response_columns=_listed(response_columns),
+        system_prompts=_listed(system_prompts),
+        prompts=_listed(prompts),
+        temperatures=_listed(temperatures),
+        max_tokens=max_tokens,
+    )
+    if not (lineup.models or lineup.response_columns or preset or "answering_models" in settings):
+        raise InputError('name what answers, as in evaluate("quiz.csv", models=["openai:gpt-6-luna", my_function])')
+    for name in sorted(settings.keys() & {"model", "judge", "system_prompt", "prompt", "temperature"}):
+        raise InputError(f'evaluate takes no "{name}". Did you mean "{name}s"?')
+    of_table = {item.name: settings.pop(item.name) for item in fields(Options) if item.name in settings}
+    of_table |= {"criteria": _listed(criteria)} if criteria else {}
+    given = (without_default_mode(read_preset_config(preset)[1]) if preset else {}) | settings
+    config = parse(VerificationConfig, lineup.with_variants(lineup.with_models(given)), "evaluate")
+    if isinstance(questions, Benchmark):
+        job = replace(job_from(questions._checkpoint, config, of_table)[0], benchmark_path=questions._location)
+    else:
+        rows = questions.to_dict("records") if hasattr(questions, "to_dict") else questions
+        job, imported = job_from(rows, config, of_table)
+        for warning in imported.warnings if imported else ():
+            log.warning(warning)
+    if output and job.benchmark_path and files.is_same(output, job.benchmark_path):
+        raise InputError(f"{output}: holds the questions. Choose another output.")
+    sink = ProgressiveFileSink(output, config, job.benchmark_path, overwrite=overwrite) if output else None
+    return run_job(replace(job, reruns_edited=rerun_edited), sink, progress_callback)
+
+
+def _listed(given: object) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]

@@ -64,7 +64,7 @@ def test_a_logged_tool_result_decides_the_verdict_on_ray(server):
 
 def test_the_manuals_example(server, capsys):
     preset(server)
-    [code] = blocks("docs/taskeval.md", "python")
+    [code] = blocks("docs/agents.md", "python")
     exec(code, {})
     assert capsys.readouterr().out == code.rpartition("# ")[2]
     assert not list(Path(os.environ["TMPDIR"]).glob("karenina-run-*"))

@@ -94,7 +94,8 @@ def cli_page():
     return document(
         "# Command line",
         NOTICE.format("the commands' own help"),
-        "Every command takes `--help`. See also [how flags and presets combine](running.md#settings), and the\n"
+        "Every command takes `--help`. See also\n"
+        "[how flags and presets combine](setup.md#how-flags-and-presets-combine), and the "
         "[exit codes](running.md#outcomes).",
         options(program.params),
         *(part for name, command in leaves(program) for part in command_section(name, command, described)),
@@ -167,7 +168,8 @@ def python_page():
     return document(
         "# Python reference",
         NOTICE.format("the code"),
-        "These are the [public names](api.md). To learn how they fit together, start with [benchmarks](benchmarks.md).",
+        "These are the [public names](compatibility.md#what-is-public). To learn how they fit together, start with\n"
+        "[benchmarks](benchmarks.md).",
         *sections(),
     )
 

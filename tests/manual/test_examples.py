@@ -1,4 +1,7 @@
-"""Every example in the manual is run, or at least read, by the real thing. The README's run in test_readme.py."""
+"""Every example in the manual is run, or at least read, by the real thing.
+
+The README's commands run in test_readme.py, and the guides' in test_guides.py.
+"""
 
 import json
 import os
@@ -20,22 +23,13 @@ from karenina.cli.staging import Command
 from karenina.replay import ReplayStore
 from karenina.schemas import ModelConfig, RegexRubricTrait, Rubric, VerificationConfig
 from karenina.schemas.verification.config import DeepJudgmentRubricCustomConfig
-from tests.manual.pages import PAGES, blocks, commands
+from tests.manual.pages import GUIDES, PAGES, blocks, can_run, commands
 from tests.support.model_server import default_reply, status
 from tests.support.runs import preset, sums
 from tests.support.sheets import ADDER
 
 pytestmark = pytest.mark.usefixtures("folder")
 
-# A command that holds one of these is only parsed here.
-NEEDS_MORE = {
-    "s3://": "a bucket: tests/faults/test_storage.py",
-    "head:": "a cluster: tests/cli/test_submit.py",
-    "--interactive": "a person: tests/cli/test_wizard.py",
-    "--batch": "a server that takes batches: tests/run/test_batches.py",
-    "generate ": "a model that drafts: tests/cli/test_generate.py",
-    "agentic.json": "agents: tests/run/test_workspaces.py",
-}
 COMMANDS = [
     pytest.param(page, words, id=f"{page} {' '.join(words)}"[:80]) for page in PAGES for words in commands(page)
 ]
@@ -114,7 +108,7 @@ def test_python_runs_and_prints_what_its_comments_say(page, server, capsys):
 
 
 def test_the_job_that_gates_a_build():
-    [job] = blocks("docs/deciding.md", "yaml")
+    [job] = blocks("docs/test-your-app.md", "yaml")
     verify, report = (shlex.split(line) for line in re.findall(r"run: karenina (.+)", job))
     Path("evals").mkdir()
     Path("evals/quiz.csv").write_text("question,answer\n" + "".join(f"What is {n} plus 1?,{n + 1}\n" for n in range(9)))
@@ -129,9 +123,9 @@ def test_the_job_that_gates_a_build():
 
 
 def test_the_query_of_a_database(server):
-    provide(server, "")
-    execute("docs/database.md")
-    [query] = blocks("docs/database.md", "sql")
+    provide(server, "results.parquet")
+    execute("docs/exports.md")
+    _, query = blocks("docs/exports.md", "sql")
     with closing(sqlite3.connect("results.db")) as database:
         assert [row[2:] for row in database.execute(query)] == [(1.0, 2)]
 
@@ -142,7 +136,7 @@ def test_the_query_of_parquet(server):
     benchmark.update_question_metadata("q0", keywords=["easy"])
     benchmark.save("bench.jsonld")
     assert run("verify", "bench.jsonld", "--preset", "preset.json", "--output", "results.parquet") == 0
-    [query] = blocks("docs/dataframes.md", "sql")
+    query, _ = blocks("docs/exports.md", "sql")
     assert duckdb.sql(query).fetchall() == [("easy", 1.0)]
 
 
@@ -153,9 +147,8 @@ def test_a_command_parses_and_runs(page, words, server):
         assert command.names[0] == words[0]
         if words[0] == "submit":
             Command.parse(app, command.values["arguments"])
-    line = " ".join(words)
-    if not page.endswith("README.md") and not any(sign in line for sign in NEEDS_MORE):
-        provide(server, line)
+    if not page.endswith("README.md") and page not in GUIDES and can_run(words):
+        provide(server, " ".join(words))
         assert run(*words) == 0
 
 

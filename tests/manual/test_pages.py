@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.manual.pages import FENCED, PAGES, ROOT, read
+from tests.manual.pages import FENCED, GUIDES, PAGES, ROOT, can_run, commands, read
 from tests.manual.reference import GENERATED, MEANINGS
 
 
@@ -35,6 +35,12 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_links_every_page():
     assert set(PAGES) - {path for path, _ in links("README.md")} == {"README.md"}
+
+
+@pytest.mark.parametrize("page", GUIDES)
+def test_a_guide_opens_with_a_command_that_is_run(page):
+    assert read(page).index("```bash") < read(page).index("\n## ")
+    assert can_run(commands(page)[0])
 
 
 def test_every_kind_of_block_is_one_that_is_tested_or_only_shown():

@@ -4,6 +4,7 @@ They go to a folder named after the release, such as `1.0`. Once that is out, it
 """
 
 import argparse
+import json
 import os
 import shutil
 import signal
@@ -26,8 +27,10 @@ from karenina.schemas import (
     Rubric,
 )
 from tests.conftest import FOREIGN
-from tests.support.model_server import ModelServer, hang, text
-from tests.support.runs import config, karenina, model, start, sum_template, wait_for
+from tests.support.batch_server import BatchServer
+from tests.support.model_server import hang, text
+from tests.support.runs import config, karenina, model, preset, start, sum_template, sums, wait_for
+from tests.support.scenarios import characters, holding, pushback
 from tests.support.workspaces import agentic_preset, tasks, working
 
 STAND_IN = "/recorded"
@@ -126,6 +129,39 @@ def write_agentic_run(server):
     _interrupt("interrupted.json", "--question-ids", "q1", rows=0, answers=1)
 
 
+def write_conversation(server):
+    """The model holds its ground for three turns. In the next run, the second has its answer and awaits its judge."""
+    holding(pushback(), path="sums.jsonld")
+    preset(server)
+    server.script = characters
+    karenina(*_verify("results.json"))
+    ResultsIOManager.load_result_set_from_json("results.json").to_replay_store().save("replay.json")
+    server.script = lambda call: hang() if call.model == "judge" and "sure?" in call.prompt else characters(call)
+    _interrupt("interrupted.json", rows=1, answers=2)
+
+
+def write_sheet_run(server):
+    """The first question is graded, and the second awaits its answer."""
+    Path("quiz.csv").write_text("question,answer\nWhat is 0 plus 1?,1\nWhat is 1 plus 1?,2\n")
+    preset(server, judges=[])
+    server.script = lambda call: hang() if "1 plus" in call.prompt else None
+    _interrupt("interrupted.json", source="quiz.csv", rows=1, answers=1)
+
+
+def write_batched_run(server):
+    """q0 was asked directly, and the provider still works on the rest. `provider.json` is its record of that batch."""
+    sums(3, "sums.jsonld")
+    preset(server)
+    server.script, server.is_slow = None, True
+    ledger = Path("interrupted.json.batches.jsonl")
+    with start(*_verify("interrupted.json"), "--batch") as run:
+        wait_for(lambda: ledger.exists() and "batch_0" in ledger.read_text())
+        run.send_signal(signal.SIGINT)
+        run.communicate()
+    [job] = server.jobs
+    Path("provider.json").write_text(json.dumps(vars(job)))
+
+
 def _reply(request):
     """q2 is answered wrongly, and the lists that the server would leave empty are filled."""
     if request.model == "adder":
@@ -138,16 +174,16 @@ def _reply(request):
     return next((text(reply) for reply in replies if reply.keys() == request.schema["properties"].keys()), None)
 
 
-def _verify(output):
-    return ["verify", "sums.jsonld", "--preset", "preset.json", "--output", output, "--engine", "inline"]
+def _verify(output, source="sums.jsonld"):
+    return ["verify", source, "--preset", "preset.json", "--output", output, "--engine", "inline"]
 
 
-def _interrupt(output, *more, rows, answers):
+def _interrupt(output, *more, rows, answers, source="sums.jsonld"):
     def count(log):
         path = Path(f"{output}.{log}.jsonl")
         return path.read_bytes().count(b"\n") if path.exists() else 0
 
-    with start(*_verify(output), "--progressive-save", *more) as run:
+    with start(*_verify(output, source), "--progressive-save", *more) as run:
         wait_for(lambda: (count("results"), count("answers")) == (rows, answers))
         run.send_signal(signal.SIGINT)
         run.communicate()
@@ -171,16 +207,22 @@ def main():
         parser.error(f"{kept} exists. If that release is not out yet, pass --replace.")
     for name in list(filter(FOREIGN.match, os.environ)):
         del os.environ[name]
-    with tempfile.TemporaryDirectory() as temporary, ModelServer() as server:
+    with tempfile.TemporaryDirectory() as temporary, BatchServer() as server:
         folder = Path(temporary).resolve()
         with chdir(folder):
             write_checkpoint()
             write_preset(server)
             write_results(server)
             write_journal(server)
-        (folder / "agentic").mkdir()
-        with chdir(folder / "agentic"):
-            write_agentic_run(server)
+        for name, write in (
+            ("agentic", write_agentic_run),
+            ("conversation", write_conversation),
+            ("sheet", write_sheet_run),
+            ("batched", write_batched_run),
+        ):
+            (folder / name).mkdir()
+            with chdir(folder / name):
+                write(server)
         _remove_own_path(folder)
         shutil.rmtree(kept, ignore_errors=True)
         shutil.copytree(folder, kept)

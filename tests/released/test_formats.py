@@ -18,6 +18,8 @@ from karenina.analysis import load_report
 from karenina.benchmark import DBSink, ResultsIOManager, VerificationConfig
 from karenina.cli.app import app
 from karenina.replay import ReplayStore
+from tests.support.batch_server import Job
+from tests.support.scenarios import characters, check_conversations
 from tests.support.workspaces import files_in, working
 
 OUTCOMES = [("q0", "passed"), ("q1", "passed"), ("q2", "wrong")]
@@ -25,9 +27,13 @@ OUTCOMES = [("q0", "passed"), ("q1", "passed"), ("q2", "wrong")]
 load = ResultsIOManager.load_result_set_from_json
 
 
-@pytest.fixture(autouse=True)
-def stored(folder):
-    shutil.copytree(Path(__file__).with_name("1.0"), folder, dirs_exist_ok=True)
+RELEASES = ["1.0", "1.1"]
+since_1_1 = pytest.mark.parametrize("stored", RELEASES[1:], indirect=True)
+
+
+@pytest.fixture(autouse=True, params=RELEASES)
+def stored(folder, request):
+    shutil.copytree(Path(__file__).with_name(request.param), folder, dirs_exist_ok=True)
 
 
 def read(path):
@@ -71,6 +77,12 @@ def point_preset_at(server):
         model["endpoint_base_url"] = server.url
     Path("preset.json").write_text(json.dumps(preset))
     return VerificationConfig.from_preset("preset.json")
+
+
+def resume(server):
+    point_preset_at(server)
+    karenina("verify", "--resume", "interrupted.json.state", "--preset", "preset.json")
+    return load("interrupted.json")
 
 
 def test_checkpoint():
@@ -144,11 +156,10 @@ def test_an_export_is_extended_without_buying_its_answers_again(server):
 
 def test_an_interrupted_run_buys_only_what_it_lacks(server):
     row = read("interrupted.json.results.jsonl")
+    # The checksum belongs to the journal's line, not to the row.
+    row.pop("crc32", None)
     answers = [json.loads(line) for line in Path("interrupted.json.answers.jsonl").read_bytes().splitlines()]
-    point_preset_at(server)
-    karenina("verify", "--resume", "interrupted.json.state", "--preset", "preset.json")
-
-    results = load("interrupted.json")
+    results = resume(server)
     assert outcomes(results) == [("q0", "passed"), ("q1", "passed"), ("q2", "passed")]
     check_kept([row], as_stored(results[:1]))
     assert [row.template.raw_llm_response for row in results[:2]] == sorted(answer["trace"] for answer in answers)
@@ -160,11 +171,8 @@ def test_an_interrupted_run_buys_only_what_it_lacks(server):
 def test_a_judge_finds_the_files_of_a_stored_answer_and_the_capture_grows(server, monkeypatch):
     monkeypatch.chdir("agentic")
     [captured] = read("workspaces/manifest.json")["entries"]
-    point_preset_at(server)
     server.script = working
-    karenina("verify", "--resume", "interrupted.json.state", "--preset", "preset.json")
-
-    assert outcomes([*load("results.json"), *load("interrupted.json")]) == OUTCOMES[:2]
+    assert outcomes([*load("results.json"), *resume(server)]) == OUTCOMES[:2]
     assert server.calls("writer") == 0
     old, new = read("workspaces/manifest.json")["entries"]
     check_kept(captured, old)
@@ -198,3 +206,40 @@ def test_database():
     DBSink("results.sqlite", "sums", run_id="first", templates=templates).store(results)
     check_kept([record | {"result": ANY} for record in before[0]], records("karenina_results"))
     check_kept(before[1], records("karenina_templates"))
+
+
+@since_1_1
+def test_a_conversation_opens_and_is_replayed(server, monkeypatch):
+    monkeypatch.chdir("conversation")
+    benchmark, results, config = Benchmark.load("sums.jsonld"), load("results.json"), point_preset_at(server)
+    check_kept(read("sums.jsonld") | {"dateModified": ANY}, read(benchmark.save("again.jsonld")))
+    check_kept(read("results.json")["results"], as_stored(results))
+    config.replay_store = ReplayStore.load("replay.json")
+    for [run] in (results.scenario_results, benchmark.run_verification(config).scenario_results):
+        assert (run.path, run.outcome_results) == (["ask", "push", "insist"], {"held": True, "right": 3})
+    assert server.calls() == 0
+
+
+@since_1_1
+def test_an_interrupted_conversation_goes_on_from_its_saved_turns(server, monkeypatch):
+    monkeypatch.chdir("conversation")
+    server.script = characters
+    assert [row.outcome for row in resume(server)] == ["passed"] * 3
+    check_conversations(read("interrupted.json"), 1)
+    assert (server.calls("adder"), server.calls("judge")) == (1, 2)
+
+
+@since_1_1
+def test_an_interrupted_run_of_a_sheet_buys_only_what_it_lacks(server, monkeypatch):
+    monkeypatch.chdir("sheet")
+    assert [row.outcome for row in resume(server)] == ["passed"] * 2
+    assert ["1 plus" in request.prompt for request in server.requests] == [True]
+
+
+@since_1_1
+def test_a_batch_that_was_sent_is_collected_and_not_sent_again(batches, monkeypatch):
+    monkeypatch.chdir("batched")
+    batches.jobs.append(Job(**read("provider.json")))
+    assert [row.outcome for row in resume(batches)] == ["passed"] * 3
+    assert sorted(model for model, _ in batches.bought().elements()) == ["adder"] * 2 + ["judge"] * 2
+    assert [job.lines[0]["body"]["model"] for job in batches.jobs] == ["adder", "judge"]

@@ -1,8 +1,12 @@
-"""Without its extra, each feature says which to install, before any call."""
+"""Without its extra, each feature says which to install, before any call. All the rest works."""
 
+import subprocess
 import sys
+from importlib.metadata import distribution, packages_distributions
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from karenina import embeddings
 from karenina.benchmark.verification.sinks import DBSink
@@ -43,3 +47,44 @@ def test_results(monkeypatch, module, extra, feature):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(InputError, match=rf"pip install '\.\[{extra}\]'"):
         feature(VerificationResultSet(results=[make_row()]))
+
+
+def installed_with(name, extras, found):
+    """The distributions that come with one, by their own metadata."""
+    for extra in {"", *extras} - found.setdefault(canonicalize_name(name), set()):
+        found[canonicalize_name(name)].add(extra)
+        for needed in map(Requirement, distribution(name).requires or ()):
+            if not needed.marker or needed.marker.evaluate({"extra": extra}):
+                installed_with(needed.name, needed.extras, found)
+    return found
+
+
+PLAIN_INSTALL = """
+import importlib, pkgutil, sys
+from importlib.machinery import PathFinder
+
+class Absent:
+    def find_spec(self, name, path, target):
+        # Ray brings its own copies of some packages.
+        if name in sys.argv and "/ray/" not in repr(PathFinder.find_spec(name)):
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Absent())
+import karenina
+for module in pkgutil.walk_packages(karenina.__path__, "karenina."):
+    try:
+        module.name.endswith("__main__") or importlib.import_module(module.name)
+    except ModuleNotFoundError:
+        print(module.name)
+print(len(karenina.evaluate([{"question": "Say HI", "answer": "hi"}], models=[lambda question: "hi"])))
+"""
+
+
+def test_a_plain_install_lacks_only_the_modules_of_the_extras():
+    plain = installed_with("karenina", (), {})
+    absent = [
+        name for name, of in packages_distributions().items() if plain.keys().isdisjoint(map(canonicalize_name, of))
+    ]
+    done = subprocess.run([sys.executable, "-c", PLAIN_INSTALL, *absent], capture_output=True, text=True)
+    agents = [f"karenina.agents.{name}" for name in ("claude_cli", "deep", "mcp", "shell")]
+    assert done.stdout.split() == [*agents, "karenina.storage.database", "1"], done.stderr

@@ -11,8 +11,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
-import psutil
-
 
 def try_to_lock(path: Path, until: ExitStack) -> bool:
     file: IO[bytes] = path.open("ab", buffering=0)
@@ -48,23 +46,21 @@ def _limit_files(root: Path) -> Iterator[Path]:
 
 def kill_marked(variable: str) -> None:
     """Kill each process that has `variable` in its environment, and its descendants, which may have dropped it."""
+    import psutil  # It comes with the agents extra, which the rest of this module does without.
+
+    def marked() -> Iterator[psutil.Process]:
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                if variable in (process := psutil.Process(pid)).environ():
+                    yield from (process, *process.children(recursive=True))
+
     killed: set[psutil.Process] = set()
     # One may fork between the search and its death, so search until nothing new turns up.
-    while found := _marked(variable) - killed:
+    while found := set(marked()) - killed:
         for process in found:
             with suppress(psutil.Error):
                 process.kill()
         killed |= found
-
-
-def _marked(variable: str) -> set[psutil.Process]:
-    found: set[psutil.Process] = set()
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            if process not in found and variable in process.environ():
-                found |= {process, *process.children(recursive=True)}
-    return found
 
 
 if __name__ == "__main__":

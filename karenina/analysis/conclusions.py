@@ -8,7 +8,7 @@ from itertools import combinations
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from karenina.analysis.conversations import PathCount, outcome_figures, paths_of
+from karenina.analysis.conversations import PathCount, have_parted, outcome_figures, paths_of
 from karenina.analysis.gate import Gate
 from karenina.analysis.labels import CorrectedGap, JudgeErrors, Label, Labelled, Relabelled
 from karenina.analysis.rows import PooledRows, ReportRow, Unit, short_names
@@ -124,7 +124,8 @@ def _disputes(agreement: Sequence[Agreement]) -> Iterator[DisputedAnswer]:
 def suspects_of(rows: Sequence[ReportRow], marks: Mapping[tuple[str, str], QuestionCounts]) -> list[Suspect]:
     """The likeliest to have a wrong ground truth come first: those on which the most answers agree.
 
-    A question is left out if a row without a verdict might be a pass, or if nobody gave an answer.
+    A question is left out if a row without a verdict might be a pass, or if nobody gave an answer. So is a turn
+    to which only some answerers came.
     """
     cleared = {row.question.id for row in rows if row.passed or row.is_open}
     wrong: dict[str, list[ReportRow]] = defaultdict(list)
@@ -132,9 +133,11 @@ def suspects_of(rows: Sequence[ReportRow], marks: Mapping[tuple[str, str], Quest
         if row.is_scored and row.question.id not in cleared:
             wrong[row.question.id].append(row)
     unfinished = [own for own in marks.values() if own.untried]
+    answerers = {row.answerer for row in rows if row.turn}
     found = [
         _suspect(rows)
         for question, rows in wrong.items()
+        if not rows[0].turn or {row.answerer for row in rows} == answerers
         if any(not row.cause for row in rows) and all(own.rows(question) >= own.replicates for own in unfinished)
     ]
     return sorted(found, key=lambda suspect: -suspect.agreeing)
@@ -340,6 +343,11 @@ class Conclusions:
         """What `questions` counts."""
         return "scenario" if any(row.turn for row in self.pool.rows[:1]) else "question"
 
+    @property
+    def how_to_correct(self) -> str:
+        """What applies a corrected ground truth, without buying the answers again."""
+        return "the same verify command" if self.paths else "karenina regrade"
+
     def to_dict(self) -> dict[str, Any]:
         """What `karenina report --json` prints."""
         parts = {part.name: getattr(self, part.name) for part in fields(self) if part.name != "pool"}
@@ -370,13 +378,14 @@ def conclusions_from(pooled: PooledRows) -> Conclusions:
     if pooled.stopped_early:
         ends = (sequential_rate(own.scored.values()) or (None, None, None) for own in marks.values())
         scores = [replace(score, low=low, high=high) for score, (_, low, high) in zip(scores, ends, strict=True)]
-    comparisons = list(_comparisons(marks, labels, stopped_early=pooled.stopped_early))
+    has_parted = len({answerer for answerer, _ in pairs}) > 1 and have_parted(pooled.rows)
+    comparisons = [] if has_parted else list(_comparisons(marks, labels, stopped_early=pooled.stopped_early))
     traits, agreement = list(trait_scores(pairs, pooled.untried)), list(agreement_of(pooled.rows))
     days = sorted({row.timestamp[:10] for row in pooled.rows} - {""})
     return Conclusions(
         rows=len(pooled.rows),
         questions=len({row.question.scenario or row.question.id for row in pooled.rows}),
-        notes=[*pooled.notes, *_caveats(scores, comparisons, traits)],
+        notes=[*pooled.notes, *_caveats(scores, traits), *_why_uncompared(scores, comparisons, has_parted=has_parted)],
         scores=scores,
         comparisons=comparisons,
         agreement=agreement,
@@ -424,7 +433,7 @@ def _comparisons(
         yield from comparisons_of(judge, own, labels, stopped_early=stopped_early)
 
 
-def _caveats(scores: list[Score], comparisons: list[Comparison], traits: list[TraitScore]) -> Iterator[str]:
+def _caveats(scores: list[Score], traits: list[TraitScore]) -> Iterator[str]:
     if pending := sum(score.pending for score in scores):
         yield f"The run is not finished, so these figures may change. Pending triples: {pending:,}."
     if unscored := sum(score.unscored for score in scores):
@@ -433,5 +442,10 @@ def _caveats(scores: list[Score], comparisons: list[Comparison], traits: list[Tr
     scored = {score.trait for score in traits if score.scored}
     if never := traits_without_scores(dict.fromkeys(score.trait for score in traits), scored):
         yield f"No row has a score for {some_of(never)}. The rows' warnings say why."
-    if not comparisons and len({score.answerer for score in scores if score.scored}) > 1:
+
+
+def _why_uncompared(scores: list[Score], comparisons: list[Comparison], *, has_parted: bool) -> Iterator[str]:
+    if has_parted:
+        yield "The conversations took different paths, so answerers are compared by outcomes, and not by turns."
+    elif not comparisons and len({score.answerer for score in scores if score.scored}) > 1:
         yield "No answerers are compared: no two have a question that the same judge scored."

@@ -115,6 +115,31 @@ def paths_of(rows: Iterable[ReportRow]) -> Iterator[PathCount]:
             )
 
 
+def have_parted(rows: Iterable[ReportRow]) -> bool:
+    """Whether conversations of one scenario took different ways, so that their turns are not the same questions."""
+    ways = defaultdict(list)
+    for turns in conversations_of(rows):
+        ways[turns[-1].question.scenario].append((turns[-1].question.path, outcomes_of(turns) is not None))
+    for own in ways.values():
+        longest = max((path for path, _ in own), key=len)
+        # One that was cut short may have been on the same way.
+        if any(path != (longest if is_whole else longest[: len(path)]) for path, is_whole in own):
+            return True
+    return False
+
+
+def as_wholes(pooled: PooledRows) -> PooledRows:
+    """One row for each conversation, under its first question. It passes if every graded turn did."""
+
+    def whole(turns: _Turns) -> ReportRow:
+        outcomes = [row.outcome for row in turns if row.is_rated] + [Outcome.PENDING] * (not has_ended(turns))
+        worst = next((each for each in (Outcome.WRONG, Outcome.PENDING, Outcome.UNSCORED) if each in outcomes), None)
+        return replace(turns[0], outcome=worst or Outcome.PASSED, is_rated=bool(outcomes))
+
+    rows = [row for row in pooled.rows if not row.turn] + list(map(whole, conversations_of(pooled.rows)))
+    return PooledRows(pooled.sources, rows, pooled.untried, pooled.notes)
+
+
 _OF_A_RUN = "scenario_id answering_model parsing_model replicate status"
 
 

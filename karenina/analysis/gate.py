@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import structs
 
-from karenina.analysis.rows import PooledRows, ReportQuestion, short_names, superseded
-from karenina.analysis.scores import Pair, QuestionCounts, Score, by_pair, counts_by_pair
+from karenina.analysis.conversations import as_wholes
+from karenina.analysis.rows import PooledRows, ReportQuestion, is_numbered, short_names, superseded
+from karenina.analysis.scores import Pair, QuestionCounts, Score, by_pair, counts_by_pair, score_of
 from karenina.analysis.stats import Count, holm, paired_difference
 from karenina.display import counted, lead_of, percent, shown_p
 from karenina.exceptions import InputError
@@ -86,7 +87,13 @@ def gate_of(
     """The thresholds are fractions. With a `max_drop`, the size of a fall decides, and not its significance."""
     for source in (source for source in now.sources if source.is_superseded):
         raise InputError(superseded(source))
+    # In a scenario, a wrong answer may lead on to easy turns, and so raise the share of turns that pass.
+    if counts_wholes := not all(is_numbered(row.question.path) for row in now.rows):
+        now, baseline = as_wholes(now), baseline and as_wholes(baseline)
+        marks = counts_by_pair(now, pairs := by_pair(now))
+        scores = [score_of(*pair, rows, marks[pair], now.untried.get(pair, 0)) for pair, rows in pairs.items()]
     changes, notes = _Pairing(now, baseline).changes(max_drop) if baseline else ([], [])
+    notes += ["The gate counts conversations. One passes if every graded turn passed."] * counts_wholes
     failures = [change.conclusion for change in changes if change.fails]
     if min_pass_rate is not None:
         failures += _under(min_pass_rate, [score for score in scores if score.rate_min is not None])

@@ -336,7 +336,7 @@ def _suspects(found: Conclusions) -> None:
 
     _listed("Failed by every answerer", [(s.question_id, remark(s)) for s in found.failed_by_all], "question")
     if any(suspect.agreeing > 1 for suspect in found.failed_by_all):
-        say("Where the answers agree, check the ground truth. To apply a correction: karenina regrade --help")
+        say(f"Where the answers agree, check the ground truth. To apply a correction, run {found.how_to_correct}.")
 
 
 def _usage(found: Conclusions) -> None:

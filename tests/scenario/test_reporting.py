@@ -9,8 +9,9 @@ import pytest
 
 from karenina.analysis import load_report
 from karenina.analysis.stats import Count, pass_rate
+from karenina.scenario import Scenario, first_turn
 from tests.support.runs import config, export, karenina, preset, verify_arguments
-from tests.support.scenarios import characters, holding, pushback
+from tests.support.scenarios import asking, characters, holding, line, pushback
 
 
 @pytest.fixture
@@ -28,9 +29,8 @@ def test_the_conversation_is_the_unit(ten):
     turns = next(score for score in report.scores if "steady" in score.answerer)
     assert (turns.scored, turns.pass_at_k) == (60, {})
     assert held["steady"].low == pytest.approx(turns.low) == pytest.approx(pass_rate([Count(1, 1)] * 10).low)
-    assert [(pair.questions, pair.p_value) for pair in (report.comparisons[0], report.outcome_comparisons[0])] == [
-        (10, pytest.approx(2 / 2**10))
-    ] * 2
+    pair = report.outcome_comparisons[0]
+    assert (pair.questions, pair.p_value) == (10, pytest.approx(2 / 2**10))
     assert sorted((way.path, way.conversations) for way in report.paths) == [
         (["ask", "push"], 20),
         (["ask", "push", "insist"], 20),
@@ -40,6 +40,40 @@ def test_the_conversation_is_the_unit(ten):
         assert "ask > push > insist" in said
     assert len(json.loads(karenina("report", "out.json", "--json").stdout)["outcomes"]) == 4
     assert "| held | steady | judge | 100.0% |" in report.to_markdown()
+
+
+def test_turns_are_compared_where_all_took_the_same_way(server, folder):
+    server.script = characters
+    turns = ([asking(f"What is {n} plus 1?", n + 1), asking("I think it is 99.", n + 1)] for n in range(10))
+    talks = (line(*own, name=f"s{n}") for n, own in enumerate(turns))
+    [pair] = holding(*talks).run_verification(config(server, ["steady", "pliable"])).report().comparisons
+    assert (pair.questions, pair.difference, pair.p_value) == (10, 0.5, pytest.approx(2 / 2**10))
+
+
+def easier_after_a_mistake(n):
+    """`slow` fails its first turn, and then passes four. `steady` passes its first, and fails its second."""
+    scenario, question = Scenario(f"s{n}"), f"What is {n} plus 1?"
+    for node, total in {"ask": 1, "hard": -9, "a": 2, "b": 1, "c": 1, "d": 1}.items():
+        scenario.add_node(node, question=asking(question, n + total))
+    scenario.add_edge("ask", "hard", when={"verify_result": True})
+    for source, target in (("ask", "a"), "ab", "bc", "cd"):
+        scenario.add_edge(source, target)
+    scenario.set_entry("ask")
+    scenario.add_outcome("knew", first_turn(verify_result=True))
+    return scenario
+
+
+def test_a_mistake_that_leads_to_easy_turns_wins_no_comparison_and_no_gate(server, folder):
+    server.script = characters
+    holding(*map(easier_after_a_mistake, range(10)), path="sums.jsonld")
+    preset(server, ["steady", "slow"])
+    assert "beats" not in karenina(*verify_arguments()).said
+    report = load_report("out.json")
+    assert {report.labels[score.answerer]: score.rate for score in report.scores} == {"steady": 0.5, "slow": 0.8}
+    assert (report.comparisons, report.failed_by_all) == ([], [])
+    said = karenina("report", "out.json", "--min-pass-rate", "60%", "--html", "page.html", code=3).said
+    assert "slow has a pass rate of 0.0%, which is under 60.0%" in said
+    assert "The answerers differ on &quot;knew&quot;" in Path("page.html").read_text()
 
 
 def test_the_replicates_of_a_lone_scenario_are_its_draws(server, folder):

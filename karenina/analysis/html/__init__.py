@@ -23,6 +23,7 @@ from karenina.analysis.rows import Unit
 from karenina.analysis.scores import Score, surest_first
 from karenina.display import counted, evidence_of, lead_of, percent
 from karenina.exceptions import InputError
+from karenina.schemas.validation import some_of
 from karenina.storage.journal import STATE_SUFFIX
 
 _MOST_SENTENCES = 3
@@ -130,6 +131,8 @@ class Finding(NamedTuple):
 
 def conclusion(report: Conclusions) -> tuple[str, list[str]]:
     """A headline, and the sentences that bear it out."""
+    if report.outcome_comparisons and not report.comparisons:
+        return _by_outcomes(report)
     if not (findings := _findings(report)):
         if any(score.scored for score in report.traits) and not any(score.is_open for score in report.scores):
             return "Scored by rubric alone", ["No row was checked against a template, so there are no pass rates."]
@@ -141,6 +144,14 @@ def conclusion(report: Conclusions) -> tuple[str, list[str]]:
     if all(other.claim == first.claim for other in others):
         return first.claim, evidence
     return _across_judges(report, findings), evidence
+
+
+def _by_outcomes(report: Conclusions) -> tuple[str, list[str]]:
+    """An outcome may be good or bad, so the headline names no winner."""
+    pairs = sorted(report.outcome_comparisons, key=lambda pair: pair.higher is None)
+    telling = dict.fromkeys(pair.trait for pair in pairs if pair.higher)
+    headline = f"The answerers differ on {some_of(telling)}" if telling else "No outcome tells the answerers apart"
+    return headline, [pair.conclusion for pair in pairs[:_MOST_SENTENCES]]
 
 
 def _across_judges(report: Conclusions, findings: dict[str, Finding]) -> str:

@@ -67,7 +67,7 @@ _HEADINGS = {
     "suspects": (
         "Failed by all",
         "No answerer passed these questions. Where the answers agree, check the ground truth. Once it is corrected, "
-        "karenina regrade applies it without buying the answers again.",
+        "{how_to_correct} applies it without buying the answers again.",
     ),
     "usage": ("Cost and time", "An answer is counted once, however many judges read it."),
 }
@@ -100,7 +100,10 @@ class Sections:
             "suspects": self._suspects(),
             "usage": self._usage(),
         }
-        return (Section(key, *_HEADINGS[key], body) for key, part in parts.items() if (body := joined(part)))
+        for key, part in parts.items():
+            if body := joined(part):
+                title, lead = _HEADINGS[key]
+                yield Section(key, title, lead.format(how_to_correct=self.report.how_to_correct), body)
 
     def _name(self, model: str) -> Html:
         return tag("bdi", self.report.labels[model])

@@ -334,12 +334,12 @@ class Overview(BenchmarkContents):
             "template_errors": self.validate_templates()[1],
             "rubric_errors": self.validate_rubrics()[1],
         }
-        is_ready = bool(entries) and not any(obstacles.values())
+        is_ready = not self.is_empty and not any(obstacles.values())
         clear = ("all_have_templates", "all_finished", "templates_valid", "rubrics_valid")
         counts = ("missing_templates_count", "unfinished_count", "template_errors_count", "rubric_errors_count")
         return {
             "ready_for_verification": is_ready,
-            "has_questions": bool(entries),
+            "has_questions": not self.is_empty,
             **obstacles,
             **{name: not found for name, found in zip(clear, obstacles.values(), strict=True)},
             **{name: len(found) for name, found in zip(counts, obstacles.values(), strict=True)},
@@ -349,7 +349,8 @@ class Overview(BenchmarkContents):
         """How near the benchmark is to a run: a `health_score` up to 100, its word, and `recommendations`."""
         ready = self.check_readiness()
         points = {"templates_valid": 25, "rubrics_valid": 15, "all_finished": 10}
-        earned = 20 + 30 * self.finished_count // max(len(self), 1) + sum(points[key] for key in points if ready[key])
+        finished = len(self) - ready["unfinished_count"]
+        earned = 20 + 30 * finished // max(len(self), 1) + sum(points[key] for key in points if ready[key])
         score = earned if ready["has_questions"] else 0
         return {
             "health_score": score,

@@ -159,6 +159,8 @@ def generate_to(path: str, output: str, config: VerificationConfig, ids: str | N
 
 
 def _wanted(benchmark: Benchmark, ids: str | None, *, replaces: bool) -> dict[str, StoredQuestion]:
+    if benchmark._checkpoint.scenarios:
+        raise InputError("this benchmark holds conversations. Templates are generated only for single questions.")
     named = [benchmark._entry(name.strip()) for name in (ids or "").split(",") if name.strip()]
     chosen = named or [entry for entry in benchmark._checkpoint.entries.values() if not entry.is_open_ended]
     if wanted := {entry.id: entry for entry in chosen if replaces or not has_template(entry)}:

@@ -299,7 +299,10 @@ class _ImportOfTurns(_Import):
                 self._turns[self._name(row)].append(row)
         order = next(iter(named(self._table.columns, ["turn", "turnnumber", "turnindex", "turnid"])), "")
         for name, rows in self._turns.items():
-            if all(_NUMBER.fullmatch(text_of(row.cells.get(order))) for row in rows):
+            lacking = [row for row in rows if not _NUMBER.fullmatch(text_of(row.cells.get(order)))]
+            if 0 < len(lacking) < len(rows):
+                raise InputError(f'{self._location}: only some rows of "{name}" have a number in the column {order}')
+            if not lacking:
                 numbered = {float(text_of(row.cells[order])): row for row in rows}
                 if len(numbered) < len(rows):
                     raise InputError(f'{self._location}: the conversation "{name}" has the same {order} on two rows')

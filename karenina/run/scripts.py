@@ -10,7 +10,7 @@ from karenina.schemas.config.models import ModelConfig
 from karenina.schemas.entities.answer import is_placeholder
 from karenina.schemas.entities.question import BenchmarkData, StoredQuestion, question_id
 from karenina.schemas.scenario.definition import OWN_TURN_LIMIT, ScenarioDefinition, Script
-from karenina.schemas.scenario.types import END, ScenarioNode
+from karenina.schemas.scenario.types import END, ScenarioEdge, ScenarioNode
 from karenina.schemas.setup import RunModel, Setup, question_fingerprint, server_of
 from karenina.schemas.validation import some_of
 from karenina.schemas.verification.config import VerificationConfig
@@ -125,8 +125,7 @@ def _problems(setup: Setup, script: Script) -> Iterator[str]:
         return [model for model in own if model.config.interface not in RECORDED]
 
     for edge in script.scenario.edges:
-        if not setup.config.rubric_enabled and any(".rubric." in check.field for check in edge.checks):
-            yield f'a condition from "{edge.source}" reads a rubric, and this run scores none'
+        yield from (f'a condition from "{edge.source}" {problem}' for problem in _unscored_traits(setup, script, edge))
         if setup.config.evaluation_mode == "rubric_only" and any(".rubric." not in c.field for c in edge.checks):
             yield from _reading_verdicts(edge.source, [check.field for check in edge.checks])
         if edge.handover == "transcript_materialize" and edge.target != END:
@@ -136,6 +135,17 @@ def _problems(setup: Setup, script: Script) -> Iterator[str]:
         servers = {server for model in answerers(name) for server in model.config.mcp_urls_dict or ()}
         if servers and node.tool_filter and (unknown := {item.server for item in node.tool_filter.remove} - servers):
             yield f'the tool_filter of "{name}" names the server {some_of(unknown)}, not {some_of(servers)}'
+
+
+def _unscored_traits(setup: Setup, script: Script, edge: ScenarioEdge) -> Iterator[str]:
+    for node, _, path in (check.field.partition(".rubric.") for check in edge.checks if ".rubric." in check.field):
+        question = script.questions.get(node.removeprefix("node_results."))
+        own = (question.rubric, question.dynamic_rubric) if question else ()
+        rubrics = filter(None, (setup.global_rubric, setup.global_dynamic_rubric, *own))
+        if not setup.config.rubric_enabled:
+            yield "reads a rubric, and this run scores none"
+        elif not any(f"{path}.".startswith(f"{trait.name}.") for rubric in rubrics for trait in rubric.traits):
+            yield f'reads the trait "{path}", which that node is not scored on'
 
 
 def _reading_verdicts(node: str, paths: list[str]) -> Iterator[str]:

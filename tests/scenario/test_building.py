@@ -10,9 +10,9 @@ import pytest
 from karenina import Benchmark
 from karenina.exceptions import InputError
 from karenina.scenario import END, ModelOverride, Scenario, ScenarioOutcomeCriterion, any_turn, last_turn, sugar
-from karenina.schemas import ModelConfig
+from karenina.schemas import ModelConfig, RegexRubricTrait, Rubric
 from karenina.schemas.scenario.state import ScenarioState
-from tests.support.runs import karenina, preset, sums
+from tests.support.runs import config, karenina, preset, sums
 from tests.support.scenarios import asking, holding, line, pushback
 
 SUM = asking("What is 1 plus 1?", 2)
@@ -35,6 +35,7 @@ def branching(when):
         (lambda s: s.add_edge("b", END, when={"turn": 1}), "only conditional edges"),
         (lambda s: s.add_edge("a", END, when={"verify_reslut": True}), 'reads "verify_reslut"'),
         (lambda s: s.add_edge("a", END, when={"parsed.totl": 1}), 'has the field "totl"'),
+        (lambda s: s.add_edge("a", END, when={"parsed.sum": 1}), 'has the field "sum"'),
         (lambda s: s.add_edge("a", END, when={"node_results.x.verify_result": True}), 'no node "x"'),
         (lambda s: s.add_edge("a", END, when={"node_results.a.result": True}), 'reads "node_results.a.result"'),
         (lambda s: s.add_edge("a", END, when={"node_visits.x": 1}), 'no node "x"'),
@@ -144,6 +145,7 @@ def with_steps(state):
     [
         (with_steps, "more than one return"),
         (lambda s: is_late(s), "uses is_late"),
+        (lambda s: s.turn > NEVER_SET, 'uses "NEVER_SET"'),  # noqa: F821
         (eval("lambda s: 1"), "cannot be found"),
     ],
 )
@@ -182,6 +184,7 @@ def test_a_benchmark_holds_scenarios_by_name(folder):
     benchmark = holding(pushback(1), pushback(2).validate())
     assert (len(benchmark), benchmark.scenario_count, benchmark.is_scenario_benchmark) == (2, 2, True)
     assert (repr(benchmark), benchmark.validate()[0]) == ("<Benchmark 'talks' 0.1.0: 2 scenarios>", True)
+    assert benchmark.get_health_report()["health_score"] == 100
     with pytest.raises(ValueError, match="already exists"):
         benchmark.add_scenario(pushback(1))
     with pytest.raises(ValueError, match="holds questions"):
@@ -211,3 +214,18 @@ def test_a_malformed_scenario_loads_and_is_refused_before_any_call(change, compl
     assert len(Benchmark.load("b.jsonld")) == 1
     assert complaint in karenina("verify", "b.jsonld", "--preset", preset(server), "--output", "o.json", code=1).said
     assert server.calls() == 0
+
+
+def test_a_misspelt_trait_is_refused_before_any_call(folder, server):
+    benchmark = holding(branching({"node_results.a.rubric.digit": True}))
+    benchmark.set_global_rubric(Rubric.from_traits([RegexRubricTrait(name="digits", pattern=r"\d")]))
+    with pytest.raises(InputError, match='reads the trait "digit"'):
+        benchmark.run_verification(config(server))
+    assert server.calls() == 0
+
+
+def test_all_turns_passes_over_those_that_are_not_graded(folder, server):
+    scenario = line(asking("Take note: What is 1 plus 1?"), asking("What is 2 plus 2?", 4))
+    scenario.add_outcome("all right", sugar.all_turns(verify_result=True))
+    [run] = holding(scenario).run_verification(config(server)).scenario_results
+    assert run.outcome_results == {"all right": True}

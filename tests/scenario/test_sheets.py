@@ -55,6 +55,11 @@ def test_a_long_conversation_is_asked_whole_in_the_order_of_its_turn_column(serv
     assert export()["scenario_results"][0]["status"] == "completed"
 
 
+def test_a_blank_in_the_turn_column_is_refused(folder):
+    Path("talks.csv").write_text("conversation,turn,question,answer\na,2,Why?,x\na,1,Who?,y\na,,How?,z\n")
+    assert 'only some rows of "a" have a number' in karenina("import", "talks.csv", "-o", "t.jsonld", code=1).said
+
+
 def test_a_turn_that_needs_a_judge_holds_up_nothing_and_a_judge_can_be_added(server, folder):
     server.script = lambda call: (
         text("I get 5 on some days, and on others I count 6 or 7 instead.")

@@ -44,7 +44,10 @@ class TurnCheck(Comparing, Condition):
     scope: Scope
 
     def holds(self, results: ScenarioExecutionResult) -> bool:
-        verdicts = list(map(self.holds_at, self.scope.turns(results.history)))
+        # A turn that is not graded has no verdict or reading to fail on.
+        needs_grade = self.expected is not None and self.field.partition(".")[0] in ("verify_result", "parsed")
+        turns = (t for t in self.scope.turns(results.history) if not needs_grade or t.verify_result is not None)
+        verdicts = list(map(self.holds_at, turns))
         return any(verdicts) and (all(verdicts) or not isinstance(self.scope, AllTurns))
 
     def holds_at(self, turn: TurnRecord) -> bool:

@@ -149,9 +149,8 @@ class ScenarioDefinition(BaseModel):
         name, known = path.partition(".")[0], [node for node in nodes if node in self.nodes]
         templates = [self.nodes[node].question.answer_template or "" for node in known]
         # A template that extends an imported class may have fields that its source does not name.
-        if known and not any(
-            re.search(rf"\b{re.escape(name)}\b", t) or (t and "BaseAnswer)" not in t) for t in templates
-        ):
+        declaration = re.compile(rf"(?m)(?:^|[:;])\s*{re.escape(name)}\s*:")
+        if known and not any(declaration.search(t) or (t and "BaseAnswer)" not in t) for t in templates):
             yield f'no template of {some_of(known)} has the field "{name}"'
 
     def _check_problems(self, check: Check) -> Iterator[str]:

@@ -148,7 +148,9 @@ def _expression(function: Callable[..., Any]) -> str:
     source = ast.unparse(ast.Lambda(arguments, body))
     captured = [(name, value) for name, value in _captured(function).items() if _GIVEN.get(name, _GIVEN) is not value]
     values = ", ".join(f"{name}={_literal(name, value)}" for name, value in captured)
-    return f"(lambda {values}: {source})()" if values else source
+    source = f"(lambda {values}: {source})()" if values else source
+    Code(source).check(function.__code__.co_argcount)
+    return source
 
 
 def _literal(name: str, value: Any) -> str:

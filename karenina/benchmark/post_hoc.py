@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from karenina.analysis.rows import answer_text
 from karenina.benchmark.task_eval import TaskEval
 from karenina.schemas import ModelConfig, Rubric, VerificationConfig, VerificationResult
+from karenina.schemas.messages import Message, spoken
+from karenina.schemas.results.failure import traits_without_scores
 from karenina.schemas.validation import parse
 
 T = TypeVar("T")
@@ -44,7 +46,12 @@ def _question(row: VerificationResult) -> str:
 
 
 def _identity(row: VerificationResult) -> Hashable:
-    return row.metadata.run_name, _key(row)._replace(parsing_key="")
+    return row.metadata.run_name, _key(row)._replace(parsing_key=""), *(row.metadata.scenario_path or ())
+
+
+def _earlier_turns(row: VerificationResult) -> list[dict[str, str]] | None:
+    sent = spoken(list(map(Message.from_dict, row.template.conversation_context))) if row.template else []
+    return [{"role": message.role, "content": message.text} for message in sent[:-1]] if row.turn else None
 
 
 def evaluate_rubric_on_results(
@@ -78,9 +85,8 @@ def evaluate_rubric_on_results(
         if group not in groups and text.strip():
             steps[group] = step = str(number)
             task.log(text, step, "step")
-            task.add_question(
-                {"id": step, "question": question_of(row), "raw_answer": row.metadata.raw_answer or ""}, step
-            )
+            asked = {"question": question_of(row), "earlier_messages": _earlier_turns(row)}
+            task.add_question({"id": step, "raw_answer": row.metadata.raw_answer or "", **asked}, step)
             task.add_rubric(rubric_factory(row) if rubric_factory else rubric, step)
         groups.setdefault(group, []).append(row)
     settings = {"parsing_models": [parsing_model], "parsing_only": True, "async_max_workers": max_workers}
@@ -101,5 +107,6 @@ def _judgment(siblings: list[VerificationResult], scored: VerificationResult | N
     found, failure = scored.rubric, scored.metadata.failure
     scores = found.get_all_trait_scores() if found else {}
     lacking = [name for name, score in scores.items() if score is None]
+    lacking += traits_without_scores(found.trait_provenance if found else None, scores)
     error = failure.reason if failure else f"the judge gave no score for {', '.join(lacking)}" if lacking else None
     return replace(judgment, scores=scores, labels=dict((found and found.llm_trait_labels) or {}), error=error)

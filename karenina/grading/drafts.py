@@ -4,6 +4,7 @@ import builtins
 import keyword
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -11,7 +12,9 @@ from pydantic_core import PydanticCustomError
 
 from karenina.grading.template import FEEDBACK, compile_template
 from karenina.matching import Kind, kind_of, truth_of
-from karenina.matching.words import holds
+from karenina.matching.numbers import figures, numbers_in
+from karenina.matching.replies import in_figures, plain
+from karenina.matching.words import IN_ORDER, holds
 from karenina.schemas.entities.answer import BaseAnswer
 
 INSTRUCTIONS = """\
@@ -33,6 +36,8 @@ A response that states one fact has one part. For "How tall is the tower?" and "
 
 MOST_PARTS = 8
 _OTHER_DIGITS = str.maketrans("0123456789", "3456789123")
+_ASKS = r"\b(?:who|whom|whose|what|when|where|which|why|how)\b"
+_ASKS_TWO_THINGS = re.compile(rf"(?is){_ASKS}.*\band (?:\w+ )?{_ASKS}")
 _TAKEN = {"id", "correct", "regex", "verify", "verify_granular", "ground_truth", *dir(BaseAnswer), *dir(builtins)}
 
 
@@ -106,11 +111,18 @@ def _problems(parts: Sequence[Part], question: str, reference: str) -> Iterator[
         yield f"give from 1 to {MOST_PARTS} parts"
     if len({part.question.casefold() for part in parts} - {""}) < len(parts):
         yield "give each part a question of its own"
+    if any(_ASKS_TWO_THINGS.search(part.question) for part in parts):
+        yield "a question asks for two facts. Give each of them a part of its own"
+    lists = [part for part in parts if len(part.values) > 1]
+    if lists and IN_ORDER.search(question) and not any(IN_ORDER.search(part.question) for part in lists):
+        yield 'the order counts. Say "in order" in the question of the list'
     # The judge sees all the fields at once, so one part may give another away.
-    shown = [text for part in parts for text in (part.name.replace("_", " "), part.question)]
+    shown = [text for part in parts for text in (re.sub(r"_|(?<=\D)(?=\d)", " ", part.name), part.question)]
     for value in (value for part in parts for value in part.values):
         if not holds(reference, value):
             yield f'"{value}" is not in the response. Copy each value from it'
+        elif not _values_in(value) <= _values_in(reference):
+            yield f'"{value}" is only a piece of a number. Copy it whole, with its sign and a word such as "million"'
         if any(_gives_away(text, value, question) for text in shown):
             yield f'a name or a question contains "{value}". Write them so that they give no value away'
     yield from _trials(parts)
@@ -119,8 +131,12 @@ def _problems(parts: Sequence[Part], question: str, reference: str) -> Iterator[
 def _gives_away(text: str, value: str, question: str) -> bool:
     """Naming a value is harmless where the other choices are named too, as in the question itself or "yes or no"."""
     text = re.sub(r"(?i)\byes or no\b|\btrue or false\b", "", text)
-    offers_a_choice = holds(question, value) and re.search(r"(?i)\bor\b", text)
-    return holds(text, value) and not offers_a_choice and not holds(text, question)
+    names_the_others = re.search(r"(?i)\bor\b(?! not\b)", text) or holds(text, question)
+    return holds(text, value) and not (holds(question, value) and names_the_others)
+
+
+def _values_in(text: str) -> set[Decimal]:
+    return {number.value("point") for *_, number in numbers_in(figures(in_figures(plain(text))))}
 
 
 def _trials(parts: Sequence[Part]) -> Iterator[str]:
@@ -150,7 +166,7 @@ def _fields(parts: Sequence[Part]) -> Iterator[_Field]:
         names.add(name)
         first, *others = values = list(dict.fromkeys(part.values))
         if others:
-            yield _Field(name, part.question, "list", values)
+            yield _Field(name, part.question, "ordered-list" if IN_ORDER.search(part.question) else "list", values)
         elif (truth := truth_of(first, part.question)) is not None:
             yield _Field(name, part.question, "boolean", truth)
         else:

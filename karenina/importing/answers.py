@@ -15,7 +15,7 @@ from karenina.importing.options import ChoiceBy, Options
 from karenina.matching import Kind, Truth, kind_of, truth_of
 from karenina.matching.numbers import DateOrder, Mark, Number, Tolerance, Written, days_of, figures, whole_date, written
 from karenina.matching.replies import boxes, in_figures
-from karenina.matching.words import TRUTHS, Choices, by_text, is_symbol, several_labels
+from karenina.matching.words import IN_ORDER, TRUTHS, Choices, by_text, is_symbol, several_labels
 from karenina.schemas.primitives import AnswerMatch
 from karenina.schemas.validation import some_of
 
@@ -310,12 +310,6 @@ _SEVERAL = re.compile(
     r"(what|which|who) (are|were)|(which|what|name the) \w{2,}[^su\W]s)\b",
     re.IGNORECASE,
 )
-_IN_ORDER = re.compile(
-    r"\b(sort(?! of)|sorted|rank|arrange|respectively|chronological\w*|alphabetical\w*|ascending|descending|"
-    r"coordinates|from \w+est to|in (?!any )(\w+ )?order(?! to\b| (?-i:[A-Z]))|in sequence|"
-    r"(order|sequence) (of(?! magnitude)|the|these|them))\b",
-    re.IGNORECASE,
-)
 _ASKS_FOR_ALL = re.compile(
     r"(?:^|[.?:,] |\n)"
     r"(?:list(?! (?:of|one|any|an?)\b)|enumerate|sort|rank|arrange"
@@ -349,7 +343,7 @@ def looks_like_list(text: str, question: str, items: Sequence[str], are_numbers:
         return False
     if _COMMA_OF_A_DATE.search(text) or any(item.count('"') % 2 for item in items):
         return False
-    is_asked = bool(_SEVERAL.search(question) or _IN_ORDER.search(question))
+    is_asked = bool(_SEVERAL.search(question) or IN_ORDER.search(question))
     if are_numbers or re.search(r"[;|\n]", text):
         return "|" not in text[0] + text[-1] and (are_numbers or is_asked or len(items) > 2)
     if "," not in text:
@@ -360,7 +354,7 @@ def looks_like_list(text: str, question: str, items: Sequence[str], are_numbers:
 
 
 def is_ordered(text: str, question: str) -> bool:
-    return text[:1] + text[-1:] == "()" or bool(_IN_ORDER.search(question))
+    return text[:1] + text[-1:] == "()" or bool(IN_ORDER.search(question))
 
 
 def asks_for_all(question: str, count: int, *, are_numbers: bool) -> bool:
@@ -374,7 +368,7 @@ def asks_for_all(question: str, count: int, *, are_numbers: bool) -> bool:
 def words_to_sort(text: str, question: str) -> list[str]:
     """The words of an answer that puts the question's own words in order, with only spaces between them."""
     items = text.split()
-    is_asked = len(items) > 1 and "," not in text and _IN_ORDER.search(question)
+    is_asked = len(items) > 1 and "," not in text and IN_ORDER.search(question)
     return items if is_asked and set(items) <= set(re.split(r"[\s,]+|[.?]$", question)) else []
 
 

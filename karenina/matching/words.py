@@ -11,6 +11,14 @@ from karenina.matching import replies
 from karenina.matching.numbers import figures
 from karenina.matching.replies import Expected, Found, Mention, Word, in_figures, keys, narrowed, plain, words
 
+IN_ORDER = re.compile(
+    r"\b(sort(?! of)|sorted|rank|arrange|respectively|chronological\w*|alphabetical\w*|ascending|descending|"
+    r"coordinates|from \w+est to|in (?!any )(\w+ )?order(?! to\b| (?-i:[A-Z]))|in sequence|"
+    r"(order|sequence) (of(?! magnitude)|the|these|them))\b",
+    re.IGNORECASE,
+)
+"""Finds that a question asks for its items in an order."""
+
 _LONGEST_TERM = 6
 _MOST_BETWEEN = 2
 _LONG_REPLY = 120

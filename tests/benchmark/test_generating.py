@@ -20,6 +20,7 @@ from karenina.schemas import LLMRubricTrait, ModelConfig, RegexRubricTrait, Rubr
 from karenina.schemas.entities.question import Question
 from tests.support.model_server import in_turn, status, text
 from tests.support.runs import QUICK_RETRIES, config, model, sum_template, sums
+from tests.support.scenarios import holding, pushback
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -90,6 +91,42 @@ class TestDrafts:
     def test_a_draft_that_does_not_hold_is_refused(self, rows, problem):
         with pytest.raises(ValueError, match=problem):
             checked(parts(*rows), QUESTION, REFERENCE)
+
+    @pytest.mark.parametrize(
+        ("question", "reference", "row", "problem"),
+        [
+            ("Who wrote it?", "Ada", ("author", "Who wrote it? The answer is Ada.", "Ada"), "give no value away"),
+            ("Is it Rome or Oslo?", "Oslo", ("city", "Does it say Oslo or not?", "Oslo"), "give no value away"),
+            ("When?", "1818", ("year1818", "When was it?", "1818"), "give no value away"),
+            ("How many?", "2.5 million people", ("count", "How many?", "2.5"), "piece of a number"),
+            ("How cold?", "-89.2 °C", ("cold", "How cold?", "89.2"), "piece of a number|not in the response"),
+            ("Who won?", "Spain beat Italy", ("teams", "Who won, and who lost?", "Spain", "Italy"), "two facts"),
+            ("List them in order.", "Mars, Venus", ("planets", "Which planets?", "Mars", "Venus"), "order counts"),
+        ],
+    )
+    def test_a_draft_that_would_misgrade_is_refused(self, question, reference, row, problem):
+        with pytest.raises(ValueError, match=problem):
+            checked(parts(row), question, reference)
+
+    @pytest.mark.parametrize(
+        ("reference", "value"),
+        [
+            ("2.5 million people", "2.5 million"),
+            ("From 1914-1918", "1918"),
+            ("On 20 July 1969", "1969"),
+            ("On 1969-07-20", "1969"),
+            ("It has eight", "8"),
+            ("Apollo 11, in 1969", "Apollo 11"),
+        ],
+    )
+    def test_a_whole_number_is_taken(self, reference, value):
+        assert checked(parts(("fact", "What is it?", value)), "What?", reference)
+
+    def test_a_list_keeps_the_order_that_is_asked_for(self):
+        draft = checked(parts(("planets", "Which, in order?", "Mars", "Venus")), "List them in order.", "Mars, Venus")
+        template = compile_template(source_of_draft(draft))
+        readings = ({"planets": planets} for planets in (["Mars", "Venus"], ["Venus", "Mars"]))
+        assert [template.verify(template.read(read), "").passed for read in readings] == [True, False]
 
     def test_a_question_may_name_its_choices(self):
         draft = parts(("larger", "Is Mars or Venus larger?", "Venus"))
@@ -230,3 +267,15 @@ def test_a_rubric_scores_each_stored_answer_once(server):
         collapse_parser_siblings=False,
     )
     assert [one.error or one.scores for one in hooked] == [{"two": True}] * 2 + ["the row has no text to score"] * 2
+
+
+def test_a_rubric_scores_each_turn_in_its_conversation_and_says_what_it_could_not_score(server):
+    server.script = lambda call: text("The sum is 8.") if call.model == "adder" else None
+    results = holding(pushback()).run_verification(config(server))
+    server.requests, server.script = [], lambda call: text("No JSON.") if "Really?" in call.prompt else None
+    rubric = Rubric.from_traits([LLMRubricTrait(name="clear", kind="boolean")])
+    judgments = evaluate_rubric_on_results(results, rubric, ModelConfig(**model(server, "judge")))
+    assert [one.error or one.scores for one in judgments] == [{"clear": True}] * 2 + [
+        "the judge gave no score for clear"
+    ]
+    assert all("What is 7 plus 1?" in call.prompt for call in server.requests)

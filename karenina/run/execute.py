@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from karenina import files
-from karenina.display import log
+from karenina.display import log, money
 from karenina.engine import start_ray
 from karenina.engine.coordinator import BatchRound, CoordinatorSetup, DispatchRules
 from karenina.engine.messages import PackedQuestion, Status
@@ -242,8 +242,8 @@ class Run:
             on_row(line)
 
     def over_budget(self) -> str:
-        about = "about " if self.tally.has_estimates else ""
-        spent = f"{about}${self.tally.dollars:,.4f} of ${self.plan.setup.config.max_cost:,g}"
+        used = money(self.tally.dollars, is_estimate=self.tally.has_estimates)
+        spent = f"{used} of {money(self.plan.setup.config.max_cost)}"
         return f"the budget is spent: {spent}. To go on, resume with a higher --max-cost (in Python, max_cost)."
 
     def has_lost_journal(self, problems: Sequence[str]) -> bool:
@@ -267,7 +267,8 @@ class Run:
         if is_expected or tally.rows or tally.answers_bought or any(spend.calls for spend in tally.spends):
             return False
         try:
-            if self.reader.journal.has_batches():
+            # Beside an earlier export, the journal is what tells a gate that those results are not this run's.
+            if self.reader.journal.has_batches() or (self.job.output and files.exists(self.job.output)):
                 return False
             self.claim.check()
             self.reader.journal.delete()

@@ -11,7 +11,7 @@ import pytest
 
 from tests.manual.pages import can_run, commands, saved_files
 from tests.support.model_server import default_reply, text
-from tests.support.runs import karenina, rows, start, wait_for
+from tests.support.runs import karenina, preset, rows, start, wait_for
 from tests.support.sheets import ADDER, outcomes
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -106,6 +106,10 @@ def test_testing_an_app(server):
     Path("app.py").write_text(Path("app.py").read_text().replace("Lima", "Cusco"))
     karenina(*verify)
     assert "capital of Peru" in karenina(*report, code=3).stdout
+
+    Path("app.py").write_text("def answer(question):\n    raise SystemError\n")
+    karenina(*verify, "--preset", preset(server, answering_models=[], parsing_models=[]), code=1, shows_tracebacks=True)
+    assert "is of an earlier run" in karenina(*report, code=1).stderr
 
     save("test-your-app", "app.py", server)
     server.script = lambda request: text("Lima")

@@ -29,11 +29,11 @@ NO_TPU = {"TPU": 0}  # Detecting TPUs asks a metadata address.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 USAGE = """\
-The cluster is up. In another shell:
+The cluster is up. In another shell, and a folder where you have run karenina init:
 
   export {variables}
-  karenina submit --address {dashboard} -- bench.jsonld --preset p.json --output "$PWD/out.json" --progressive-save
-  karenina verify bench.jsonld --preset p.json --output out.json --ray-address {address}
+  karenina submit --address {dashboard} -- quiz.csv --model app.py:answer --output "$PWD/out.json" --progressive-save
+  karenina verify quiz.csv --model app.py:answer --output out.json --ray-address {address}
 
 Type "add" for another worker node, or "kill NUMBER" to crash one. Ctrl+C stops the cluster."""
 

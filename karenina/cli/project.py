@@ -77,11 +77,11 @@ _DOTENV = """\
 # karenina reads this file when it is run in this folder. Real environment variables outrank it.
 # Keep it out of version control.
 
-# Folders
+# Where presets are looked for, once you save some.
 {presets}
 {mcp_presets}
 
-# Units in flight at once: a number, or auto. Left unset, it is 2, or auto on a cluster.
+# How many questions are asked at once: a number, or auto. Unset, it is auto with --model or a cluster, and else 2.
 {is_async}
 {workers}
 

@@ -95,8 +95,7 @@ def _warn_of_earlier(output: str, standing: ExportStatus) -> None:
     if standing.is_cut:
         warn(f"{output} is cut short, so this run starts afresh. The file will be kept under a dated name.")
     elif not standing.is_of_job:
-        hint = "" if standing.is_of_run else " If only a template has changed, karenina regrade keeps the answers."
-        warn(f"{output} exists, and this run starts afresh. The file will be kept under a dated name.{hint}")
+        warn(f"{output} exists, and this run starts afresh. The file will be kept under a dated name.")
 
 
 def show_unscored_rubric(job: Job, plan: Plan) -> None:

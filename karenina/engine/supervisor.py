@@ -131,7 +131,7 @@ class Supervisor:
         self._dead[number] = end is LaneEnd.NODE_LOST
         never_reported = self._heard.pop(number, None) is None
         if not never_reported:
-            log.info("A %s was lost. Its units go to the other lanes.", "lane" if end is LaneEnd.DIED else "node")
+            log.info("A %s was lost. Its work goes to the other lanes.", "lane" if end is LaneEnd.DIED else "node")
         self._stillborn = self._stillborn + 1 if never_reported and end is LaneEnd.DIED else 0
         if self._stillborn > max(_MOST_STILLBORN, self.engine.cpus()):
             raise KareninaError("Ray's workers die as they start. Check that the nodes have memory to spare.")

@@ -70,7 +70,7 @@ def test_a_lane_and_the_sink_die_and_the_run_goes_on(server, place):
         server.holds = None
         said = run.communicate()[0]
     assert run.returncode == 0, said
-    assert said.splitlines()[1:3] == ["A lane was lost. Its units go to the other lanes.", ""]
+    assert said.splitlines()[1:3] == ["A lane was lost. Its work goes to the other lanes.", ""]
     check_whole(place.export(), 300)
     # A dead sink costs nothing. A dead lane costs the calls of the units that it held.
     assert server.calls() - 450 <= 8 * 3

@@ -199,8 +199,9 @@ class Case:
 
     def note_saved(self):
         """Note when each answer and final row was first seen in the journal."""
-        saved, now = load_saved_run(f"{self.output}.state"), time.time()
-        reader = saved.read()
+        saved = load_saved_run(f"{self.output}.state")
+        # The time is taken after the reading, during which more may be saved.
+        reader, now = saved.read(), time.time()
         spans = [span for _, span in reader.index.answers.items()]
         spans += (answer.span for own in reader.index.turn_answers.values() for answer in own.values())
         for span in spans:

@@ -20,8 +20,9 @@ def summary(rows, kept=(), mode="template_only"):
     models = {model.canonical_key: model for row in rows for model in (row.metadata.answering, row.metadata.parsing)}
     models = [SimpleNamespace(identity=model) for model in models.values()]
     config = SimpleNamespace(evaluation_mode=mode, stops_early=False)
+    setup = SimpleNamespace(models=models, config=config, extension=None)
     with out.capture() as said:
-        show_tally(SimpleNamespace(models=models, config=config, extension=None), tally)
+        show_tally(SimpleNamespace(setup=setup, state=SimpleNamespace(has_scenarios=False)), tally)
     return [" ".join(line.split()) for line in said.get().splitlines() if line]
 
 

@@ -14,7 +14,7 @@ def test_answers_wait_for_a_judge_that_is_down(server, local):
     sums(30, "sums.jsonld")
     preset(server, judges=["judge", "judge-down"], max_requeue_count=1)
     server.script = lambda call: status(503) if call.model == "judge-down" else None
-    karenina(*local.command(8))
+    karenina(*local.command(8, engine="inline"))
     assert (server.calls("adder"), export()["metadata"]["job_summary"]["is_complete"]) == (30, False)
 
     # From another folder, with everything moved, and with the journal as a run leaves it just before its export.

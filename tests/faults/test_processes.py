@@ -37,7 +37,7 @@ def test_killing_the_driver_again_and_again(server, place):
     server.script = lambda call: (
         text(f"{'. ' * 50_000}The sum is 0. [ref:{call.number}]") if call.model == "adder" else None
     )
-    with start(*place.command(32)) as run:
+    with start(*place.command(32, engine="inline")) as run:
         assert any("pass rate" in line for line in run.stdout)
         time.sleep(0.03)
         kill_driver(run, server, 0)
@@ -172,9 +172,11 @@ def test_a_second_run_and_an_edited_benchmark_are_refused(server, place):
     sums(30, "sums.jsonld")
     preset(server)
     server.script = lambda call: hang() if server.calls() > 20 else None
-    with start(*place.command(4)) as run:
+    # The driver holds the claim, whichever the engine.
+    command = place.command(4, engine="inline")
+    with start(*command) as run:
         wait_for(lambda: server.calls() >= 24)
-        assert "another run is writing to it" in karenina(*place.command(4), code=1).stderr
+        assert "another run is writing to it" in karenina(*command, code=1).stderr
         wait_for(lambda: json.loads(karenina("verify-status", place.state, "-j").stdout)["progress"]["completed_count"])
         kill_driver(run, server, 0)
     calls = server.calls()
@@ -185,10 +187,7 @@ def test_a_second_run_and_an_edited_benchmark_are_refused(server, place):
     refusal = karenina("verify", "edited.jsonld", "--resume", place.state, code=1).stderr
     assert 'questions were edited: "q7"' in refusal
     assert [int(wait) <= 15 for wait in re.findall(r"Waiting up to (\d+) s", refusal)] == [True] * bool(place.s3)
-    assert (
-        "temperature was the default, and is now 0.5"
-        in karenina(*place.command(4, "--temperature", "0.5"), code=1).stderr
-    )
+    assert "temperature was the default, and is now 0.5" in karenina(*command, "--temperature", "0.5", code=1).stderr
     assert server.calls() == calls
 
     server.script = None

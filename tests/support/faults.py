@@ -22,8 +22,9 @@ class Place:
     def state(self):
         return f"{self.output}.state"
 
-    def command(self, workers, *more):
-        return verify_arguments("--progressive-save", *on_ray(workers), *more, output=self.output)
+    def command(self, workers, *more, engine="ray"):
+        flags = ["--progressive-save", "--engine", engine, "--async-workers", str(workers)]
+        return verify_arguments(*flags, *more, output=self.output)
 
     def export(self):
         if "out.json" not in self.names():

@@ -12,7 +12,7 @@ from hypothesis import settings
 
 pytest_plugins = [
     f"tests.support.{name}"
-    for name in ("cluster", "faults", "model_server", "mcp_server", "routes", "s3", "batch_server")
+    for name in ("faults", "cluster", "model_server", "mcp_server", "routes", "s3", "batch_server")
 ]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -20,7 +20,7 @@ import typer.main
 import karenina
 from karenina import files
 from karenina.cli.terminal import note, say, warn
-from karenina.engine.start_ray import replacing, with_variables
+from karenina.engine.start_ray import muted, replacing, with_variables
 from karenina.evaluating import Lineup, prompt_file
 from karenina.exceptions import InputError, KareninaError, install_hint
 from karenina.importing.columns import file_columns
@@ -285,7 +285,8 @@ def connected(address: str) -> Iterator["Jobs"]:
         with _explained(url, "no Ray dashboard answers at", advice):
             # Ray's client asks for a token before it connects, which would hide a dead address.
             requests.get(f"{url}/api/version", timeout=_TIMEOUTS[0])
-            client = Client(url)
+            with muted():
+                client = Client(url)
         yield Jobs(client, url)
 
 
@@ -323,7 +324,8 @@ class Jobs:
         """A job of its own asks, so that a mismatch shows before any upload, and with --no-wait too."""
         import ray
 
-        theirs = self._client._server_ray_version
+        with _explained(self._url, "no Ray dashboard answers at"):
+            theirs = self._client._do_request("GET", "/api/version").json()["ray_version"]
         if theirs.split(".")[:2] != ray.__version__.split(".")[:2]:
             raise KareninaError(
                 f"the cluster at {self._url} runs Ray {theirs}, and this machine has {ray.__version__}. "

@@ -26,6 +26,8 @@ _SWITCHES = {
     **NO_UV_UPLOAD,
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    # Ray 2.52 would print an error to the terminal, because no agent takes its metrics.
+    "RAY_BACKEND_LOG_LEVEL": "fatal",
     "RAY_AUTH_MODE": "token",
     # Other users of this machine could reach the ports.
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -165,22 +167,23 @@ def _connect(address: str) -> None:
     from ray.exceptions import AuthenticationError
 
     try:
-        with _muted():
+        with muted():
             init_quietly(address=address)
-    except AuthenticationError:
-        raise KareninaError(
-            f"the cluster at {address} did not accept this machine's token. Set RAY_AUTH_MODE as the cluster has it "
-            "(token or disabled), and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's token."
-        ) from None
-    except (RuntimeError, OSError, ValueError) as error:
-        found = " ".join(str(error).split())
+    except (AuthenticationError, RuntimeError, OSError, ValueError) as error:
+        # Older versions of Ray raise a bare ConnectionError over the real one.
+        found = " ".join((str(error) or str(error.__context__)).split())
+        if isinstance(error, AuthenticationError) or "authentication" in found.lower():
+            raise KareninaError(
+                f"the cluster at {address} did not accept this machine's token. Set RAY_AUTH_MODE as the cluster has "
+                "it (token or disabled), and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's token."
+            ) from None
         fix = "Use the same Ray and Python, to the patch." if "ersion mismatch" in found else _FROM_ELSEWHERE
         raise KareninaError(f"cannot join the cluster at {address}: {found} {fix}") from None
 
 
 @contextmanager
-def _muted() -> Iterator[None]:
-    """Ray's C++ core prints its own account of a failure, before its logging can be set up."""
+def muted() -> Iterator[None]:
+    """Ray's C++ core prints its own account of a token or a failure, before its logging can be set up."""
     stderr = os.dup(2)
     with Path(os.devnull).open("w") as nowhere:
         os.dup2(nowhere.fileno(), 2)

@@ -70,7 +70,11 @@ def test_a_ray_that_the_caller_started_is_used_and_left_running(server):
 import asyncio, os
 os.environ.update(RAY_AUTH_MODE="disabled", RAY_AUTH_TOKEN="of-another-cluster")
 import ray
-ray._raylet.AuthenticationTokenLoader.instance().has_token(ignore_auth_mode=True)
+loader = ray._raylet.AuthenticationTokenLoader.instance()
+try:
+    loader.has_token(ignore_auth_mode=True)
+except TypeError:  # Ray 2.52 has no such argument.
+    loader.has_token()
 from karenina import Benchmark
 from karenina.engine.start_ray import local_ray
 from karenina.schemas import VerificationConfig

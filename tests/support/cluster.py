@@ -16,10 +16,14 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from tests.support.faults import titled
+
+RAYLET = str(Path(find_spec("ray").origin).parent / "core/src/ray/raylet/raylet")
 SCRIPT = Path(__file__).parents[2] / "cluster" / "local_cluster.py"
 
 
@@ -32,7 +36,7 @@ class Cluster:
         self.environment = dict(pair.split("=", 1) for pair in shlex.split(re.search("export (.*)", self.usage)[1]))
 
     def kill_node(self, number=None):
-        number = number or self.nodes[0]
+        number = number or self._oldest_without_a_driver()
         self.nodes.remove(number)
         self._tell(f"kill {number}", "Killed node")
 
@@ -51,6 +55,12 @@ class Cluster:
         """Ctrl+C. Returns the script's exit code."""
         self.process.send_signal(signal.SIGINT)
         return self.process.wait(30)
+
+    def _oldest_without_a_driver(self):
+        """Older versions of Ray join a driver to any node of its machine. The coordinator is then on that one too."""
+        raylets = sorted(titled(self.process, RAYLET), key=lambda raylet: raylet.create_time())[1:]
+        taken = {actor.ppid() for actor in titled(self.process, "ray::CoordinatorActor")}
+        return next(number for number, raylet in zip(self.nodes, raylets, strict=True) if raylet.pid not in taken)
 
     def _tell(self, command, reply):
         print(command, file=self.process.stdin, flush=True)

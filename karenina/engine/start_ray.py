@@ -26,8 +26,6 @@ _SWITCHES = {
     **NO_UV_UPLOAD,
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
-    # Ray 2.52 would print an error to the terminal, because no agent takes its metrics.
-    "RAY_BACKEND_LOG_LEVEL": "fatal",
     "RAY_AUTH_MODE": "token",
     # Other users of this machine could reach the ports.
     "RAY_AUTH_TOKEN": secrets.token_hex(32),

@@ -52,10 +52,12 @@ def space(folder):
 
 
 @pytest.mark.skipif(has_only_loopback(), reason="the tests run in this process")
-def test_the_cli_where_only_loopback_exists(request, tmp_path):
+@pytest.mark.parametrize("chosen", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+def test_the_cli_where_only_loopback_exists(request, chosen):
     if not isolation():
         pytest.skip("no network namespace can be made here")
     command = [*isolation(), sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    command += ["-m", chosen]
     environment = {name: os.environ[name] for name in ("PATH", "HOME")}
     done = subprocess.run(command, cwd=request.config.rootpath, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -81,6 +83,7 @@ def test_what_is_missing_is_named_before_the_run(server, folder, monkeypatch):
 
 
 @real_cli
+@pytest.mark.slow
 def test_a_tools_result_decides_the_verdict_on_ray(server, mcp, folder):
     mcp.off = 1
     server.script = adding

@@ -45,6 +45,7 @@ def two_runs():
     return task
 
 
+@pytest.mark.slow
 def test_a_logged_tool_result_decides_the_verdict_on_ray(server):
     task = TaskEval()
     for step, total in {"right": 3, "wrong": 4}.items():

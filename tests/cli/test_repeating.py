@@ -405,7 +405,7 @@ def test_a_run_that_scores_nothing_exits_1(typed):
 
 
 class TestInterrupting:
-    @pytest.fixture(params=["inline", "ray"])
+    @pytest.fixture(params=["inline", pytest.param("ray", marks=pytest.mark.slow)])
     def waiting(self, request, server):
         """A run in a terminal, after one Ctrl+C with three calls in flight. Yields it, and a way to read the screen."""
         ours, theirs = pty.openpty()

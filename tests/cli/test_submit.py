@@ -61,6 +61,7 @@ def test_a_run_spreads_over_the_nodes_and_lands_on_s3(cluster, server, s3):
     assert not list(ray_files.rglob(".env"))
 
 
+@pytest.mark.slow
 def test_a_sheet_goes_with_its_function_images_and_prompt(cluster, server, folder):
     Path("data/img").mkdir(parents=True)
     Path("data/img/a.png").write_bytes(PNG)
@@ -94,6 +95,7 @@ def test_the_jobs_exit_code_is_passed_on(cluster, server, folder):
     assert "without --progressive-save" in done.stderr
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_the_job_running_and_says_so(cluster, server, folder):
     server.script = lambda request: hang()
     arguments = [*INPUTS, "--output", folder / "out.json", "--progressive-save", "--engine", "inline"]

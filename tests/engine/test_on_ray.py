@@ -130,7 +130,9 @@ def test_gsm8k_gives_the_published_counts_on_both_engines(samples):
     assert found == verdicts("inline")
 
 
-@pytest.mark.parametrize(("provider", "questions"), [(None, 500), ("openai", 40), ("anthropic", 40)])
+@pytest.mark.parametrize(
+    ("provider", "questions"), [(None, 500), ("openai", 40), pytest.param("anthropic", 40, marks=pytest.mark.slow)]
+)
 def test_each_answer_is_bought_once_and_read_by_every_judge(server, provider, questions):
     def reached(name):
         route = {"model_provider": provider} if provider else {"interface": "openai_endpoint"}

@@ -2,12 +2,15 @@
 
 import re
 
+import pytest
+
 from tests.support.faults import kill_driver, titled
 from tests.support.model_server import text
 from tests.support.runs import karenina, preset, start, wait_for
 from tests.support.scenarios import check_conversations, holding, pushback
 
 
+@pytest.mark.slow
 def test_500_branching_conversations_with_two_judges_are_killed_three_times(server, remote):
     holding(*map(pushback, range(500)), path="sums.jsonld")
     preset(server, judges=["judge", "judge-2"])

@@ -5,6 +5,8 @@ import random
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.support.faults import on_ray
 from tests.support.model_server import drop, hang, status
 from tests.support.runs import check_whole, export, karenina, model, preset, rows, sums
@@ -37,6 +39,7 @@ def test_answers_wait_for_a_judge_that_is_down(server, local):
     assert rows() == rows("../moved/out.json")
 
 
+@pytest.mark.slow
 def test_a_flaky_server_leaves_nothing_pending(server, local):
     chance, hung = random.Random(0), []
 

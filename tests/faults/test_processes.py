@@ -21,6 +21,7 @@ from tests.support.runs import check_whole, config, karenina, preset, start, sum
 JUDGES = ["judge", "judge-2"]
 
 
+@pytest.mark.parametrize("place", ["local", pytest.param("remote", marks=pytest.mark.slow)], indirect=True)
 def test_killing_the_driver_again_and_again(server, place):
     sums(250, "sums.jsonld")
     preset(server, judges=JUDGES)
@@ -50,6 +51,7 @@ def test_killing_the_driver_again_and_again(server, place):
     assert (server.calls(), place.names()) == (bought, ["out.json"])
 
 
+@pytest.mark.parametrize("place", [pytest.param("local", marks=pytest.mark.slow), "remote"], indirect=True)
 def test_a_lane_and_the_sink_die_and_the_run_goes_on(server, place):
     sums(150, "sums.jsonld")
     preset(server, judges=JUDGES)

@@ -61,6 +61,7 @@ def test_a_real_judge_reads_sentences(folder, server, llama):
     assert sum(row.decided_by == "reading" for row in rows) >= 2
 
 
+@pytest.mark.slow
 def test_slots_that_overflow_their_shared_cache_are_an_overload(folder):
     # Each call fits alone, and no three of them together.
     Path("t.csv").write_text("question,answer\n" + "".join(f"{f'{n} ' * 70}What is 1 plus 1?,2\n" for n in range(4)))

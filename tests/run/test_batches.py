@@ -276,6 +276,7 @@ def test_a_batch_of_another_key_is_given_up_only_when_that_is_asked_twice(batche
     assert "is given up" in verify("--cancel-batches").stderr
 
 
+@pytest.mark.slow
 def test_a_function_runs_directly_beside_a_batched_judge_and_is_refused_alone(batches):
     set_up(batches)
     Path("app.py").write_text(ADDER)

@@ -186,7 +186,9 @@ def test_regrading_reruns_the_rows_that_failed(server):
     assert bought(server) == (0, 1)
 
 
-@pytest.mark.parametrize(("kind", "where"), [("template", "local"), ("rubric", "remote")])
+@pytest.mark.parametrize(
+    ("kind", "where"), [("template", "local"), pytest.param("rubric", "remote", marks=pytest.mark.slow)]
+)
 def test_an_extension_that_is_killed_resumes_from_the_command_line(request, server, kind, where):
     place = request.getfixturevalue(where)
     with_rubric(sums(120), CLEAR)

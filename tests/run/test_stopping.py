@@ -51,7 +51,7 @@ def questions_of(name):
     return {row["metadata"]["question_id"] for row in rows() if row["metadata"]["answering"]["model_name"] == name}
 
 
-@pytest.mark.parametrize("engine", ["inline", "ray"])
+@pytest.mark.parametrize("engine", ["inline", pytest.param("ray", marks=pytest.mark.slow)])
 def test_a_decided_run_is_complete_and_goes_on_without_the_flag(server, engine):
     said = verify(server, "p90 p50", "--stop-when-decided", "--engine", engine).stdout
     count, found = len(rows()) // 2, report()

@@ -32,6 +32,7 @@ def entries(folder="workspaces"):
     return json.loads(Path(folder, "manifest.json").read_text())["entries"]
 
 
+@pytest.mark.slow
 def test_two_judges_find_the_file_on_a_worker_node_and_it_is_captured_on_s3(server, s3, cluster):
     tasks(2)
     s3.fs.pipe({f"{s3.url}/root/{name}": content.encode() for name, content in ORIGINAL.items()})

@@ -13,7 +13,7 @@ from statistics import median
 
 from tests.benchmarks.harness import bare_loop, fake, from_sheet, inspect, lm_eval, sheet, timed, verify
 from tests.support.browser import chromium
-from tests.support.runs import COMMAND, preset, sums, verify_arguments
+from tests.support.runs import COMMAND
 from tests.support.s3 import KEY, SECRET, Relay, running_store
 
 
@@ -101,18 +101,16 @@ def scale():
         seconds.append([step.seconds / replicates for step in steps.values()])
         figures = (f"{name} {step.seconds:.1f} s and {step.peak_mb:.0f} MB" for name, step in steps.items())
         yield f"{20_000 * replicates:,} rows: {', '.join(figures)}; CPU seconds {run.cpu}"
+        yield from other_forms() if len(seconds) == 1 else ()
         Path("out.json").unlink()
     yield f"time a row, against the smaller run: {', '.join(f'{b / a:.2f}' for a, b in zip(*seconds, strict=True))}"
 
 
-def report():
-    with fake() as server:
-        sums(10_000, "sums.jsonld")
-        preset(server, ["adder-wrong20", "adder-wrong30"], ["judge", "judge-wrong5"], replicate_count=5)
-        timed([*COMMAND, *verify_arguments("--engine", "ray", "--async-workers", 256, "--overwrite")])
-    for command in ("report out.json", "report out.json --html out.html", "export out.json out.parquet --overwrite"):
+def other_forms():
+    """Of the export that is there."""
+    for command in ("report out.json --html out.html", "export out.json out.parquet --overwrite"):
         run = timed([*COMMAND, *command.split()])
-        yield f"{command}, on 200,000 rows: {run.seconds:.1f} s, {run.peak_mb:.0f} MB"
+        yield f"{command}: {run.seconds:.1f} s, {run.peak_mb:.0f} MB"
     yield f"the page of {Path('out.html').stat().st_size / 1e6:.1f} MB opens in {seconds_to_open('out.html'):.2f} s"
 
 
@@ -170,7 +168,6 @@ ALL = {
         auto,
         limits,
         scale,
-        report,
         long_answers,
         s3_bytes,
         start_up,

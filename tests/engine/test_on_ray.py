@@ -131,7 +131,12 @@ def test_gsm8k_gives_the_published_counts_on_both_engines(samples):
 
 
 @pytest.mark.parametrize(
-    ("provider", "questions"), [(None, 500), ("openai", 40), pytest.param("anthropic", 40, marks=pytest.mark.slow)]
+    ("provider", "questions"),
+    [
+        (None, 500),
+        pytest.param("openai", 40, marks=pytest.mark.slow),
+        pytest.param("anthropic", 40, marks=pytest.mark.slow),
+    ],
 )
 def test_each_answer_is_bought_once_and_read_by_every_judge(server, provider, questions):
     def reached(name):

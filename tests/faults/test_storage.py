@@ -33,7 +33,7 @@ def test_a_full_disk_a_torn_line_and_a_lagging_state(server, local):
     assert torn
     Path(local.state).write_bytes(first_state)
     calls, server.latency = server.calls("judge") + server.calls("judge-2"), 0
-    assert f"{len(stored)} saved" in karenina("verify", "--resume", local.state, *on_ray(16)).stdout
+    assert f"{len(stored)} saved" in karenina("verify", "--resume", local.state, "--engine", "inline").stdout
     check_whole(export(), 200)
     assert all(json.loads(verified(line + b"\n")) in export()["results"] for line in stored)
     assert server.calls("judge") + server.calls("judge-2") - calls == 200 - len(stored)

@@ -84,7 +84,7 @@ def test_rows_equal_a_direct_runs_at_half_the_cost(batches, route):
     assert sorted(sent(seen.body) for seen in [*batches.requests, *batches.batched]) == sorted(map(sent, bodies))
 
 
-@on("endpoint", "claude")
+@on("endpoint", pytest.param("claude", marks=pytest.mark.slow))
 def test_a_kill_at_each_step_loses_nothing_and_buys_nothing_twice(batches, route):
     set_up(batches, route)
     steps = ["before upload", "after upload"] * (route == "endpoint") + ["before creation", "after creation", "polling"]

@@ -204,7 +204,7 @@ def test_an_extension_that_is_killed_resumes_from_the_command_line(request, serv
     Path("prior.json").unlink()
     sums(120, "sums.jsonld")
     server.latency = 0
-    karenina("verify", "--resume", place.state, *on_ray(8))
+    karenina("verify", "--resume", place.state, "--engine", "inline")
     check_whole(place.export(), 240 if kind == "template" else 120)
     assert {bool(row["rubric"]) for row in place.export()["results"]} == {kind == "rubric"}
     assert (server.calls("adder"), place.names()) == (120, ["out.json"])

@@ -68,7 +68,7 @@ class Connection(asyncio.Protocol):
             self.take(json.loads(body))
         else:
             OPTIONS.credit = None if b" /pay " in head else OPTIONS.credit
-            self.send(200, "application/json", json.dumps(STATS if b" /stats " in head else {"data": []}))
+            self.send(200, "application/json", json.dumps({"data": []} if b"/v1/" in head else STATS))
 
     def take(self, request):
         model = request["model"]

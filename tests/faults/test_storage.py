@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from karenina.storage.logs import verified
-from tests.support.faults import on_ray, titled
+from tests.support.faults import titled
 from tests.support.model_server import hang
 from tests.support.runs import check_whole, export, karenina, preset, start, sums, wait_for
 

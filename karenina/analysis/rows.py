@@ -6,7 +6,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -229,8 +229,8 @@ def report_row(detail: RowDetail, source: int = 0, line: int = 0) -> ReportRow:
         _reading(about, part) if outcome is Outcome.WRONG and not cause else None,
         _traits(detail.rubric) if detail.rubric else None,
         ended_early and not detail.rubric and about.evaluation_mode != "template_only",
-        Spend.of(answering) if answering else None,
-        Spend.of(*judging) if judging else None,
+        _shared(Spend.of(answering)) if answering else None,
+        _shared(Spend.of(*judging)) if judging else None,
         Spend.of(earlier["answerer"]) if "answerer" in earlier else None,
         about.execution_time,
         sys.intern(about.timestamp),
@@ -239,6 +239,12 @@ def report_row(detail: RowDetail, source: int = 0, line: int = 0) -> ReportRow:
         line,
         turn=turn,
     )
+
+
+@lru_cache(maxsize=1 << 16)
+def _shared(spend: Spend) -> Spend:
+    """Spends would be half of a row's memory, and many are equal, as are those of an answer under each judge."""
+    return spend
 
 
 def id_of(about: MetadataSummary) -> str:

@@ -48,15 +48,18 @@ def kill_marked(variable: str) -> None:
     """Kill each process that has `variable` in its environment, and its descendants, which may have dropped it."""
     import psutil  # It comes with the agents extra, which the rest of this module does without.
 
-    def marked() -> Iterator[psutil.Process]:
+    def marked() -> set[psutil.Process]:
+        found: set[psutil.Process] = set()
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
-                if variable in (process := psutil.Process(pid)).environ():
-                    yield from (process, *process.children(recursive=True))
+                process = psutil.Process(pid)
+                if process not in found and variable in process.environ():
+                    found |= {process, *process.children(recursive=True)}
+        return found
 
     killed: set[psutil.Process] = set()
     # One may fork between the search and its death, so search until nothing new turns up.
-    while found := set(marked()) - killed:
+    while found := marked() - killed:
         for process in found:
             with suppress(psutil.Error):
                 process.kill()

@@ -50,8 +50,10 @@ def _identity(row: VerificationResult) -> Hashable:
 
 
 def _earlier_turns(row: VerificationResult) -> list[dict[str, str]] | None:
-    sent = spoken(list(map(Message.from_dict, row.template.conversation_context))) if row.template else []
-    return [{"role": message.role, "content": message.text} for message in sent[:-1]] if row.turn else None
+    if not (row.turn and row.template):
+        return None
+    sent = spoken(map(Message.from_dict, row.template.conversation_context))
+    return [{"role": message.role, "content": message.text} for message in sent[:-1]]
 
 
 def evaluate_rubric_on_results(

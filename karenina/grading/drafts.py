@@ -13,7 +13,6 @@ from pydantic_core import PydanticCustomError
 from karenina.grading.template import FEEDBACK, compile_template
 from karenina.matching import Kind, kind_of, truth_of
 from karenina.matching.numbers import figures, numbers_in
-from karenina.matching.replies import in_figures, plain
 from karenina.matching.words import IN_ORDER, holds
 from karenina.schemas.entities.answer import BaseAnswer
 
@@ -136,7 +135,7 @@ def _gives_away(text: str, value: str, question: str) -> bool:
 
 
 def _values_in(text: str) -> set[Decimal]:
-    return {number.value("point") for *_, number in numbers_in(figures(in_figures(plain(text))))}
+    return {number.value("point") for *_, number in numbers_in(figures(text))}
 
 
 def _trials(parts: Sequence[Part]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """A model server on loopback that costs next to nothing, so that a benchmark times the runner. It prints its port.
 
 It speaks OpenAI's chat completions, and GET /stats gives its counts. A model named judge* reads the last "The sum is N"
-of its prompt. Any other answers "What is A plus B?". With wrongP in its name, a model errs on P percent of them.
+of its prompt. Any other answers "What is A plus B?".
 """
 
 import argparse
@@ -10,7 +10,6 @@ import json
 import random
 import re
 import time
-import zlib
 from collections import Counter
 
 import uvloop
@@ -32,12 +31,10 @@ IN_FLIGHT, DRAWS = Counter(), random.Random(0)
 
 
 def said(model, prompt):
-    share = re.search(r"wrong(\d+)", model)
     if model.startswith("judge"):
         total = int(["0", *re.findall(r"The sum is (\d+)", prompt)][-1])
     else:
         total = sum(map(int, [(0, 0), *re.findall(r"What is (\d+) plus (\d+)\?", prompt)][-1]))
-    total += bool(share) and zlib.crc32(f"{model} {total}".encode()) % 100 < int(share[1])
     return f'{{"total": {total}}}' if model.startswith("judge") else f"{WORKING}\nThe sum is {total}."
 
 

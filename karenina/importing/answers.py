@@ -142,14 +142,13 @@ class Column:
         likely: ChoiceBy | None,
         semicolons: bool,
     ) -> None:
-        free = [item for item in items if not item.must_choose]
+        self._free = free = [item for item in items if not item.must_choose]
         typed = [i for i in free if i.kind in (None, "number") and isinstance(i.value, str | Several)]
         self._marks = DecimalMarks(((i.place, text) for i in typed for text in _texts(i)), options.decimal)
         self._orders = Orders((t for i in free if i.kind in (None, "date") for t in _texts(i)), options.date_order)
         self._naming = Naming(((i.text, i.choices) for i in items if i.choices), options.choice_by, likely)
         self._semicolons = semicolons
         self._by_words = options.text_by == "words"
-        self._mostly_numbers = 4 * sum(bool(written(item.text)) for item in free) > 3 * len(free)
         self._only_dates = all(re.fullmatch(r"\d{5}|\d+([-/.])\d+\1\d+", item.text) for item in free)
         words = {_word(item.text) for item in items if not item.choices}
         self._flags = _LETTERS if len(words) > 1 and words <= {*TRUTHS, *_LETTERS} else {}
@@ -158,6 +157,10 @@ class Column:
         self._doubt = (
             _BITS if words == {"0", "1"} else _NO_OPTIONS if len(words) > 1 and words <= set("abcde") else None
         )
+
+    @cached_property
+    def _mostly_numbers(self) -> bool:
+        return 4 * sum(bool(written(item.text)) for item in self._free) > 3 * len(self._free)
 
     def check(self, item: AnswerCell) -> Check:
         try:

@@ -4,12 +4,11 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import takewhile
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple, get_args
 
 from karenina import files
 from karenina.analysis.labels import Label
@@ -30,6 +29,9 @@ from karenina.schemas.entities.question import BenchmarkData, Chat, IdMaker, Que
 from karenina.schemas.scenario.definition import plain_conversation
 from karenina.schemas.validation import listing, some_of
 from karenina.storage.scenarios import OF_SCENARIOS
+
+T = TypeVar("T")
+Given = TypeVarTuple("Given")
 
 _KINDS: dict[str, Kind] = {key(kind): kind for kind in get_args(Kind)}
 _KINDS |= dict.fromkeys(["numeric", "int", "integer", "float"], "number")
@@ -133,11 +135,7 @@ class _Import:
         self._checkpoint = BenchmarkData(name=name, description="", global_rubric=rubric)
 
     def run(self) -> Imported:
-        items: dict[int, _Item] = {}
-        for at, row in enumerate(self._table.rows):
-            with self._reporting(at):
-                if item := self._item(row):
-                    items[at] = item
+        items = {at: item for at, row in enumerate(self._table.rows) if (item := self._tried(at, self._item, row))}
         classes = self._table.classes.get(self._roles.answer or "", [])
         likely: ChoiceBy | None = "from-0" if self._roles.options and self._roles.options[0].endswith("0") else None
         cells = [item.answer for item in items.values() if isinstance(item.answer, AnswerCell)]
@@ -145,15 +143,16 @@ class _Import:
         checks: dict[int, Check | None] = {}
         readings: defaultdict[str, set[str]] = defaultdict(set)
         for at, item in items.items():
-            with self._reporting(at):
-                checks[at] = check = column.check(item.answer) if isinstance(item.answer, AnswerCell) else None
-                readings[item.asked].update([check.reading.casefold()] if check else [])
+            if not isinstance(item.answer, AnswerCell):
+                checks[at] = None
+            elif check := self._tried(at, column.check, item.answer):
+                checks[at] = check
+                readings[item.asked].add(check.reading.casefold())
         for at, check in checks.items():
             if len(readings[items[at].asked]) > 1:
                 self._doubts[_CONTRADICTED].append(items[at].row.place)
-                continue
-            with self._reporting(at):
-                self._add(items[at], check)
+            else:
+                self._tried(at, self._add, items[at], check)
         # A conversation that lacked a turn would be another conversation.
         if len(self._problems) > _MOST_LEFT_OUT * len(self._table.rows) * (not self._roles.conversation):
             raise InputError(listing([f"{self._location}, {problem}" for _, problem in sorted(self._problems)]))
@@ -162,12 +161,13 @@ class _Import:
         examples = list(self._examples.values())
         return Imported(self._checkpoint, self._table.part, self._roles, self._kept, examples, list(self._warnings()))
 
-    @contextmanager
-    def _reporting(self, at: int) -> Iterator[None]:
+    def _tried(self, at: int, step: Callable[[*Given], T], *given: *Given) -> T | None:
+        """The step's result, or None if the row has a problem, which is noted."""
         try:
-            yield
+            return step(*given)
         except CellError as error:
             self._problems.append((at, f"{self._table.rows[at].place}: {error.message}"))
+            return None
 
     def _item(self, row: Row) -> _Item | None:
         if row.fault:
@@ -295,8 +295,8 @@ class _ImportOfTurns(_Import):
 
     def run(self) -> Imported:
         for at, row in enumerate(self._table.rows):
-            with self._reporting(at):
-                self._turns[self._name(row)].append(row)
+            if name := self._tried(at, self._name, row):
+                self._turns[name].append(row)
         order = next(iter(named(self._table.columns, ["turn", "turnnumber", "turnindex", "turnid"])), "")
         for name, rows in self._turns.items():
             lacking = [row for row in rows if not _NUMBER.fullmatch(text_of(row.cells.get(order)))]

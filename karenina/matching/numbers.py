@@ -440,7 +440,9 @@ class Day(NamedTuple):
 def whole_date(text: str) -> re.Match[str] | None:
     """The match, if all of the text looks like a date."""
     text = " ".join(text.split()).removesuffix(".")
-    return next((found for found in _dates_in(text) if found[0] == text), None) if len(text) < 60 else None
+    if len(text) >= 60 or text.isdigit():
+        return None
+    return next((found for found in _dates_in(text) if found[0] == text), None)
 
 
 def _dates_in(text: str) -> Iterator[re.Match[str]]:

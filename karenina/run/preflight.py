@@ -4,7 +4,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -63,7 +63,7 @@ class Backlog:
     of_turns: set[int] = field(default_factory=set)
     """The models that a conversation calls on some path, all of which must be ready."""
 
-    @property
+    @cached_property
     def turns(self) -> list[StoredQuestion]:
         return [turn for question in self.questions.values() for turn in question.turns]
 

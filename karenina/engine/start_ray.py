@@ -26,6 +26,10 @@ _SWITCHES = {
     **NO_UV_UPLOAD,
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    # Nothing reads Ray's metrics and task events, and it starts sooner if it does not wait for idle workers.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_prestart_worker_first_driver": "0",
     "RAY_AUTH_MODE": "token",
     # Other users of this machine could reach the ports.
     "RAY_AUTH_TOKEN": secrets.token_hex(32),

@@ -9,6 +9,7 @@ from contextlib import suppress
 from enum import Enum
 from typing import Any, Self, TypeAlias
 
+import msgspec
 import pydantic_core
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_jsonable_python
@@ -32,6 +33,14 @@ def quick_json(value: object) -> bytes:
         if is_faithful(data := pydantic_core.to_json(value, fallback=str, bytes_mode="base64")):
             return data
     return to_json(value)
+
+
+def from_json(data: bytes | bytearray) -> Any:
+    """Several times as fast as `json.loads`, to which it leaves lone surrogates, NaN and broken UTF-8."""
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:
+        return json.loads(data.decode(errors="replace"))
 
 
 def is_faithful(data: bytes) -> bool:

@@ -4,7 +4,6 @@ import asyncio
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import Any, TypeAlias
@@ -272,7 +271,7 @@ def summarizer(
 
         async def send(call: Call, draft: PartialReply) -> str:
             # What another model refuses must not change what is sent to the answerer.
-            call = replace(call, temperature=None, max_tokens=None) if is_other else call
+            call = call._replace(temperature=None, max_tokens=None) if is_other else call
             await transport.exchange(call, draft, lambda chat: chat.ainvoke(request))
             return reply_of(draft, 0).text
 

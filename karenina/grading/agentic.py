@@ -298,7 +298,7 @@ def _parsing_task(case: Case, schema: Schema) -> InvestigationTask:
 
 async def _from_report(case: Case, schema: Schema, read: Read, report: str, notes: AgenticParse) -> Parsed:
     try:
-        return replace(await fill(case, schema, read, report, report_fields_prompt(case, report)), agentic=notes)
+        return (await fill(case, schema, read, report, report_fields_prompt(case, report)))._replace(agentic=notes)
     except UnreadableReplyError as error:
         failure = failures.unparsed(str(error))
     except CallError as error:

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from karenina.answering import Unit
 from karenina.grading.judge import AnswerCheck, Exam, Judge
@@ -128,8 +128,7 @@ class Scores:
         return (self.deep and self.deep.traits_without_valid_excerpts) or []
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Findings:
+class Findings(NamedTuple):
     """All that one judge found. `passed` is None if no verdict was reached; a stage that did not run is None."""
 
     failure: Failure | None = None
@@ -187,8 +186,7 @@ async def together(steps: Iterable[Awaitable[T]]) -> list[T]:
 Read = Callable[[dict[str, Any]], BaseAnswer]
 
 
-@dataclass(frozen=True, slots=True)
-class Parsed:
+class Parsed(NamedTuple):
     """The filled template, or why there is none, with what the row shows of the way there."""
 
     filled: BaseAnswer | Failure

@@ -6,7 +6,8 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 from karenina.display import counted
@@ -93,8 +94,7 @@ class Wording:
         return cls(text, key or text, task)
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(NamedTuple):
     """The `paragraphs` are the same for every row, so servers can cache them. `material` is this row's."""
 
     paragraphs: tuple[str | Wording, ...]
@@ -154,8 +154,9 @@ class Judge:
         most_calls: int = MOST_CALLS,
     ) -> T:
         """Return `read` of the judge's JSON. If `read` raises ValueError, the judge is shown why and tries again."""
-        opening, key = self._opening(prompt, schema), self.key(prompt, schema)
-        longest = prompt.longest_reply or _ROOM_TO_EXPLAIN + 2 * len(json.dumps([prompt.material, schema]))
+        shown = quick_json(schema).decode()
+        opening, key = self._opening(prompt, shown), self._key(prompt, shown)
+        longest = prompt.longest_reply or _ROOM_TO_EXPLAIN + 2 * (len(json.dumps(prompt.material)) + len(shown))
 
         def read_restored(value: dict[str, Any]) -> T:
             return read(with_backslashes(value, prompt.material))
@@ -220,13 +221,15 @@ class Judge:
 
     def key(self, prompt: Prompt, schema: dict[str, Any]) -> str:
         """What a reply is remembered by. It stays the same when we reword our instructions."""
-        instructions = prompt.instructions(self.replacements, for_key=True)
-        parts = (self.system_prompt, instructions, f"{FORMAT}\n{quick_json(schema).decode()}")
+        return self._key(prompt, quick_json(schema).decode())
+
+    def _key(self, prompt: Prompt, schema: str) -> str:
+        parts = (self.system_prompt, prompt.instructions(self.replacements, for_key=True), f"{FORMAT}\n{schema}")
         return self.cache.key_of("\n\n".join(filter(None, parts)), prompt.material)
 
-    def _opening(self, prompt: Prompt, schema: dict[str, Any]) -> list[Message]:
+    def _opening(self, prompt: Prompt, schema: str) -> list[Message]:
         # The fields are in the prompt too, because some servers accept a schema without showing it to the model.
-        parts = (self.system_prompt, prompt.instructions(self.replacements), reply_format(schema))
+        parts = (self.system_prompt, prompt.instructions(self.replacements), _reply_format(schema))
         return [Message.system("\n\n".join(filter(None, parts))), Message.user(prompt.material)]
 
     def _accept(
@@ -371,12 +374,13 @@ def _echoes(value: dict[str, Any], fields: dict[str, Any]) -> bool:
 _SIMPLE_TYPES = {"string": "text", "integer": "whole number", "number": "number", "boolean": "true or false"}
 
 
-def reply_format(schema: dict[str, Any]) -> str:
+@lru_cache(maxsize=256)
+def _reply_format(schema: str) -> str:
     """The schema, but in words if it is simple and allows null: shown null in JSON, a small judge gives null."""
-    fields = schema.get("properties", {})
+    fields = json.loads(schema).get("properties", {})
     kinds = {name: _in_words(field) for name, field in fields.items()}
     if None in kinds.values() or not any("anyOf" in field for field in fields.values()):
-        return f"Reply with one JSON object that fits this schema:\n{quick_json(schema).decode()}"
+        return f"Reply with one JSON object that fits this schema:\n{schema}"
     lines = (
         f'- "{name}" ({kind}): {fields[name].get("description", "")}'.removesuffix(": ") for name, kind in kinds.items()
     )
@@ -452,7 +456,7 @@ _WRONG_PAIRS = [
 
 async def says_same(judge: Judge, prompt: Prompt, stage: str) -> bool | None:
     """The judge's verdict on a comparison, or None if it gives none. Raises CallError or UnreadableReplyError."""
-    prompt = replace(prompt, longest_reply=_LONGEST_REPLY)
+    prompt = prompt._replace(longest_reply=_LONGEST_REPLY)
     return await judge.ask(prompt, SCHEMA, _read, stage=stage, temperature=0.0)
 
 

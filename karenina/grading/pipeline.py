@@ -4,7 +4,6 @@ import copy
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -121,7 +120,7 @@ _CAUSES = {"stop": "empty", "length": "spent_tokens", "declined": "refusal", "ti
 
 def _guarded(found: Findings, failure: Failure) -> Findings:
     """The findings with a failed guard. The first guard to fire names the failure."""
-    return replace(found, passed=False, verified=True, failure=found.failure or failure)
+    return found._replace(passed=False, verified=True, failure=found.failure or failure)
 
 
 async def answer_exists(case: Case, found: Findings) -> Findings:
@@ -141,7 +140,7 @@ async def agent_came_to_an_end(case: Case, found: Findings) -> Findings:
         reason = "the agent's trace does not end with an answer"
         found = _guarded(found, failures.guard(FailureCategory.TRACE_VALIDATION, reason))
     if GAVE_UP in answer.trace and (last := case.final_message) and last.startswith(GAVE_UP):
-        found = replace(_guarded(found, failures.gave_up(last, pending=False)), is_over=True)
+        found = _guarded(found, failures.gave_up(last, pending=False))._replace(is_over=True)
     return found
 
 
@@ -163,7 +162,7 @@ async def cut_off_before_it_was_right(case: Case, found: Findings) -> Findings:
     if not (answer.is_partial and failure and found.verdict) or found.verdict.error or answer.is_out_of_time:
         return found
     if failure.category is FailureCategory.CONTENT or (case.template and case.template.one_answer()):
-        return replace(found, passed=False, verified=True, failure=failures.unanswered(_CAUSES[answer.finish]))
+        return found._replace(passed=False, verified=True, failure=failures.unanswered(_CAUSES[answer.finish]))
     return found
 
 
@@ -194,7 +193,7 @@ async def examine(case: Case) -> Findings:
     except GradingError as error:
         return _with_error(found, error)
     except StuckError as error:
-        return replace(found, failure=failures.unexpected(failures.VERIFYING, f"the template is stuck: {error}"))
+        return found._replace(failure=failures.unexpected(failures.VERIFYING, f"the template is stuck: {error}"))
     except Exception as error:  # noqa: BLE001 (a template's objects can raise anywhere, and cost only their row)
         return Findings(failure=failures.unexpected(failures.VERIFYING, describe_error(error)))
     return found
@@ -202,7 +201,7 @@ async def examine(case: Case) -> Findings:
 
 def _with_error(found: Findings, error: GradingError) -> Findings:
     """The findings with an error. A verdict already reached outranks it, unless another try could complete the row."""
-    return found if found.failure and not error.failure.is_pending else replace(found, failure=error.failure)
+    return found if found.failure and not error.failure.is_pending else found._replace(failure=error.failure)
 
 
 async def _abstention(case: Case, found: Findings) -> Findings:
@@ -210,9 +209,9 @@ async def _abstention(case: Case, found: Findings) -> Findings:
         return found
     prompt = abstention_prompt(case.question.conversation, response, case.prompts.abstention_detection)
     check = await case.judge.yes_or_no(prompt, "abstention_detected", "abstention_check", 0.0)
-    found = replace(found, abstention=check)
+    found = found._replace(abstention=check)
     if found.abstention and found.abstention.holds and not found.failure:
-        return replace(found, passed=False, failure=failures.guard(FailureCategory.ABSTENTION, "the answer abstains"))
+        return found._replace(passed=False, failure=failures.guard(FailureCategory.ABSTENTION, "the answer abstains"))
     return found
 
 
@@ -224,10 +223,10 @@ async def _sufficiency(case: Case, found: Findings) -> Findings:
     if (fields := case.template.judge_schema(case.config.include_extraction_hints)) is None:
         return found
     prompt = sufficiency_prompt(case.question.conversation, response, fields, case.prompts.sufficiency_detection)
-    found = replace(found, sufficiency=await case.judge.yes_or_no(prompt, "sufficient", "sufficiency_check", 0.0))
+    found = found._replace(sufficiency=await case.judge.yes_or_no(prompt, "sufficient", "sufficiency_check", 0.0))
     if found.sufficiency and not found.sufficiency.holds:
         failure = failures.guard(FailureCategory.SUFFICIENCY, "the answer lacks what the template asks for")
-        return replace(found, passed=False, failure=failure)
+        return found._replace(passed=False, failure=failure)
     return found
 
 
@@ -244,23 +243,23 @@ async def _template(case: Case, found: Findings) -> Findings:
     if template is None or found.failure:
         return found
     if answer.verdict is not None and not answer.parsed_fields:
-        return replace(
-            found, passed=answer.verdict, verified=True, failure=None if answer.verdict else failures.wrong()
+        return found._replace(
+            passed=answer.verdict, verified=True, failure=None if answer.verdict else failures.wrong()
         )
     has_own_reader = case.config.agentic_parsing or case.config.deep_judgment_mode != "disabled"
     if template.one_answer() and (answer.parsed_fields or not has_own_reader):
         return await grade_in_steps(case, template, found, None)
     parsed = await parse(case, template)
-    found = replace(found, deep=parsed.deep, agentic=parsed.agentic)
+    found = found._replace(deep=parsed.deep, agentic=parsed.agentic)
     if isinstance(filled := parsed.filled, Failure):
-        return replace(found, failure=filled, is_over=True)
+        return found._replace(failure=filled, is_over=True)
     if template.one_answer():
         return await grade_in_steps(case, template, found, filled)
     verdict, fault = await _verified(case, template, filled)
     if not verdict.passed and (misread := await misread_by_judge(case, verdict)):
-        return replace(found, verdict=verdict, failure=misread)
+        return found._replace(verdict=verdict, failure=misread)
     failure = None if verdict.passed else failures.wrong(fault or why_wrong(verdict))
-    return replace(found, passed=verdict.passed, verified=True, verdict=verdict, failure=failure)
+    return found._replace(passed=verdict.passed, verified=True, verdict=verdict, failure=failure)
 
 
 async def _verified(case: Case, template: Template, filled: BaseAnswer) -> tuple[Verdict, str | None]:
@@ -285,9 +284,9 @@ async def _embedding(case: Case, found: Findings) -> Findings:
     if not (case.config.embedding_check_enabled and verdict) or verdict.fields_passed or verdict.error:
         return found
 
-    found = replace(found, similarity=await check_embedding(case, verdict))
+    found = found._replace(similarity=await check_embedding(case, verdict))
     if found.similarity and found.similarity.overrides and verdict.regex.success:
-        return replace(found, passed=True, failure=None)
+        return found._replace(passed=True, failure=None)
     return found
 
 
@@ -295,7 +294,7 @@ async def _excerpts_were_found(case: Case, found: Findings) -> Findings:
     if not (found.deep and (fields := found.deep.attributes_without_excerpts)):
         return found
     reason = f"the answer has no passage that supports {', '.join(fields)}"
-    return replace(found, passed=False, failure=failures.guard(FailureCategory.DEEP_JUDGMENT, reason))
+    return found._replace(passed=False, failure=failures.guard(FailureCategory.DEEP_JUDGMENT, reason))
 
 
 async def _rubric(case: Case, found: Findings) -> Findings:
@@ -305,13 +304,13 @@ async def _rubric(case: Case, found: Findings) -> Findings:
         return found  # The row has failed already, and agentic traits can do without a final message.
     from karenina.grading.rubric import score_rubric
 
-    found = replace(found, scores=await score_rubric(case))
+    found = found._replace(scores=await score_rubric(case))
     is_guarded = found.failure and found.failure.group is not FailureGroup.CONTENT
     if is_guarded or not (found.scores and (traits := found.scores.unsupported)):
         return found
     reason = f"the answer has no passage that bears on {', '.join(traits)}"
     failure = failures.guard(FailureCategory.DEEP_JUDGMENT_RUBRIC, reason)
-    return replace(found, passed=False, verified=True, failure=failure)
+    return found._replace(passed=False, verified=True, failure=failure)
 
 
 async def _agentic_traits(case: Case, found: Findings) -> Findings:
@@ -319,7 +318,7 @@ async def _agentic_traits(case: Case, found: Findings) -> Findings:
         return found
     from karenina.grading.agentic import add_agentic_scores
 
-    return replace(found, scores=await add_agentic_scores(case, found.scores))
+    return found._replace(scores=await add_agentic_scores(case, found.scores))
 
 
 _STAGES: tuple[Stage, ...] = (

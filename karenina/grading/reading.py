@@ -136,12 +136,12 @@ class _Steps:
         results = {field: decision.verdict}
         scores = {field: None if decision.verdict is None else float(passed)}
         verdict = Verdict(
-            passed, None, scores[field], parsed, {field: self._truth}, results, scores, None, RegexOutcome()
+            passed, None, scores[field], parsed, {field: self._truth}, results, scores, None, RegexOutcome(True, {}, {})
         )
         if decision.verdict is None:
-            return replace(found, verdict=verdict, failure=self._unsettled())
+            return found._replace(verdict=verdict, failure=self._unsettled())
         failure = None if passed else failures.wrong(mismatch(decision.value, self._expected.text))
-        return replace(found, passed=passed, verified=True, verdict=verdict, decided_by=decision.step, failure=failure)
+        return found._replace(passed=passed, verified=True, verdict=verdict, decided_by=decision.step, failure=failure)
 
     async def _find(self, text: str) -> Found:
         return await without_waiting(self._expected.read, text)
@@ -151,7 +151,7 @@ class _Steps:
         case, field = self._case, self.field
         schema = self._template.judge_schema(case.config.include_extraction_hints) or {}
         prompt = reading_prompt(case, self._template, response)
-        prompt = replace(prompt, longest_reply=_ROOM_FOR_JSON + len(json.dumps(response)))
+        prompt = prompt._replace(longest_reply=_ROOM_FOR_JSON + len(json.dumps(response)))
         if case.earlier and case.judge.key(prompt, schema) not in case.judge.cache.earlier:
             return self._earlier.get(field)
         try:

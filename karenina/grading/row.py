@@ -1,10 +1,8 @@
 """Writing up what was found as a result row."""
 
 import time
-from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import msgspec
 
@@ -84,13 +82,13 @@ def _metadata(
 ) -> VerificationResultMetadata:
     question, answerer, replicate = unit.question, unit.answerer, unit.position.replicate
     timestamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(unit.started))
-    retries = meter.retries + Counter(answer.retries)
+    retries = {kind: meter.retries[kind] + answer.retries.get(kind, 0) for kind in _RETRY_KINDS}
     policy = answerer.config.retry_policy or unit.setup.config.retry_policy
     caveats = {
         Caveat.PARTIAL_CONTENT: answer.is_partial,
         Caveat.EMBEDDING_OVERRIDE: findings.similarity and findings.similarity.overrides,
         Caveat.PARSE_DECISION_MALFORMED: findings.agentic and findings.agentic.is_malformed,
-        Caveat.RETRIES_USED: retries,
+        Caveat.RETRIES_USED: meter.retries or answer.retries,
     }
     turn = unit.turn
     place = (turn.scenario, turn.path[-1], len(turn.path) - 1) if turn else (None, None, None)
@@ -102,7 +100,7 @@ def _metadata(
         warnings=[*answer.warnings, *meter.warnings],
         partial_content=answer.trace if answer.finish == "timeout" else None,
         retry_counts={
-            kind: {"used": retries[kind], "budget": getattr(policy, kind).max_attempts} for kind in _RETRY_KINDS
+            kind: {"used": used, "budget": getattr(policy, kind).max_attempts} for kind, used in retries.items()
         },
         question_text=question.text,
         raw_answer=question.raw_answer,
@@ -234,8 +232,7 @@ Part = TypeVar("Part", VerificationResultRubric, VerificationResultDeepJudgmentR
 Usage: TypeAlias = dict[str, dict[str, Any]]
 
 
-@dataclass(frozen=True, slots=True)
-class History:
+class History(NamedTuple):
     prior: VerificationResult | None = None
     """The row that is being extended or regraded."""
     last_try: VerificationResult | None = None

@@ -13,10 +13,10 @@ import traceback
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache, wraps
 from types import FrameType, ModuleType, NoneType, UnionType
-from typing import Annotated, Any, Final, Literal, ParamSpec, Self, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Final, Literal, NamedTuple, ParamSpec, Self, TypeVar, Union, get_args, get_origin
 
 from annotated_types import BaseMetadata, GroupedMetadata
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_model, model_validator
@@ -370,19 +370,23 @@ def _simple_schema(annotation: Any) -> Schema | None:
     return {"type": "array", "items": parts[0]} if origin is list else {"anyOf": parts}
 
 
-@dataclass(frozen=True, slots=True)
-class RegexOutcome:
+class RegexOutcome(NamedTuple):
     """What the checks in `self.regex` found, each by name."""
 
-    success: bool = True
-    results: dict[str, bool] = field(default_factory=dict)
-    details: dict[str, dict[str, Any]] = field(default_factory=dict)
-    extraction: dict[str, list[Any]] = field(default_factory=dict)
-    performed: bool = False
+    success: bool
+    results: dict[str, bool]
+    details: dict[str, dict[str, Any]]
+
+    @property
+    def performed(self) -> bool:
+        return bool(self.results)
+
+    @property
+    def extraction(self) -> dict[str, list[Any]]:
+        return {name: detail.get("matches_found", []) for name, detail in self.details.items()}
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+class Verdict(NamedTuple):
     """The outcome of one template on one response. Every value is ready for JSON."""
 
     fields_passed: bool
@@ -407,7 +411,7 @@ def reach_verdict(answer: BaseAnswer, trace: str) -> Verdict:
     _or_none(_fill_trace_fields, answer, trace)
     # Read before verify() runs, since it may change them.
     parsed, expected = _or_none(_parsed, answer) or {}, _or_none(expected_values, answer) or {}
-    regex, fields_passed, granular, error = RegexOutcome(success=False), False, None, None
+    regex, fields_passed, granular, error = RegexOutcome(False, {}, {}), False, None, None
     try:
         regex = _regex_outcome(answer, trace)
         fields_passed, granular = _verify(answer)
@@ -477,9 +481,7 @@ def _parsed(answer: BaseAnswer) -> dict[str, Any]:
 
 def _regex_outcome(answer: BaseAnswer, trace: str) -> RegexOutcome:
     outcome = plain_data(answer.verify_regex(trace))
-    results, details = outcome["results"], outcome["details"]
-    extraction = {name: detail.get("matches_found", []) for name, detail in details.items()}
-    return RegexOutcome(bool(outcome["success"]), results, details, extraction, performed=bool(results))
+    return RegexOutcome(bool(outcome["success"]), outcome["results"], outcome["details"])
 
 
 def _or_none(step: Callable[..., T], *args: Any) -> T | None:

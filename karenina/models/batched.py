@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
@@ -63,7 +63,7 @@ def call_in(line: bytes) -> Call:
 def stored_reply(draft: PartialReply) -> dict[str, Any]:
     said = {"text": "".join(draft.text), "reasoning": "".join(draft.reasoning), "warnings": draft.warnings}
     ending = {"finish": draft.finish, "odd_finish": draft.odd_finish, "declined": draft.has_declined}
-    return said | ending | {"usage": draft.usage and asdict(draft.usage)}
+    return said | ending | {"usage": draft.usage and draft.usage._asdict()}
 
 
 def stored_fault(fault: TransportError, text: str) -> dict[str, Any]:
@@ -107,7 +107,7 @@ class Tape:
         unused = Counter(digest.partition("-")[0] for digest in own if digest not in self.asked)
         for wanted, call in self.wanted:
             wanted.is_erratic = unused[wanted.key.partition("-")[0]] > _MOST_UNUSED
-            yield to_json(msgspec.structs.asdict(wanted) | {"call": msgspec.to_builtins(call)}) + b"\n"
+            yield to_json(msgspec.structs.asdict(wanted) | {"call": call._asdict()}) + b"\n"
 
 
 _tape: ContextVar[Tape] = ContextVar("tape")
@@ -200,7 +200,7 @@ class BatchedModel(Model):
                 raise AwaitingBatch
             tokens = sum(rough_tokens(message["content"]) for message in call.messages) + FILE_TOKENS * len(call.files)
             wanted = Wanted(None if is_shared else tape.unit, self._number, numbered, tokens, call.max_tokens)
-            tape.wanted.append((wanted, replace(call, stream=False, stream_usage=False)))
+            tape.wanted.append((wanted, call._replace(stream=False, stream_usage=False)))
             raise AwaitingBatch
 
         try:

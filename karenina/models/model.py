@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from karenina.encoding import quick_json
@@ -134,7 +134,7 @@ class ParameterFallbacks:
         )
         made = [fallback for fallback in self.learned if fallback.applies_to(call)]
         for fallback in made:
-            call = replace(call, **fallback.changes)
+            call = call._replace(**fallback.changes)
         return call, made
 
     def fallback_for(self, call: Call, fault: TransportError) -> Fallback | None:
@@ -236,7 +236,7 @@ def as_sent(call: Call, request: Request) -> Call:
     if not call.has_system_role and first["role"] == "system" and rest:
         user, *rest = rest
         first = user | {"content": f"{first['content']}\n\n{user['content']}"}
-    return call if first is call.messages[0] else replace(call, messages=[first, *rest])
+    return call if first is call.messages[0] else call._replace(messages=[first, *rest])
 
 
 def sendable(text: str) -> str:
@@ -351,7 +351,7 @@ class Model:
                 await self._wait_or_raise(error, retries, backoff)
                 meter.retries[error.kind] += 1
                 continue
-            call, probes = replace(call, **fallback.changes), probes + 1
+            call, probes = call._replace(**fallback.changes), probes + 1
             fallbacks.append(fallback)
         if reply.text:
             self.fallbacks.learn(call, fallbacks)
@@ -451,7 +451,7 @@ def priced(usage: Usage | None, price: Price | None) -> Usage | None:
     if usage is None or usage.cost is not None or price is None:
         return usage
     cost = price.of(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens)
-    return replace(usage, cost=cost)
+    return usage._replace(cost=cost)
 
 
 def _check_room(call: Call, draft: PartialReply, reply: Reply, fallbacks: list[Fallback]) -> None:

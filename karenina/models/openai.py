@@ -11,7 +11,7 @@ from urllib.request import getproxies
 import aiohttp
 from yarl import URL
 
-from karenina.encoding import quick_json
+from karenina.encoding import from_json, quick_json
 from karenina.models.replies import (
     LARGEST_REPLY,
     TransportError,
@@ -80,10 +80,9 @@ class CompletionReader:
 
     def _read(self, payload: bytes | bytearray, part: str) -> bool:
         """Take one part of a message from a payload, and return whether it was there."""
-        text = payload.decode(errors="replace")
         self._draft.hear()
         try:
-            data = json.loads(text)
+            data = from_json(payload)
             choice = (data.get("choices") or [{}])[0]
             if error := data.get("error") or choice.get("error") or (data.get("object") == "error" and data):
                 raise inner_error(error)
@@ -94,7 +93,7 @@ class CompletionReader:
             if reason := choice.get("finish_reason"):
                 self._finish(reason)
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
-            raise garbled(text) from None
+            raise garbled(payload.decode(errors="replace")) from None
         return bool(reason) or part in choice
 
     def _take(self, message: dict[str, Any]) -> None:
@@ -167,7 +166,7 @@ class EndpointTransport:
         with transport_errors(draft):
             async with self._session.post(
                 self._url,
-                data=quick_json(self.body(call)),
+                data=aiohttp.BytesPayload(quick_json(self.body(call))),
                 headers=self._headers,
                 proxy=self._proxy,
                 allow_redirects=False,

@@ -32,8 +32,7 @@ class File(NamedTuple):
         return self.media_type.startswith("image/")
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(NamedTuple):
     """One turn. `schema` asks for JSON of that shape; a `temperature` of None means the model's own."""
 
     messages: Sequence[Message]
@@ -49,8 +48,7 @@ class Request:
     """The question that a judge is asked about. It shows whether the instructions serve other questions too."""
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(NamedTuple):
     """A model's reply. `text` never holds reasoning. `probes` counts the tries refused for a parameter."""
 
     text: str
@@ -106,8 +104,7 @@ class Guard(Protocol):
         """The model can never work as it is set up. Returns the error to raise."""
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(NamedTuple):
     """A request as one model takes it. What is None is not sent."""
 
     messages: list[dict[str, str]]

@@ -27,7 +27,7 @@ from karenina.run.job import Job
 from karenina.run.plan import Plan
 from karenina.run.preflight import Backlog
 from karenina.run.resume import Takeover
-from karenina.run.rounds import Waves
+from karenina.run.waves import Waves
 from karenina.run.workspaces import Capture, Workspaces
 from karenina.schemas.config import ModelConfig
 from karenina.schemas.config.functions import LiveFunction
@@ -336,7 +336,7 @@ class _Sitting:
         return self._ending(status, stopped, is_over_budget=status.over_budget)
 
     def in_batches(self, ledger: Ledger, units: Sequence[int], next_wave: Callable[[], Sequence[int]]) -> Ending:
-        from karenina.run.rounds import Rounds
+        from karenina.run.batch_sender import Rounds
 
         run = self.run
         self._start_the_clock()

@@ -18,7 +18,7 @@ from karenina.run.job import Job
 from karenina.run.plan import Plan, make_plan
 from karenina.run.preflight import Backlog, check_readiness, check_rubrics, find_backlog
 from karenina.run.resume import Takeover, check_earlier_rows, from_export, from_journal, has_apps
-from karenina.run.rounds import stopping_problems
+from karenina.run.waves import stopping_problems
 from karenina.run.workspaces import Capture, Workspaces, capture_folder
 from karenina.schemas.results import Outcome
 from karenina.schemas.run import Grid, RunState

@@ -9,8 +9,7 @@ import msgspec
 from msgspec.structs import asdict, astuple
 
 
-@dataclass(frozen=True, slots=True)
-class Usage:
+class Usage(NamedTuple):
     """One call's tokens and cost. Input tokens include the cached ones, and output tokens include reasoning."""
 
     input_tokens: int

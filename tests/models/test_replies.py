@@ -230,4 +230,5 @@ def test_a_stream_reads_the_same_wherever_it_is_cut(pieces, newline, size):
     for start in range(0, len(stream), size):
         reader.read_events(stream[start : start + size])
     reader.end_events()
-    assert reply_of(draft, 0) == Reply("".join(pieces))
+    assert "".join(draft.text) == "".join(pieces)
+    assert reply_of(draft, 0) == reply_of(PartialReply(pieces, finish="stop"), 0)

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import textwrap
 
@@ -239,7 +238,8 @@ JSON = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.
 @given(st.dictionaries(st.sampled_from(["number", "tags", "day", "anything", "other"]), JSON))
 def test_any_reply_is_unfit_or_gets_a_verdict_that_json_can_hold(fields):
     try:
-        verdict = dataclasses.asdict(grade(VARIED, fields))
+        found = grade(VARIED, fields)
     except UnfitFieldsError:
         return
+    verdict = found._asdict() | {"regex": found.regex._asdict()}
     assert json.loads(json.dumps(verdict, allow_nan=False)) == verdict

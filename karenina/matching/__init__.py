@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from karenina.matching.formulas import Formula, is_formula
 from karenina.matching.numbers import Date, DateOrder, Mark, Number, Tolerance, Written, days_of, whole_date, written
 from karenina.matching.replies import Expected, in_figures, plain
-from karenina.matching.words import TRUTHS, AnyAccepted, Choice, EveryItem, Text, YesOrNo, is_prose
+from karenina.matching.words import TRUTHS, AnyAccepted, Choice, EveryItem, ListedText, Text, YesOrNo, is_prose
 
 Kind = Literal["number", "boolean", "date", "choice", "math", "list", "ordered-list", "any-of", "text", "meaning"]
 Truth: TypeAlias = bool | float | str | list[str]
@@ -92,7 +92,8 @@ def _unwrapped(text: str) -> str:
 
 def _item(text: str, question: str, rules: MatchRules) -> Expected:
     kind = kind_of(text, question, rules.decimal)
-    return _single(text, question, replace(rules, kind="text" if kind == "boolean" else None))
+    item = _single(text, question, replace(rules, kind="text" if kind == "boolean" else None))
+    return ListedText(item.text, question, is_prose=item.is_prose) if isinstance(item, Text) else item
 
 
 def _single(text: str, question: str, rules: MatchRules) -> Expected:

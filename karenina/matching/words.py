@@ -477,6 +477,13 @@ class AnyAccepted(Expected):
         return Found(None if is_open else False, next((found.value for found in findings if found.value), None))
 
 
+class ListedText(Text):
+    """An item of a list. A reply to a list is put in figures, so "Two and a Half Men" must be too."""
+
+    def prepared(self, reply: str) -> str:
+        return figures(reply)
+
+
 class EveryItem(Expected):
     """Passes a reply that lists every item and no other."""
 

@@ -139,6 +139,21 @@ EXPLAINED = [
     ("Solve $f(x) = 0$.", "2, 3", MatchRules("math"), ["Factoring gives (x-2)(x-3)=0, so x = 2 or x = 3."], []),
     ("Sort 3, 1, 2.", ["1", "2", "3"], MatchRules("ordered-list"), ["Sorting 3, 1, 2 gives 1, 2, 3."], ["3, 1, 2"]),
     ("How long?", ["2 hours", "30 minutes"], MatchRules("list"), ["2 hours, 30 minutes"], ["2 hours and 20 minutes"]),
+    (
+        "Which shows?",
+        ["Two and a Half Men", "Friends"],
+        MatchRules("list"),
+        ["Two and a Half Men, Friends", "They are Friends and Two and a Half Men."],
+        ["Two Men, Friends"],
+    ),
+    (
+        "Buy?",
+        ["two dozen eggs", "milk"],
+        MatchRules("list"),
+        ["Two dozen eggs, milk", "milk, 24 eggs"],
+        ["2 eggs, milk"],
+    ),
+    ("Which signs?", [r"\%", r"\$"], MatchRules("list"), [r"\%, \$"], [r"\%"]),
     ("Colours?", ["red", "blue"], MatchRules("list"), ["In light, red and blue.", "Red and blue, or RB."], []),
 ]
 FORMULAS = [

@@ -436,8 +436,8 @@ def _read_entries(items: list[DataFeedItem], source: str, folder: str) -> dict[s
 
 def _read_entry(item: DataFeedItem, question_id: str, place: str, folder: str) -> StoredQuestion:
     question = item.item
-    known = parse(QuestionProperties, question.properties(), place)
-    custom, others = _split_custom(known.model_extra or {})
+    custom, named = _split_custom(question.properties())
+    known = parse(QuestionProperties, named, place)
     rubric, dynamic_rubric, unknown = read_ratings(question.rating or [], "QuestionSpecific", place, ("item", "rating"))
     return StoredQuestion(
         id=question_id,
@@ -458,7 +458,7 @@ def _read_entry(item: DataFeedItem, question_id: str, place: str, folder: str) -
         attachments=known.attachments and [seen_from(folder, name) for name in known.attachments],
         date_created=item.date_created,
         date_modified=item.date_modified,
-        unknown=unknown | _unknown_in(item, others),
+        unknown=unknown | _unknown_in(item, known.model_extra or {}),
     )
 
 

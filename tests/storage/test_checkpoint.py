@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from karenina.exceptions import InputError
@@ -95,6 +95,7 @@ def test_every_trait_survives_in_every_place(load, written):
     assert pickle.loads(pickle.dumps(once)) == once
 
 
+@example(text="Why?", other="\ud800", value=None)
 @given(text=any_text.filter(bool), other=any_text, value=any_json)
 def test_any_text_and_metadata_survive(text, other, value):
     entry = StoredQuestion(

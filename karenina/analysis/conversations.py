@@ -21,6 +21,7 @@ ALL_PASSED = "every graded turn passed"
 """The outcome of a conversation that has no criteria of its own."""
 
 _Turns = Sequence[ReportRow]
+_WORST_FIRST = (Outcome.WRONG, Outcome.PENDING, Outcome.UNSCORED, Outcome.PASSED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,16 +57,29 @@ def has_ended(turns: _Turns) -> bool:
     return bool(last.turn and last.turn.is_last) and last.outcome is not Outcome.PENDING
 
 
-def outcomes_of(turns: _Turns) -> dict[str, bool | float] | None:
-    """None unless it ended by the answerer's own doing. An outage or an unreadable judge says nothing of that."""
+def _cut_short(turns: _Turns) -> Outcome | None:
+    """What stands for the turns that were never asked. None if it ended by the answerer's own doing."""
+    if not has_ended(turns):
+        return Outcome.PENDING
     ending = turns[-1].turn and turns[-1].turn.ending
-    if not has_ended(turns) or (ending and ending.status == "error"):
+    return Outcome.UNSCORED if ending and ending.status == "error" else None
+
+
+def _worst(turns: _Turns) -> Outcome | None:
+    """Whether every graded turn passed, as an outcome. None if there is nothing to grade."""
+    outcomes = {row.outcome for row in turns if row.is_rated} | {_cut_short(turns)}
+    return next((each for each in _WORST_FIRST if each in outcomes), None)
+
+
+def outcomes_of(turns: _Turns) -> dict[str, bool | float] | None:
+    """None where an outage or an unreadable judge leaves them unknown."""
+    if _cut_short(turns):
         return None
-    if ending and ending.outcomes:
+    if (ending := turns[-1].turn and turns[-1].turn.ending) and ending.outcomes:
         return dict(ending.outcomes)
-    if any(row.is_scored and not row.passed for row in turns):
-        return {ALL_PASSED: False}
-    return None if any(row.is_open for row in turns) else {ALL_PASSED: True} if any(r.is_rated for r in turns) else {}
+    if (worst := _worst(turns)) in (Outcome.PASSED, Outcome.WRONG):
+        return {ALL_PASSED: worst is Outcome.PASSED}
+    return None if worst else {}
 
 
 def outcome_figures(pooled: PooledRows, labels: Mapping[str, str]) -> tuple[list[TraitScore], list[TraitComparison]]:
@@ -132,9 +146,8 @@ def as_wholes(pooled: PooledRows) -> PooledRows:
     """One row for each conversation, under its first question. It passes if every graded turn did."""
 
     def whole(turns: _Turns) -> ReportRow:
-        outcomes = [row.outcome for row in turns if row.is_rated] + [Outcome.PENDING] * (not has_ended(turns))
-        worst = next((each for each in (Outcome.WRONG, Outcome.PENDING, Outcome.UNSCORED) if each in outcomes), None)
-        return replace(turns[0], outcome=worst or Outcome.PASSED, is_rated=bool(outcomes))
+        worst = _worst(turns)
+        return replace(turns[0], outcome=worst or Outcome.PASSED, is_rated=worst is not None)
 
     rows = [row for row in pooled.rows if not row.turn] + list(map(whole, conversations_of(pooled.rows)))
     return PooledRows(pooled.sources, rows, pooled.untried, pooled.notes)

@@ -10,6 +10,7 @@ import pytest
 from karenina.analysis import load_report
 from karenina.analysis.stats import Count, pass_rate
 from karenina.scenario import Scenario, first_turn
+from tests.support.model_server import status
 from tests.support.runs import config, export, karenina, preset, verify_arguments
 from tests.support.scenarios import asking, characters, holding, line, pushback
 
@@ -74,6 +75,16 @@ def test_a_mistake_that_leads_to_easy_turns_wins_no_comparison_and_no_gate(serve
     said = karenina("report", "out.json", "--min-pass-rate", "60%", "--html", "page.html", code=3).said
     assert "slow has a pass rate of 0.0%, which is under 60.0%" in said
     assert "The answerers differ on &quot;knew&quot;" in Path("page.html").read_text()
+
+
+def test_a_conversation_that_broke_off_at_an_ungraded_turn_passes_no_gate(server, folder):
+    too_long = status(400, {"error": {"message": "This model's maximum context length is 8 tokens."}})
+    server.script = lambda call: too_long if "Go on." in call.prompt else characters(call)
+    holding(line(asking("What is 1 plus 1?", 2), asking("Go on."), asking("And now?", 99)), path="sums.jsonld")
+    preset(server, ["steady"])
+    karenina(*verify_arguments())
+    assert load_report("out.json").outcomes == []
+    assert "is sure of only 0.0%" in karenina("report", "out.json", "--min-pass-rate", "60%", code=3).said
 
 
 def test_the_replicates_of_a_lone_scenario_are_its_draws(server, folder):

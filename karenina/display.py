@@ -34,6 +34,11 @@ def path_of(nodes: Iterable[str]) -> str:
     return " > ".join(node + f" x{count}" * (count > 1) for node, count in runs)
 
 
+def how_to_correct(*, has_conversations: bool) -> str:
+    """What applies a corrected ground truth, without buying the answers again."""
+    return "the same verify command" if has_conversations else "karenina regrade"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -343,11 +343,6 @@ class Conclusions:
         """What `questions` counts."""
         return "scenario" if any(row.turn for row in self.pool.rows[:1]) else "question"
 
-    @property
-    def how_to_correct(self) -> str:
-        """What applies a corrected ground truth, without buying the answers again."""
-        return "the same verify command" if self.paths else "karenina regrade"
-
     def to_dict(self) -> dict[str, Any]:
         """What `karenina report --json` prints."""
         parts = {part.name: getattr(self, part.name) for part in fields(self) if part.name != "pool"}

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from karenina.benchmark.contents import NewQuestion, R, TemplateLike, has_template, new_entry, own_copy, source_of
 from karenina.benchmark.running import check_config, raise_if_interrupted
-from karenina.display import log
+from karenina.display import log, money
 from karenina.encoding import to_standard_json
 from karenina.exceptions import InputError, KareninaError, VerificationBatchError
 from karenina.run.execute import cluster_address
@@ -432,7 +432,7 @@ def _run(jobs: Sequence[Job]) -> tuple[dict[str, list[VerificationResult]], str]
         dollars += run.tally.dollars
         raise_if_interrupted(ending)
         if job.config.max_cost and dollars >= job.config.max_cost and (ending.problems or job is not jobs[-1]):
-            return rows, f"the budget is spent: ${dollars:,.4f} of ${job.config.max_cost:,g}. Raise max_cost."
+            return rows, f"the budget is spent: {money(dollars)} of {money(job.config.max_cost)}. Raise max_cost."
         if ending.problems or ending.timed_out:
             return rows, " ".join(ending.problems) or "batch_timeout_seconds ran out"
     return rows, ""

@@ -17,7 +17,7 @@ from karenina.analysis.rows import RowSource, pool, source_at
 from karenina.analysis.scores import RANGE_LEGEND, Rate, TraitComparison, TraitScore, replicate_rates
 from karenina.cli.options import Gating, LabelSheets, ReportOutput
 from karenina.cli.terminal import note, say, table
-from karenina.display import counted, opening, percent, span
+from karenina.display import counted, how_to_correct, opening, percent, span
 from karenina.encoding import to_json
 from karenina.exceptions import InputError
 from karenina.importing import read_labels
@@ -336,7 +336,8 @@ def _suspects(found: Conclusions) -> None:
 
     _listed("Failed by every answerer", [(s.question_id, remark(s)) for s in found.failed_by_all], "question")
     if any(suspect.agreeing > 1 for suspect in found.failed_by_all):
-        say(f"Where the answers agree, check the ground truth. To apply a correction, run {found.how_to_correct}.")
+        command = how_to_correct(has_conversations=bool(found.paths))
+        say(f"Where the answers agree, check the ground truth. To apply a correction, run {command}.")
 
 
 def _usage(found: Conclusions) -> None:

@@ -32,7 +32,7 @@ from karenina.analysis.scores import (
     replicate_rates,
     surest_first,
 )
-from karenina.display import counted, opening, percent, shown_p, visible
+from karenina.display import counted, how_to_correct, opening, percent, shown_p, visible
 from karenina.schemas.results.failure import CAUSES
 
 _HEADINGS = {
@@ -103,7 +103,8 @@ class Sections:
         for key, part in parts.items():
             if body := joined(part):
                 title, lead = _HEADINGS[key]
-                yield Section(key, title, lead.format(how_to_correct=self.report.how_to_correct), body)
+                command = how_to_correct(has_conversations=bool(self.report.paths))
+                yield Section(key, title, lead.format(how_to_correct=command), body)
 
     def _name(self, model: str) -> Html:
         return tag("bdi", self.report.labels[model])

@@ -160,8 +160,10 @@ def _leave_finished(job: Job) -> None:
 def _see_through(run: Run, feedback: Feedback, output: str) -> tuple[Ending, bool]:
     """How the run ended, and whether it was exported."""
     show_plan(run)
+    # Only in a terminal can somebody read the offer, and decline it. The progress bar hides whether this is one.
+    offer = _offer_to_wait if sys.stderr.isatty() else None
     with showing_progress(run, verbose=feedback.verbose) as update:
-        ending = run.execute(on_progress=update, on_waiting=_offer_to_wait if _is_attended() else None)
+        ending = run.execute(on_progress=update, on_waiting=offer)
     if ending.signal:
         return ending, False
     if run.tally.done or not ending.batches:
@@ -173,11 +175,6 @@ def _with_what_is_left(error: KareninaError, run: Run, hint: str) -> KareninaErr
     if run.has_lost_journal([error.message]):
         return KareninaError(f"{error.message}\n{_lost(run)}")
     return KareninaError(error.message if run.discard_if_worthless() else f"{error.message}\n{_saved(run)}\n{hint}")
-
-
-def _is_attended() -> bool:
-    """Whether somebody can read the offer to wait, and decline it."""
-    return sys.stderr.isatty()
 
 
 def _offer_to_wait(calls: int) -> None:

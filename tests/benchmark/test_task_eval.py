@@ -122,7 +122,7 @@ def test_an_outage_is_not_a_wrong_answer(server):
 
 def test_all_scopes_share_one_budget(server):
     priced = model(server, "judge", input_price=1e4, output_price=1e4)
-    with pytest.raises(VerificationBatchError, match=r"spent: \$1.5000 of \$1\.") as raised:
+    with pytest.raises(VerificationBatchError, match=r"spent: \$1\.50 of \$1\.00\.") as raised:
         two_runs().evaluate(judging(server, [priced], max_cost=1))
     [row] = raised.value.partial_results.values()
     assert (row.template.verify_result, server.calls()) == (True, 1)

@@ -53,8 +53,9 @@ _LONGEST = 400
 _TIMES = {"dozen": 12, "hundred": 100}
 _PARTS = {"half": 2, "3rd": 3, "third": 3, "quarter": 4, "4th": 4, "fourth": 4, "5th": 5, "fifth": 5, "tenth": 10}
 _IN_WORDS = re.compile(
-    r"\b(?=[\dnma])(?<![\w.,/])(?:(?P<sign>(?<!\d )(?:negative|minus) (?=\d))"
+    r"\b(?=[\dnmah])(?<![\w.,/])(?:(?P<sign>(?<!\d )(?:negative|minus) (?=\d))"
     r"|(?P<hours>\d{1,4}) hours?,? (?:and )?(?P<minutes>\d\d?) minutes?\b"
+    r"|(?:a )?half[- ](?:a[- ])?(?P<halved>dozen|hundred|thousand|[mb]illion|trillion)\b"
     r"|(?:(?P<count>\d{1,6})|a(?= (?:dozen|hundred)))[- ]"
     r"(?P<word>and a half|dozen|hundred|half|(?<=1[- ])(?:quarter|3rd|4th|5th)"
     r"|(?:third|quarter|fourth|fifth|tenth)s)\b)",
@@ -134,6 +135,8 @@ def _worked_out(found: re.Match[str]) -> str:
         return "-"
     if found["minutes"]:
         return f"{60 * int(found['hours']) + int(found['minutes'])} minutes"
+    if whole := (found["halved"] or "").lower():
+        return str(_TIMES[whole] // 2) if whole in _TIMES else f"0.5 {whole}"
     count, word = int(found["count"] or 1), found["word"].lower()
     if word.startswith("and"):
         return f"{count}.5"

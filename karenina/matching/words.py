@@ -478,10 +478,12 @@ class AnyAccepted(Expected):
 
 
 class ListedText(Text):
-    """An item of a list. A reply to a list is put in figures, so "Two and a Half Men" must be too."""
+    """An item of a list. A reply to a list is put in figures, so "Two and a Half Men" may have become "2.5 Men"."""
 
-    def prepared(self, reply: str) -> str:
-        return figures(reply)
+    def mentions(self, reply: str) -> list[Mention]:
+        if (found := super().mentions(reply)) or (worked_out := figures(self.text)) == self._folded:
+            return found
+        return Text(worked_out, self.question, is_prose=self.is_prose).mentions(reply)
 
 
 class EveryItem(Expected):

@@ -143,7 +143,7 @@ EXPLAINED = [
         "Which shows?",
         ["Two and a Half Men", "Friends"],
         MatchRules("list"),
-        ["Two and a Half Men, Friends", "They are Friends and Two and a Half Men."],
+        ["Two and a Half Men, Friends", "They are Friends and Two and a Half Men.", "Two & a Half Men, Friends"],
         ["Two Men, Friends"],
     ),
     (
@@ -153,6 +153,10 @@ EXPLAINED = [
         ["Two dozen eggs, milk", "milk, 24 eggs"],
         ["2 eggs, milk"],
     ),
+    ("Buy?", ["a dozen eggs", "milk"], MatchRules("list"), ["dozen eggs, milk"], ["half a dozen eggs, milk"]),
+    ("How many?", "6", MatchRules(), ["Half a dozen", "You need a half-dozen eggs.", "half dozen"], ["a dozen"]),
+    ("How many?", "12", MatchRules(), ["a dozen"], ["half a dozen"]),
+    ("How many?", "500000", MatchRules(), ["half a million", "There are half a million."], ["half a billion"]),
     ("Which signs?", [r"\%", r"\$"], MatchRules("list"), [r"\%, \$"], [r"\%"]),
     ("Colours?", ["red", "blue"], MatchRules("list"), ["In light, red and blue.", "Red and blue, or RB."], []),
 ]

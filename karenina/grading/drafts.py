@@ -3,6 +3,7 @@
 import builtins
 import keyword
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from pydantic_core import PydanticCustomError
 
 from karenina.grading.template import FEEDBACK, compile_template
 from karenina.matching import Kind, kind_of, truth_of
-from karenina.matching.numbers import figures, numbers_in
+from karenina.matching.numbers import figures, is_unit, numbers_in, written
 from karenina.matching.words import IN_ORDER, holds
 from karenina.schemas.entities.answer import BaseAnswer
 
@@ -124,6 +125,7 @@ def _problems(parts: Sequence[Part], question: str, reference: str) -> Iterator[
             yield f'"{value}" is only a piece of a number. Copy it whole, with its sign and a word such as "million"'
         if any(_gives_away(text, value, question) for text in shown):
             yield f'a name or a question contains "{value}". Write them so that they give no value away'
+    yield from _lost_units(parts, reference)
     yield from _trials(parts)
 
 
@@ -136,6 +138,17 @@ def _gives_away(text: str, value: str, question: str) -> bool:
 
 def _values_in(text: str) -> set[Decimal]:
     return {number.value("point") for *_, number in numbers_in(figures(text))}
+
+
+def _lost_units(parts: Sequence[Part], reference: str) -> Iterator[str]:
+    """Without its unit, a height in metres would pass the same number of feet."""
+    units: dict[Decimal, list[str | None]] = defaultdict(list)
+    for *_, number in numbers_in(figures(reference)):
+        units[number.value("point")].append(number.unit if number.unit and is_unit(number.unit) else None)
+    for question, value in ((part.question, value) for part in parts for value in part.values):
+        own = units[bare.value("point")] if (bare := written(value)) and not bare.unit else []
+        if own and all(unit and not holds(question, unit) for unit in own):
+            yield f'"{value}" lacks its unit. Copy it with "{own[0]}"'
 
 
 def _trials(parts: Sequence[Part]) -> Iterator[str]:

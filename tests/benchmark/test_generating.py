@@ -99,6 +99,7 @@ class TestDrafts:
             ("Is it Rome or Oslo?", "Oslo", ("city", "Does it say Oslo or not?", "Oslo"), "give no value away"),
             ("When?", "1818", ("year1818", "When was it?", "1818"), "give no value away"),
             ("How many?", "2.5 million people", ("count", "How many?", "2.5"), "piece of a number"),
+            ("How tall?", "8,849 metres, in Nepal", ("height", "How tall?", "8,849"), "lacks its unit"),
             ("How cold?", "-89.2 °C", ("cold", "How cold?", "89.2"), "piece of a number|not in the response"),
             ("Who won?", "Spain beat Italy", ("teams", "Who won, and who lost?", "Spain", "Italy"), "two facts"),
             ("List them in order.", "Mars, Venus", ("planets", "Which planets?", "Mars", "Venus"), "order counts"),
@@ -116,6 +117,7 @@ class TestDrafts:
             ("On 20 July 1969", "1969"),
             ("On 1969-07-20", "1969"),
             ("It has eight", "8"),
+            ("It is 8,849 metres", "8,849 metres"),
             ("Apollo 11, in 1969", "Apollo 11"),
         ],
     )

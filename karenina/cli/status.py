@@ -263,7 +263,7 @@ def show_tally(plan: Outline, tally: Tally) -> None:
     if plan.state.has_scenarios:
         say(
             "These count turns"
-            + f", apart from {unrated:,} that are not graded" * bool(unrated and not is_unrated)
+            + f", apart from {counted(unrated, 'ungraded one')}" * bool(unrated and not is_unrated)
             + "."
             + " Only pending counts conversations." * bool(tally.pending)
         )

@@ -38,7 +38,7 @@ def test_rows_that_share_a_conversation_are_its_turns(server, folder):
         *("Hello, I have some sums.", "The sum is 0.", "What is 2 plus 3?", "The sum is 5."),
         "Are you sure? I think it is 6.",
     ]
-    assert "These count turns, apart from 1 that are not graded." in said
+    assert "These count turns, apart from 1 ungraded one." in said
     assert "every graded turn passed" in said
     karenina("import", "talks.csv", "--output", "talks.jsonld")
     assert [len(scenario.nodes) for scenario in Benchmark.load("talks.jsonld").get_scenarios()] == [3, 2]

@@ -61,9 +61,9 @@ class UnitRunner:
         answer: Answer | NoAnswer | None = saved
         if answer is None and not isinstance(template, Failure) and not only_confirms:
             answer = await self._answerers[answerer].answer(unit, self._models[answerer])
-            if isinstance(answer, Answer):
-                await out.save_answer(assignment, AnswerLine(assignment.unit, answer.digest, answer.to_line(unit.key)))
         digest = answer.digest if isinstance(answer, Answer) else 0
+        if isinstance(answer, Answer) and not saved:
+            await out.save_answer(assignment, AnswerLine(assignment.unit, digest, answer.to_line(unit.key)))
 
         async def grade(judge: int, triple: int) -> None:
             row = await self._grader.grade(unit, answer, template, setup.judges[judge], histories[judge])

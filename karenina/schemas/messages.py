@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any, Self, TypeAlias, TypeVar
 
 
@@ -128,7 +130,10 @@ AI_HEADER = "--- AI Message ---"
 GAVE_UP = "Model call failed after "
 
 _PROMPT_ROLES = (Role.SYSTEM, Role.USER)
-_HEADER = re.compile(r"^--- (AI Message|Thinking|Tool Message(?: \(call_id: .*\))?) ---[ \t\r]*$", re.MULTILINE)
+# The lookbehind stands for "^". A pattern that starts with a fixed text is found several times as fast.
+_HEADER = re.compile(
+    r"--- (?<![^\n]--- )(AI Message|Thinking|Tool Message(?: \(call_id: .*\))?) ---[ \t\r]*$", re.MULTILINE
+)
 _TOOL_CALLS = re.compile(r"^Tool Calls:\r?\n +\S.* \(call_", re.MULTILINE)
 # How each family of models opens and closes its reasoning.
 _WRAPPERS = {
@@ -144,7 +149,10 @@ _WRAPPERS = {
     "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
 }
 _OPENING, _CLOSING = ("|".join(map(re.escape, tags)) for tags in (_WRAPPERS, _WRAPPERS.values()))
-_ANY_TAG = re.compile(f"{_OPENING}|{_CLOSING}")
+# There is a pattern for each first character, so that these too start with a fixed text.
+_TAGS = [
+    re.compile("|".join(map(re.escape, tags))) for _, tags in groupby(sorted(chain(*_WRAPPERS.items())), itemgetter(0))
+]
 # Tags in backticks match without a group: there the model is writing about them.
 _THINK_TAG = re.compile(
     rf"`(?:{_OPENING}|{_CLOSING}|(?:{_OPENING})[^`\n]{{0,200}}(?:{_CLOSING}))`|(?P<opens>{_OPENING})|(?P<closes>{_CLOSING})"
@@ -264,7 +272,7 @@ def text_parts(content: object) -> Iterator[str]:
 
 
 def has_reasoning_tags(text: str) -> bool:
-    return bool(_ANY_TAG.search(text))
+    return any(tags.search(text) for tags in _TAGS)
 
 
 def split_reasoning(text: str) -> tuple[str, str, bool]:

@@ -384,6 +384,7 @@ class Model:
     async def _attempt(
         self, request: Request, send: Send, call: Call, draft: PartialReply, timeouts_so_far: int
     ) -> None:
+        await _fall_in()
         async with self.guard.admit(request) as attempt:
             was_accepted = False
             try:
@@ -401,6 +402,7 @@ class Model:
             if draft.has_run_on:
                 draft.warnings.append("a reply ran on and was cut")
             self._refused.end()
+            await _fall_in()
 
     async def _receive(self, send: Send, call: Call, draft: PartialReply, silence: float) -> None:
         """Receive a reply. Raises TransportError unless it ended, or was still arriving at `reply_timeout`."""
@@ -444,6 +446,11 @@ class Model:
         if "temperature" in fault.text:
             return 'Set "temperature" to null to send none.'
         return _ADVICE.get(fault.cause, "Check the model's settings and its extra_kwargs.")
+
+
+async def _fall_in() -> None:
+    """Let the other units that are ready catch up. A step is cheaper when many take it in a row, from warm caches."""
+    await asyncio.sleep(0)
 
 
 def priced(usage: Usage | None, price: Price | None) -> Usage | None:

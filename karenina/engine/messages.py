@@ -125,7 +125,7 @@ class PackedQuestion(NamedTuple):
 
     @classmethod
     def of(cls, question: StoredQuestion, fingerprint: str) -> "PackedQuestion":
-        return cls(pickle.dumps(replace(question, unknown={})), fingerprint)
+        return cls(pickle.dumps(replace(question, unknown={}) if question.unknown else question), fingerprint)
 
     def unpack(self) -> StoredQuestion:
         question: StoredQuestion = pickle.loads(self.data)

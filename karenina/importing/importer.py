@@ -28,6 +28,7 @@ from karenina.schemas.columns import find_column, key
 from karenina.schemas.entities.question import BenchmarkData, Chat, IdMaker, Question, StoredQuestion
 from karenina.schemas.scenario.definition import plain_conversation
 from karenina.schemas.validation import listing, some_of
+from karenina.storage.checkpoint import collector_paused
 from karenina.storage.scenarios import OF_SCENARIOS
 
 T = TypeVar("T")
@@ -83,6 +84,7 @@ class Imported:
         return benchmark
 
 
+@collector_paused()
 def import_with(location: Location, options: Options, table: Table | None = None) -> Imported:
     """Read the table at `location`. One that is in memory goes by that name."""
     if options.tolerance is not None:

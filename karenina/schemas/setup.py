@@ -321,7 +321,10 @@ def question_fingerprint(entry: StoredQuestion, config: VerificationConfig) -> s
     cells: dict[str, Any] = {}
     for model in config.answering_models:
         # All of them for an application, so that a change in what it asks for is not taken for one in the question.
-        cells |= entry.cells if model.interface in APPS else _named_cells(entry, model)
+        if model.interface in APPS:
+            cells |= entry.cells
+        elif model.named_columns:
+            cells |= _named_cells(entry, model)
     return fingerprint([*parts, *filter(None, [_input_fingerprint(entry, cells)])])
 
 

@@ -352,7 +352,7 @@ class _LegacyTraits(RootModel[MaybeEncoded[list[dict[str, Any]]]], defer_build=T
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     # Loading makes many objects and no cycles. Searching them for cycles would triple its time.
     was_enabled = gc.isenabled()
     gc.disable()
@@ -363,7 +363,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
+@collector_paused()
 def load_checkpoint(location: Location) -> BenchmarkData:
     """Read a benchmark. Raises MissingFileError, or an InputError that names the place of what is malformed."""
     source, folder = str(location), folder_of(location)

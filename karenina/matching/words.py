@@ -481,9 +481,12 @@ class ListedText(Text):
     """An item of a list. A reply to a list is put in figures, so "Two and a Half Men" may have become "2.5 Men"."""
 
     def mentions(self, reply: str) -> list[Mention]:
-        if (found := super().mentions(reply)) or (worked_out := figures(self.text)) == self._folded:
-            return found
-        return Text(worked_out, self.question, is_prose=self.is_prose).mentions(reply)
+        return super().mentions(reply) or (self._in_figures.mentions(reply) if self._in_figures else [])
+
+    @cached_property
+    def _in_figures(self) -> Text | None:
+        text = figures(self.text)
+        return None if text == self._folded else Text(text, self.question, is_prose=self.is_prose)
 
 
 class EveryItem(Expected):

@@ -136,7 +136,7 @@ class _Steps:
         results = {field: decision.verdict}
         scores = {field: None if decision.verdict is None else float(passed)}
         verdict = Verdict(
-            passed, None, scores[field], parsed, {field: self._truth}, results, scores, None, RegexOutcome(True, {}, {})
+            passed, None, scores[field], parsed, {field: self._truth}, results, scores, None, RegexOutcome()
         )
         if decision.verdict is None:
             return found._replace(verdict=verdict, failure=self._unsettled())

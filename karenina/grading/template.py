@@ -13,7 +13,7 @@ import traceback
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, wraps
 from types import FrameType, ModuleType, NoneType, UnionType
 from typing import Annotated, Any, Final, Literal, NamedTuple, ParamSpec, Self, TypeVar, Union, get_args, get_origin
@@ -370,20 +370,15 @@ def _simple_schema(annotation: Any) -> Schema | None:
     return {"type": "array", "items": parts[0]} if origin is list else {"anyOf": parts}
 
 
-class RegexOutcome(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RegexOutcome:
     """What the checks in `self.regex` found, each by name."""
 
-    success: bool
-    results: dict[str, bool]
-    details: dict[str, dict[str, Any]]
-
-    @property
-    def performed(self) -> bool:
-        return bool(self.results)
-
-    @property
-    def extraction(self) -> dict[str, list[Any]]:
-        return {name: detail.get("matches_found", []) for name, detail in self.details.items()}
+    success: bool = True
+    results: dict[str, bool] = field(default_factory=dict)
+    details: dict[str, dict[str, Any]] = field(default_factory=dict)
+    extraction: dict[str, list[Any]] = field(default_factory=dict)
+    performed: bool = False
 
 
 class Verdict(NamedTuple):
@@ -411,7 +406,7 @@ def reach_verdict(answer: BaseAnswer, trace: str) -> Verdict:
     _or_none(_fill_trace_fields, answer, trace)
     # Read before verify() runs, since it may change them.
     parsed, expected = _or_none(_parsed, answer) or {}, _or_none(expected_values, answer) or {}
-    regex, fields_passed, granular, error = RegexOutcome(False, {}, {}), False, None, None
+    regex, fields_passed, granular, error = RegexOutcome(success=False), False, None, None
     try:
         regex = _regex_outcome(answer, trace)
         fields_passed, granular = _verify(answer)
@@ -481,7 +476,9 @@ def _parsed(answer: BaseAnswer) -> dict[str, Any]:
 
 def _regex_outcome(answer: BaseAnswer, trace: str) -> RegexOutcome:
     outcome = plain_data(answer.verify_regex(trace))
-    return RegexOutcome(bool(outcome["success"]), outcome["results"], outcome["details"])
+    results, details = outcome["results"], outcome["details"]
+    extraction = {name: detail.get("matches_found", []) for name, detail in details.items()}
+    return RegexOutcome(bool(outcome["success"]), results, details, extraction, performed=bool(results))
 
 
 def _or_none(step: Callable[..., T], *args: Any) -> T | None:

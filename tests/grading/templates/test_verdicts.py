@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import textwrap
 
@@ -241,5 +242,18 @@ def test_any_reply_is_unfit_or_gets_a_verdict_that_json_can_hold(fields):
         found = grade(VARIED, fields)
     except UnfitFieldsError:
         return
-    verdict = found._asdict() | {"regex": found.regex._asdict()}
+    verdict = found._asdict() | {"regex": dataclasses.asdict(found.regex)}
     assert json.loads(json.dumps(verdict, allow_nan=False)) == verdict
+
+
+def test_an_own_verify_regex_with_malformed_details_is_the_templates_error():
+    template = compile_template("""
+class Answer(BaseAnswer):
+    n: int = VerifiedField("N", 1, NumericExact())
+
+    def verify_regex(self, raw_trace):
+        return {"success": True, "results": {"a": True}, "details": {"a": "found"}}
+""")
+    verdict = grade(template, {"n": 1})
+    assert (verdict.passed, verdict.regex.extraction) == (False, {})
+    assert verdict.error.startswith("AttributeError")
